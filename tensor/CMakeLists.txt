@@ -1,0 +1,19 @@
+find_package(DNNL MODULE REQUIRED)
+find_package(fmt 9 REQUIRED GLOBAL)
+find_package(hwy REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED GLOBAL)
+find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+
+troupe_library(tensor)
+target_link_libraries(troupe_tensor
+  PUBLIC fmt::fmt Threads::Threads
+  PRIVATE DNNL::dnnl hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${XXHASH_LIBRARY})
+target_precompile_headers(troupe_tensor PRIVATE
+  <algorithm> <cmath> <filesystem> <functional> <map> <memory> <mutex> <vector> <fmt/format.h>)
+
+# Integer tensors wrap around on overflow, as they do in PyTorch.
+target_compile_options(troupe_tensor PRIVATE -fwrapv)
+set_source_files_properties(src/cpu/convert.cpp src/cpu/reduce.cpp src/cpu/simd.cpp PROPERTIES
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-ffp-contract=fast" SKIP_PRECOMPILE_HEADERS ON)

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "troupe/tensor/tensor.hpp"
+
+namespace troupe {
+
+struct AttentionOptions {
+  /// A query sees no later key. With fewer queries than keys, the queries are the last positions.
+  bool causal = false;
+  /// The probability of dropping each attention weight. Pass 0 when evaluating.
+  double dropout = 0;
+  /// By default 1 / sqrt(features).
+  std::optional<double> scale;
+  /// Broadcasts to [batch, heads, queries, keys]: booleans that are true where a query may look,
+  /// or numbers to add to the scores. A query that may look nowhere gives zeros.
+  Tensor mask;
+};
+
+/// softmax(scale * query key^T) value, each [batch, heads, time, features]. In f32 without a mask,
+/// memory grows with the sequence length and not with its square.
+Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                 const AttentionOptions& options = {});
+
+}  // namespace troupe

@@ -1,0 +1,192 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "troupe/tensor/tensor.hpp"
+
+namespace troupe {
+
+/// Whether the calling thread's operations are recorded for backward.
+bool grad_enabled();
+
+/// Turns recording on or off until the scope ends.
+class [[nodiscard]] GradMode {
+ public:
+  explicit GradMode(bool enabled);
+  GradMode(const GradMode&) = delete;
+  GradMode& operator=(const GradMode&) = delete;
+  ~GradMode();
+
+ private:
+  bool outer_;
+};
+
+struct [[nodiscard]] NoGrad : GradMode {
+  NoGrad() : GradMode(false) {}
+};
+
+namespace autograd {
+
+/// A tensor kept for backward. Reading it throws if its memory was changed in place meanwhile.
+class Saved {
+ public:
+  Saved() = default;
+  explicit Saved(const Tensor& tensor);
+  const Tensor& operator*() const;
+  const Tensor* operator->() const { return &**this; }
+
+ private:
+  Tensor tensor_;
+  uint64_t version_ = 0;
+};
+
+/// The gradient of one input: none, a tensor, or a recipe. A recipe writes straight into a weight's
+/// sum, without a temporary, and a split backward pass can leave it for later.
+class Gradient {
+ public:
+  /// Adds the gradient to `sum` if `accumulate`, and otherwise overwrites `sum` with it.
+  using Recipe = std::function<void(const Tensor& sum, bool accumulate)>;
+
+  Gradient() = default;
+  Gradient(Tensor tensor) : tensor_(std::move(tensor)) {}
+  explicit Gradient(Recipe recipe) : recipe_(std::move(recipe)) {}
+
+  bool defined() const { return tensor_.defined() || recipe_ != nullptr; }
+  /// Undefined for a recipe.
+  const Tensor& tensor() const { return tensor_; }
+  void write(const Tensor& sum, bool accumulate) const;
+
+ private:
+  Tensor tensor_;
+  Recipe recipe_;
+};
+
+using Gradients = std::vector<Gradient>;
+
+class Node;
+
+/// Where an input's gradient goes. `node` is null if the input needs none.
+struct Edge {
+  std::shared_ptr<Node> node;
+  int output = 0;  ///< Which of `node`'s outputs the input was.
+};
+
+/// Tells a backward function which inputs need a gradient.
+class Needs {
+ public:
+  explicit Needs(const std::vector<Edge>& edges) : edges_(&edges) {}
+  bool operator[](size_t input) const { return (*edges_)[input].node != nullptr; }
+
+ private:
+  const std::vector<Edge>* edges_;
+};
+
+/// One recorded operation.
+class Node {
+ public:
+  struct Output {
+    Shape shape;
+    TensorOptions options;
+  };
+
+  /// `name` must outlive the node, as a string literal does.
+  Node(std::string_view name, const Tensors& inputs, const Tensors& outputs);
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  virtual ~Node();
+
+  std::string_view name() const { return name_; }
+  const std::vector<Edge>& next_edges() const { return next_; }
+  const std::vector<Output>& outputs() const { return outputs_; }
+  /// Grows with the time of recording. Backward runs nodes in falling order of it.
+  uint64_t sequence() const { return sequence_; }
+
+  /// From one gradient per output, undefined where that output went unused, to one per input.
+  virtual Gradients backward(const Tensors& grads) = 0;
+  /// Frees what `backward` needed.
+  virtual void release() {}
+
+ private:
+  std::string_view name_;
+  std::vector<Edge> next_;
+  std::vector<Output> outputs_;
+  uint64_t sequence_;
+};
+
+/// The node at which a leaf's gradients arrive.
+class Accumulator final : public Node {
+ public:
+  explicit Accumulator(const Tensor& leaf) : Node("accumulate", {}, {leaf}), leaf_(leaf) {}
+  const Tensor& leaf() const { return leaf_; }
+  Gradients backward(const Tensors& /*grads*/) override { return {}; }
+
+ private:
+  Tensor leaf_;
+};
+
+/// Where `tensor`'s gradient goes: to the operation that made it, or to its accumulator.
+Edge gradient_edge(const Tensor& tensor);
+
+/// A new handle on `tensor`'s memory, as output number `output` of `node`.
+Tensor attach(const Tensor& tensor, std::shared_ptr<Node> node, int output);
+
+/// Whether an operation on `inputs` would be recorded. Undefined inputs are ignored.
+bool is_recorded(const Tensors& inputs);
+
+using Backward = std::function<Gradients(const Tensor& grad, Needs needs)>;
+using BackwardOfMany = std::function<Gradients(const Tensors& grads, Needs needs)>;
+
+/// Gives a result its gradient. This is how built-in and custom functions alike are written:
+///
+///     Tensor cube(const Tensor& x) {
+///       const Tensor y = x.detach() * square(x.detach());
+///       return record("cube", {x}, y, [x = Saved(x)](const Tensor& grad, Needs) -> Gradients {
+///         return {3 * square(*x) * grad};
+///       });
+///     }
+///
+/// `backward` returns one gradient per input, in that input's shape, and is not itself recorded.
+Tensor record(std::string_view name, const Tensors& inputs, const Tensor& output,
+              Backward backward);
+/// With several outputs, the gradient of one that went unused is undefined.
+Tensors record(std::string_view name, const Tensors& inputs, Tensors outputs,
+               BackwardOfMany backward);
+
+/// Receives each gradient that reaches a leaf, in an order that is the same on every run.
+using LeafSink = std::function<void(const Tensor& leaf, Gradient gradient)>;
+
+/// The usual sink: adds to `leaf.grad()` in place.
+void accumulate_grad(const Tensor& leaf, const Gradient& gradient);
+
+/// Splits a backward pass: as its sink, this lets input gradients be computed now and weight
+/// gradients later. The sums come out bit for bit as in a whole pass.
+class DeferredGradients {
+ public:
+  LeafSink sink();
+  void accumulate();
+
+ private:
+  std::vector<std::pair<Tensor, Gradient>> pending_;
+};
+
+struct BackwardOptions {
+  bool retain_graph = false;
+  LeafSink sink = accumulate_grad;
+};
+
+/// Sends `grads[i]` along `roots[i]` and on through the graph. Null edges and undefined gradients
+/// are skipped. Any depth of graph works.
+void backward(const std::vector<Edge>& roots, const Tensors& grads,
+              const BackwardOptions& options = {});
+
+/// The gradient of a one-element `output` for each of `leaves`, undefined for those that it does
+/// not depend on. No `grad()` changes.
+Tensors grad(const Tensor& output, const Tensors& leaves, bool retain_graph = false);
+
+}  // namespace autograd
+}  // namespace troupe

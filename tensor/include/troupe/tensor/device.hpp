@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "troupe/tensor/dtype.hpp"
+
+namespace troupe {
+
+/// Where a tensor's memory is, and which back end computes on it.
+struct Device {
+  enum class Kind : uint8_t { cpu, cuda };
+
+  Kind kind = Kind::cpu;
+  int index = 0;
+
+  bool is_cpu() const { return kind == Kind::cpu; }
+  friend bool operator==(const Device&, const Device&) = default;
+};
+
+/// As "cpu" or "cuda:1".
+std::string to_string(Device device);
+
+}  // namespace troupe
+
+template <>
+struct fmt::formatter<troupe::Device> : troupe::FormatAsString {};

@@ -1,0 +1,87 @@
+#pragma once
+
+// Optional kernels that do the work of several general ones in one pass over memory. Each has a
+// composed fallback, which is its reference in the tests. Unless a comment says otherwise, tensors
+// are contiguous and of one floating-point type.
+
+#include <cstdint>
+
+#include "troupe/tensor/random.hpp"
+#include "troupe/tensor/tensor.hpp"
+
+namespace troupe {
+
+struct NormArgs {
+  Tensor x;             ///< [rows, width]
+  Tensor weight;        ///< [width]
+  Tensor statistics;    ///< [rows, 2]: the mean, and 1 / deviation. The forward pass writes it.
+  bool centred = true;  ///< False for RMSNorm, which takes the mean as 0.
+  double eps = 0;
+};
+
+/// [batch, heads, time, features] each, with contiguous features and any other strides.
+struct AttentionInputs {
+  Tensor query, key, value;
+};
+
+struct AttentionArgs {
+  AttentionInputs inputs;
+  Tensor out;          ///< Laid out like an input. The forward pass writes it and the next.
+  Tensor log_sum_exp;  ///< [batch, heads, queries]
+  bool causal = false;
+  double scale = 1;
+  double dropout = 0;
+  RandomDraw draw;  ///< Covers [batch, heads, queries, keys]; unused without dropout.
+};
+
+struct CrossEntropyArgs {
+  Tensor logits;       ///< [rows, classes]
+  Tensor targets;      ///< i64 [rows]
+  Tensor log_sum_exp;  ///< [rows]. The forward pass writes it.
+  int64_t ignore_index = 0;
+};
+
+/// The four are [rows, columns], with contiguous rows at any distance.
+struct AdamWArgs {
+  /// Positions in `scalars`. They are in device memory so that a replayed graph sees new values.
+  enum Scalar : uint8_t {
+    grad_scale,
+    decay,       ///< 1 - lr * weight_decay
+    rate1,       ///< 1 - beta1
+    rate2,       ///< 1 - beta2
+    step_size,   ///< lr / (1 - beta1^t)
+    correction,  ///< 1 / sqrt(1 - beta2^t)
+    eps
+  };
+
+  Tensor parameter, grad, mean, mean_square;
+  Tensor scalars;
+};
+
+class FusedKernels {
+ public:
+  FusedKernels() = default;
+  FusedKernels(const FusedKernels&) = delete;
+  FusedKernels& operator=(const FusedKernels&) = delete;
+  virtual ~FusedKernels() = default;
+
+  virtual void norm(const NormArgs& args, const Tensor& bias, const Tensor& out) = 0;
+  /// `grad_affine` is [2, width]: the gradients of the weight and of the bias.
+  virtual void norm_backward(const NormArgs& args, const Tensor& grad, const Tensor& grad_x,
+                             const Tensor& grad_affine) = 0;
+
+  virtual void attention(const AttentionArgs& args) = 0;
+  virtual void attention_backward(const AttentionArgs& args, const Tensor& grad,
+                                  const AttentionInputs& grad_inputs) = 0;
+
+  /// `losses` and `grad` are [rows].
+  virtual void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses) = 0;
+  virtual void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
+                                      const Tensor& grad_logits) = 0;
+
+  virtual void adamw(const AdamWArgs& args) = 0;
+  /// [rows, columns], with contiguous rows at any distance, to f64 [rows].
+  virtual void sum_of_squares(const Tensor& x, const Tensor& out) = 0;
+};
+
+}  // namespace troupe

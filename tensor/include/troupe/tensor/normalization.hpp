@@ -1,0 +1,15 @@
+#pragma once
+
+#include "troupe/tensor/tensor.hpp"
+
+namespace troupe {
+
+Tensor softmax(const Tensor& x, int dim = -1);
+Tensor log_softmax(const Tensor& x, int dim = -1);
+
+/// Both normalize the last dimension. `weight` and `bias` have its size, or are undefined.
+Tensor layer_norm(const Tensor& x, const Tensor& weight = {}, const Tensor& bias = {},
+                  double eps = 1e-5);
+Tensor rms_norm(const Tensor& x, const Tensor& weight = {}, double eps = 1e-6);
+
+}  // namespace troupe

@@ -1,0 +1,15 @@
+#pragma once
+
+// Tensors and every operation on them.
+
+#include "troupe/tensor/attention.hpp"
+#include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/elementwise.hpp"
+#include "troupe/tensor/indexing.hpp"
+#include "troupe/tensor/losses.hpp"
+#include "troupe/tensor/matmul.hpp"
+#include "troupe/tensor/normalization.hpp"
+#include "troupe/tensor/random.hpp"
+#include "troupe/tensor/reductions.hpp"
+#include "troupe/tensor/tensor.hpp"

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "troupe/tensor/tensor.hpp"
+
+namespace troupe::optim {
+
+/// What a rule remembers about one parameter.
+struct State {
+  int64_t steps = 0;  ///< Updates so far, the present one included.
+  std::map<std::string, Tensor> tensors;
+};
+
+/// One parameter's turn. A rule changes `parameter` in place.
+struct Update {
+  Tensor parameter;
+  Tensor grad;  ///< Still to be multiplied by `grad_scale`.
+  double grad_scale = 1;
+  double lr = 0;
+  State* state = nullptr;
+
+  /// The state tensor called `name`, which starts as zeros in the parameter's shape.
+  const Tensor& remembered(const std::string& name) const;
+};
+
+// A rule is any struct with a default learning rate `lr` and a call operator. These two compute
+// what their namesakes in PyTorch do.
+
+struct SGD {
+  double lr = 1e-3;
+  double momentum = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+
+  void operator()(const Update& update) const;
+};
+
+struct AdamW {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0.01;
+  int decay_from_rank = 0;  ///< 2 spares biases and the gains of norms.
+
+  void operator()(const Update& update) const;
+};
+
+/// Applies rules to groups of parameters.
+class Optimizer {
+ public:
+  struct Group {
+    Tensors parameters;
+    std::function<void(const Update&)> rule;
+    double lr = 0;  ///< Change it between steps to follow a schedule.
+    std::vector<State> states;
+  };
+
+  Optimizer() = default;
+  template <class Rule>
+  Optimizer(const Tensors& parameters, const Rule& rule) {
+    add_group(parameters, rule);
+  }
+
+  template <class Rule>
+  void add_group(const Tensors& parameters, const Rule& rule) {
+    groups_.push_back({parameters, rule, rule.lr, std::vector<State>(parameters.size())});
+  }
+  std::vector<Group>& groups() { return groups_; }
+  void set_lr(double lr);
+
+  /// Updates each parameter that has a gradient, as if that were multiplied by `grad_scale`.
+  void step(double grad_scale = 1);
+  /// Frees the gradients.
+  void zero_grad();
+
+ private:
+  std::vector<Group> groups_;
+};
+
+/// The sum of `x`'s squares, as one f64. The bits do not depend on `x`'s strides.
+Tensor sum_of_squares(const Tensor& x);
+
+/// The factor that brings `norm` down to `max_norm`, as PyTorch computes it; 1 if `max_norm` is 0.
+double clip_factor(double norm, double max_norm);
+
+/// Scales the gradients so that their joint norm is at most `max_norm`; returns the norm before.
+double clip_grad_norm(const Tensors& parameters, double max_norm);
+
+}  // namespace troupe::optim

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include "troupe/tensor/weights.hpp"
+
+namespace troupe {
+
+/// The format's own limit.
+inline constexpr int64_t max_safetensors_header = 100'000'000;
+
+/// Checks the whole layout of the file, and leaves it open for the tensors to be read from. A file
+/// that is missing, truncated or malformed is an `InputError`.
+Weights read_safetensors(const std::filesystem::path& path);
+
+/// Reads and writes one tensor at a time. The file appears whole or not at all.
+void write_safetensors(const std::filesystem::path& path, const Weights& weights);
+
+}  // namespace troupe

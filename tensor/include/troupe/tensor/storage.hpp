@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "troupe/tensor/device.hpp"
+
+namespace troupe {
+
+/// A block of one device's memory, shared by the tensors that view it. Each back end derives from
+/// this to give the block back. Queued kernels hold their tensors, so it outlives all work on it.
+class Storage {
+ public:
+  Storage(Device device, std::byte* data, int64_t bytes)
+      : device_(device), data_(data), bytes_(bytes) {}
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  virtual ~Storage() = default;
+
+  Device device() const { return device_; }
+  std::byte* data() const { return data_; }
+  int64_t bytes() const { return bytes_; }
+
+  /// Counts in-place changes, so that autograd can refuse a saved tensor that has changed.
+  uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  void mark_changed() { version_.fetch_add(1, std::memory_order_relaxed); }
+
+ private:
+  Device device_;
+  std::byte* data_;
+  int64_t bytes_;
+  std::atomic<uint64_t> version_ = 0;
+};
+
+/// One device's allocator, in bytes.
+struct MemoryStats {
+  int64_t in_use = 0;  ///< Held by tensors.
+  int64_t peak = 0;    ///< The most that was ever in use.
+  int64_t cached = 0;  ///< Kept for reuse.
+};
+
+MemoryStats memory_stats(Device device = {});
+
+}  // namespace troupe

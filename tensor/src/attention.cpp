@@ -1,0 +1,106 @@
+#include "troupe/tensor/attention.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "layout.hpp"
+#include "troupe/tensor/backend.hpp"
+#include "troupe/tensor/ops.hpp"
+
+namespace troupe {
+namespace {
+
+using autograd::Gradients;
+using autograd::Needs;
+using autograd::Saved;
+
+void check(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4 ||
+      q.shape().slice(0, 2) != k.shape().slice(0, 2) || q.size(3) != k.size(3) ||
+      k.shape().slice(0, 3) != v.shape().slice(0, 3)) {
+    throw ShapeError(
+        "attention: query {}, key {} and value {} do not fit as (batch, heads, time, "
+        "features)",
+        q.shape(), k.shape(), v.shape());
+  }
+  if (options.causal && q.size(2) > k.size(2)) {
+    throw ShapeError("attention: {} causal queries need as many keys, not {}", q.size(2),
+                     k.size(2));
+  }
+  if (!(options.dropout >= 0 && options.dropout <= 1)) {
+    throw InputError("attention: the dropout {} is not between 0 and 1", options.dropout);
+  }
+  expect_floating("attention", q);
+  expect_same_options("attention", q, k);
+  expect_same_options("attention", q, v);
+}
+
+Tensor composed(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
+                double scale) {
+  constexpr double hidden = -std::numeric_limits<double>::infinity();
+  const DType wide = compute_type(q.dtype());
+  Tensor scores = matmul(q.to(wide), k.to(wide).transpose()) * scale;  // [.., queries, keys]
+  if (options.causal) {
+    const Tensor all_pairs = ones({q.size(2), k.size(2)}, {DType::boolean, q.device()});
+    scores = where(tril(all_pairs, k.size(2) - q.size(2)), scores, hidden);
+  }
+
+  Tensor weights;
+  if (options.mask.defined()) {
+    const Tensor mask = options.mask.expand(scores.shape());
+    scores = mask.dtype() == DType::boolean ? where(mask, scores, hidden) : scores + mask.to(wide);
+    const Tensor blind = all(scores == hidden, -1, true);
+    weights = where(blind, 0, softmax(where(blind, 0, scores)));
+  } else {
+    weights = softmax(scores);
+  }
+  return matmul(dropout(weights, options.dropout), v.to(wide)).to(q.dtype());
+}
+
+/// Uninitialized, with time outside heads in memory, so that merging the heads needs no copy.
+Tensor empty_heads(const Shape& shape, TensorOptions options) {
+  return empty({shape[0], shape[2], shape[1], shape[3]}, options).transpose(1, 2);
+}
+
+/// `x` with the layout that the kernel takes: contiguous features, in rows that do not overlap.
+Tensor packed(const Tensor& x) {
+  return x.stride(3) == 1 && x.stride(2) >= x.size(3) ? x.detach() : x.detach().clone();
+}
+
+}  // namespace
+
+Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                 const AttentionOptions& options) {
+  check(query, key, value, options);
+  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(3))));
+  FusedKernels* fused = backend(query.device()).fused(query.dtype());
+  if (fused == nullptr || options.mask.defined() || query.numel() == 0 || value.numel() == 0) {
+    return composed(query, key, value, options, scale);
+  }
+
+  Shape shape = query.shape();
+  shape.back() = value.size(3);
+  const AttentionArgs args{
+      .inputs = {packed(query), packed(key), packed(value)},
+      .out = empty_heads(shape, query.options()),
+      .log_sum_exp = empty(shape.slice(0, 3), query.options()),
+      .causal = options.causal,
+      .scale = scale,
+      .dropout = options.dropout,
+      .draw = options.dropout > 0 ? next_draw(query.device()) : RandomDraw{},
+  };
+  fused->attention(args);
+
+  const auto backward = [fused, args, q = Saved(args.inputs.query), k = Saved(args.inputs.key),
+                         v = Saved(args.inputs.value),
+                         out = Saved(args.out)](const Tensor& grad, Needs) -> Gradients {
+    const TensorOptions like = out->options();
+    const AttentionInputs grads{empty_heads(q->shape(), like), empty_heads(k->shape(), like),
+                                empty_heads(v->shape(), like)};
+    fused->attention_backward(args, packed(grad), grads);
+    return {grads.query, grads.key, grads.value};
+  };
+  return autograd::record("attention", {query, key, value}, args.out, backward);
+}
+
+}  // namespace troupe

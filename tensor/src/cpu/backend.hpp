@@ -1,0 +1,31 @@
+#pragma once
+
+#include "troupe/tensor/backend.hpp"
+
+namespace troupe::cpu {
+
+Backend& backend();
+
+// The kernels behind it. They have the contracts of `Backend` and `FusedKernels`, but run at once.
+
+void copy(const Tensor& out, const Operand& source);
+void map(MapKernel kernel, const Tensor& out, const std::vector<Operand>& inputs);
+void random(const Tensor& out, const RandomDraw& draw, Distribution distribution);
+void reduce(Reduction reduction, const Tensor& out, const Tensor& in);
+void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
+void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index);
+void scatter_add(const Tensor& out, int dim, const Tensor& index, const Tensor& source);
+
+void norm(const NormArgs& args, const Tensor& bias, const Tensor& out);
+void norm_backward(const NormArgs& args, const Tensor& grad, const Tensor& grad_x,
+                   const Tensor& grad_affine);
+void attention(const AttentionArgs& args);
+void attention_backward(const AttentionArgs& args, const Tensor& grad,
+                        const AttentionInputs& grad_inputs);
+void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses);
+void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
+                            const Tensor& grad_logits);
+void adamw(const AdamWArgs& args);
+void sum_of_squares(const Tensor& x, const Tensor& out);
+
+}  // namespace troupe::cpu

@@ -1,0 +1,81 @@
+#include "cpu/gemm.hpp"
+
+#include <oneapi/dnnl/dnnl.h>
+
+#include "cpu/backend.hpp"
+#include "cpu/parallel.hpp"
+
+namespace troupe::cpu {
+namespace {
+
+bool is_row_major(const Matrix<float>& m) {
+  return (m.columns == 1 || m.column_stride == 1) && (m.rows == 1 || m.row_stride >= m.columns);
+}
+
+/// The distance between rows, or between columns if those are what is contiguous.
+int64_t leading_stride(const Matrix<float>& m) {
+  const Matrix<float> stored = is_row_major(m) ? m : m.transposed();
+  return stored.rows == 1 ? stored.columns : stored.row_stride;
+}
+
+/// For f64 and i64, which are for checks and not for speed.
+template <class T>
+  requires(!std::is_same_v<T, float>)
+void gemm(const Matrix<T>& out, const Matrix<T>& a, const Matrix<T>& b, bool accumulate) {
+  for (int64_t i = 0; i < out.rows; ++i) {
+    for (int64_t j = 0; j < out.columns; ++j) {
+      T sum = accumulate ? out(i, j) : T{};
+      for (int64_t k = 0; k < a.columns; ++k) sum += a(i, k) * b(k, j);
+      out(i, j) = sum;
+    }
+  }
+}
+
+template <class T>
+void matmul_as(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) {
+  const int64_t elements = out.size(-2) * out.size(-1);
+  const int64_t count = out.numel() / elements;
+  const auto multiply = [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      gemm(Matrix<T>::of(out, i), Matrix<T>::of(a, i), Matrix<T>::of(b, i), accumulate);
+    }
+  };
+  // Threads take whole matrices if there are enough, and otherwise oneDNN shares out each one.
+  if (count >= thread_budget()) {
+    parallel_for(count, elements * a.size(-1) / 8, multiply);
+  } else {
+    multiply(0, count);
+  }
+}
+
+}  // namespace
+
+void gemm(const Matrix<float>& out, const Matrix<float>& a, const Matrix<float>& b, bool accumulate,
+          float scale) {
+  if (!is_row_major(out)) {
+    gemm(out.transposed(), b.transposed(), a.transposed(), accumulate, scale);
+    return;
+  }
+  const dnnl_status_t status =
+      dnnl_sgemm(is_row_major(a) ? 'N' : 'T', is_row_major(b) ? 'N' : 'T', out.rows, out.columns,
+                 a.columns, scale, a.data, leading_stride(a), b.data, leading_stride(b),
+                 accumulate ? 1 : 0, out.data, leading_stride(out));
+  if (status != dnnl_success) {
+    throw Error("matmul: oneDNN failed on ({}, {}) x ({}, {}) with status {}", a.rows, a.columns,
+                b.rows, b.columns, static_cast<int>(status));
+  }
+}
+
+void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) {
+  if (out.numel() == 0 || a.size(-1) == 0) {
+    if (!accumulate) copy(out, 0);
+  } else if (out.dtype() == DType::f32) {
+    matmul_as<float>(out, a, b, accumulate);
+  } else if (out.dtype() == DType::f64) {
+    matmul_as<double>(out, a, b, accumulate);
+  } else {
+    matmul_as<int64_t>(out, a, b, accumulate);
+  }
+}
+
+}  // namespace troupe::cpu

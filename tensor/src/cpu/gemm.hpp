@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include "troupe/tensor/tensor.hpp"
+
+namespace troupe::cpu {
+
+/// Memory seen as a matrix. It owns nothing.
+template <class T>
+struct Matrix {
+  T* data;
+  int64_t rows, columns;
+  int64_t row_stride, column_stride = 1;
+
+  /// Matrix number `index` of those in `x`'s last two dimensions, in row-major order.
+  static Matrix of(const Tensor& x, int64_t index = 0) {
+    T* data = x.data<T>();
+    for (int d = x.rank() - 3; d >= 0; --d) {
+      data += index % x.size(d) * x.stride(d);
+      index /= x.size(d);
+    }
+    return {data, x.size(-2), x.size(-1), x.stride(-2), x.stride(-1)};
+  }
+
+  T* row(int64_t i) const { return data + i * row_stride; }
+  T& operator()(int64_t i, int64_t j) const { return row(i)[j * column_stride]; }
+  Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+  Matrix slice(int64_t first, int64_t count) const {
+    return {row(first), count, columns, row_stride, column_stride};
+  }
+};
+
+/// out = scale * a b, added to `out` if `accumulate`. No size is 0, and each matrix has contiguous
+/// rows or contiguous columns.
+void gemm(const Matrix<float>& out, const Matrix<float>& a, const Matrix<float>& b, bool accumulate,
+          float scale = 1);
+
+}  // namespace troupe::cpu

@@ -1,0 +1,144 @@
+// Runs a recorded graph backward.
+//
+// A node is always recorded after its inputs, so falling sequence numbers are a topological order.
+// They also fix the order in which gradients add up, whatever the threads and addresses were.
+
+#include <map>
+
+#include "layout.hpp"
+#include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/elementwise.hpp"
+
+namespace troupe::autograd {
+namespace {
+
+Tensor computed(const Gradient& gradient, const Shape& shape, TensorOptions options) {
+  if (gradient.tensor().defined()) return gradient.tensor();
+  const Tensor result = empty(shape, options);
+  gradient.write(result, false);
+  return result;
+}
+
+/// Out of place, since a gradient may be shared with other nodes or with the caller.
+void add_to(Tensor& sum, const Tensor& term) { sum = sum.defined() ? sum + term : term; }
+
+class Pass {
+ public:
+  explicit Pass(const BackwardOptions& options) : options_(&options) {}
+
+  void send(std::string_view sender, const Edge& edge, Gradient gradient) {
+    if (!edge.node || !gradient.defined()) return;
+    const Node::Output& wanted = edge.node->outputs()[edge.output];
+    if (const Tensor given = gradient.tensor(); given.defined()) {
+      if (given.shape() != wanted.shape) {
+        throw ShapeError("{}: the gradient {} does not fit the tensor {}", sender, given.shape(),
+                         wanted.shape);
+      }
+      gradient = given.detach().to(wanted.options);
+    }
+
+    if (const auto* accumulator = dynamic_cast<const Accumulator*>(edge.node.get())) {
+      options_->sink(accumulator->leaf(), std::move(gradient));
+      return;
+    }
+    Task& task = waiting_[edge.node->sequence()];
+    if (!task.node) task = {edge.node, Tensors(edge.node->outputs().size())};
+    add_to(task.grads[edge.output], computed(gradient, wanted.shape, wanted.options));
+  }
+
+  void run() {
+    while (!waiting_.empty()) {
+      auto [node, grads] = std::move(waiting_.extract(waiting_.begin()).mapped());
+      Gradients gradients = node->backward(grads);
+      grads.clear();
+      if (!options_->retain_graph) node->release();
+
+      const std::vector<Edge>& edges = node->next_edges();
+      if (gradients.size() != edges.size()) {
+        throw Error("{}: backward returned {} gradients for {} inputs", node->name(),
+                    gradients.size(), edges.size());
+      }
+      for (size_t i = 0; i < edges.size(); ++i) {
+        send(node->name(), edges[i], std::move(gradients[i]));
+      }
+    }
+  }
+
+ private:
+  struct Task {
+    std::shared_ptr<Node> node;
+    Tensors grads;
+  };
+
+  const BackwardOptions* options_;
+  std::map<uint64_t, Task, std::greater<>> waiting_;
+};
+
+}  // namespace
+
+void Gradient::write(const Tensor& sum, bool accumulate) const {
+  if (recipe_) {
+    begin_write("backward", sum);
+    recipe_(sum, accumulate);
+  } else if (accumulate) {
+    sum += tensor_;
+  } else {
+    sum.copy_(tensor_);
+  }
+}
+
+void accumulate_grad(const Tensor& leaf, const Gradient& gradient) {
+  const NoGrad no_grad;
+  if (const Tensor sum = leaf.grad(); sum.defined()) {
+    gradient.write(sum, true);
+    return;
+  }
+  // The first gradient overwrites, which spares a pass that fills the sum with zeros.
+  const Tensor sum =
+      leaf.is_contiguous() ? empty_like(leaf) : empty_weight(leaf.shape(), leaf.options());
+  gradient.write(sum, false);
+  leaf.set_grad(sum);
+}
+
+LeafSink DeferredGradients::sink() {
+  return [this](const Tensor& leaf, Gradient gradient) {
+    pending_.emplace_back(leaf, std::move(gradient));
+  };
+}
+
+void DeferredGradients::accumulate() {
+  for (auto& [leaf, gradient] : std::exchange(pending_, {})) {
+    accumulate_grad(leaf, std::exchange(gradient, {}));  // Frees each one's operands right away.
+  }
+}
+
+void backward(const std::vector<Edge>& roots, const Tensors& grads,
+              const BackwardOptions& options) {
+  if (roots.size() != grads.size()) {
+    throw Error("backward: {} gradients were given for {} roots", grads.size(), roots.size());
+  }
+  const NoGrad no_grad;
+  Pass pass(options);
+  for (size_t i = 0; i < roots.size(); ++i) pass.send("backward", roots[i], grads[i]);
+  pass.run();
+}
+
+Tensors grad(const Tensor& output, const Tensors& leaves, bool retain_graph) {
+  if (output.numel() != 1) throw ShapeError("grad: {} is not one element", output.shape());
+  for (const Tensor& leaf : leaves) {
+    if (dynamic_cast<const Accumulator*>(gradient_edge(leaf).node.get()) == nullptr) {
+      throw Error("grad: the tensor {} is not a leaf that requires a gradient", leaf.shape());
+    }
+  }
+  Tensors sums(leaves.size());
+  const auto collect = [&](const Tensor& leaf, const Gradient& gradient) {
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      if (leaves[i].is(leaf)) add_to(sums[i], computed(gradient, leaf.shape(), leaf.options()));
+    }
+  };
+  backward({gradient_edge(output)}, {ones_like(output)}, {retain_graph, collect});
+  return sums;
+}
+
+}  // namespace troupe::autograd

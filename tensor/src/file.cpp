@@ -1,0 +1,83 @@
+#include "troupe/tensor/file.hpp"
+
+#include <cerrno>
+#include <random>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "troupe/tensor/error.hpp"
+
+namespace troupe {
+
+Descriptor::~Descriptor() {
+  if (fd_ >= 0) ::close(fd_);
+}
+
+// O_NONBLOCK keeps a named pipe from hanging the open.
+InputFile::InputFile(std::filesystem::path path)
+    : path_(std::move(path)), fd_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  struct stat status{};
+  if (!fd_ || ::fstat(fd_.get(), &status) != 0) {
+    throw InputError("cannot read {}: {}", path_.string(), system_message(errno));
+  }
+  if (!S_ISREG(status.st_mode)) {
+    throw InputError("cannot read {}: it is {}, not a file", path_.string(),
+                     S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+  }
+  size_ = status.st_size;
+}
+
+void InputFile::read(int64_t position, std::span<std::byte> into) const {
+  while (!into.empty()) {
+    const ssize_t count = ::pread(fd_.get(), into.data(), into.size(), position);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw InputError("cannot read {}: {}", path_.string(), system_message(errno));
+    if (count == 0)
+      throw InputError("{} is truncated: it has no byte {}", path_.string(), position);
+    position += count;
+    into = into.subspan(count);
+  }
+}
+
+std::string InputFile::read(int64_t position, int64_t bytes) const {
+  std::string text(bytes, '\0');
+  read(position, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+// The draft is beside the target, because a rename is atomic only within one file system.
+AtomicFile::AtomicFile(std::filesystem::path path, unsigned mode)
+    : path_(std::move(path)),
+      draft_(fmt::format("{}.{:08x}.part", path_.string(), std::random_device()())),
+      fd_(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)) {
+  if (!fd_) fail();
+}
+
+AtomicFile::~AtomicFile() {
+  if (fd_) ::unlink(draft_.c_str());
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(fd_.get(), bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) fail();
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+}
+
+void AtomicFile::commit() {
+  if (::fsync(fd_.get()) != 0 || ::rename(draft_.c_str(), path_.c_str()) != 0) fail();
+  fd_ = Descriptor();
+  const auto folder = std::filesystem::absolute(path_).parent_path();
+  // The new name lasts through a power cut only once its folder is synced too.
+  if (const Descriptor fd(::open(folder.c_str(), O_RDONLY | O_CLOEXEC)); fd) ::fsync(fd.get());
+}
+
+void AtomicFile::fail() const {
+  const int code = errno;
+  throw Error("cannot write {}: {}", path_.string(), system_message(code));
+}
+
+}  // namespace troupe

@@ -1,0 +1,73 @@
+// The members of Tensor that change its elements.
+
+#include "layout.hpp"
+#include "map.hpp"
+#include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/backend.hpp"
+
+namespace troupe {
+namespace {
+
+/// Checks that `target` may be changed, and returns `source` in a form that the change leaves
+/// alone.
+Operand prepare(std::string_view operation, const Tensor& target, const Operand& source) {
+  if (autograd::is_recorded({target, source.tensor()})) {
+    throw Error(
+        "{}: autograd does not record changes in place; make a new tensor, as in "
+        "x = x + y, or open a NoGrad scope",
+        operation);
+  }
+  begin_write(operation, target);
+  if (!source.is_tensor()) return source;
+
+  Tensor from = source.tensor().detach();
+  if (broadcast(operation, target.shape(), from.shape()) != target.shape()) {
+    throw ShapeError("{}: {} does not broadcast to {}", operation, from.shape(), target.shape());
+  }
+  const bool same_elements = from.offset() == target.offset() && from.dtype() == target.dtype() &&
+                             from.shape() == target.shape() && from.strides() == target.strides();
+  if (from.storage() == target.storage() && !same_elements) from = from.clone();
+  return from.expand(target.shape());
+}
+
+template <class F>
+const Tensor& update(std::string_view operation, const Tensor& target, const Operand& other) {
+  static constexpr FormulaInfo formula = describe<F>();
+  const DType common = common_type(formula, {target, other});
+  if (is_floating(common) && !is_floating(target.dtype())) {
+    throw TypeError("{}: the result is {}, which {} cannot hold", operation, common,
+                    target.dtype());
+  }
+  if (other.is_tensor()) expect_same_device(operation, target, other.tensor());
+  backend(target.device())
+      .map({.formula = formula.position, .compute = compute_type(common)}, target,
+           {target, prepare(operation, target, other)});
+  return target;
+}
+
+}  // namespace
+
+const Tensor& Tensor::copy_(const Operand& source) const {
+  const bool from_device = source.is_tensor() && device().is_cpu();
+  backend(from_device ? source.tensor().device() : device())
+      .copy(*this, prepare("copy_", *this, source));
+  return *this;
+}
+
+const Tensor& Tensor::operator+=(const Operand& other) const {
+  return update<formulas::Add>("+=", *this, other);
+}
+
+const Tensor& Tensor::operator-=(const Operand& other) const {
+  return update<formulas::Sub>("-=", *this, other);
+}
+
+const Tensor& Tensor::operator*=(const Operand& other) const {
+  return update<formulas::Mul>("*=", *this, other);
+}
+
+const Tensor& Tensor::operator/=(const Operand& other) const {
+  return update<formulas::Div>("/=", *this, other);
+}
+
+}  // namespace troupe

@@ -1,0 +1,127 @@
+#include "troupe/tensor/matmul.hpp"
+
+#include "layout.hpp"
+#include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/backend.hpp"
+#include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/reductions.hpp"
+
+namespace troupe {
+namespace {
+
+using autograd::Gradient;
+using autograd::Gradients;
+using autograd::Needs;
+using autograd::record;
+using autograd::Saved;
+
+/// Whether the last two dimensions have contiguous rows or columns that do not overlap.
+bool is_packed(const Tensor& x) {
+  const auto along = [&](int inner, int outer) {
+    return (x.size(inner) == 1 || x.stride(inner) == 1) &&
+           (x.size(outer) == 1 || x.stride(outer) >= x.size(inner));
+  };
+  return along(-1, -2) || along(-2, -1);
+}
+
+Shape matrices(Shape batch, int64_t rows, int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+/// out = a b, or out += a b, for any layouts and types, with `a` and `b` broadcast to `out`.
+void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) {
+  const DType compute = compute_type(out.dtype());
+  if (out.dtype() != compute || !is_packed(out)) {
+    const Tensor product = empty(out.shape(), {compute, out.device()});
+    multiply(product, a, b, false);
+    Gradient(product).write(out, accumulate);
+    return;
+  }
+  const auto prepared = [&](const Tensor& operand) {
+    const Tensor x = operand.detach().to(compute);
+    const Shape batch = out.shape().slice(0, out.rank() - 2);
+    return (is_packed(x) ? x : x.clone()).expand(matrices(batch, x.size(-2), x.size(-1)));
+  };
+  backend(out.device()).matmul(out, prepared(a), prepared(b), accumulate);
+}
+
+Tensor product(const Tensor& a, const Tensor& b) {
+  const Shape batch =
+      broadcast("matmul", a.shape().slice(0, a.rank() - 2), b.shape().slice(0, b.rank() - 2));
+  const Tensor out = empty(matrices(batch, a.size(-2), b.size(-1)), a.options());
+  multiply(out, a, b, false);
+  return out;
+}
+
+/// The leading dimensions of `x` become the rows of one large product. `weight` is [in, out], or
+/// [out, in] if `transposed`.
+Tensor project(std::string_view name, const Tensor& x, const Tensor& weight, const Tensor& bias,
+               bool transposed) {
+  const auto oriented = [transposed](const Tensor& w) { return transposed ? w.transpose() : w; };
+  if (x.rank() == 0 || weight.rank() != 2 || x.size(-1) != weight.size(transposed ? 1 : 0)) {
+    throw ShapeError("{}: {} does not fit the weight {}", name, x.shape(), weight.shape());
+  }
+  expect_same_options(name, x, weight);
+  Shape shape = x.shape();
+  shape.back() = weight.size(transposed ? 0 : 1);
+
+  const Tensor rows = as_rows(x.detach());
+  const Tensor out = empty(shape, x.options());
+  if (bias.defined()) {
+    if (bias.shape() != Shape{shape.back()}) {
+      throw ShapeError("{}: the bias {} does not fit the weight {}", name, bias.shape(),
+                       weight.shape());
+    }
+    expect_same_options(name, x, bias);
+    out.copy_(bias.detach());
+  }
+  multiply(as_rows(out), rows, oriented(weight.detach()), bias.defined());
+
+  const auto backward = [oriented, shape = x.shape(), w = Saved(weight),
+                         rows = Saved(weight.requires_grad() ? rows : Tensor())](const Tensor& grad,
+                                                                                 Needs needs) {
+    const Tensor g = as_rows(grad);
+    Gradients gradients(3);
+    if (needs[0]) gradients[0] = product(g, oriented(*w).transpose()).view(shape);
+    if (needs[1]) {
+      gradients[1] = Gradient([=](const Tensor& sum, bool accumulate) {
+        multiply(oriented(sum), rows->transpose(), g, accumulate);
+      });
+    }
+    if (needs[2]) gradients[2] = sum(g, 0);
+    return gradients;
+  };
+  return record(name, {x, weight, bias}, out, backward);
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  if (a.rank() == 0 || b.rank() == 0 || a.size(-1) != b.size(b.rank() == 1 ? 0 : -2)) {
+    throw ShapeError("matmul: {} and {} do not multiply", a.shape(), b.shape());
+  }
+  if (b.rank() == 1) return matmul(a, b.unsqueeze(1)).squeeze(-1);
+  if (b.rank() == 2) return project("matmul", a, b, {}, false);
+  if (a.rank() == 1) return matmul(a.unsqueeze(0), b).squeeze(-2);
+
+  expect_same_options("matmul", a, b);
+  return record("matmul", {a, b}, product(a, b),
+                [a = Saved(a), b = Saved(b)](const Tensor& grad, Needs needs) {
+                  Gradients gradients(2);
+                  if (needs[0]) gradients[0] = sum_to(product(grad, b->transpose()), a->shape());
+                  if (needs[1]) gradients[1] = sum_to(product(a->transpose(), grad), b->shape());
+                  return gradients;
+                });
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  return project("linear", x, weight, bias, true);
+}
+
+Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  return project("affine", x, weight, bias, false);
+}
+
+}  // namespace troupe

@@ -1,0 +1,116 @@
+#include "troupe/tensor/module.hpp"
+
+#include "layout.hpp"
+#include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/random.hpp"
+
+namespace troupe::nn {
+namespace {
+
+thread_local bool skipping_init = false;
+
+std::string joined(std::string_view prefix, const std::string& name) {
+  return prefix.empty() ? name : fmt::format("{}.{}", prefix, name);
+}
+
+}  // namespace
+
+Init init::constant(double value) {
+  return [value](const Tensor& x) { x.copy_(value); };
+}
+
+Init init::uniform(double low, double high) {
+  return [low, high](const Tensor& x) { uniform_(x, low, high); };
+}
+
+Init init::normal(double deviation) {
+  return [deviation](const Tensor& x) { normal_(x, 0, deviation); };
+}
+
+SkipInit::SkipInit() : outer_(std::exchange(skipping_init, true)) {}
+SkipInit::~SkipInit() { skipping_init = outer_; }
+
+void NamedTensor::initialize(uint64_t seed) const {
+  if (!is_parameter()) return;
+  const UseRandomKey key(random_key(seed, name));
+  init(tensor.detach());
+}
+
+std::vector<NamedTensor> Module::named_tensors(std::string_view prefix) const {
+  std::vector<NamedTensor> all = tensors_;
+  for (NamedTensor& own : all) own.name = joined(prefix, own.name);
+  for (const auto& [name, child] : children_) {
+    std::ranges::move(child->named_tensors(joined(prefix, name)), std::back_inserter(all));
+  }
+  return all;
+}
+
+Tensors Module::parameters() const {
+  Tensors parameters;
+  for (const NamedTensor& named : named_tensors()) {
+    if (named.is_parameter()) parameters.push_back(named.tensor);
+  }
+  return parameters;
+}
+
+Weights Module::weights() const {
+  Weights weights;
+  for (const NamedTensor& named : named_tensors())
+    weights[named.name] = LazyTensor::of(named.tensor);
+  return weights;
+}
+
+void Module::load(const Weights& weights) {
+  const std::vector<NamedTensor> all = named_tensors();
+  for (const NamedTensor& named : all) find_weight(weights, named.name, named.tensor.shape());
+  const NoGrad no_grad;
+  for (const NamedTensor& named : all) named.tensor.copy_(weights.at(named.name).read());
+}
+
+void Module::train(bool training) {
+  training_ = training;
+  for (const auto& [name, child] : children_) child->train(training);
+}
+
+void Module::freeze(bool frozen) {
+  for (const Tensor& parameter : parameters()) parameter.requires_grad_(!frozen);
+}
+
+void Module::to(TensorOptions options) {
+  if (!is_floating(options.dtype)) throw TypeError("to: {} is not floating point", options.dtype);
+  for (const NamedTensor& named : named_tensors()) {
+    const Tensor& x = named.tensor;
+    x.set_grad({});
+    x.set_data(x.detach().to({is_floating(x.dtype()) ? options.dtype : x.dtype(), options.device}));
+  }
+}
+
+Tensor Module::add_parameter(std::string name, const Shape& shape, Init init) {
+  check_name(name);
+  if (!init) throw Error("add_parameter: '{}' has no initializer", name);
+  const Tensor parameter = empty_weight(shape, {});
+  if (!skipping_init) init(parameter);
+  tensors_.push_back({std::move(name), parameter.requires_grad_(), std::move(init)});
+  return parameter;
+}
+
+Tensor Module::add_buffer(std::string name, Tensor value) {
+  check_name(name);
+  tensors_.push_back({std::move(name), value, nullptr});
+  return value;
+}
+
+void Module::adopt(std::string name, std::unique_ptr<Module> child) {
+  check_name(name);
+  children_.emplace_back(std::move(name), std::move(child));
+}
+
+void Module::check_name(const std::string& name) const {
+  if (name.empty()) throw Error("a module's member needs a name");
+  if (std::ranges::any_of(tensors_, [&](const auto& own) { return own.name == name; }) ||
+      std::ranges::any_of(children_, [&](const auto& child) { return child.first == name; })) {
+    throw Error("a module has two members called '{}'", name);
+  }
+}
+
+}  // namespace troupe::nn

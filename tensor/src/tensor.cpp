@@ -1,0 +1,163 @@
+#include "troupe/tensor/tensor.hpp"
+
+#include <bit>
+#include <ostream>
+
+#include "history.hpp"
+#include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/stream.hpp"
+
+namespace troupe {
+
+struct Tensor::Impl {
+  struct View {
+    std::shared_ptr<Storage> storage;
+    DType dtype;
+    Shape shape;
+    Strides strides;
+    int64_t offset;
+  };
+
+  View view;
+  autograd::History history;
+};
+
+namespace {
+
+bool fits(const Shape& shape, const Strides& strides, int64_t offset, int64_t elements) {
+  if (shape.size() != strides.size() || offset < 0) return false;
+  if (shape.product() == 0) return true;
+  int64_t room = elements - 1 - offset;
+  for (int d = 0; d < shape.size() && room >= 0; ++d) {
+    int64_t reach = 0;
+    if (strides[d] < 0 || __builtin_mul_overflow(shape[d] - 1, strides[d], &reach)) return false;
+    room -= reach;
+  }
+  return room >= 0;
+}
+
+}  // namespace
+
+Tensor::Tensor(std::shared_ptr<Storage> storage, DType dtype, const Shape& shape,
+               const Strides& strides, int64_t offset) {
+  if (!storage) throw Error("Tensor: the storage is null");
+  if (const int64_t elements = storage->bytes() / size_of(dtype);
+      !fits(shape, strides, offset, elements)) {
+    throw ShapeError("Tensor: the shape {} with strides {} at offset {} does not fit {} elements",
+                     shape, strides, offset, elements);
+  }
+  if (shape.product() == 0) offset = 0;
+  impl_ = std::make_shared<Impl>(Impl::View{std::move(storage), dtype, shape, strides, offset});
+}
+
+Tensor::Impl& Tensor::impl() const {
+  if (!impl_) throw Error("the tensor is undefined");
+  return *impl_;
+}
+
+DType Tensor::dtype() const { return impl().view.dtype; }
+Device Tensor::device() const { return storage()->device(); }
+const Shape& Tensor::shape() const { return impl().view.shape; }
+const Strides& Tensor::strides() const { return impl().view.strides; }
+int64_t Tensor::offset() const { return impl().view.offset; }
+const std::shared_ptr<Storage>& Tensor::storage() const { return impl().view.storage; }
+std::byte* Tensor::raw_data() const { return storage()->data() + offset() * size_of(dtype()); }
+autograd::History& Tensor::history() const { return impl().history; }
+
+bool Tensor::is_contiguous() const {
+  const Strides expected = contiguous_strides(shape());
+  for (int d = 0; d < rank(); ++d) {
+    if (shape()[d] != 1 && strides()[d] != expected[d]) return numel() == 0;
+  }
+  return true;
+}
+
+void Tensor::expect_dtype(DType expected) const {
+  if (dtype() != expected) throw TypeError("data: the tensor holds {}, not {}", dtype(), expected);
+}
+
+void Tensor::expect_one_element() const {
+  if (numel() != 1) throw ShapeError("item: the shape {} is not one element", shape());
+}
+
+Tensor Tensor::to_host(DType dtype) const {
+  const Tensor host = detach().to(TensorOptions{dtype}).contiguous();
+  current_stream(device())->synchronize();
+  return host;
+}
+
+void Tensor::set_data(const Tensor& other) const {
+  if (requires_grad() && !is_floating(other.dtype())) {
+    throw TypeError("set_data: a tensor that requires a gradient cannot hold {}", other.dtype());
+  }
+  impl().view = other.impl().view;
+  history().accumulator.reset();  // It knows the old shape and type.
+}
+
+Tensor Tensor::detach() const {
+  Tensor alias;
+  alias.impl_ = std::make_shared<Impl>(impl().view);
+  return alias;
+}
+
+bool Tensor::requires_grad() const { return history().leaf_requires_grad || history().origin.node; }
+
+Tensor Tensor::requires_grad_(bool required) const {
+  if (history().origin.node) {
+    throw Error("requires_grad_: {} made this tensor, so it is no leaf; detach() it first",
+                history().origin.node->name());
+  }
+  if (required && !is_floating(dtype())) {
+    throw TypeError("requires_grad_: {} is not floating point", dtype());
+  }
+  history().leaf_requires_grad = required;
+  return *this;
+}
+
+Tensor Tensor::grad() const { return history().grad; }
+
+void Tensor::set_grad(Tensor grad) const {
+  if (grad.defined() && (grad.shape() != shape() || grad.dtype() != dtype())) {
+    throw ShapeError("set_grad: {}{} is no gradient for {}{}", grad.dtype(), grad.shape(), dtype(),
+                     shape());
+  }
+  history().grad = std::move(grad);
+}
+
+void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
+  if (!requires_grad())
+    throw Error("backward: the tensor depends on nothing that needs a gradient");
+  if (!gradient.defined() && numel() != 1) {
+    throw ShapeError("backward: the shape {} is not one element; pass its gradient", shape());
+  }
+  autograd::backward({autograd::gradient_edge(*this)},
+                     {gradient.defined() ? gradient : ones_like(*this)},
+                     {.retain_graph = retain_graph});
+}
+
+std::string to_string(const Tensor& tensor) {
+  constexpr int64_t most = 16;
+  if (!tensor.defined()) return "undefined";
+  const Tensor shown = tensor.detach().reshape({-1}).slice(0, 0, most);
+  std::string text;
+  for (int64_t i = 0; i < shown.numel(); ++i) {
+    text += i == 0 ? "" : ", ";
+    text += is_floating(tensor.dtype()) ? fmt::format("{:.6g}", shown[i].item())
+                                        : fmt::to_string(shown[i].item<int64_t>());
+  }
+  return fmt::format("{}{} [{}{}]", tensor.dtype(), tensor.shape(), text,
+                     tensor.numel() > most ? ", ..." : "");
+}
+
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
+  return out << to_string(tensor);
+}
+
+const std::byte* Operand::raw_data() const {
+  static_assert(std::endian::native == std::endian::little, "a bool is its integer's first byte");
+  if (is_tensor()) return tensor_.raw_data();
+  return dtype_ == DType::f64 ? reinterpret_cast<const std::byte*>(&real_)
+                              : reinterpret_cast<const std::byte*>(&integer_);
+}
+
+}  // namespace troupe

@@ -1,0 +1,33 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC troupe::tensor GTest::gmock)
+target_compile_definitions(test_support PRIVATE TROUPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# Tests spend their time in the libraries, so optimizing them would only slow the build.
+function(test_settings target)
+  troupe_settings(${target})
+  target_compile_options(${target} PRIVATE -O0)
+endfunction()
+
+test_settings(test_support)
+target_precompile_headers(test_support PRIVATE
+  <filesystem> <functional> <future> <map> <thread> <fmt/format.h> <gmock/gmock.h>)
+
+# Makes <folder>_tests from <folder>/*.cpp. Its tests may include that layer's private headers.
+function(troupe_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${folder}_tests ${sources})
+  test_settings(${folder}_tests)
+  target_include_directories(${folder}_tests PRIVATE ../${folder}/src)
+  target_link_libraries(${folder}_tests PRIVATE test_support ${ARGN})
+  target_precompile_headers(${folder}_tests PRIVATE
+    <filesystem> <functional> <future> <map> <thread> <fmt/format.h> <gmock/gmock.h>)
+  gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+    PROPERTIES LABELS ${folder} TIMEOUT 300)
+endfunction()
+
+troupe_tests(tensor GTest::gmock_main hwy)
