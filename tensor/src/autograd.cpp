@@ -119,7 +119,9 @@ Tensors record(std::string_view name, const Tensors& inputs, Tensors outputs,
                BackwardOfMany backward) {
   if (!is_recorded(inputs)) return outputs;
   const auto node = std::make_shared<FunctionNode>(name, inputs, outputs, std::move(backward));
-  for (int i = 0; Tensor & output : outputs) output = attach(output, node, i++);
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    if (outputs[i].defined()) outputs[i] = attach(outputs[i], node, i);
+  }
   return outputs;
 }
 

@@ -22,7 +22,9 @@ Tensor ones_like(const Tensor& x) { return ones(x.shape(), x.options()); }
 
 Tensor arange(int64_t start, int64_t stop, int64_t step, Device device) {
   if (step == 0) throw ShapeError("arange: the step is 0");
-  const int64_t count = std::max<int64_t>(0, (stop - start + step - (step > 0 ? 1 : -1)) / step);
+  __extension__ using Wide = __int128;  // The distance between two i64 may not fit one.
+  const Wide steps = (Wide{stop} - start + step - (step > 0 ? 1 : -1)) / step;
+  const auto count = static_cast<int64_t>(std::clamp<Wide>(steps, 0, INT64_MAX));
   const Tensor host = empty({count}, DType::i64);
   auto* values = host.data<int64_t>();
   for (int64_t i = 0; i < count; ++i) values[i] = start + i * step;
@@ -39,7 +41,11 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dt
     throw ShapeError("from_bytes: {} bytes do not make {}{}", bytes.size(), dtype, shape);
   }
   const Tensor host = empty(shape, dtype);
-  std::ranges::copy(bytes, host.raw_data());
+  if (dtype == DType::boolean) {  // A bool that is neither 0 nor 1 is undefined behaviour.
+    std::ranges::transform(bytes, host.data<bool>(), [](std::byte b) { return b != std::byte{}; });
+  } else {
+    std::ranges::copy(bytes, host.raw_data());
+  }
   return host;
 }
 

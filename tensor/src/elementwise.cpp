@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "map.hpp"
+#include "troupe/tensor/creation.hpp"
 
 namespace troupe {
 
@@ -28,7 +29,10 @@ Tensor where(const Tensor& condition, const Operand& then, const Operand& otherw
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
-  return where(mask, value, x).to(x.dtype());
+  // The value converts first, because promoting `x` to its type could round large integers.
+  const Tensor fill =
+      value.is_tensor() ? value.tensor().to(x.dtype()) : full({}, value, x.options());
+  return where(mask, fill, x);
 }
 
 Tensor neg(const Tensor& x) { return map<Neg>("neg", x); }

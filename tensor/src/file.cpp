@@ -1,5 +1,6 @@
 #include "troupe/tensor/file.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <random>
 
@@ -10,6 +11,13 @@
 #include "troupe/tensor/error.hpp"
 
 namespace troupe {
+namespace {
+
+[[noreturn]] void fail_truncated(const std::filesystem::path& path, int64_t position) {
+  throw InputError("{} is truncated: it has no byte {}", path.string(), position);
+}
+
+}  // namespace
 
 Descriptor::~Descriptor() {
   if (fd_ >= 0) ::close(fd_);
@@ -34,14 +42,18 @@ void InputFile::read(int64_t position, std::span<std::byte> into) const {
     const ssize_t count = ::pread(fd_.get(), into.data(), into.size(), position);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw InputError("cannot read {}: {}", path_.string(), system_message(errno));
-    if (count == 0)
-      throw InputError("{} is truncated: it has no byte {}", path_.string(), position);
+    if (count == 0) fail_truncated(path_, position);
     position += count;
     into = into.subspan(count);
   }
 }
 
 std::string InputFile::read(int64_t position, int64_t bytes) const {
+  if (position < 0 || bytes < 0) {
+    throw InputError("cannot read {} bytes of {} from byte {}", bytes, path_.string(), position);
+  }
+  // Before allocating, since the count often comes from the file itself.
+  if (bytes > size_ - position) fail_truncated(path_, std::max(position, size_));
   std::string text(bytes, '\0');
   read(position, std::as_writable_bytes(std::span(text)));
   return text;

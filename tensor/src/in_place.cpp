@@ -17,13 +17,14 @@ Operand prepare(std::string_view operation, const Tensor& target, const Operand&
         "x = x + y, or open a NoGrad scope",
         operation);
   }
+  const Shape shape = source.is_tensor() ? source.tensor().shape() : Shape{};
+  if (broadcast(operation, target.shape(), shape) != target.shape()) {
+    throw ShapeError("{}: {} does not broadcast to {}", operation, shape, target.shape());
+  }
   begin_write(operation, target);
   if (!source.is_tensor()) return source;
 
   Tensor from = source.tensor().detach();
-  if (broadcast(operation, target.shape(), from.shape()) != target.shape()) {
-    throw ShapeError("{}: {} does not broadcast to {}", operation, from.shape(), target.shape());
-  }
   const bool same_elements = from.offset() == target.offset() && from.dtype() == target.dtype() &&
                              from.shape() == target.shape() && from.strides() == target.strides();
   if (from.storage() == target.storage() && !same_elements) from = from.clone();
@@ -34,7 +35,7 @@ template <class F>
 const Tensor& update(std::string_view operation, const Tensor& target, const Operand& other) {
   static constexpr FormulaInfo formula = describe<F>();
   const DType common = common_type(formula, {target, other});
-  if (is_floating(common) && !is_floating(target.dtype())) {
+  if (category(common) > category(target.dtype())) {
     throw TypeError("{}: the result is {}, which {} cannot hold", operation, common,
                     target.dtype());
   }

@@ -14,6 +14,11 @@ constexpr DType compute_type(DType dtype) {
   return dtype == DType::f64 ? DType::f64 : DType::f32;
 }
 
+/// Booleans, then integers, then floating point.
+constexpr int category(DType dtype) {
+  return is_floating(dtype) ? 2 : static_cast<int>(dtype != DType::boolean);
+}
+
 void expect_floating(std::string_view operation, const Tensor& x);
 void expect_same_device(std::string_view operation, const Tensor& a, const Tensor& b);
 /// Both the type and the device.

@@ -17,8 +17,9 @@ Tensor reduced(const Tensor& losses, Reduce reduce) {
 }
 
 Tensor reduced(const Tensor& losses, const Tensor& targets, Reduce reduce) {
-  return reduce == Reduce::mean ? sum(losses) / sum(targets != ignore_index)
-                                : reduced(losses, reduce);
+  if (reduce != Reduce::mean) return reduced(losses, reduce);
+  const Tensor total = sum(losses.to(compute_type(losses.dtype())));  // In f16 it could overflow.
+  return (total / sum(targets != ignore_index)).to(losses.dtype());
 }
 
 Tensor checked_targets(std::string_view name, const Tensor& scores, const Tensor& targets) {

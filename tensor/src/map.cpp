@@ -15,11 +15,6 @@ using autograd::Gradients;
 using autograd::Needs;
 using formulas::Domain;
 
-/// Booleans, then integers, then floating point.
-int category(DType dtype) {
-  return is_floating(dtype) ? 2 : static_cast<int>(dtype != DType::boolean);
-}
-
 Tensor run(MapKernel kernel, const Shape& shape, TensorOptions options,
            std::vector<Operand> inputs) {
   for (Operand& input : inputs) {

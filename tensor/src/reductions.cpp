@@ -114,7 +114,9 @@ Tensor var(const Tensor& x, const Over& over, bool keepdim, int correction) {
 }
 
 Tensor stddev(const Tensor& x, const Over& over, bool keepdim, int correction) {
-  return sqrt(var(x, over, keepdim, correction));
+  const Tensor variance = var(widened("stddev", x), over, keepdim, correction);
+  // `relu` changes no value, but stops the infinite gradient that `sqrt` has at 0.
+  return sqrt(relu(variance)).to(x.dtype());
 }
 
 Tensor norm(const Tensor& x, const Over& over, bool keepdim) {
@@ -130,7 +132,8 @@ Tensor norm(const Tensor& x, const Over& over, bool keepdim) {
 Tensor logsumexp(const Tensor& x, const Over& over, bool keepdim) {
   const Plan plan("logsumexp", x, over);
   const Tensor wide = widened("logsumexp", x);
-  const Tensor largest = plan.run(Reduction::max, wide);
+  const Tensor largest =
+      plan.count() > 0 ? plan.run(Reduction::max, wide) : zeros({}, wide.options());
   const Tensor shift = where(isfinite(largest), largest, 0);
   return plan.finish(log(sum(exp(wide - shift), over, true)) + shift, keepdim).to(x.dtype());
 }

@@ -60,13 +60,25 @@ Entry parse_entry(const std::string& name, const Json& json) try {
   throw Error("the tensor '{}': {}", name, error.what());
 }
 
+/// Deep nesting would cost far more memory than its text. The parser's own callback could refuse it
+/// too, but makes parsing quadratic in the number of tensors.
+void check_depth(std::string_view json) {
+  int depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < json.size(); ++i) {
+    const char c = json[i];
+    if (c == '\\') ++i;
+    if (c == '"') quoted = !quoted;
+    if (quoted) continue;
+    if (c == '}' || c == ']') --depth;
+    if ((c == '{' || c == '[') && ++depth > 3) throw Error("its header nests more than 3 deep");
+  }
+}
+
 /// The entries in the order of their bytes, which they cover exactly.
 std::vector<Entry> parse_header(const std::string& text) {
-  const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
-    if (depth > 3) throw Error("its header nests more than 3 deep");
-    return true;
-  };
-  const Json header = Json::parse(text, limit_depth, false);
+  check_depth(text);
+  const Json header = Json::parse(text, nullptr, false);
   if (!header.is_object()) throw Error("its header is not a JSON object");
 
   std::vector<Entry> entries;
@@ -99,6 +111,13 @@ int64_t header_length(const InputFile& file) {
     throw Error("it is truncated, inside its header");
   }
   return static_cast<int64_t>(length);
+}
+
+void check_name(const std::string& name) try {
+  if (name == metadata_key) throw InputError("a tensor cannot be called {}", name);
+  static_cast<void>(Json(name).dump());
+} catch (const Json::type_error&) {
+  throw InputError("the tensor name '{}' is not UTF-8", name);
 }
 
 Tensor read_tensor(const InputFile& file, int64_t position, const Shape& shape, DType dtype) {
@@ -143,7 +162,7 @@ void write_safetensors(const std::filesystem::path& path, const Weights& weights
   int64_t end = 0;
   for (const auto* named : order) {
     const auto& [name, lazy] = *named;
-    if (name == metadata_key) throw InputError("a tensor cannot be called {}", name);
+    check_name(name);
     const int64_t begin = std::exchange(end, end + lazy.shape.product() * size_of(lazy.dtype));
     header[name] = {{"dtype", type_names.at(static_cast<size_t>(lazy.dtype))},
                     {"shape", std::vector(lazy.shape.begin(), lazy.shape.end())},

@@ -19,15 +19,25 @@ struct Event::State {
 Event::Event() : state_(std::make_shared<State>()) {}
 
 void Event::complete(const std::exception_ptr& error) const {
+  const std::shared_ptr<State> state = state_;  // Whoever waits may destroy this handle at once.
   std::vector<Callback> callbacks;
   {
-    const std::scoped_lock lock(state_->mutex);
-    if (std::exchange(state_->complete, true)) return;
-    state_->error = error;
-    callbacks.swap(state_->callbacks);
+    const std::scoped_lock lock(state->mutex);
+    if (std::exchange(state->complete, true)) return;
+    state->error = error;
+    callbacks.swap(state->callbacks);
   }
-  state_->changed.notify_all();
-  for (const Callback& callback : callbacks) callback(error);
+  state->changed.notify_all();
+
+  std::exception_ptr thrown;  // Held back, since a callback that never ran could hang its owner.
+  for (const Callback& callback : callbacks) {
+    try {
+      callback(state->error);
+    } catch (...) {
+      if (!thrown) thrown = std::current_exception();
+    }
+  }
+  if (thrown) std::rethrow_exception(thrown);
 }
 
 bool Event::is_complete() const {

@@ -69,7 +69,7 @@ std::string_view to_string(DType dtype);
 
 /// Formats a type that has a `to_string`.
 struct FormatAsString : fmt::formatter<std::string_view> {
-  auto format(const auto& value, fmt::format_context& context) const {
+  auto format(const auto& value, auto& context) const {
     return fmt::formatter<std::string_view>::format(to_string(value), context);
   }
 };

@@ -16,9 +16,8 @@ class Error : public std::runtime_error {
   explicit Error(const std::string& message) : std::runtime_error(message) {}
 
   template <class First, class... Rest>
-  Error(fmt::format_string<const First&, const Rest&...> format, const First& first,
-        const Rest&... rest)
-      : std::runtime_error(fmt::vformat(format, fmt::make_format_args(first, rest...))) {}
+  Error(fmt::format_string<First, Rest...> format, First&& first, Rest&&... rest)
+      : Error(fmt::format(format, std::forward<First>(first), std::forward<Rest>(rest)...)) {}
 };
 
 /// A file, flag or setting that the user gave is wrong. Programs exit with status 2.

@@ -191,7 +191,8 @@ struct GeluTanh : Formula<1, Domain::real> {
   TROUPE_FORMULA value(T x) { return x * gate(x); }
   TROUPE_FORMULA grad0(T g, T x) {
     const T s = gate(x);
-    return g * s * (T(1) + x * (T(1) - s) * (T(linear) + T(3 * cubic) * x * x));
+    const T bend = s * (T(1) - s) * x;  // 0 far out, so it multiplies before x * x can overflow.
+    return g * (s + bend * T(linear) + bend * x * x * T(3 * cubic));
   }
 };
 

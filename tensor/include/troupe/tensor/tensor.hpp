@@ -74,7 +74,7 @@ class Tensor {
   template <class T>
   std::vector<T> to_vector() const {
     const Tensor host = to_host(dtype_of<T>);
-    return {host.data<T>(), host.data<T>() + host.numel()};
+    return std::vector<T>(host.data<T>(), host.data<T>() + host.numel());
   }
   /// Likewise for a tensor of one element.
   template <class T = double>
