@@ -118,9 +118,14 @@ HWY_INLINE Lanes patched(Lanes x, Mask valid, Lanes fast) {
 /// `x` where that is `valid`, and otherwise a number that every function takes.
 HWY_INLINE auto guarded(Lanes x, Mask valid) { return select(valid, x, 1).v; }
 
+/// `x` within the bounds, and `low` for NaN, which Highway would convert to an integer.
+HWY_INLINE auto bounded(Lanes x, Lanes low, Lanes high) {
+  return select(x > low, smaller(x, high), low).v;
+}
+
 HWY_INLINE Lanes exp(Lanes x) {
   // From -104 down the result is 0, and from 89 up it overflows by itself.
-  return select(x == x, hn::Exp(tag, smaller(larger(x, -105), 89).v), x);
+  return select(x == x, hn::Exp(tag, bounded(x, -105, 89)), x);
 }
 
 HWY_INLINE Lanes log(Lanes x) {
@@ -143,7 +148,7 @@ HWY_INLINE Lanes cos(Lanes x) {
   return patched<cosf>(x, valid, hn::Cos(tag, guarded(x, valid)));
 }
 
-HWY_INLINE Lanes tanh(Lanes x) { return select(x == x, hn::Tanh(tag, x.v), x); }
+HWY_INLINE Lanes tanh(Lanes x) { return select(x == x, hn::Tanh(tag, bounded(x, -20, 20)), x); }
 
 HWY_INLINE Lanes pow(Lanes a, Lanes b) { return lanewise(powf, a, b); }
 
