@@ -4,6 +4,7 @@
 
 #include <array>
 #include <bit>
+#include <ctime>
 #include <filesystem>
 #include <iterator>
 #include <string>
@@ -139,17 +140,24 @@ TEST_F(Safetensors, WrittenTensorsAreAlignedForReadersThatMapTheFile) {
   EXPECT_EQ(read_file(path), length_field(144) + fmt::format("{:144}abcdx", header));
 }
 
-TEST_F(Safetensors, FileMayHoldNoTensorsOrVeryMany) {
+TEST_F(Safetensors, FileMayHoldNoTensors) {
   write_safetensors(path, {});
   EXPECT_TRUE(read_safetensors(path).empty());
+}
 
-  // A reader that takes quadratic time would run into the test's time limit.
-  constexpr int count = 200'000;
-  std::string header = "{";
-  for (int i = 0; i < count; ++i)
-    header += entry(std::to_string(i), R"("U8")", "[0]", "[0,0]") + ",";
-  header.back() = '}';
-  EXPECT_EQ(read(header).size(), count);
+TEST_F(Safetensors, TimeToOpenIsNotQuadraticInTheNumberOfTensors) {
+  const auto processor_time_for = [&](int count) {
+    std::string header = "{";
+    for (int i = 0; i < count; ++i) {
+      header += entry(std::to_string(i), R"("U8")", "[0]", "[0,0]") + ",";
+    }
+    header.back() = '}';
+    const std::clock_t start = std::clock();
+    EXPECT_EQ(read(header).size(), count);
+    return std::clock() - start;
+  };
+  const std::clock_t few = processor_time_for(2500);
+  EXPECT_LT(processor_time_for(16 * 2500), 80 * few);  // Linear is 16 times, and quadratic 256.
 }
 
 TEST_F(Safetensors, TensorsAreReadOnDemandFromTheFileThatWasOpened) {
