@@ -12,6 +12,13 @@ endif()
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(CMAKE_CXX_EXTENSIONS OFF)
 
+# Most of a file's compile time goes into the templates of CAF, fmt and the standard library, which a
+# precompiled header does not save. Compiling several files as one does, and so does linting them so.
+# Private names must therefore be unique within a target.
+option(TROUPE_UNITY "Compile several source files at a time" ON)
+set(CMAKE_UNITY_BUILD ${TROUPE_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
+
 function(troupe_settings target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   # Designated initializers leave fields out on purpose, and GCC 12 sees overlaps in std::string

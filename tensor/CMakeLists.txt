@@ -10,10 +10,8 @@ troupe_library(tensor)
 target_link_libraries(troupe_tensor
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE DNNL::dnnl hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${XXHASH_LIBRARY})
-target_precompile_headers(troupe_tensor PRIVATE
-  <algorithm> <cmath> <filesystem> <functional> <map> <memory> <mutex> <vector> <fmt/format.h>)
 
 # Integer tensors wrap around on overflow, as they do in PyTorch.
 target_compile_options(troupe_tensor PRIVATE -fwrapv)
 set_source_files_properties(src/cpu/convert.cpp src/cpu/reduce.cpp src/cpu/simd.cpp PROPERTIES
-  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-ffp-contract=fast" SKIP_PRECOMPILE_HEADERS ON)
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-ffp-contract=fast" SKIP_UNITY_BUILD_INCLUSION ON)

@@ -14,8 +14,6 @@ function(test_settings target)
 endfunction()
 
 test_settings(test_support)
-target_precompile_headers(test_support PRIVATE
-  <filesystem> <functional> <future> <map> <thread> <fmt/format.h> <gmock/gmock.h>)
 
 # Makes <folder>_tests from <folder>/*.cpp. Its tests may include that layer's private headers.
 function(troupe_tests folder)
@@ -24,8 +22,6 @@ function(troupe_tests folder)
   test_settings(${folder}_tests)
   target_include_directories(${folder}_tests PRIVATE ../${folder}/src)
   target_link_libraries(${folder}_tests PRIVATE test_support ${ARGN})
-  target_precompile_headers(${folder}_tests PRIVATE
-    <filesystem> <functional> <future> <map> <thread> <fmt/format.h> <gmock/gmock.h>)
   gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
     PROPERTIES LABELS ${folder} TIMEOUT 300)
 endfunction()

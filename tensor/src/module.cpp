@@ -1,5 +1,6 @@
 #include "troupe/tensor/module.hpp"
 
+#include "history.hpp"
 #include "layout.hpp"
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/random.hpp"
@@ -8,6 +9,7 @@ namespace troupe::nn {
 namespace {
 
 thread_local bool skipping_init = false;
+thread_local Observations* observations = nullptr;
 
 std::string joined(std::string_view prefix, const std::string& name) {
   return prefix.empty() ? name : fmt::format("{}.{}", prefix, name);
@@ -36,6 +38,50 @@ void NamedTensor::initialize(uint64_t seed) const {
   init(tensor.detach());
 }
 
+Tensors parameters_of(const std::vector<NamedTensor>& tensors) {
+  Tensors parameters;
+  for (const NamedTensor& named : tensors) {
+    if (named.is_parameter()) parameters.push_back(named.tensor);
+  }
+  return parameters;
+}
+
+Weights weights_of(const std::vector<NamedTensor>& tensors) {
+  Weights weights;
+  for (const NamedTensor& named : tensors) weights[named.name] = LazyTensor::of(named.tensor);
+  return weights;
+}
+
+void load_into(const std::vector<NamedTensor>& tensors, const Weights& weights) {
+  for (const NamedTensor& named : tensors) find_weight(weights, named.name, named.tensor.shape());
+  const NoGrad no_grad;
+  for (const NamedTensor& named : tensors) named.tensor.copy_(weights.at(named.name).read());
+}
+
+void tie(const Tensor& leader, const Tensor& follower) {
+  if (leader.shape() != follower.shape()) {
+    throw ShapeError("tie: {} and {} differ", leader.shape(), follower.shape());
+  }
+  if (follower.is(leader)) return;
+  follower.set_data(leader);
+  follower.history() = {.origin = autograd::gradient_edge(leader)};
+}
+
+Observations::Scope::Scope(Observations& into) : outer_(std::exchange(observations, &into)) {}
+Observations::Scope::~Scope() { observations = outer_; }
+
+void Observations::apply() {
+  const NoGrad no_grad;
+  for (const auto& [module, reports] : std::exchange(by_module_, {}))
+    module->update_buffers(reports);
+}
+
+void Module::observe(const Tensor& report) {
+  Observations at_once;
+  (observations == nullptr ? at_once : *observations).by_module_[this].push_back(report.detach());
+  at_once.apply();
+}
+
 std::vector<NamedTensor> Module::named_tensors(std::string_view prefix) const {
   std::vector<NamedTensor> all = tensors_;
   for (NamedTensor& own : all) own.name = joined(prefix, own.name);
@@ -43,28 +89,6 @@ std::vector<NamedTensor> Module::named_tensors(std::string_view prefix) const {
     std::ranges::move(child->named_tensors(joined(prefix, name)), std::back_inserter(all));
   }
   return all;
-}
-
-Tensors Module::parameters() const {
-  Tensors parameters;
-  for (const NamedTensor& named : named_tensors()) {
-    if (named.is_parameter()) parameters.push_back(named.tensor);
-  }
-  return parameters;
-}
-
-Weights Module::weights() const {
-  Weights weights;
-  for (const NamedTensor& named : named_tensors())
-    weights[named.name] = LazyTensor::of(named.tensor);
-  return weights;
-}
-
-void Module::load(const Weights& weights) {
-  const std::vector<NamedTensor> all = named_tensors();
-  for (const NamedTensor& named : all) find_weight(weights, named.name, named.tensor.shape());
-  const NoGrad no_grad;
-  for (const NamedTensor& named : all) named.tensor.copy_(weights.at(named.name).read());
 }
 
 void Module::train(bool training) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -46,6 +47,41 @@ struct NamedTensor {
   void initialize(uint64_t seed) const;
 };
 
+Tensors parameters_of(const std::vector<NamedTensor>& tensors);
+Weights weights_of(const std::vector<NamedTensor>& tensors);
+/// Copies in every one of `tensors`. If one is missing or has another shape, none changes.
+void load_into(const std::vector<NamedTensor>& tensors, const Weights& weights);
+
+/// Makes `follower` the same parameter as `leader`: it reads that memory, and its gradients add to
+/// `leader.grad()`. Freeze or convert the two beforehand.
+void tie(const Tensor& leader, const Tensor& follower);
+
+class Module;
+
+/// Collects what modules `observe`, so that their buffers change once per step, or not at all.
+class Observations {
+ public:
+  /// Until it ends, the calling thread's observations go to `into`.
+  class [[nodiscard]] Scope {
+   public:
+    explicit Scope(Observations& into);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    Observations* outer_;
+  };
+
+  /// Has each module update its buffers. The modules must still exist.
+  void apply();
+  void clear() { by_module_.clear(); }
+
+ private:
+  friend class Module;
+  std::map<Module*, Tensors> by_module_;
+};
+
 /// A tree of named parameters. Members declare themselves where they are initialized:
 ///
 ///     struct Mlp : nn::Layer {
@@ -62,11 +98,9 @@ class Module {
 
   /// Parameters and buffers: the module's own, then each child's, in the order of declaration.
   std::vector<NamedTensor> named_tensors(std::string_view prefix = {}) const;
-  Tensors parameters() const;
-
-  Weights weights() const;
-  /// Copies in every parameter and buffer. If one is missing or has another shape, none changes.
-  void load(const Weights& weights);
+  Tensors parameters() const { return parameters_of(named_tensors()); }
+  Weights weights() const { return weights_of(named_tensors()); }
+  void load(const Weights& weights) { load_into(named_tensors(), weights); }
 
   bool is_training() const { return training_; }
   void train(bool training = true);
@@ -89,7 +123,15 @@ class Module {
     return added;
   }
 
+  /// How `forward` changes buffers, such as running statistics: it reports what it saw, and
+  /// `update_buffers` gets the reports. In a plain module that happens at once. A pipeline passes
+  /// all the microbatches' reports together, in order, and only if the step is applied.
+  void observe(const Tensor& report);
+  virtual void update_buffers(const Tensors& /*reports*/) {}
+
  private:
+  friend class Observations;
+
   void adopt(std::string name, std::unique_ptr<Module> child);
   void check_name(const std::string& name) const;
 

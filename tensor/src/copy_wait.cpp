@@ -1,0 +1,49 @@
+#include "troupe/tensor/copy_wait.hpp"
+
+#include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/creation.hpp"
+
+namespace troupe {
+namespace {
+
+using autograd::Gradients;
+using autograd::Needs;
+
+Tensors copies_on(Device device, const Tensors& tensors) {
+  Tensors copies;
+  for (const Tensor& x : tensors) {
+    copies.push_back(x.defined() ? empty(x.shape(), {x.dtype(), device}).copy_(x.detach()) : x);
+  }
+  return copies;
+}
+
+}  // namespace
+
+// Backward runs each node on the stream that recorded it, so this one's copies go on `previous`.
+Tensors copy(const StreamPtr& previous, const StreamPtr& next, const Tensors& tensors) {
+  const UseStream source(previous);
+  return autograd::record("copy", tensors, copies_on(next->device(), tensors),
+                          [device = previous->device()](const Tensors& grads, Needs) {
+                            const Tensors copies = copies_on(device, grads);
+                            return Gradients(copies.begin(), copies.end());
+                          });
+}
+
+// Backward orders two streams wherever a gradient passes between their nodes, as it does here.
+Tensors wait(const StreamPtr& previous, const StreamPtr& next, const Tensors& tensors) {
+  wait_stream(next, previous);
+  const UseStream destination(next);
+  return autograd::record("wait", tensors, tensors, [](const Tensors& grads, Needs) {
+    return Gradients(grads.begin(), grads.end());
+  });
+}
+
+void wait_stream(const StreamPtr& next, const StreamPtr& previous) {
+  if (next != previous) next->wait(previous->record());
+}
+
+void record_stream(const Tensor& tensor, const StreamPtr& stream) {
+  stream->record().then([keep = tensor.storage()](const std::exception_ptr&) {});
+}
+
+}  // namespace troupe
