@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <memory>
+
+#include "troupe/actors/address.hpp"
+#include "troupe/tensor/stream.hpp"
+
+namespace troupe {
+
+class Exchange;
+
+struct NodeOptions {
+  /// A folder; by default the user's own, which is made at first use.
+  std::filesystem::path credentials;
+  /// The thread budget of a stream for which none is given.
+  int threads = 1;
+  /// Whether tensors may use shared memory, rather than TLS, to reach a peer on the same host.
+  bool shared_memory = true;
+  /// How long connecting may take, and how long a peer may be silent before it counts as lost.
+  std::chrono::milliseconds patience = std::chrono::seconds(10);
+};
+
+/// One process's actor system, with its links to other nodes. Every link is mutual TLS. Any thread
+/// may call it. Its destructor ends its actors, after the jobs that they are running.
+class Node {
+ public:
+  explicit Node(const NodeOptions& options = {});
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node();
+
+  NodeId id() const;
+
+  /// Accepts links from now on. Port 0 takes a free one; the result tells which.
+  HostPort listen(const HostPort& address);
+
+  /// Links to the node at `address`, unless it is linked already. Blocks, within the patience.
+  /// Throws a `NodeError` if it is out of reach, has other credentials or runs another program.
+  NodeId connect(const HostPort& address);
+
+  /// An asynchronous CPU stream: an actor with a thread of its own. 0 threads takes the node's.
+  StreamPtr new_stream(int threads = 0);
+
+  /// For code that has actors of its own; see troupe/actors/caf.hpp.
+  Exchange& exchange();
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "troupe/actors/cluster.hpp"
+
+namespace CLI {
+class App;
+}
+
+namespace troupe {
+
+/// The values that a numeric flag takes, both ends included.
+struct Range {
+  double low = 0;
+  double high = std::numeric_limits<double>::max();
+};
+
+/// The flags of a program or of one of its commands. Each flag writes to a variable, whose value
+/// beforehand is the default. The variables must outlive `Program::run`.
+class Command {
+ public:
+  using Parser = std::function<void(const std::string&)>;
+
+  explicit Command(CLI::App& app) : app_(&app) {}
+
+  void flag(const std::string& name, bool& value, const std::string& help);
+  void option(const std::string& name, std::filesystem::path& value, const std::string& help);
+  void option(const std::string& name, std::string& value, const std::vector<std::string>& choices,
+              const std::string& help);
+
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  void option(const std::string& name, T& value, Range range, const std::string& help) {
+    option(name, placeholder<T>, fmt::format("{} (default: {})", help, value),
+           [&value, range](const std::string& text) { value = parse<T>(text, range); });
+  }
+
+  template <class T>
+  void option(const std::string& name, std::optional<T>& value, Range range,
+              const std::string& help) {
+    option(name, placeholder<T>, help,
+           [&value, range](const std::string& text) { value = parse<T>(text, range); });
+  }
+
+  /// `parser` throws an `InputError` for a value that it does not take.
+  void option(const std::string& name, const std::string& placeholder, const std::string& help,
+              Parser parser);
+
+  /// --stages, --nodes, --threads, --credentials and --transport.
+  void cluster_options(ClusterOptions& options);
+
+  /// What to do once the flags are read.
+  void action(std::function<void()> action);
+
+ private:
+  friend class Program;
+
+  template <class T>
+  static constexpr const char* placeholder = std::integral<T> ? "N" : "X";
+
+  template <class T>
+  static T parse(const std::string& text, Range range) {
+    range.high = std::min(range.high, static_cast<double>(std::numeric_limits<T>::max()));
+    if constexpr (std::integral<T>) {
+      return static_cast<T>(parse_integer(text, range));
+    } else {
+      return static_cast<T>(parse_real(text, range));
+    }
+  }
+  static int64_t parse_integer(const std::string& text, Range range);
+  static double parse_real(const std::string& text, Range range);
+
+  void node_options(NodeOptions& options);
+
+  CLI::App* app_;
+};
+
+/// A command line that has the commands `node` and `keygen`, and whatever the caller adds.
+class Program {
+ public:
+  explicit Program(const std::string& description);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program();
+
+  /// The flags and the action for when no command is given.
+  Command top();
+  Command command(const std::string& name, const std::string& description);
+
+  /// Parses and acts. An exception becomes one line on standard error. Returns the exit status:
+  /// 0 when done, 2 for wrong usage or an `InputError`, and 1 for any other failure.
+  int run(int argc, const char* const* argv);
+
+ private:
+  void add_node_command();
+  void add_keygen_command();
+
+  std::unique_ptr<CLI::App> app_;
+};
+
+/// The whole of `main` for most programs. As `PROGRAM node` it serves; otherwise it makes a cluster
+/// from the flags and calls `driver`. Register models and functions first.
+int run(int argc, const char* const* argv, const std::function<void(Cluster&)>& driver);
+
+}  // namespace troupe

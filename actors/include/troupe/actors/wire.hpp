@@ -1,0 +1,185 @@
+#pragma once
+
+// How values are written for another process. Numbers travel as their bits, so NaN, infinities and
+// denormals arrive unchanged. Tensors are only listed here; a transport moves their bytes.
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+#include "troupe/tensor/tensor.hpp"
+
+/// Inside a struct, makes it sendable: `struct Point { float x, y; TROUPE_FIELDS(x, y) };`
+#define TROUPE_FIELDS(...)                        \
+  auto fields() { return std::tie(__VA_ARGS__); } \
+  auto fields() const { return std::tie(__VA_ARGS__); }
+
+namespace troupe {
+
+/// An encoded value.
+struct Parcel {
+  std::string body;
+  Tensors tensors;
+};
+
+namespace wire {
+
+static_assert(std::endian::native == std::endian::little);
+
+/// Specialize this, with `write` and `read`, for a type that cannot use `TROUPE_FIELDS`.
+template <class T>
+struct Codec;
+
+class Writer {
+ public:
+  template <class... Ts>
+  void operator()(const Ts&... values) {
+    (Codec<Ts>::write(*this, values), ...);
+  }
+
+  void bytes(std::string_view bytes) { parcel_.body += bytes; }
+  void tensor(const Tensor& tensor) { parcel_.tensors.push_back(tensor); }
+  Parcel finish() && { return std::move(parcel_); }
+
+ private:
+  Parcel parcel_;
+};
+
+/// Throws an `Error` where the parcel does not hold what is asked of it.
+class Reader {
+ public:
+  explicit Reader(const Parcel& parcel) : body_(parcel.body), tensors_(parcel.tensors) {}
+
+  template <class... Ts>
+  void operator()(Ts&... values) {
+    (Codec<Ts>::read(*this, values), ...);
+  }
+
+  template <class T>
+  T next() {
+    T value{};
+    (*this)(value);
+    return value;
+  }
+
+  std::string_view bytes(uint64_t count);
+  Tensor tensor();
+  /// A number that must be below `bound`.
+  uint64_t index(uint64_t bound);
+  /// The length of a list. Each entry takes a byte at least, so a false one allocates nothing.
+  uint64_t length() { return index(body_.size()); }
+  void finish() const;
+
+ private:
+  std::string_view body_;
+  std::span<const Tensor> tensors_;
+};
+
+template <class T>
+  requires std::is_arithmetic_v<T> || std::is_enum_v<T>
+struct Codec<T> {
+  static void write(Writer& out, T value) {
+    out.bytes({reinterpret_cast<const char*>(&value), sizeof value});
+  }
+  static void read(Reader& in, T& value) {
+    if constexpr (std::is_same_v<T, bool>) {
+      value = in.bytes(1)[0] != 0;
+    } else {
+      std::memcpy(&value, in.bytes(sizeof value).data(), sizeof value);
+    }
+  }
+};
+
+template <class T>
+  requires requires(T value) { value.fields(); }
+struct Codec<T> {
+  static void write(Writer& out, const T& value) { std::apply(out, value.fields()); }
+  static void read(Reader& in, T& value) { std::apply(in, value.fields()); }
+};
+
+template <>
+struct Codec<std::monostate> {
+  static void write(Writer& /*out*/, std::monostate /*value*/) {}
+  static void read(Reader& /*in*/, std::monostate& /*value*/) {}
+};
+
+template <>
+struct Codec<std::string> {
+  static void write(Writer& out, const std::string& text);
+  static void read(Reader& in, std::string& text);
+};
+
+template <>
+struct Codec<Dims> {
+  static void write(Writer& out, const Dims& dims);
+  static void read(Reader& in, Dims& dims);
+};
+
+/// The tensor may be undefined. Its history stays behind, but not whether it requires a gradient.
+template <>
+struct Codec<Tensor> {
+  static void write(Writer& out, const Tensor& tensor);
+  static void read(Reader& in, Tensor& tensor);
+};
+
+template <class T>
+struct Codec<std::vector<T>> {
+  static void write(Writer& out, const std::vector<T>& values) {
+    out(uint64_t{values.size()});
+    for (const T& value : values) out(value);
+  }
+  static void read(Reader& in, std::vector<T>& values) {
+    values.clear();
+    for (uint64_t left = in.length(); left > 0; --left) values.push_back(in.next<T>());
+  }
+};
+
+template <class T>
+struct Codec<std::optional<T>> {
+  static void write(Writer& out, const std::optional<T>& value) {
+    out(value.has_value());
+    if (value) out(*value);
+  }
+  static void read(Reader& in, std::optional<T>& value) {
+    value.reset();
+    if (in.next<bool>()) in(value.emplace());
+  }
+};
+
+template <class... Ts>
+struct Codec<std::variant<Ts...>> {
+  static void write(Writer& out, const std::variant<Ts...>& value) {
+    out(uint64_t{value.index()});
+    std::visit(out, value);
+  }
+  static void read(Reader& in, std::variant<Ts...>& value) {
+    uint64_t skip = in.index(sizeof...(Ts));
+    ((skip-- == 0 ? in(value.template emplace<Ts>()) : void()), ...);
+  }
+};
+
+}  // namespace wire
+
+template <class T>
+Parcel encode(const T& value) {
+  wire::Writer out;
+  out(value);
+  return std::move(out).finish();
+}
+
+template <class T>
+T decode(const Parcel& parcel) {
+  wire::Reader in(parcel);
+  T value = in.next<T>();
+  in.finish();
+  return value;
+}
+
+}  // namespace troupe

@@ -1,0 +1,92 @@
+// The commands and flags that every program has.
+
+#include <unistd.h>
+
+#include "node_process.hpp"
+#include "troupe/actors/credentials.hpp"
+#include "troupe/actors/program.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Range thread_counts{1, 1024};
+constexpr Range stage_counts{1, 1024};
+
+std::vector<HostPort> parse_nodes(std::string_view list) {
+  std::vector<HostPort> nodes;
+  for (size_t comma = 0; comma != std::string_view::npos; list.remove_prefix(comma + 1)) {
+    comma = list.find(',');
+    nodes.push_back(HostPort::parse(list.substr(0, comma)));
+  }
+  return nodes;
+}
+
+[[noreturn]] void serve(const NodeOptions& options, const HostPort& address) {
+  Node node(options);
+  announce(node.listen(address));
+  while (true) ::pause();  // The actors do the work, and a node keeps nothing that needs saving.
+}
+
+}  // namespace
+
+void Command::node_options(NodeOptions& options) {
+  option("--credentials", options.credentials,
+         "The cluster's credentials (default: your own, made at first use)");
+  option("--transport", "auto|tcp",
+         "Whether tensors on one host may use shared memory, or only TLS",
+         [&options](const std::string& text) {
+           if (text != "auto" && text != "tcp") throw InputError("'{}' is not auto or tcp", text);
+           options.shared_memory = text == "auto";
+         });
+  option("--patience", "SECONDS", "How long a node may be silent before it is lost (default: 10)",
+         [&options](const std::string& text) {
+           options.patience = std::chrono::round<std::chrono::milliseconds>(
+               std::chrono::duration<double>(parse_real(text, {0.1, 86400})));
+         });
+}
+
+void Command::cluster_options(ClusterOptions& options) {
+  option("--stages", "N", "Start N local node processes (default: chosen from the machine)",
+         [&options](const std::string& text) { options.stages = parse<int>(text, stage_counts); });
+  option("--nodes", "H:P,H:P", "Use these running nodes instead",
+         [&options](const std::string& text) { options.nodes = parse_nodes(text); });
+  option(
+      "--threads", "N", "Compute threads per stage (default: the node's own, which is 1)",
+      [&options](const std::string& text) { options.threads = parse<int>(text, thread_counts); });
+  node_options(options.node);
+}
+
+void Program::add_node_command() {
+  const auto options = std::make_shared<NodeOptions>();
+  const auto address = std::make_shared<HostPort>();
+  Command node = command("node", "Serve jobs, one after another, until stopped");
+  node.option("--listen", "H:P", "Where to listen; port 0 takes a free one (default: 127.0.0.1:0)",
+              [address](const std::string& text) { *address = HostPort::parse(text); });
+  node.option("--threads", options->threads, thread_counts, "Compute threads per stage");
+  node.node_options(*options);
+  node.action([options, address] { serve(*options, *address); });
+}
+
+void Program::add_keygen_command() {
+  const auto folder = std::make_shared<std::filesystem::path>();
+  Command keygen = command("keygen", "Make a cluster's credentials");
+  keygen.option("DIR", *folder, "A new folder, to copy to each machine and pass as --credentials");
+  keygen.action([folder] {
+    if (!Credentials::create(*folder)) {
+      throw InputError("{} is not empty; credentials are never overwritten", folder->string());
+    }
+  });
+}
+
+int run(int argc, const char* const* argv, const std::function<void(Cluster&)>& driver) {
+  ClusterOptions options;
+  Program program("");
+  program.top().cluster_options(options);
+  program.top().action([&] {
+    Cluster cluster(options);
+    driver(cluster);
+  });
+  return program.run(argc, argv);
+}
+
+}  // namespace troupe

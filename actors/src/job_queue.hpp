@@ -1,0 +1,48 @@
+#pragma once
+
+#include <deque>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <variant>
+
+#include "troupe/tensor/stream.hpp"
+
+namespace troupe::actors {
+
+/// The order of a stream's work, and what becomes of its errors.
+class JobQueue {
+ public:
+  /// Holds back what follows until the event completes.
+  struct Wait {
+    Event event;
+  };
+
+  /// Completes an event. If it is dropped before its turn, the event fails, so nobody waits in
+  /// vain.
+  struct Record {
+    Record(const Event& event, bool clears_error);
+
+    std::shared_ptr<const Event> event;
+    bool clears_error;
+  };
+
+  using Entry = std::variant<Stream::Job, Wait, Record>;
+
+  /// `await(event)` must see to it that `resume` is called once the event has completed.
+  explicit JobQueue(std::function<void(const Event&)> await) : await_(std::move(await)) {}
+
+  /// Runs `entry` now, unless a `Wait` holds it back.
+  void push(Entry entry);
+  void resume();
+  void clear() { entries_.clear(); }
+
+ private:
+  void run(const Entry& entry);
+
+  std::function<void(const Event&)> await_;
+  std::deque<Entry> entries_;  // If there are any, the first is a `Wait`.
+  std::exception_ptr error_;
+};
+
+}  // namespace troupe::actors

@@ -1,0 +1,43 @@
+#pragma once
+
+// CAF's network layer, with deadlines and with errors that name the cause.
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include <caf/actor.hpp>
+#include <caf/actor_system_config.hpp>
+
+#include "troupe/actors/address.hpp"
+#include "troupe/actors/credentials.hpp"
+#include "troupe/tensor/file.hpp"
+
+namespace troupe::actors {
+
+/// The settings of a node's actor system, with mutual TLS on every connection.
+class SystemConfig : public caf::actor_system_config {
+ public:
+  explicit SystemConfig(const Credentials& credentials);
+
+ private:
+  std::string keep(const std::string& text);
+
+  std::vector<Descriptor> files_;
+};
+
+/// Returns the port.
+uint16_t publish(const caf::actor& actor, const HostPort& address);
+
+/// The actor that is published at `address`. Throws a `NodeError` that gives only the cause.
+caf::actor reach(caf::actor_system& system, const HostPort& address,
+                 std::chrono::milliseconds patience);
+
+/// These end connections without waiting for the other side, which may be frozen.
+void disconnect(caf::actor_system& system, const caf::node_id& node);
+void disconnect_all(caf::actor_system& system);
+
+/// The cause to give when a node stays silent.
+std::string silence(std::chrono::milliseconds patience);
+
+}  // namespace troupe::actors

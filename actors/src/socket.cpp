@@ -1,0 +1,68 @@
+#include "socket.hpp"
+
+#include <array>
+#include <cerrno>
+#include <memory>
+
+#include <netdb.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "troupe/tensor/file.hpp"
+
+namespace troupe::actors {
+namespace {
+
+/// Calls `attempt(socket, candidate)` for each of the host's addresses until one returns 0 rather
+/// than an `errno` value. IPv4 goes first, so that "localhost" means one thing on every node.
+std::string first_working(const HostPort& address, const auto& attempt) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  const std::string port = std::to_string(address.port);
+  if (const int status = ::getaddrinfo(address.host.c_str(), port.c_str(), &hints, &found)) {
+    throw Error("the host is unknown ({})", ::gai_strerror(status));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
+
+  int first_error = 0;
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const addrinfo* candidate = found; candidate != nullptr; candidate = candidate->ai_next) {
+      if (candidate->ai_family != family) continue;
+      const Descriptor socket(::socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+      const int error = socket ? attempt(socket.get(), *candidate) : errno;
+      if (error == EADDRINUSE) throw Error("the port is taken");
+      if (first_error == 0) first_error = error;
+      if (error != 0) continue;
+      std::array<char, NI_MAXHOST> host{};
+      ::getnameinfo(candidate->ai_addr, candidate->ai_addrlen, host.data(), host.size(), nullptr, 0,
+                    NI_NUMERICHOST);
+      return host.data();
+    }
+  }
+  throw Error(system_message(first_error));
+}
+
+}  // namespace
+
+std::string probe_listening(const HostPort& address) {
+  return first_working(address, [](int socket, const addrinfo& candidate) {
+    const int on = 1;
+    ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    return ::bind(socket, candidate.ai_addr, candidate.ai_addrlen) == 0 ? 0 : errno;
+  });
+}
+
+std::string probe_connecting(const HostPort& address, std::chrono::milliseconds patience) {
+  return first_working(address, [patience](int socket, const addrinfo& candidate) {
+    if (::connect(socket, candidate.ai_addr, candidate.ai_addrlen) == 0) return 0;
+    if (errno != EINPROGRESS) return errno;
+    pollfd wanted{.fd = socket, .events = POLLOUT};
+    if (::poll(&wanted, 1, static_cast<int>(patience.count())) != 1) return ETIMEDOUT;
+    int error = 0;
+    socklen_t size = sizeof error;
+    ::getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size);
+    return error;
+  });
+}
+
+}  // namespace troupe::actors

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "troupe/actors/caf.hpp"
+
+namespace troupe::actors {
+
+/// The actor quits once the last handle is gone and its queue has run.
+StreamPtr spawn_stream(Exchange& exchange, int threads);
+
+}  // namespace troupe::actors
