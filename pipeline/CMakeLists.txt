@@ -1,0 +1,2 @@
+troupe_library(pipeline)
+target_link_libraries(troupe_pipeline PUBLIC troupe::actors)

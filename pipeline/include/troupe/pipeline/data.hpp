@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "troupe/pipeline/batch.hpp"
+
+namespace troupe {
+
+struct Example {
+  Batch input;
+  Batch target;
+};
+
+/// Samples by number. Only the driver reads them, possibly from another thread than its main one.
+class Dataset {
+ public:
+  Dataset() = default;
+  Dataset(const Dataset&) = delete;
+  Dataset& operator=(const Dataset&) = delete;
+  virtual ~Dataset() = default;
+
+  virtual int64_t size() const = 0;
+  /// One sample, without a batch dimension. The same index must always give the same sample.
+  virtual Example get(int64_t index) const = 0;
+
+  /// These samples, with their tensors stacked. Anything else is taken from the first.
+  Example collect(const std::vector<int64_t>& indices) const;
+};
+
+/// The rows of two tensors.
+class TensorDataset final : public Dataset {
+ public:
+  TensorDataset(Tensor inputs, Tensor targets);
+  int64_t size() const override { return inputs_.size(0); }
+  Example get(int64_t index) const override { return {inputs_[index], targets_[index]}; }
+
+ private:
+  Tensor inputs_;
+  Tensor targets_;
+};
+
+struct LoaderOptions {
+  int64_t batch = 32;
+  bool shuffle = true;
+  uint64_t seed = 0;
+};
+
+/// Deals a dataset into batches, epoch after epoch; a batch may span two epochs. It has no state
+/// but its options, so to resume is to ask for a later step. The dataset must outlive it.
+class Loader {
+ public:
+  Loader(const Dataset& dataset, const LoaderOptions& options);
+  Loader(const Dataset&& dataset, const LoaderOptions& options) = delete;
+
+  /// The samples of a step, counting from 0.
+  std::vector<int64_t> indices(int64_t step) const;
+  Example batch(int64_t step) const { return dataset_->collect(indices(step)); }
+
+  /// The steps that it takes to see every sample `epochs` times.
+  int64_t steps_for(int64_t epochs) const;
+
+ private:
+  const Dataset* dataset_;
+  LoaderOptions options_;
+};
+
+}  // namespace troupe

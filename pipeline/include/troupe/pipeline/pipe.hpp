@@ -1,0 +1,136 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "troupe/actors/cluster.hpp"
+#include "troupe/pipeline/data.hpp"
+#include "troupe/pipeline/loss.hpp"
+#include "troupe/pipeline/model.hpp"
+#include "troupe/pipeline/optimizer.hpp"
+#include "troupe/pipeline/plan.hpp"
+
+namespace troupe {
+
+struct PipeOptions {
+  /// A batch with fewer rows makes one microbatch per row.
+  int microbatches = 8;
+  std::string loss = "cross_entropy";
+  OptimizerSpec optimizer;
+  /// A parameter belongs to the first group that matches it, and otherwise to `optimizer`.
+  std::vector<ParameterGroup> groups;
+  /// Patterns of parameters that are not trained, beside those that their layers freeze.
+  std::vector<std::string> frozen;
+  /// The largest norm of all the gradients together; 0 for no limit.
+  double clip = 0;
+  uint64_t seed = 0;
+  /// Values to start with, for all the model's tensors or for some. The rest come from `seed`.
+  Weights weights;
+
+  // These change the speed and the memory, and never the results.
+
+  Scheduler schedule;        ///< By default the built-in one that is fastest in simulation.
+  std::vector<int> balance;  ///< Layers per partition; by default worked out from `costs`.
+  std::vector<Cost> costs;   ///< One per layer; by default `estimated_costs`.
+  Recompute recompute = Recompute::never;
+};
+
+/// Sums over some examples, each divided by the count.
+struct Score {
+  double loss = 0;
+  double count = 0;
+  std::map<std::string, double> metrics;
+};
+
+struct StepResult : Score {
+  int64_t step = 0;  ///< From 1.
+  double lr = 0;
+  double grad_norm = 0;  ///< Before clipping.
+  /// False if the loss or a gradient was not finite. No weight or statistic has changed then.
+  bool applied = false;
+};
+
+struct FitOptions {
+  /// Ends after this step. Steps that the pipe has already taken count.
+  int64_t steps = 0;
+  /// The learning rate of a step, from 1; by default the optimizer's.
+  std::function<double(int64_t step)> lr;
+  /// Called after each step, and may use the pipe. Returning false ends the training.
+  std::function<bool(const StepResult&)> on_step;
+};
+
+/// Up from 0 to `peak` over `warmup` steps, and then down a cosine to `floor` at step `steps`.
+std::function<double(int64_t)> warmup_cosine(double peak, double floor, int64_t warmup,
+                                             int64_t steps);
+
+/// Asks each running node for its speed and free memory, as a `Pipe` does before it plans. Local
+/// nodes share one machine, so they count as equal.
+std::vector<Capacity> survey(Cluster& cluster);
+
+/// A layer, a loss or an optimizer threw. The message names the stage, layer and microbatch.
+class StageError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A model that is split over a cluster, one stage per worker. The weights come out bit for bit the
+/// same however it is split.
+///
+/// After a `StageError` in training, no weight has changed, the step's gradients are gone, and the
+/// pipe can go on. After a `NodeError` it is of no more use. One thread at a time may call it, and
+/// the cluster must outlive it.
+class Pipe {
+ public:
+  Pipe(Cluster& cluster, const ModelSpec& model, const PipeOptions& options = {});
+  Pipe(const Pipe&) = delete;
+  Pipe& operator=(const Pipe&) = delete;
+  ~Pipe();
+
+  /// Trains on the loader's batches for the steps that are left. Returns the last step's result.
+  StepResult fit(const Loader& loader, const FitOptions& options);
+
+  /// `accumulate` and `step` in one. `lr` replaces the optimizer's rate for this step, and scales
+  /// each group's in proportion.
+  StepResult train_step(const Batch& input, const Batch& target, std::optional<double> lr = {});
+
+  /// Adds a batch's gradients to the coming step, which then equals one on all its batches at once.
+  Score accumulate(const Batch& input, const Batch& target);
+
+  /// The output in training mode, for a loss of the caller's own. A backward pass from that adds to
+  /// the coming step's gradients as they are, and goes on into `input`. It runs in GPipe's order.
+  Batch forward(const Batch& input);
+
+  /// Clips the gradients gathered since the last step, and has each stage update its weights.
+  StepResult step(std::optional<double> lr = {});
+
+  /// These run in evaluation mode, and keep no activations.
+  Batch predict(const Batch& input);
+  Score evaluate(const Batch& input, const Batch& target);
+  Score evaluate(const Dataset& dataset, int64_t batch);
+
+  /// Parameters and buffers, under names that do not depend on the split. Each is fetched from its
+  /// stage when it is read, so the pipe must still exist then.
+  Weights weights();
+  /// Sets every parameter and buffer. If one is missing or has another shape, none changes.
+  void load(const Weights& weights);
+  /// The same, as a safetensors file.
+  void save(const std::filesystem::path& path);
+  void load(const std::filesystem::path& path);
+
+  int64_t steps() const;
+  const Plan& plan() const;
+  /// Each stage's allocator. Stages that share a process report the same one.
+  std::vector<MemoryStats> memory();
+
+ private:
+  class Impl;
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace troupe

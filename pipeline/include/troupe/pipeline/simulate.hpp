@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "troupe/pipeline/schedule.hpp"
+
+namespace troupe {
+
+/// What a layer or a partition takes. Times are per microbatch, in any one unit.
+struct Cost {
+  double forward = 1;
+  double input_gradient = 1;
+  double weight_gradient = 1;
+  int64_t state_bytes = 0;       ///< Weights, their gradients and the optimizer's state.
+  int64_t activation_bytes = 0;  ///< What a microbatch keeps from its forward to its last gradient.
+
+  double time() const { return forward + input_gradient + weight_gradient; }
+};
+
+/// One simulated step.
+struct Timeline {
+  struct Span {
+    Action action;
+    double begin = 0, end = 0;
+  };
+
+  struct Stage {
+    std::vector<Span> spans;
+    double busy = 0;
+    int64_t peak_bytes = 0;
+  };
+
+  std::vector<Stage> stages;
+  double duration = 0;
+
+  /// Of all the stages' time together.
+  double idle_share() const;
+};
+
+/// Starts each action as soon as its stage is free and its input has come, which takes `transfer`
+/// between stages. `costs` has one entry per partition. A deadlock is an `InputError`.
+Timeline simulate(const Schedule& schedule, const std::vector<Cost>& costs,
+                  Recompute recompute = Recompute::never, double transfer = 0);
+
+/// One line of `width` characters per stage, in which time runs to the right.
+std::string draw(const Timeline& timeline, int width = 88);
+
+}  // namespace troupe

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <tuple>
+
+#include "troupe/pipeline/schedule.hpp"
+#include "troupe/tensor/stream.hpp"
+
+namespace troupe::pipeline {
+
+/// A partition has the inputs for one direction of one microbatch.
+struct Offer {
+  uint64_t pass = 0;
+  int partition = 0;
+  int microbatch = 0;
+  bool forward = true;
+  /// The stream's job for an action. One offer covers both halves of a split backward.
+  std::function<Stream::Job(const Action&)> job;
+};
+
+/// A stage's list of work. Offers come in any order, and jobs leave in the list's.
+class Agenda {
+ public:
+  /// Gives the job, or null while it cannot start. It is asked again at each `poll`.
+  using Errand = std::function<Stream::Job()>;
+
+  explicit Agenda(std::function<void(Stream::Job)> start) : start_(std::move(start)) {}
+
+  void add(uint64_t pass, const std::vector<Action>& actions);
+  void add(Errand errand);
+  void offer(Offer offer);
+  /// Starts every job at the head of the list that can start.
+  void poll();
+  void clear();
+
+ private:
+  using Key = std::tuple<uint64_t, int, int, bool>;
+
+  Stream::Job take(uint64_t pass, const Action& action);
+
+  std::function<void(Stream::Job)> start_;
+  std::deque<Errand> list_;
+  std::map<Key, Offer> offers_;
+};
+
+}  // namespace troupe::pipeline

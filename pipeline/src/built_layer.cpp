@@ -1,0 +1,64 @@
+#include "built_layer.hpp"
+
+#include <algorithm>
+
+#include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/random.hpp"
+
+namespace troupe {
+
+BuiltLayer::BuiltLayer(const Model& model, int index, uint64_t seed, bool initialize)
+    : index_(index), spec_(model.layers.at(index)) {
+  {
+    const nn::SkipInit untouched;
+    build(seed);
+  }
+  if (!initialize) return;
+
+  // A constructor that adjusts its parameters needs them filled before it knows their full names.
+  // Such a layer is built again, and its numbers are keyed by the layer's name.
+  const auto adjusted = [](const nn::NamedTensor& named) {
+    return named.is_parameter() && named.tensor.storage()->version() > 0;
+  };
+  if (std::ranges::any_of(tensors_, adjusted)) {
+    build(seed);
+  } else {
+    for (const nn::NamedTensor& named : tensors_) named.initialize(seed);
+  }
+}
+
+void BuiltLayer::build(uint64_t seed) {
+  const UseRandomKey key(random_key(seed, spec_.name));
+  const NoGrad no_grad;
+  module_ = spec_.build ? spec_.build() : nullptr;
+  if (dynamic_cast<nn::Layer*>(module_.get()) == nullptr &&
+      dynamic_cast<BatchLayer*>(module_.get()) == nullptr) {
+    throw TypeError("the layer '{}' is neither an nn::Layer nor a BatchLayer", spec_.name);
+  }
+  tensors_ = module_->named_tensors(spec_.prefix.value_or(spec_.name));
+}
+
+const Tensor& BuiltLayer::tensor(const std::string& name) const {
+  const auto found = std::ranges::find(tensors_, name, &nn::NamedTensor::name);
+  if (found == tensors_.end()) throw Error("the layer '{}' has no tensor '{}'", spec_.name, name);
+  return found->tensor;
+}
+
+Batch BuiltLayer::forward(const Batch& input, SkipTracker& skips) const {
+  return skips.run(spec_.skips, [&]() -> Batch {
+    if (auto* layer = dynamic_cast<BatchLayer*>(module_.get())) return layer->forward(input);
+    return dynamic_cast<nn::Layer&>(*module_).forward(input.tensor());
+  });
+}
+
+Batch BuiltLayer::forward(const Batch& input, SkipTracker& skips, const MicrobatchKey& key) const {
+  const UseRandomKey scope(key.for_layer(index_));
+  return forward(input, skips);
+}
+
+uint64_t MicrobatchKey::for_layer(int layer) const {
+  return random_key({seed, static_cast<uint64_t>(step), static_cast<uint64_t>(microbatch),
+                     static_cast<uint64_t>(layer)});
+}
+
+}  // namespace troupe

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "troupe/pipeline/chain.hpp"
+#include "troupe/pipeline/model.hpp"
+
+namespace troupe {
+
+/// One layer of a model, in memory.
+class BuiltLayer {
+ public:
+  /// Unless `initialize`, the parameters' memory stays untouched.
+  BuiltLayer(const Model& model, int index, uint64_t seed, bool initialize = true);
+
+  int index() const { return index_; }
+  const LayerSpec& spec() const { return spec_; }
+  nn::Module& module() const { return *module_; }
+  /// By their full names.
+  const std::vector<nn::NamedTensor>& tensors() const { return tensors_; }
+  const Tensor& tensor(const std::string& name) const;
+
+  Batch forward(const Batch& input, SkipTracker& skips) const;
+  Batch forward(const Batch& input, SkipTracker& skips, const MicrobatchKey& key) const;
+
+ private:
+  void build(uint64_t seed);
+
+  int index_;
+  LayerSpec spec_;
+  std::unique_ptr<nn::Module> module_;
+  std::vector<nn::NamedTensor> tensors_;
+};
+
+}  // namespace troupe

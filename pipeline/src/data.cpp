@@ -1,0 +1,84 @@
+#include "troupe/pipeline/data.hpp"
+
+#include <bit>
+
+#include "troupe/tensor/indexing.hpp"
+#include "troupe/tensor/random.hpp"
+
+namespace troupe {
+namespace {
+
+/// Where `position` lands in the shuffle of [0, size) that `key` names. A Feistel network permutes
+/// a range of an even number of bits, and is applied until the result is below `size`. So no list
+/// of the samples is ever held.
+int64_t shuffled(int64_t position, int64_t size, uint64_t key) {
+  const auto half = std::max<uint64_t>((std::bit_width(static_cast<uint64_t>(size)) + 1) / 2, 2);
+  const uint64_t mask = (uint64_t{1} << half) - 1;
+  auto x = static_cast<uint64_t>(position);
+  do {
+    for (uint64_t round = 0; round < 8; ++round) {
+      const uint64_t low = x & mask;
+      x = low << half | ((x >> half ^ random_key({key, round, low})) & mask);
+    }
+  } while (x >= static_cast<uint64_t>(size));
+  return static_cast<int64_t>(x);
+}
+
+Batch with_batch_dimension(Batch sample) {
+  for (size_t i = 0; i < sample.size(); ++i) {
+    if (sample[i].is_split()) sample[i] = sample[i].tensor().unsqueeze(0);
+  }
+  return sample;
+}
+
+}  // namespace
+
+Example Dataset::collect(const std::vector<int64_t>& indices) const {
+  std::vector<Batch> inputs;
+  std::vector<Batch> targets;
+  for (const int64_t index : indices) {
+    Example sample = get(index);
+    inputs.push_back(with_batch_dimension(std::move(sample.input)));
+    targets.push_back(with_batch_dimension(std::move(sample.target)));
+  }
+  return {gather(inputs), gather(targets)};
+}
+
+TensorDataset::TensorDataset(Tensor inputs, Tensor targets)
+    : inputs_(std::move(inputs)), targets_(std::move(targets)) {
+  if (inputs_.size(0) != targets_.size(0)) {
+    throw ShapeError("the inputs {} and the targets {} differ in rows", inputs_.shape(),
+                     targets_.shape());
+  }
+}
+
+Loader::Loader(const Dataset& dataset, const LoaderOptions& options)
+    : dataset_(&dataset), options_(options) {
+  if (options.batch < 1 || options.batch > dataset.size()) {
+    throw InputError("{} samples do not make a batch of {}", dataset.size(), options.batch);
+  }
+}
+
+std::vector<int64_t> Loader::indices(int64_t step) const {
+  int64_t end = 0;
+  if (step < 0 || step == INT64_MAX || __builtin_mul_overflow(step + 1, options_.batch, &end)) {
+    throw InputError("a loader has no step {}", step);
+  }
+  const int64_t size = dataset_->size();
+  std::vector<int64_t> indices;
+  for (int64_t i = end - options_.batch; i < end; ++i) {
+    const uint64_t key = random_key({options_.seed, static_cast<uint64_t>(i / size)});
+    indices.push_back(options_.shuffle ? shuffled(i % size, size, key) : i % size);
+  }
+  return indices;
+}
+
+int64_t Loader::steps_for(int64_t epochs) const {
+  int64_t samples = 0;
+  if (epochs < 0 || __builtin_mul_overflow(epochs, dataset_->size(), &samples)) {
+    throw InputError("cannot count the steps of {} epochs", epochs);
+  }
+  return samples / options_.batch + (samples % options_.batch > 0 ? 1 : 0);
+}
+
+}  // namespace troupe

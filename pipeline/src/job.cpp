@@ -1,0 +1,50 @@
+#include "job.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include <fnmatch.h>
+
+namespace troupe::pipeline {
+
+int Job::first_layer(int partition) const {
+  return std::reduce(balance.begin(), balance.begin() + partition);
+}
+
+int Job::partition_of(int layer) const {
+  if (layer == Wiring::driver) return layer;
+  int partition = 0;
+  while (partition + 1 < std::ssize(balance) && layer >= balance[partition])
+    layer -= balance[partition++];
+  return partition;
+}
+
+int Job::stage_of(int layer) const {
+  return layer == Wiring::driver ? layer : placement[partition_of(layer)];
+}
+
+std::vector<int> Job::stages_of(const TensorInfo& tensor) const {
+  std::set<int> stages;
+  for (const TensorInfo::Use& use : tensor.uses) stages.insert(stage_of(use.layer));
+  return {stages.begin(), stages.end()};
+}
+
+Address Job::stage_address(int stage) const {
+  return {workers[stage].node, fmt::format("{}/stage/{}", coordinator.name, stage)};
+}
+
+Address Job::partition_address(int partition) const {
+  return {workers[placement[partition]].node,
+          fmt::format("{}/partition/{}", coordinator.name, partition)};
+}
+
+Address Job::address_of(int layer) const {
+  return layer == Wiring::driver ? coordinator : partition_address(partition_of(layer));
+}
+
+bool matches(const std::string& pattern, const std::string& name) {
+  return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+}  // namespace troupe::pipeline

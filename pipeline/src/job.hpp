@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "inventory.hpp"
+#include "troupe/pipeline/pipe.hpp"
+#include "wiring.hpp"
+
+namespace troupe::pipeline {
+
+/// Everything about one `Pipe` that is fixed when it is built. All its stages get the same.
+struct Job {
+  Address coordinator;  ///< Its name is unique, and begins the name of each of the job's actors.
+  std::vector<Cluster::Worker> workers;  ///< By stage.
+  int threads = 0;
+
+  ModelSpec model;
+  Inventory inventory;
+  std::vector<int> placement;  ///< The stage of each partition.
+  std::vector<int> balance;    ///< The layers of each partition.
+
+  std::string loss;
+  std::vector<ParameterGroup> groups;  ///< The last one matches every name.
+  uint64_t seed = 0;
+  Recompute recompute = Recompute::never;
+
+  TROUPE_FIELDS(coordinator, workers, threads, model, inventory, placement, balance, loss, groups,
+                seed, recompute)
+
+  int first_layer(int partition) const;
+  /// The loss is in the last partition. For `Wiring::driver`, both give that again.
+  int partition_of(int layer) const;
+  int stage_of(int layer) const;
+  /// The stages that hold a copy of the tensor, in order.
+  std::vector<int> stages_of(const TensorInfo& tensor) const;
+
+  Address stage_address(int stage) const;
+  Address partition_address(int partition) const;
+  /// The actor at one end of a wire: a partition, or the coordinator.
+  Address address_of(int layer) const;
+};
+
+/// One trip of a batch through the pipeline.
+struct Pass {
+  uint64_t epoch = 0;
+  uint64_t id = 0;
+  int microbatches = 0;
+  bool training = false;
+  bool with_loss = false;  ///< Otherwise the output goes to the driver, and its gradient returns.
+  bool for_backward = false;  ///< Whether to keep what a backward pass needs.
+
+  // For the random keys.
+  int64_t step = 0;
+  int earlier_microbatches = 0;
+
+  TROUPE_FIELDS(epoch, id, microbatches, training, with_loss, for_backward, step,
+                earlier_microbatches)
+};
+
+/// The gradient that one use of a tied weight has gathered; undefined if it has none.
+struct TiedTerm {
+  int tensor = 0;
+  int use = 0;
+  Tensor gradient;
+  TROUPE_FIELDS(tensor, use, gradient)
+};
+
+struct SquaredNorm {
+  int tensor = 0;
+  double value = 0;
+  TROUPE_FIELDS(tensor, value)
+};
+
+/// Whether a parameter's name fits a pattern with the shell's wildcards.
+bool matches(const std::string& pattern, const std::string& name);
+
+}  // namespace troupe::pipeline

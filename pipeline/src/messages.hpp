@@ -1,0 +1,151 @@
+#pragma once
+
+// Everything that the actors of a pipeline send each other between nodes.
+//
+// A failure ends an epoch. What stages send carries theirs, so that anything still on its way from
+// an earlier one is dropped where it arrives. The coordinator's commands arrive in order anyway.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "job.hpp"
+#include "troupe/actors/caf.hpp"
+
+namespace troupe::pipeline {
+
+// -- Coordinator to host -------------------------------------------------------------------------
+
+/// Answered by `Surveyed`.
+struct Survey {
+  Address coordinator;
+  int stage = 0;
+  int threads = 0;
+  TROUPE_MESSAGE("pipeline.survey", coordinator, stage, threads)
+};
+
+/// Answered by `Done`, once the stage is built.
+struct Start {
+  Job job;
+  int stage = 0;
+  TROUPE_MESSAGE("pipeline.start", job, stage)
+};
+
+// -- Coordinator to stage. A stage carries these out in order. -----------------------------------
+
+struct Run {
+  Pass pass;
+  std::vector<Action> actions;
+  TROUPE_MESSAGE("pipeline.run", pass, actions)
+};
+
+/// Sum the gradients of tied weights with the other stages. Answered by `Measured`.
+struct Measure {
+  TROUPE_MESSAGE("pipeline.measure")
+};
+
+/// Ends a step, one way or the other. It needs no answer, so the next step can follow at once.
+struct Commit {
+  bool apply = false;
+  double grad_scale = 1;
+  std::vector<double> rates;  ///< By parameter group.
+  TROUPE_MESSAGE("pipeline.commit", apply, grad_scale, rates)
+};
+
+struct Assign {
+  int tensor = 0;  ///< Its position in the inventory.
+  Tensor value;
+  TROUPE_MESSAGE("pipeline.assign", tensor, value)
+};
+
+/// Answered by `Fetched`.
+struct Fetch {
+  int tensor = 0;
+  TROUPE_MESSAGE("pipeline.fetch", tensor)
+};
+
+/// Answered by `Done`.
+struct Sync {
+  TROUPE_MESSAGE("pipeline.sync")
+};
+
+/// No backward pass will come for this forward pass.
+struct Forget {
+  Pass pass;
+  TROUPE_MESSAGE("pipeline.forget", pass)
+};
+
+// -- Coordinator to stage, out of turn -----------------------------------------------------------
+
+/// Drop all work and begin this epoch. Answered by `Done`.
+struct Reset {
+  uint64_t epoch = 0;
+  bool drop_gradients = false;
+  TROUPE_MESSAGE("pipeline.reset", epoch, drop_gradients)
+};
+
+struct Stop {
+  TROUPE_MESSAGE("pipeline.stop")
+};
+
+// -- Along the wires, and between stages ---------------------------------------------------------
+
+struct Activations {
+  Pass pass;
+  int microbatch = 0;
+  WireId wire = 0;
+  Batch batch;
+  TROUPE_MESSAGE("pipeline.activations", pass, microbatch, wire, batch)
+};
+
+struct Gradients {
+  Pass pass;
+  int microbatch = 0;
+  WireId wire = 0;
+  Tensors tensors;  ///< One per tensor of the batch; undefined where there is none.
+  TROUPE_MESSAGE("pipeline.gradients", pass, microbatch, wire, tensors)
+};
+
+struct TiedGradient {
+  uint64_t epoch = 0;
+  TiedTerm term;
+  TROUPE_MESSAGE("pipeline.tied_gradient", epoch, term)
+};
+
+// -- To the coordinator --------------------------------------------------------------------------
+
+struct Surveyed {
+  uint64_t epoch = 0;
+  int stage = 0;
+  Capacity capacity;
+  TROUPE_MESSAGE("pipeline.surveyed", epoch, stage, capacity)
+};
+
+struct Done {
+  uint64_t epoch = 0;
+  int stage = 0;
+  MemoryStats memory;
+  TROUPE_MESSAGE("pipeline.done", epoch, stage, memory.in_use, memory.peak, memory.cached)
+};
+
+struct Measured {
+  uint64_t epoch = 0;
+  std::vector<SquaredNorm> norms;
+  TROUPE_MESSAGE("pipeline.measured", epoch, norms)
+};
+
+struct Fetched {
+  uint64_t epoch = 0;
+  Tensor value;
+  TROUPE_MESSAGE("pipeline.fetched", epoch, value)
+};
+
+struct Failure {
+  uint64_t epoch = 0;
+  int stage = 0;
+  std::string cause;
+  bool fatal = false;  ///< The stage cannot go on, or its weights may be half updated.
+  TROUPE_MESSAGE("pipeline.failure", epoch, stage, cause, fatal)
+};
+
+}  // namespace troupe::pipeline

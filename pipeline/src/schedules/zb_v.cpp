@@ -1,0 +1,55 @@
+// ZB-V (Qi et al., "Pipeline Parallelism with Controllable Memory", 2024): the model goes down the
+// stages and back up, so the first stage has both its ends. With equal costs no stage ever waits
+// between its first action and its last, at 1F1B's peak memory. Here capitals are a stage's
+// partition on the way down, and small letters the one on the way up.
+//
+//   DIAGRAM
+
+#include "schedules/builder.hpp"
+
+namespace troupe::schedules {
+
+Schedule zb_v(int stages, int microbatches) {
+  std::vector<int> placement = round_robin(stages, 1);
+  for (int stage = stages - 1; stage >= 0; --stage) placement.push_back(stage);
+  Builder schedule(stages, microbatches, std::move(placement));
+  const int rounds = std::max(microbatches, 2 * stages - 1);
+  const auto both_gradients = [&](int partition) {
+    schedule.input_gradient(partition);
+    schedule.weight_gradient(partition);
+  };
+
+  for (int down = 0; down < stages; ++down) {
+    const int up = 2 * stages - 1 - down;
+    // Until the first microbatch has come back up, and then until its gradient is on its way.
+    for (int i = down; i < up; ++i) schedule.forward(down);
+    for (int i = 0; i < down; ++i) {
+      schedule.forward(up);
+      schedule.forward(down);
+    }
+    for (int i = down; i < stages; ++i) {
+      schedule.forward(up);
+      both_gradients(up);
+    }
+    // The steady state.
+    for (int i = stages; i < rounds; ++i) {
+      schedule.forward(down);
+      both_gradients(down);
+      schedule.forward(up);
+      both_gradients(up);
+    }
+    // Input gradients hurry to the stages that wait for them, and weight gradients fill the rest.
+    for (int i = 0; i < down; ++i) {
+      schedule.input_gradient(down);
+      schedule.input_gradient(up);
+    }
+    for (int i = down; i < stages; ++i) both_gradients(down);
+    for (int i = 0; i < down; ++i) {
+      schedule.weight_gradient(up);
+      schedule.weight_gradient(down);
+    }
+  }
+  return std::move(schedule).finish();
+}
+
+}  // namespace troupe::schedules

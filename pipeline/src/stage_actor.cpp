@@ -1,0 +1,169 @@
+// The stage actor puts the coordinator's commands and the partitions' offers in order, and feeds
+// them to the stream. It queues all that is ready, so the stream never waits for it between jobs.
+
+#include "stage.hpp"
+
+namespace troupe::pipeline {
+namespace {
+
+using Contents = Stage::Contents;
+
+struct Begin : LocalMessage {};
+
+struct Built : LocalMessage {
+  Wiring wiring;
+};
+
+class StageActor final : public StageMember {
+ public:
+  using StageMember::StageMember;
+
+  const char* name() const override { return "troupe.stage"; }
+
+  void on_exit() override {
+    for (const caf::actor& partition : std::exchange(partitions_, {})) {
+      send_exit(partition, caf::exit_reason::user_shutdown);
+    }
+    agenda_.clear();
+    terms_.clear();
+    StageMember::on_exit();
+  }
+
+  caf::behavior make_behavior() override {
+    return {
+        [this](Begin) { build(); },
+        [this](const Built& built) { open(built.wiring); },
+        [this](const Run& run) { agenda_.add(run.pass.id, run.actions); },
+        [this](Offered& offered) {
+          if (offered.epoch == epoch_) agenda_.offer(std::move(offered.offer));
+        },
+        [this](const Measure&) { measure(); },
+        [this](TiedGradient& tied) {
+          if (tied.epoch == epoch_) terms_.push_back(std::move(tied.term));
+          agenda_.poll();
+        },
+        [this](const Commit& commit) { end_step(commit); },
+        [this](const Assign& assign) {
+          in_turn("loading",
+                  [assign](Contents& c) { c.weights->assign(assign.tensor, assign.value); });
+        },
+        [this](const Fetch& fetch) {
+          in_turn("saving", [&stage = stage(), epoch = epoch_, fetch](Contents& c) {
+            stage.reply(Fetched{epoch, c.weights->fetch(fetch.tensor)});
+          });
+        },
+        [this](const Sync&) { acknowledge(); },
+        [this](const Forget& forget) {
+          in_turn("cleaning up", [forget](Contents& c) {
+            for (auto& [index, partition] : c.partitions) partition.forget(forget.pass);
+          });
+        },
+        [this](const Reset& reset) { start_over(reset); },
+        [this](const NodeLost& lost) { lose(lost); },
+        [this](const Stop&) { quit(); },
+    };
+  }
+
+ private:
+  // A task keeps the stage alive, so its work may refer to that, but never to this actor.
+  Stream::Job task(const char* what, std::function<void(Contents&)> work, bool fatal = false) {
+    return stage().task(epoch_, [what] { return what; }, std::move(work), fatal);
+  }
+
+  void in_turn(const char* what, std::function<void(Contents&)> work, bool fatal = false) {
+    agenda_.add([job = task(what, std::move(work), fatal)] { return job; });
+  }
+
+  void acknowledge() {
+    in_turn("reporting", [&stage = stage(), epoch = epoch_](Contents&) {
+      stage.reply(Done{epoch, stage.index(), memory_stats()});
+    });
+  }
+
+  void build() {
+    const auto self = caf::actor_cast<caf::actor>(this);
+    stage().exchange().watch(stage().job().coordinator.node, self);
+    const auto work = [&stage = stage(), self](Contents&) {
+      caf::anon_send(self, Built{{}, stage.build()});
+    };
+    in_turn("starting", work, true);
+  }
+
+  void open(const Wiring& wiring) {
+    const auto self = caf::actor_cast<caf::actor>(this);
+    for (int i = 0; i < std::ssize(stage().job().placement); ++i) {
+      if (stage().job().placement[i] != stage().index()) continue;
+      partitions_.push_back(spawn_partition(stage().shared_from_this(), self, wiring, i));
+    }
+    acknowledge();
+  }
+
+  void measure() {
+    in_turn("sharing tied gradients", [&stage = stage(), epoch = epoch_](Contents& c) {
+      c.weights->share_ties([&](int other, TiedTerm term) {
+        stage.exchange().send(stage.job().stage_address(other),
+                              TiedGradient{epoch, std::move(term)});
+      });
+    });
+    agenda_.add([this]() -> Stream::Job {
+      if (terms_.size() < terms_due_) return nullptr;
+      return task("measuring the gradients",
+                  [&stage = stage(), epoch = epoch_, terms = std::exchange(terms_, {})](
+                      Contents& c) { stage.reply(Measured{epoch, c.weights->measure(terms)}); });
+    });
+  }
+
+  // Other stages may have committed already, so nothing can undo this, and no later failure may
+  // cancel it: it belongs to no epoch that can end.
+  void end_step(const Commit& commit) {
+    const auto work = [commit](Contents& c) {
+      if (commit.apply) {
+        c.weights->update(commit.grad_scale, commit.rates);
+        c.observations.apply();
+      }
+      c.weights->drop_gradients();
+      c.observations.clear();
+    };
+    const Stream::Job job =
+        stage().task(Stage::lasting, [] { return "updating the weights"; }, work, true);
+    agenda_.add([job] { return job; });
+  }
+
+  void start_over(const Reset& reset) {
+    stage().advance(epoch_ = reset.epoch);
+    agenda_.clear();
+    terms_.clear();
+    for (const caf::actor& partition : partitions_) send(partition, reset);
+    in_turn("cleaning up", [reset](Contents& c) {
+      for (auto& [index, partition] : c.partitions) partition.forget_all();
+      if (!reset.drop_gradients) return;
+      c.weights->drop_gradients();
+      c.observations.clear();
+    });
+    acknowledge();
+  }
+
+  void lose(const NodeLost& lost) {
+    if (lost.node == stage().job().coordinator.node) {
+      quit();
+    } else {
+      stage().reply(lost);
+    }
+  }
+
+  uint64_t epoch_ = 0;
+  std::vector<caf::actor> partitions_;
+  Agenda agenda_{[this](Stream::Job job) { stage().compute_stream()->enqueue(std::move(job)); }};
+  std::vector<TiedTerm> terms_;
+  size_t terms_due_ = StageWeights::terms_due(stage().job(), stage().index());
+};
+
+}  // namespace
+
+void spawn_stage(const std::shared_ptr<Stage>& stage) {
+  const caf::actor actor = stage->exchange().system().spawn<StageActor>(stage);
+  stage->exchange().enroll(stage->job().stage_address(stage->index()).name, actor);
+  caf::anon_send(actor, Begin{});
+}
+
+}  // namespace troupe::pipeline
