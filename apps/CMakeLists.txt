@@ -1,0 +1,4 @@
+add_subdirectory(lm)
+add_subdirectory(cli)
+
+add_custom_target(programs DEPENDS troupe)

@@ -1,0 +1,87 @@
+#include "flags.hpp"
+
+#include <charconv>
+#include <map>
+
+#include "troupe/pipeline/schedule.hpp"
+
+namespace troupe::cli {
+namespace {
+
+constexpr Range counts{1, 1e9};
+constexpr Range fractions{0, 1};
+constexpr Range below_one{0, 0.999999};
+
+std::chrono::duration<double> parse_duration(std::string_view text) {
+  static const std::map<std::string_view, double> units{
+      {"", 1}, {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}};
+  double amount = 0;
+  const auto [rest, error] = std::from_chars(text.begin(), text.end(), amount);
+  const auto unit = units.find({rest, text.end()});
+  if (error != std::errc() || unit == units.end() || !(amount > 0 && amount < 1e9)) {
+    throw InputError("'{}' is not a time such as 90s, 30m, 8h or 2d", text);
+  }
+  return std::chrono::duration<double>(amount * unit->second);
+}
+
+std::vector<int> parse_balance(std::string_view text) {
+  std::vector<int> sizes;
+  if (text == "estimate" || text == "parameters" || text == "time") return sizes;
+  for (const char* next = text.begin();; ++next) {
+    const auto [rest, error] = std::from_chars(next, text.end(), sizes.emplace_back());
+    if (error != std::errc() || (rest != text.end() && *rest != ',')) {
+      throw InputError("'{}' is not estimate, parameters, time, or a list such as 6,4", text);
+    }
+    if ((next = rest) == text.end()) return sizes;
+  }
+}
+
+}  // namespace
+
+void TrainFlags::add_to(Command& command) {
+  command.option("--model", model, "A Hugging Face folder (default: a small built-in GPT)");
+  command.option("--data", data, "Text, or token ids as .bin (default: Troupe's own manual)");
+  command.option("--out", out, "The folder for the trained model; without it, nothing is saved");
+  command.flag("--overwrite", overwrite, "Replace an earlier model in --out");
+  command.option("--metrics", metrics, "Append a JSON line per step and per evaluation");
+
+  command.option("--batch", batch, counts, "Samples per step");
+  command.option("--seq", seq, counts, "Tokens per sample (default: 64, or the model's most)");
+  command.option("--steps", steps, {1, 1e15}, "Steps to take (default: 1000)");
+  command.option("--epochs", epochs, counts, "End after this many passes over the data");
+  command.option("--max-time", "TIME", "End after this long, such as 90s or 8h",
+                 [this](const std::string& text) { max_time = parse_duration(text); });
+  command.option("--seed", seed, {}, "For the first weights, the shuffle and dropout");
+  command.flag("--no-shuffle", no_shuffle, "Take the samples in order");
+
+  command.option("--lr", lr, {},
+                 "The peak learning rate (default: 1e-3, or 5e-5 from trained weights)");
+  command.option("--warmup", warmup, {}, "Steps up to the peak (default: a tenth, at most 100)");
+  command.option("--min-lr", min_lr, {}, "Where the cosine ends (default: a tenth of the peak)");
+  command.option("--beta1", beta1, below_one, "AdamW's decay of the mean gradient");
+  command.option("--beta2", beta2, below_one, "AdamW's decay of the mean square");
+  command.option("--weight-decay", weight_decay, {}, "For parameters of two or more dimensions");
+  command.option("--clip", clip, {}, "The largest gradient norm; 0 for no limit");
+  command.option("--dropout", dropout, fractions, "In place of the model's own rates");
+
+  command.option("--val-fraction", val_fraction, below_one, "Hold out this much of the data's end");
+  command.option("--eval-every", eval_every, counts, "Evaluate on some of that every N steps");
+  command.option("--sample", sample, {0, 1e6}, "Print N bytes that the trained model writes");
+
+  command.cluster_options(cluster);
+  command.option("--microbatches", microbatches, {1, 4096},
+                 "Parts of a batch (default: up to 8, of about 192 tokens or more)");
+  std::vector<std::string> schedule_names{"auto"};
+  for (const schedules::Named& named : schedules::all()) schedule_names.push_back(named.name);
+  command.option("--schedule", schedule, schedule_names, "The order of a step's work");
+  command.option("--recompute", recompute, {"never", "except-last", "always"},
+                 "Run forward passes again, to keep less");
+  command.option(
+      "--balance", "HOW",
+      "Cut by estimate, parameters or time, or give the layers per partition, as 6,4",
+      [this](const std::string& text) { layers_per_partition = parse_balance(balance = text); });
+  command.option("--device", device, {"cpu"}, "Where the stages compute");
+  command.option("--precision", precision, {"fp32"}, "The type that they compute in");
+}
+
+}  // namespace troupe::cli

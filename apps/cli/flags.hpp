@@ -1,0 +1,47 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "troupe/actors/program.hpp"
+
+namespace troupe::cli {
+
+/// What `train` and `plan` were told. An empty optional has a default that depends on the rest.
+struct TrainFlags {
+  std::filesystem::path model, data, out, metrics;
+  bool overwrite = false;
+
+  ClusterOptions cluster;
+  std::string device = "cpu";
+  std::string precision = "fp32";
+  std::string schedule = "auto";
+  std::string recompute = "never";
+  std::string balance = "estimate";
+  std::vector<int> layers_per_partition;  ///< If `--balance` gave a list.
+
+  int64_t batch = 12;
+  std::optional<int> microbatches;
+  std::optional<int64_t> seq, steps, epochs;
+  std::optional<std::chrono::duration<double>> max_time;
+  int64_t seed = 0;
+
+  std::optional<double> lr, min_lr, dropout;
+  std::optional<int64_t> warmup;
+  double beta1 = 0.9;
+  double beta2 = 0.95;
+  double weight_decay = 0.1;
+  double clip = 1;
+
+  bool no_shuffle = false;
+  double val_fraction = 0;
+  std::optional<int64_t> eval_every, sample;
+
+  void add_to(Command& command);
+};
+
+}  // namespace troupe::cli

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <string_view>
+#include <utility>
+
+#include "troupe/tensor/file.hpp"
+
+namespace troupe::cli {
+
+/// Appends JSON lines to a file, each in one write. With an empty path it does nothing.
+class MetricsLog {
+ public:
+  explicit MetricsLog(std::filesystem::path path);
+
+  /// A value that is not finite is written as null, since JSON has no other word for it.
+  void add(int64_t step, std::initializer_list<std::pair<std::string_view, double>> values) const;
+
+ private:
+  std::filesystem::path path_;
+  Descriptor file_;
+};
+
+}  // namespace troupe::cli

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace troupe::cli {
+
+using Seconds = std::chrono::duration<double>;
+
+/// As "45s", "3m07s" or "2h05m".
+std::string format_duration(Seconds duration);
+
+/// Shows on standard error how training goes: one line that is rewritten on a terminal, and
+/// otherwise a plain line now and then.
+class Progress {
+ public:
+  Progress(int64_t steps, int64_t tokens_per_step, std::optional<Seconds> time_limit);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { erase(); }
+
+  void step(int64_t step, double loss, Seconds took, Seconds elapsed);
+  /// A line that stays.
+  void note(const std::string& line);
+
+ private:
+  std::string status(int64_t step, Seconds elapsed) const;
+  void erase();
+
+  /// The steps since a line was last kept.
+  struct Window {
+    int64_t steps = 0;
+    double losses = 0;
+    Seconds time{};
+  };
+
+  int64_t steps_;
+  int64_t tokens_per_step_;
+  std::optional<Seconds> time_limit_;
+  bool on_terminal_;
+  bool line_is_open_ = false;
+  Window window_;
+  Seconds last_drawn_{};
+};
+
+}  // namespace troupe::cli

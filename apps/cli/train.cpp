@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <cstdio>
+
+#include <fmt/ranges.h>
+
+#include "commands.hpp"
+#include "metrics.hpp"
+#include "progress.hpp"
+#include "recipe.hpp"
+#include "troupe/lm/sample.hpp"
+
+namespace troupe::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int most_skipped_in_a_row = 10;
+constexpr int64_t batches_per_interim_evaluation = 20;
+
+/// Finds out now, and not after the training, whether the model can be saved.
+void prepare_output(const TrainFlags& flags) {
+  if (flags.out.empty()) return;
+  if (!flags.overwrite && lm::ModelFolder::occupies(flags.out)) {
+    throw InputError("{} holds an earlier model; choose another --out, or pass --overwrite",
+                     flags.out.string());
+  }
+  try {
+    std::filesystem::create_directories(flags.out);
+    const AtomicFile trial(flags.out / "model.safetensors");
+  } catch (const std::filesystem::filesystem_error& error) {
+    throw InputError("cannot make the folder {}: {}", flags.out.string(), error.code().message());
+  } catch (const Error& error) {
+    throw InputError(error.what());
+  }
+}
+
+/// Samples that are spread evenly over another dataset.
+class Spread final : public Dataset {
+ public:
+  Spread(const Dataset& all, int64_t most) : all_(&all), size_(std::min(most, all.size())) {}
+  int64_t size() const override { return size_; }
+  Example get(int64_t index) const override { return all_->get(index * (all_->size() / size_)); }
+
+ private:
+  const Dataset* all_;
+  int64_t size_;
+};
+
+class Trainer {
+ public:
+  Trainer(const TrainFlags& flags, const Recipe& recipe)
+      : flags_(&flags),
+        recipe_(&recipe),
+        metrics_(flags.metrics),
+        cluster_(recipe.cluster),
+        pipe_(cluster_, {"gpt2", recipe.model.config}, recipe.pipe),
+        progress_(recipe.steps, tokens_per_step(), flags.max_time) {}
+
+  void run() {
+    introduce();
+    start_ = last_step_ = Clock::now();
+    pipe_.fit(recipe_->loader,
+              {.steps = recipe_->steps,
+               .lr = recipe_->lr,
+               .on_step = [this](const StepResult& step) { return review(step); }});
+    progress_.note(fmt::format("trained {} steps in {}", pipe_.steps(),
+                               format_duration(Clock::now() - start_)));
+    if (!flags_->out.empty()) {
+      recipe_->model.write(flags_->out, pipe_.weights());
+      progress_.note(fmt::format("saved the model in {}", printable(flags_->out.string())));
+    }
+    if (recipe_->validation.size() > 0) evaluate(recipe_->validation);
+    print_sample();
+  }
+
+ private:
+  int64_t tokens_per_step() const { return flags_->batch * recipe_->seq; }
+
+  void introduce() {
+    int64_t parameters = 0;
+    for (const auto& [name, tensor] : pipe_.weights()) parameters += tensor.shape.product();
+    progress_.note(fmt::format("training {:.3g}M parameters on {} ({} tokens)",
+                               static_cast<double>(parameters) / 1e6,
+                               printable(recipe_->tokens.name()), recipe_->tokens.size()));
+    const Plan& plan = pipe_.plan();
+    progress_.note(fmt::format("schedule {}, {} microbatches, layers cut as {}", plan.schedule_name,
+                               recipe_->pipe.microbatches, fmt::join(plan.balance, ",")));
+    for (int stage = 0; const Cluster::Worker& worker : cluster_.workers()) {
+      progress_.note(fmt::format("stage {} is on {}", stage++, printable(worker.name)));
+    }
+    if (flags_->out.empty())
+      progress_.note("nothing will be saved; pass --out DIR to keep the model");
+  }
+
+  /// Returns whether to go on.
+  bool review(const StepResult& result) {
+    const Clock::time_point now = Clock::now();
+    const Seconds took = now - std::exchange(last_step_, now);
+    metrics_.add(result.step,
+                 {{"loss", result.loss},
+                  {"grad_norm", result.grad_norm},
+                  {"lr", result.lr},
+                  {"step_s", took.count()},
+                  {"tokens_per_s", static_cast<double>(tokens_per_step()) / took.count()}});
+    progress_.step(result.step, result.loss, took, now - start_);
+
+    const bool is_last =
+        result.step == recipe_->steps || (flags_->max_time && now - start_ >= *flags_->max_time);
+    skipped_ = result.applied ? 0 : skipped_ + 1;
+    if (skipped_ == most_skipped_in_a_row || (is_last && skipped_ == result.step)) {
+      throw Error("the loss or its gradient was not finite in the last {} steps; try a lower --lr",
+                  skipped_);
+    }
+    if (!result.applied)
+      progress_.note(fmt::format("step {} is skipped: it is not finite", result.step));
+    if (!is_last && flags_->eval_every && result.step % *flags_->eval_every == 0) {
+      evaluate(Spread(recipe_->validation, batches_per_interim_evaluation * flags_->batch));
+    }
+    return !is_last;
+  }
+
+  void evaluate(const Dataset& samples) {
+    const double loss = pipe_.evaluate(samples, flags_->batch).loss;
+    metrics_.add(pipe_.steps(), {{"val_loss", loss}});
+    progress_.note(fmt::format("step {}  validation loss {:.4f}", pipe_.steps(), loss));
+  }
+
+  void print_sample() {
+    const bool is_demo = flags_->data.empty() && flags_->model.empty();
+    const int64_t count = flags_->sample.value_or(is_demo ? 400 : 0);
+    if (count == 0) return;
+    progress_.note("a sample:");
+    std::string text;
+    for (const int64_t id :
+         lm::sample(pipe_, recipe_->tokens.read(0, 1).to_vector<int64_t>(),
+                    {.tokens = count, .context = recipe_->seq, .seed = recipe_->pipe.seed})) {
+      // Whatever the model writes, it must not steer the terminal.
+      const bool shown = id == '\n' || id == '\t' || (id >= ' ' && id <= 0xFF && id != 0x7F);
+      text += shown ? static_cast<char>(id) : '?';
+    }
+    fmt::print("{}\n", text);
+  }
+
+  const TrainFlags* flags_;
+  const Recipe* recipe_;
+  MetricsLog metrics_;
+  Cluster cluster_;
+  Pipe pipe_;
+  Progress progress_;
+  Clock::time_point start_, last_step_;
+  int skipped_ = 0;
+};
+
+}  // namespace
+
+void train(const TrainFlags& flags) {
+  const Recipe recipe(flags);
+  prepare_output(flags);
+  Trainer(flags, recipe).run();
+}
+
+}  // namespace troupe::cli

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "troupe/pipeline/data.hpp"
+
+namespace troupe::lm {
+
+/// A sequence of token ids, read a piece at a time and never held whole. Copies share the source.
+class Tokens {
+ public:
+  /// A file whose name ends in .bin holds little-endian ids: uint16, or uint32 where the vocabulary
+  /// is over 65,536. In any other file each byte is a token. Throws an `InputError` if the file is
+  /// truncated or has an id outside the vocabulary, for which it is read through once.
+  static Tokens open(const std::filesystem::path& path, int64_t vocabulary);
+  /// `text` must outlive the result.
+  static Tokens of_text(std::string name, std::string_view text, int64_t vocabulary);
+
+  static bool holds_ids(const std::filesystem::path& path);
+
+  const std::string& name() const { return name_; }
+  int64_t size() const { return size_; }
+  Tokens slice(int64_t first, int64_t count) const;
+  /// As i64 [count].
+  Tensor read(int64_t first, int64_t count) const;
+
+ private:
+  using Source = std::function<void(int64_t position, std::span<std::byte> into)>;
+
+  Tokens(std::string name, Source source, int64_t bytes, int64_t width, int64_t vocabulary);
+
+  std::string name_;
+  Source source_;
+  int64_t width_;  // Bytes per token.
+  int64_t first_ = 0;
+  int64_t size_;
+};
+
+/// Sample i is tokens i * length to i * length + length, both included: all but the last are its
+/// input, and all but the first its target.
+class TokenDataset final : public Dataset {
+ public:
+  TokenDataset(Tokens tokens, int64_t length) : tokens_(std::move(tokens)), length_(length) {}
+
+  int64_t size() const override { return std::max<int64_t>(tokens_.size() - 1, 0) / length_; }
+  Example get(int64_t index) const override;
+
+ private:
+  Tokens tokens_;
+  int64_t length_;
+};
+
+}  // namespace troupe::lm
