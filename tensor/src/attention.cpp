@@ -27,7 +27,7 @@ void check(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOpt
     throw ShapeError("attention: {} causal queries need as many keys, not {}", q.size(2),
                      k.size(2));
   }
-  if (!(options.dropout >= 0 && options.dropout <= 1)) {
+  if (std::isnan(options.dropout) || options.dropout < 0 || options.dropout > 1) {
     throw InputError("attention: the dropout {} is not between 0 and 1", options.dropout);
   }
   expect_floating("attention", q);

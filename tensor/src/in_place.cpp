@@ -32,7 +32,7 @@ Operand prepare(std::string_view operation, const Tensor& target, const Operand&
 }
 
 template <class F>
-const Tensor& update(std::string_view operation, const Tensor& target, const Operand& other) {
+void update(std::string_view operation, const Tensor& target, const Operand& other) {
   static constexpr FormulaInfo formula = describe<F>();
   const DType common = common_type(formula, {target, other});
   if (category(common) > category(target.dtype())) {
@@ -43,7 +43,6 @@ const Tensor& update(std::string_view operation, const Tensor& target, const Ope
   backend(target.device())
       .map({.formula = formula.position, .compute = compute_type(common)}, target,
            {target, prepare(operation, target, other)});
-  return target;
 }
 
 }  // namespace
@@ -56,19 +55,23 @@ const Tensor& Tensor::copy_(const Operand& source) const {
 }
 
 const Tensor& Tensor::operator+=(const Operand& other) const {
-  return update<formulas::Add>("+=", *this, other);
+  update<formulas::Add>("+=", *this, other);
+  return *this;
 }
 
 const Tensor& Tensor::operator-=(const Operand& other) const {
-  return update<formulas::Sub>("-=", *this, other);
+  update<formulas::Sub>("-=", *this, other);
+  return *this;
 }
 
 const Tensor& Tensor::operator*=(const Operand& other) const {
-  return update<formulas::Mul>("*=", *this, other);
+  update<formulas::Mul>("*=", *this, other);
+  return *this;
 }
 
 const Tensor& Tensor::operator/=(const Operand& other) const {
-  return update<formulas::Div>("/=", *this, other);
+  update<formulas::Div>("/=", *this, other);
+  return *this;
 }
 
 }  // namespace troupe

@@ -96,10 +96,12 @@ void Module::train(bool training) {
   for (const auto& [name, child] : children_) child->train(training);
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it writes through the handles.
 void Module::freeze(bool frozen) {
   for (const Tensor& parameter : parameters()) parameter.requires_grad_(!frozen);
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it writes through the handles.
 void Module::to(TensorOptions options) {
   if (!is_floating(options.dtype)) throw TypeError("to: {} is not floating point", options.dtype);
   for (const NamedTensor& named : named_tensors()) {

@@ -1,6 +1,7 @@
 #include "troupe/tensor/random.hpp"
 
 #include <bit>
+#include <cmath>
 
 #include <xxhash.h>
 
@@ -15,7 +16,7 @@ namespace {
 thread_local uint64_t current_key = 0;
 thread_local uint64_t calls = 0;
 
-const Tensor& fill(std::string_view name, const Tensor& x, Distribution distribution) {
+Tensor fill(std::string_view name, const Tensor& x, Distribution distribution) {
   expect_floating(name, x);
   if (autograd::is_recorded({x})) {
     throw Error("{}: the tensor requires a gradient; open a NoGrad scope", name);
@@ -61,7 +62,7 @@ RandomDraw next_draw(Device device) {
 }
 
 Tensor rand(const Shape& shape, TensorOptions options) {
-  const Tensor x = fill("rand", empty(shape, options), {});
+  Tensor x = fill("rand", empty(shape, options), {});
   // Rounding to 16 bits would turn the largest numbers into 1.
   if (options.dtype == DType::f16) return minimum(x, 1 - 0x1p-11);
   if (options.dtype == DType::bf16) return minimum(x, 1 - 0x1p-8);
@@ -91,7 +92,9 @@ void normal_(const Tensor& x, double mean, double deviation) {
 }
 
 Tensor dropout(const Tensor& x, double p, bool training) {
-  if (!(p >= 0 && p <= 1)) throw InputError("dropout: {} is not between 0 and 1", p);
+  if (std::isnan(p) || p < 0 || p > 1) {
+    throw InputError("dropout: {} is not between 0 and 1", p);
+  }
   if (!training || p == 0) return x;
   expect_floating("dropout", x);
   // Backward draws the same numbers again, so no mask is kept.

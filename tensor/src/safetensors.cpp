@@ -156,7 +156,9 @@ void write_safetensors(const std::filesystem::path& path, const Weights& weights
   // Wide types go first, so that every tensor is aligned for readers that map the file.
   std::vector<const Weights::value_type*> order;
   for (const auto& named : weights) order.push_back(&named);
-  std::ranges::stable_sort(order, {}, [](auto* named) { return -size_of(named->second.dtype); });
+  std::ranges::sort(order, {}, [](auto* named) {
+    return std::pair(-size_of(named->second.dtype), std::string_view(named->first));
+  });
 
   Json header{{metadata_key, {{"format", "pt"}}}};  // `transformers` asks for this mark.
   int64_t end = 0;

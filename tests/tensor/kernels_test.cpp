@@ -3,7 +3,7 @@
 
 #include <cmath>
 #include <functional>
-#include <limits>
+#include <numbers>
 #include <set>
 #include <vector>
 
@@ -18,9 +18,6 @@
 
 namespace troupe::test {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
-constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 using Function = std::function<Tensor(const Tensors&)>;
 
@@ -37,8 +34,8 @@ Tensors differentiate(const Function& function, const Tensors& inputs, DType dty
 
 class Kernels : public testing::Test {
  protected:
-  Kernels() { manual_seed(1); }
-  ~Kernels() override {
+  void SetUp() override { manual_seed(1); }
+  void TearDown() override {
     hwy::SetSupportedTargetsForTest(0);
     set_thread_budget(budget_);
   }
@@ -130,7 +127,7 @@ TEST_F(Kernels, CrossEntropyMatchesItsFallbackWithIgnoredTargets) {
 }
 
 TEST_F(Kernels, CrossEntropyTakesLogitsWhoseExpOverflowsOrIsZero) {
-  const Tensor logits = tensor({120.F, 118.F, -infinity, -120.F, -119.F, -3e38F}, {2, 3});
+  const Tensor logits = tensor({120.F, 118.F, -INFINITY, -120.F, -119.F, -3e38F}, {2, 3});
   expect_same_as_f64([](const Tensors& in) { return cross_entropy(in[0], tensor({1, 0})); },
                      {logits});
 }
@@ -168,7 +165,7 @@ TEST_F(Kernels, AttentionTakesKeysThatHeadsShare) {
 
 TEST_F(Kernels, FusedKernelsPassNaNOn) {
   const Tensor x = randn({1, 1, 2, 19});
-  x[0][0][1][17].copy_(not_a_number);
+  x[0][0][1][17].copy_(NAN);
   const auto spoiled_rows = [](const Tensor& y) { return any(isnan(y.reshape({2, -1})), 1); };
   const Tensor second = tensor({false, true});
   on_each_target([&] {
@@ -273,13 +270,12 @@ TEST_F(Kernels, RandomNumbersDependOnNeitherTargetNorThreads) {
 
 /// Both signs of: 0, infinity, NaN, the edges of the functions' ranges, and all other magnitudes.
 Tensor awkward_numbers() {
-  const Tensor edges =
-      tensor({0.F,           1e-45F,     1.1754944e-38F, 0.4F,    0.99999994F, 1.F,
-              1.0000001F,    1.5707964F, 3.1415927F,     87.3F,   88.7F,       88.8F,
-              103.F,         105.F,      29999.F,        30001.F, 8388607.5F,  2147483648.F,
-              3.4028235e38F, infinity,   not_a_number});
+  constexpr float pi = std::numbers::pi_v<float>;
+  const Tensor small = tensor({0.F, 0x1p-149F, 0x1p-126F, 0.4F, 1 - 0x1p-24F, 1.F, pi / 2, pi});
+  const Tensor large = tensor({87.3F, 88.7F, 88.8F, 103.F, 105.F, 29999.F, 30001.F, 8388607.5F});
+  const Tensor extreme = tensor({0x1p31F, 0x1.FFFFFEp127F, INFINITY, NAN});
   const Tensor magnitudes = exp(arange(-4120, 3540).to(DType::f64) / 40).to(DType::f32);
-  const Tensor positive = cat({edges, magnitudes, arange(2000) / 19});
+  const Tensor positive = cat({small, large, extreme, magnitudes, arange(2000) / 19});
   return cat({positive, -positive});
 }
 

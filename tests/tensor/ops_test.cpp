@@ -5,8 +5,10 @@
 
 #include "troupe/tensor/ops.hpp"
 
+#include <algorithm>
 #include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -339,7 +341,8 @@ TEST(Operations, GradientsMatchFiniteDifferences) {
 }
 
 TEST(Operations, KeepSixteenBitTypesAndLoseOnlyTheirRounding) {
-  for (const auto& [dtype, precision] : {std::pair{DType::f16, 0x1p-10}, {DType::bf16, 0x1p-7}}) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const double precision = dtype == DType::f16 ? 0x1p-10 : 0x1p-7;
     const Table narrow(dtype);
     const Table wide(DType::f64);
     for (const auto& [name, leaf] : narrow.leaves()) {

@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cmath>
-#include <limits>
 #include <vector>
 
 #include <gtest/gtest.h>
@@ -14,9 +13,6 @@ namespace troupe::test {
 namespace {
 
 using enum DType;
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
-constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 /// 0, 1, 2 and so on, in f32.
 Tensor counting(const Shape& shape) { return arange(shape.product()).to(f32).view(shape); }
@@ -56,12 +52,12 @@ TEST(Types, IntegersWrapAround) {
 }
 
 TEST(Types, FloatsTruncateAndSaturateAsIntegers) {
-  EXPECT_EQ(tensor({-1.9F, 1.9F, 1e30F, -infinity}).to_vector<int64_t>(),
+  EXPECT_EQ(tensor({-1.9F, 1.9F, 1e30F, -INFINITY}).to_vector<int64_t>(),
             (std::vector<int64_t>{-1, 1, INT64_MAX, INT64_MIN}));
 }
 
 TEST(Types, WhateverIsNotZeroIsTrue) {
-  EXPECT_EQ(tensor({0.F, 0.25F, not_a_number}).to_vector<bool>(), (std::vector{false, true, true}));
+  EXPECT_EQ(tensor({0.F, 0.25F, NAN}).to_vector<bool>(), (std::vector{false, true, true}));
   const std::vector bytes{std::byte{0}, std::byte{2}};
   EXPECT_TRUE(same_bits(from_bytes(bytes, {2}, boolean), tensor({false, true})));
 }
@@ -69,12 +65,12 @@ TEST(Types, WhateverIsNotZeroIsTrue) {
 TEST(Types, HalfRoundsToTheNearestEven) {
   const Tensor x = tensor({2049.F, 2051.F, 2049.01F, 65519.F, 65520.F, 0x1p-25F, 0x1.8p-24F});
   EXPECT_EQ(x.to(f16).to_vector<float>(),
-            (std::vector{2048.F, 2052.F, 2050.F, 65504.F, infinity, 0.F, 0x1p-23F}));
+            (std::vector{2048.F, 2052.F, 2050.F, 65504.F, INFINITY, 0.F, 0x1p-23F}));
 }
 
 TEST(Types, BFloat16RoundsToTheNearestEven) {
   EXPECT_EQ(tensor({257.F, 259.F, -257.01F, 3.4e38F}).to(bf16).to_vector<float>(),
-            (std::vector{256.F, 260.F, -258.F, infinity}));
+            (std::vector{256.F, 260.F, -258.F, INFINITY}));
 }
 
 TEST(Types, NaNSurvivesRoundingWhateverItsPayload) {
@@ -139,7 +135,7 @@ TEST(EmptyTensors, ReduceToTheIdentity) {
   const Tensor x = zeros({2, 0});
   EXPECT_TRUE(same_bits(sum(x, 1), zeros({2})));
   EXPECT_TRUE(same_bits(matmul(x, x.transpose()), zeros({2, 2})));
-  EXPECT_TRUE(same_bits(logsumexp(x, 1), full({2}, -infinity)));
+  EXPECT_TRUE(same_bits(logsumexp(x, 1), full({2}, -INFINITY)));
   EXPECT_TRUE(all(x).item<bool>());
   EXPECT_FALSE(any(x).item<bool>());
   EXPECT_TRUE(std::isnan(mean(x).item()));
@@ -167,7 +163,7 @@ TEST(Creation, ArangeStopsBeforeItsEndWithAnyStep) {
 }
 
 TEST(Comparison, NaNIsBothExtremesAndEqualsNothing) {
-  const Tensor x = tensor({1.F, not_a_number, infinity, not_a_number});
+  const Tensor x = tensor({1.F, NAN, INFINITY, NAN});
   EXPECT_EQ(argmax(x).item(), 1);
   EXPECT_EQ(argmin(x).item(), 1);
   EXPECT_TRUE(same_bits(isnan(maximum(x, 2)), isnan(x)));
@@ -177,7 +173,7 @@ TEST(Comparison, NaNIsBothExtremesAndEqualsNothing) {
 }
 
 TEST(Comparison, EqualAndAllcloseLookAtShapesAndElements) {
-  const Tensor x = tensor({1.F, infinity});
+  const Tensor x = tensor({1.F, INFINITY});
   EXPECT_TRUE(equal(x, x.to(f64)));
   EXPECT_FALSE(equal(x, x.unsqueeze(0)));
   EXPECT_TRUE(allclose(x * 1.001, x, 1e-2));

@@ -5,7 +5,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr hn::ScalableTag<float> tag;
 constexpr auto width = static_cast<int64_t>(hn::MaxLanes(tag));
-constexpr float infinity = std::numeric_limits<float>::infinity();
+constexpr double infinity = std::numeric_limits<double>::infinity();
 
 struct Lanes {
   hn::Vec<decltype(tag)> v;

@@ -17,8 +17,8 @@ void set_thread_budget(int threads) {
 void cpu::parallel_for(int64_t count, int64_t cost,
                        const std::function<void(int64_t, int64_t)>& body) {
   constexpr int64_t least_work_per_thread = 32 << 10;
-  const int budget = omp_in_parallel() != 0 ? 1 : thread_budget();
-  const auto parts = std::min<int64_t>({budget, count, count * cost / least_work_per_thread});
+  const int64_t budget = omp_in_parallel() != 0 ? 1 : thread_budget();
+  const int64_t parts = std::min({budget, count, count * cost / least_work_per_thread});
   if (parts <= 1) {
     if (count > 0) body(0, count);
     return;

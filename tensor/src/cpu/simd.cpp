@@ -203,8 +203,6 @@ HWY_FLATTEN void adamw(float* parameter, const float* grad, float* mean, float* 
   });
 }
 
-}  // namespace
-
 const Simd* loops() {
   static const Simd instance{
       .map = MapLoops::of<Loop>(All{}),
@@ -228,6 +226,7 @@ const Simd* loops() {
   return &instance;
 }
 
+}  // namespace
 }  // namespace troupe::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -9,8 +9,8 @@
 // clang-format off
 #define TROUPE_FORMULA template <class T> static T
 
-TROUPE_FORMULA flag(decltype(T(0) < T(0)) condition) { return select(condition, T(1), T(0)); }
-TROUPE_FORMULA logistic(T x) { return T(1) / (T(1) + exp(-x)); }
+template <class T> T flag(decltype(T(0) < T(0)) condition) { return select(condition, T(1), T(0)); }
+template <class T> T logistic(T x) { return T(1) / (T(1) + exp(-x)); }
 
 // -- Arithmetic ----------------------------------------------------------------------------------
 
@@ -46,6 +46,7 @@ struct Pow : Formula<2, Domain::real> {
 };
 
 // NaN wins in both, and equal operands share the gradient.
+// NOLINTBEGIN(misc-redundant-expression): only NaN differs from itself.
 struct Maximum : Formula<2, Domain::number> {
   TROUPE_FORMULA value(T a, T b) { return select(a > b || a != a, a, b); }
   TROUPE_FORMULA grad0(T g, T a, T b) { return select(a == b, g / T(2), select(a < b, T(0), g)); }
@@ -57,6 +58,7 @@ struct Minimum : Formula<2, Domain::number> {
   TROUPE_FORMULA grad0(T g, T a, T b) { return Maximum::grad0(g, b, a); }
   TROUPE_FORMULA grad1(T g, T a, T b) { return Maximum::grad0(g, a, b); }
 };
+// NOLINTEND(misc-redundant-expression)
 
 struct Clamp : Formula<3, Domain::number> {
   TROUPE_FORMULA value(T x, T low, T high) { return Minimum::value(Maximum::value(x, low), high); }

@@ -100,6 +100,7 @@ class Module {
   std::vector<NamedTensor> named_tensors(std::string_view prefix = {}) const;
   Tensors parameters() const { return parameters_of(named_tensors()); }
   Weights weights() const { return weights_of(named_tensors()); }
+  // NOLINTNEXTLINE(readability-make-member-function-const): it writes through the handles.
   void load(const Weights& weights) { load_into(named_tensors(), weights); }
 
   bool is_training() const { return training_; }

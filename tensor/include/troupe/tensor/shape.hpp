@@ -39,9 +39,7 @@ class Dims {
   /// The product of the values; a `ShapeError` if one is negative or the product overflows.
   int64_t product() const;
 
-  friend bool operator==(const Dims& a, const Dims& b) {
-    return std::equal(a.begin(), a.end(), b.begin(), b.end());
-  }
+  friend bool operator==(const Dims& a, const Dims& b) { return std::ranges::equal(a, b); }
 
  private:
   std::array<int64_t, max_rank> values_{};
