@@ -122,6 +122,30 @@ def train_model(ids: Tensor, targets: Tensor) -> Tensors:
     return results
 
 
+def train_image_model() -> Tensors:
+    """One of each spatial layer: a pass in training mode, and then one in evaluation mode."""
+    model = nn.Sequential(
+        nn.BatchNorm2d(4, eps=0.01, momentum=0.3),
+        nn.Conv2d(4, 6, (3, 2), padding=1, groups=2),
+        nn.MaxPool2d(2),
+        nn.ConvTranspose2d(6, 3, 3, stride=2, groups=3, bias=False),
+        nn.Upsample(scale_factor=(2, 1), mode="bilinear"),
+        nn.AvgPool2d(3, stride=2),
+        nn.Flatten(2),
+        nn.Conv1d(3, 5, 3, stride=2),
+        nn.MaxPool1d(2),
+        nn.ConvTranspose1d(5, 2, 2),
+        nn.AvgPool1d(2),
+    )
+    x = 3 + torch.randn(7, 4, 5, 7) * torch.arange(1, 8).view(7, 1, 1, 1)
+    results = {"x": x} | under("start", model.double().state_dict())
+    results["training"] = model(x.double())
+    torch.autograd.backward(results["training"].square().sum())
+    grads = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+    results |= under("grad", grads) | under("after", model.state_dict())
+    return results | {"evaluation": model.eval()(x.double())}
+
+
 def every_type() -> Tensors:
     """Small integers in each type that Troupe has, under its name for the type."""
     types = {
@@ -154,6 +178,7 @@ def main() -> None:
         under("input", inputs | {"mixture": mixture})
         | under("table", rounded(evaluate_table(inputs, mixture)))
         | under("model", rounded(train_model(inputs["ids"], inputs["targets"])))
+        | under("image_model", rounded(train_image_model()))
         | under("type", every_type())
     )
     save_file(tensors, str(HERE / "ops.safetensors"), {"torch": str(torch.__version__)})

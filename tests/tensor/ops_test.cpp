@@ -250,6 +250,70 @@ std::vector<Row> Table::rows() const {
        [&] { return attention(q, k, v, {.causal = true, .mask = mask}); }},
       {"sdpa(q, k, v, y)", [&] { return attention(q, k, v, {.mask = y}); }},
 
+      // Convolution. Here `v` is 2 images of 3 channels, and `x` is 3 signals of 5.
+      {"F.conv1d(x, y[..., :3], row[:3])",
+       [&] { return conv1d(x, y.slice(2, 0, 3), row.slice(0, 0, 3)); }},
+      {"F.conv1d(x, y[0, :, None, :3], None, 2, 3, 2, 5)",
+       [&] {
+         return conv1d(x, y[0].slice(1, 0, 3).unsqueeze(1), {},
+                       {.stride = 2, .padding = 3, .dilation = 2, .groups = 5});
+       }},
+      {"F.conv2d(v, q[:, :, :2], row[:2])",
+       [&] { return conv2d(v, q.slice(2, 0, 2), row.slice(0, 0, 2)); }},
+      {"F.conv2d(v, q[:, :, :2], None, (3, 2), (1, 2), (2, 1))",
+       [&] {
+         return conv2d(v, q.slice(2, 0, 2), {},
+                       {.stride = {3, 2}, .padding = {1, 2}, .dilation = {2, 1}});
+       }},
+      {"F.conv2d(v, q.reshape(6, 1, 5, 3), row[:6], groups=3)",
+       [&] { return conv2d(v, q.reshape({6, 1, 5, 3}), row.slice(0, 0, 6), {.groups = 3}); }},
+      {"F.conv_transpose1d(x, q[0].transpose(0, 1), row[:3], 3, 2, 1)",
+       [&] {
+         return conv_transpose1d(x, q[0].transpose(0, 1), row.slice(0, 0, 3),
+                                 {.stride = 3, .padding = 2, .output_padding = 1});
+       }},
+      {"F.conv_transpose2d(q, k[:, :, :2].transpose(0, 1), row[:2], 2)",
+       [&] {
+         return conv_transpose2d(q, k.slice(2, 0, 2).transpose(0, 1), row.slice(0, 0, 2),
+                                 {.stride = 2});
+       }},
+      {"F.conv_transpose2d(q, k[0, :, None, :2], None, (2, 1), 1, (1, 0), 3, 2)",
+       [&] {
+         return conv_transpose2d(q, k[0].slice(1, 0, 2).unsqueeze(1), {},
+                                 {.stride = {2, 1},
+                                  .padding = 1,
+                                  .output_padding = {1, 0},
+                                  .dilation = 2,
+                                  .groups = 3});
+       }},
+
+      // Pooling, resizing and batch normalization
+      {"F.max_pool1d(x, 3, 2, 1)", [&] { return max_pool1d(x, 3, {.stride = 2, .padding = 1}); }},
+      {"F.max_pool2d(v, 2)", [&] { return max_pool2d(v, 2); }},
+      {"F.max_pool2d(v, (3, 2), (2, 1), 1)",
+       [&] { return max_pool2d(v, {3, 2}, {.stride = {2, 1}, .padding = 1}); }},
+      {"F.max_pool2d(kinks[None, None], 2, 1)",
+       [&] { return max_pool2d(kinks.view({1, 1, 3, 5}), 2, {.stride = 1}); }},
+      {"F.avg_pool1d(x, 2)", [&] { return avg_pool1d(x, 2); }},
+      {"F.avg_pool2d(v, (3, 2), (2, 1), 1)",
+       [&] { return avg_pool2d(v, {3, 2}, {.stride = {2, 1}, .padding = 1}); }},
+      {"F.interpolate(q, scale_factor=2)", [&] { return upsample(q, {10, 6}); }},
+      {"F.interpolate(v, (3, 13))", [&] { return upsample(v, {3, 13}); }},
+      {"F.interpolate(q, (11, 7), mode='bilinear')",
+       [&] { return upsample(q, {11, 7}, Interpolation::bilinear); }},
+      {"F.interpolate(v, 3, mode='bilinear')",
+       [&] { return upsample(v, 3, Interpolation::bilinear); }},
+      {"F.interpolate(v, (1, 11), mode='bilinear', align_corners=True)",
+       [&] { return upsample(v, {1, 11}, Interpolation::bilinear_aligned); }},
+      {"F.batch_norm(v, None, None, training=True)", [&] { return batch_norm(v); }},
+      {"F.batch_norm(weight, None, None, row, shift, True, eps=0.1)",
+       [&] { return batch_norm(weight, row, shift, 0.1); }},
+      {"F.batch_norm(x.mT, counts[0].double(), counts[1].abs().double() + 1, row, shift)",
+       [&] {
+         return batch_norm_with(x.transpose(), counts[0].to(x.dtype()),
+                                (abs(counts[1]) + 1).to(x.dtype()), row, shift);
+       }},
+
       // Losses. PyTorch wants the classes second.
       {"F.cross_entropy(x.mT, targets)", [&] { return cross_entropy(x, targets); }},
       {"F.cross_entropy(x.mT, targets, reduction='sum')",

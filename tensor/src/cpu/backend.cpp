@@ -43,6 +43,9 @@ class CpuFusedKernels final : public FusedKernels {
                               const Tensor& grad_logits) override {
     launch([=] { cpu::cross_entropy_backward(args, grad, grad_logits); });
   }
+  void convolution(const ConvolutionArgs& args) override {
+    launch([=] { cpu::convolution(args); });
+  }
   void adamw(const AdamWArgs& args) override {
     launch([=] { cpu::adamw(args); });
   }

@@ -25,6 +25,7 @@ void attention_backward(const AttentionArgs& args, const Tensor& grad,
 void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses);
 void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
                             const Tensor& grad_logits);
+void convolution(const ConvolutionArgs& args);
 void adamw(const AdamWArgs& args);
 void sum_of_squares(const Tensor& x, const Tensor& out);
 

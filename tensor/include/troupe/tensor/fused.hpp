@@ -4,6 +4,7 @@
 // composed fallback, which is its reference in the tests. Unless a comment says otherwise, tensors
 // are contiguous and of one floating-point type.
 
+#include <array>
 #include <cstdint>
 
 #include "troupe/tensor/random.hpp"
@@ -39,6 +40,35 @@ struct CrossEntropyArgs {
   Tensor targets;      ///< i64 [rows]
   Tensor log_sum_exp;  ///< [rows]. The forward pass writes it.
   int64_t ignore_index = 0;
+};
+
+/// How a window moves along one dimension.
+struct Sweep {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t padding = 0;
+  int64_t dilation = 1;
+
+  /// From its first element to its last.
+  int64_t span() const { return (size - 1) * dilation + 1; }
+};
+
+/// Down and across an image.
+using Window = std::array<Sweep, 2>;
+
+/// The kernel writes one part from the other two. If that is the input or the weight, it writes
+/// that part's gradient, and `output` holds the output's. No part is empty.
+struct ConvolutionArgs {
+  enum Part : uint8_t {
+    input,   ///< [batch, in, height, width]
+    weight,  ///< [out, in / groups, window height, window width]
+    output,  ///< [batch, out, stops down, stops across]
+  };
+
+  std::array<Tensor, 3> parts;
+  Part wanted = output;
+  Window window;
+  int64_t groups = 1;
 };
 
 /// The four are [rows, columns], with contiguous rows at any distance.
@@ -78,6 +108,8 @@ class FusedKernels {
   virtual void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses) = 0;
   virtual void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
                                       const Tensor& grad_logits) = 0;
+
+  virtual void convolution(const ConvolutionArgs& args) = 0;
 
   virtual void adamw(const AdamWArgs& args) = 0;
   /// [rows, columns], with contiguous rows at any distance, to f64 [rows].

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "troupe/tensor/module.hpp"
+#include "troupe/tensor/spatial.hpp"
 
 namespace troupe::nn {
 
@@ -50,6 +51,78 @@ class RmsNorm : public Layer {
 
  private:
   double eps_;
+};
+
+/// For [batch, channels, ...] of any rank. In training it normalizes by the statistics of what it
+/// is given, which in a pipeline is one microbatch. The running statistics change once per step all
+/// the same, as they would for the whole batch.
+class BatchNorm : public Layer {
+ public:
+  explicit BatchNorm(int64_t channels, double eps = 1e-5, double momentum = 0.1);
+  Tensor forward(const Tensor& x) override;
+
+  Tensor weight;
+  Tensor bias;
+  Tensor running_mean;
+  Tensor running_var;
+  Tensor num_batches_tracked;
+
+ protected:
+  void update_buffers(const Tensors& reports) override;
+
+ private:
+  double eps_;
+  double momentum_;
+};
+
+/// Use it by one of the four names below: `Conv2d(3, 16, 5, {.padding = 2})`.
+template <int Axes, bool Transposed>
+class Conv : public Layer {
+ public:
+  Conv(int64_t in, int64_t out, const Extent& size, const ConvOptions& options = {},
+       bool with_bias = true);
+  Tensor forward(const Tensor& x) override;
+
+  Tensor weight;  ///< [out, in / groups, size...], or [in, out / groups, size...] if transposed.
+  Tensor bias;
+
+ private:
+  ConvOptions options_;
+};
+
+using Conv1d = Conv<1, false>;
+using Conv2d = Conv<2, false>;
+using ConvTranspose1d = Conv<1, true>;
+using ConvTranspose2d = Conv<2, true>;
+
+/// Likewise: `MaxPool2d(3, {.stride = 2})`.
+template <Tensor (*Function)(const Tensor&, const Extent&, const PoolOptions&)>
+class Pool : public Layer {
+ public:
+  explicit Pool(const Extent& size, const PoolOptions& options = {})
+      : size_(size), options_(options) {}
+  Tensor forward(const Tensor& x) override { return Function(x, size_, options_); }
+
+ private:
+  Extent size_;
+  PoolOptions options_;
+};
+
+using MaxPool1d = Pool<max_pool1d>;
+using MaxPool2d = Pool<max_pool2d>;
+using AvgPool1d = Pool<avg_pool1d>;
+using AvgPool2d = Pool<avg_pool2d>;
+
+/// Multiplies the height and the width by `scale`.
+class Upsample : public Layer {
+ public:
+  explicit Upsample(const Extent& scale, Interpolation mode = Interpolation::nearest)
+      : scale_(scale), mode_(mode) {}
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  Extent scale_;
+  Interpolation mode_;
 };
 
 class Dropout : public Layer {

@@ -12,4 +12,12 @@ Tensor layer_norm(const Tensor& x, const Tensor& weight = {}, const Tensor& bias
                   double eps = 1e-5);
 Tensor rms_norm(const Tensor& x, const Tensor& weight = {}, double eps = 1e-6);
 
+/// Normalizes each channel of [batch, channels, ...] by its own mean and variance, as in training.
+/// `weight` and `bias` are [channels], or undefined.
+Tensor batch_norm(const Tensor& x, const Tensor& weight = {}, const Tensor& bias = {},
+                  double eps = 1e-5);
+/// The same with given statistics, as in evaluation.
+Tensor batch_norm_with(const Tensor& x, const Tensor& mean, const Tensor& variance,
+                       const Tensor& weight = {}, const Tensor& bias = {}, double eps = 1e-5);
+
 }  // namespace troupe

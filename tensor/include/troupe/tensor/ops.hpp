@@ -12,4 +12,5 @@
 #include "troupe/tensor/normalization.hpp"
 #include "troupe/tensor/random.hpp"
 #include "troupe/tensor/reductions.hpp"
+#include "troupe/tensor/spatial.hpp"
 #include "troupe/tensor/tensor.hpp"

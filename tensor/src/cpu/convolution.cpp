@@ -1,0 +1,204 @@
+// Convolution through oneDNN. Its fast kernels want the channels in blocks, so a tensor is
+// reordered on its way in or out. With the direct algorithm, the bits depend only on the values,
+// the shapes and the number of threads.
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <tuple>
+#include <unordered_map>
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include "cpu/backend.hpp"
+#include "troupe/tensor/creation.hpp"
+
+namespace troupe::cpu {
+namespace {
+
+using Format = dnnl::memory::format_tag;
+using MemoryLayout = dnnl::memory::desc;
+using Role = ConvolutionArgs::Part;
+
+// Never destroyed, like the cache below, since a stream's thread may outlive `main`.
+const dnnl::engine& engine() {
+  static const auto* const instance = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return *instance;
+}
+
+/// A primitive that is handed its scratch memory can run on several threads at once.
+dnnl::primitive_attr own_scratch() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attributes;
+}
+
+/// Uninitialized, and from the pool, so that a steady step has no page faults.
+struct DnnlBuffer {
+  explicit DnnlBuffer(const MemoryLayout& layout)
+      : bytes(empty({static_cast<int64_t>(layout.get_size())}, DType::u8)),
+        memory(layout, engine(), bytes.raw_data()) {}
+
+  Tensor bytes;
+  dnnl::memory memory;
+};
+
+class DnnlPrimitive {
+ public:
+  using Arguments = std::unordered_map<int, dnnl::memory>;
+
+  explicit DnnlPrimitive(const dnnl::primitive_desc_base& description)
+      : primitive_(description.get()), scratch_(description.scratchpad_desc()) {}
+
+  void run(Arguments arguments) const {
+    const DnnlBuffer scratch(scratch_);
+    arguments[DNNL_ARG_SCRATCHPAD] = scratch.memory;
+    dnnl::stream stream(engine());
+    primitive_.execute(stream, arguments);
+    stream.wait();
+  }
+
+ private:
+  dnnl::primitive primitive_;
+  MemoryLayout scratch_;
+};
+
+/// One part's shape, as Troupe lays it out or, unless `plain`, in a layout for oneDNN to choose.
+MemoryLayout layout_of(const ConvolutionArgs& args, Role role, bool plain) {
+  const Shape& shape = args.parts[role].shape();
+  dnnl::memory::dims sizes(shape.begin(), shape.end());
+  if (role == Role::weight && args.groups > 1) {
+    sizes[0] /= args.groups;
+    sizes.insert(sizes.begin(), args.groups);
+  }
+  const Format row_major = sizes.size() == 4 ? Format::abcd : Format::abcde;
+  return {sizes, dnnl::memory::data_type::f32, plain ? row_major : Format::any};
+}
+
+template <class Pass>
+typename Pass::primitive_desc describe_pass(const auto& problem, const auto&... hint) {
+  return std::apply(
+      [&](const auto&... given) {
+#if DNNL_VERSION_MAJOR >= 3
+        return typename Pass::primitive_desc(engine(), given..., hint..., own_scratch());
+#else
+        return typename Pass::primitive_desc(typename Pass::desc(given...), own_scratch(), engine(),
+                                             hint...);
+#endif
+      },
+      problem);
+}
+
+/// The implementation that oneDNN chooses.
+dnnl::primitive_desc describe_convolution(const ConvolutionArgs& args) {
+  const auto& [down, across] = args.window;
+  const dnnl::memory::dims strides{down.stride, across.stride};
+  const dnnl::memory::dims gaps{down.dilation - 1, across.dilation - 1};
+  const dnnl::memory::dims padding{down.padding, across.padding};
+  const std::tuple problem(dnnl::algorithm::convolution_direct, layout_of(args, Role::input, false),
+                           layout_of(args, Role::weight, false),
+                           layout_of(args, Role::output, false), strides, gaps, padding, padding);
+
+  const auto forward = describe_pass<dnnl::convolution_forward>(
+      std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training), problem));
+  if (args.wanted == Role::output) return forward;
+  if (args.wanted == Role::input) {
+    return describe_pass<dnnl::convolution_backward_data>(problem, forward);
+  }
+  return describe_pass<dnnl::convolution_backward_weights>(problem, forward);
+}
+
+/// What oneDNN calls each part, for each part that may be wanted.
+constexpr std::array<std::array<int, 3>, 3> argument_names{{
+    {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST},
+    {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST},
+    {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST},
+}};
+
+/// The primitives for one set of shapes and one thread budget.
+class CompiledConvolution {
+ public:
+  CompiledConvolution(const ConvolutionArgs& args, const dnnl::primitive_desc& description)
+      : convolution_(description) {
+    for (const Role role : {Role::input, Role::weight, Role::output}) {
+      Port& port = ports_[role];
+      port.name = argument_names[args.wanted][role];
+      port.plain = layout_of(args, role, true);
+      port.chosen = description.query_md(dnnl::query::exec_arg_md, port.name);
+      if (port.chosen == port.plain) continue;
+      const bool leaves = role == args.wanted;
+      port.reorder.emplace(
+          dnnl::reorder::primitive_desc(engine(), leaves ? port.chosen : port.plain, engine(),
+                                        leaves ? port.plain : port.chosen, own_scratch()));
+    }
+  }
+
+  void run(const ConvolutionArgs& args) const {
+    const auto plain = [&](Role role) {
+      return dnnl::memory(ports_[role].plain, engine(), args.parts[role].raw_data());
+    };
+    std::vector<DnnlBuffer> buffers;
+    DnnlPrimitive::Arguments arguments;
+    for (const Role role : {Role::input, Role::weight, Role::output}) {
+      const Port& port = ports_[role];
+      arguments[port.name] = port.reorder ? buffers.emplace_back(port.chosen).memory : plain(role);
+      if (port.reorder && role != args.wanted) {
+        port.reorder->run({{DNNL_ARG_FROM, plain(role)}, {DNNL_ARG_TO, arguments[port.name]}});
+      }
+    }
+    convolution_.run(arguments);
+    if (const Port& port = ports_[args.wanted]; port.reorder) {
+      port.reorder->run({{DNNL_ARG_FROM, arguments[port.name]}, {DNNL_ARG_TO, plain(args.wanted)}});
+    }
+  }
+
+ private:
+  /// How one part gets into or out of the convolution.
+  struct Port {
+    int name = 0;
+    MemoryLayout plain, chosen;
+    std::optional<DnnlPrimitive> reorder;  // Unless the two are the same.
+  };
+
+  DnnlPrimitive convolution_;
+  std::array<Port, 3> ports_;
+};
+
+/// Choosing an implementation takes longer than a small convolution does.
+class ConvolutionCache {
+ public:
+  std::shared_ptr<const CompiledConvolution> find(const ConvolutionArgs& args) {
+    constexpr size_t capacity = 1024;  // Only shapes that keep changing reach it.
+    std::vector<int64_t> key{thread_budget(), args.wanted, args.groups};
+    for (const Tensor& part : args.parts) {
+      for (const int64_t size : part.shape()) key.push_back(size);
+    }
+    for (const Sweep& sweep : args.window) {
+      for (const int64_t value : {sweep.stride, sweep.padding, sweep.dilation})
+        key.push_back(value);
+    }
+
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = compiled_.find(key); found != compiled_.end()) return found->second;
+    if (compiled_.size() == capacity) compiled_.clear();
+    auto compiled = std::make_shared<const CompiledConvolution>(args, describe_convolution(args));
+    compiled_.emplace(std::move(key), compiled);
+    return compiled;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::vector<int64_t>, std::shared_ptr<const CompiledConvolution>> compiled_;
+};
+
+}  // namespace
+
+void convolution(const ConvolutionArgs& args) try {
+  static auto* const cache = new ConvolutionCache;
+  cache->find(args)->run(args);
+} catch (const dnnl::error& error) {
+  throw Error("convolution: oneDNN failed on {} with the weight {}: {}",
+              args.parts[Role::input].shape(), args.parts[Role::weight].shape(), error.what());
+}
+
+}  // namespace troupe::cpu

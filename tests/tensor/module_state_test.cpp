@@ -1,0 +1,113 @@
+// State that reaches beyond one call or one module: observations and tied parameters.
+
+#include <thread>
+#include <vector>
+
+#include <gtest/gtest.h>
+
+#include "support/expect.hpp"
+#include "troupe/tensor/nn.hpp"
+#include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/optim.hpp"
+
+namespace troupe::test {
+namespace {
+
+using Updates = std::vector<std::vector<double>>;
+
+/// Lists the reports of each update.
+struct Witness : nn::Module {
+  Updates updates;
+
+  void see(double value) { observe(full({}, value).requires_grad_()); }
+
+  void update_buffers(const Tensors& reports) override {
+    EXPECT_FALSE(grad_enabled());
+    for (const Tensor& report : reports) EXPECT_FALSE(report.requires_grad());
+    updates.push_back(stack(reports).to_vector<double>());
+  }
+};
+
+TEST(Observations, WithoutAScopeEachReportIsAnUpdate) {
+  Witness witness;
+  witness.see(1);
+  witness.see(2);
+  EXPECT_EQ(witness.updates, (Updates{{1}, {2}}));
+}
+
+TEST(Observations, ApplyGivesEachModuleItsReportsOnceAndInOrder) {
+  Witness a;
+  Witness b;
+  nn::Observations observations;
+  const nn::Observations::Scope scope(observations);
+  a.see(3);
+  b.see(2);
+  a.see(1);
+  EXPECT_TRUE(a.updates.empty());
+  observations.apply();
+  observations.apply();
+  EXPECT_EQ(a.updates, (Updates{{3, 1}}));
+  EXPECT_EQ(b.updates, (Updates{{2}}));
+}
+
+TEST(Observations, ClearedReportsNeverArrive) {
+  Witness witness;
+  nn::Observations observations;
+  const nn::Observations::Scope scope(observations);
+  witness.see(1);
+  observations.clear();
+  witness.see(2);
+  observations.apply();
+  EXPECT_EQ(witness.updates, (Updates{{2}}));
+}
+
+TEST(Observations, ScopesNestAndBelongToTheirThread) {
+  Witness witness;
+  nn::Observations outer;
+  nn::Observations inner;
+  const nn::Observations::Scope outer_scope(outer);
+  {
+    const nn::Observations::Scope inner_scope(inner);
+    witness.see(1);
+    std::jthread([&] { witness.see(2); }).join();
+  }
+  witness.see(3);
+  outer.apply();
+  inner.apply();
+  EXPECT_EQ(witness.updates, (Updates{{2}, {3}, {1}}));
+}
+
+TEST(Tie, GradientsOfBothAddUpInTheLeaderAndOneUpdateMovesBoth) {
+  const Tensor leader = ones({2}).requires_grad_();
+  const Tensor follower = zeros({2}).requires_grad_();
+  nn::tie(leader, follower);
+  optim::Optimizer optimizer({leader, follower}, optim::SGD{.lr = 1});
+  for (const double expected : {-4, -9}) {
+    optimizer.zero_grad();
+    sum(2 * leader + 3 * follower).backward();
+    EXPECT_FALSE(follower.grad().defined());
+    optimizer.step();
+    EXPECT_TRUE(same_bits(leader, full({2}, expected)));
+    EXPECT_TRUE(same_bits(follower, leader));
+  }
+}
+
+TEST(Tie, FollowerOfAFrozenLeaderIsFrozen) {
+  const Tensor follower = zeros({2}).requires_grad_();
+  nn::tie(ones({2}), follower);
+  EXPECT_FALSE(follower.requires_grad());
+}
+
+TEST(Tie, ParameterTiedToItselfStaysALeaf) {
+  const Tensor parameter = ones({}).requires_grad_();
+  nn::tie(parameter, parameter);
+  (2 * parameter).backward();
+  EXPECT_EQ(parameter.grad().item(), 2);
+}
+
+TEST(Tie, ShapesMustBeEqual) {
+  EXPECT_ERROR(nn::tie(ones({2, 3}), ones({3, 2})), ShapeError, "tie: (2, 3) and (3, 2) differ");
+}
+
+}  // namespace
+}  // namespace troupe::test
