@@ -25,6 +25,15 @@ uint64_t next_sequence() {
   return ++count;
 }
 
+/// Where an operation's gradients are computed: with its inputs, if it has any.
+Device device_of(const Tensors& inputs, const Tensors& outputs) {
+  for (const Tensors* tensors : {&inputs, &outputs}) {
+    const auto first = std::ranges::find_if(*tensors, &Tensor::defined);
+    if (first != tensors->end()) return first->device();
+  }
+  return {};
+}
+
 class FunctionNode final : public Node {
  public:
   FunctionNode(std::string_view name, const Tensors& inputs, const Tensors& outputs,
@@ -61,7 +70,8 @@ const Tensor& Saved::operator*() const {
   return tensor_;
 }
 
-Node::Node(std::string_view name, const Tensors& inputs, const Tensors& outputs) : name_(name) {
+Node::Node(std::string_view name, const Tensors& inputs, const Tensors& outputs)
+    : name_(name), stream_(current_stream(device_of(inputs, outputs))) {
   for (const Tensor& input : inputs) next_.push_back(gradient_edge(input));
   for (const Tensor& output : outputs) {
     outputs_.push_back(output.defined() ? Output{output.shape(), output.options()} : Output{});

@@ -2,11 +2,16 @@
 //
 // A node is always recorded after its inputs, so falling sequence numbers are a topological order.
 // They also fix the order in which gradients add up, whatever the threads and addresses were.
+//
+// A node runs on the stream that recorded it, and so does the adding up of its gradients. That
+// stream first waits for the one that each gradient comes from.
 
+#include <algorithm>
 #include <map>
 
 #include "layout.hpp"
 #include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/copy_wait.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/elementwise.hpp"
 
@@ -27,8 +32,55 @@ class Pass {
  public:
   explicit Pass(const BackwardOptions& options) : options_(&options) {}
 
-  void send(std::string_view sender, const Edge& edge, Gradient gradient) {
+  void start(const Edge& root, const Tensor& grad) {
+    if (!grad.defined()) return;
+    callers_ = current_stream(grad.device());
+    send("backward", callers_, root, grad);
+  }
+
+  void run() {
+    while (!waiting_.empty()) {
+      Task task = std::move(waiting_.extract(waiting_.begin()).mapped());
+      Node& node = *task.node;
+      Gradients gradients;
+      on(node.stream(), [&] { gradients = node.backward(task.grads); });
+      task.grads.clear();
+      if (!options_->retain_graph) node.release();
+
+      const std::vector<Edge>& edges = node.next_edges();
+      if (gradients.size() != edges.size()) {
+        throw Error("{}: backward returned {} gradients for {} inputs", node.name(),
+                    gradients.size(), edges.size());
+      }
+      for (size_t i = 0; i < edges.size(); ++i) {
+        send(node.name(), node.stream(), edges[i], std::move(gradients[i]));
+      }
+    }
+    for (const StreamPtr& other : others_) wait_stream(current_stream(other->device()), other);
+  }
+
+ private:
+  struct Task {
+    std::shared_ptr<Node> node;
+    Tensors grads;
+  };
+
+  void on(const StreamPtr& stream, const auto& work) {
+    std::optional<UseStream> scope;
+    if (stream != callers_) {
+      if (std::ranges::count(others_, stream) == 0) others_.push_back(stream);
+      scope.emplace(stream);
+    }
+    work();
+  }
+
+  void send(std::string_view sender, const StreamPtr& source, const Edge& edge, Gradient gradient) {
     if (!edge.node || !gradient.defined()) return;
+    wait_stream(edge.node->stream(), source);
+    on(edge.node->stream(), [&] { receive(sender, edge, std::move(gradient)); });
+  }
+
+  void receive(std::string_view sender, const Edge& edge, Gradient gradient) {
     const Node::Output& wanted = edge.node->outputs()[edge.output];
     if (const Tensor given = gradient.tensor(); given.defined()) {
       if (given.shape() != wanted.shape) {
@@ -47,32 +99,10 @@ class Pass {
     add_to(task.grads[edge.output], computed(gradient, wanted.shape, wanted.options));
   }
 
-  void run() {
-    while (!waiting_.empty()) {
-      auto [node, grads] = std::move(waiting_.extract(waiting_.begin()).mapped());
-      Gradients gradients = node->backward(grads);
-      grads.clear();
-      if (!options_->retain_graph) node->release();
-
-      const std::vector<Edge>& edges = node->next_edges();
-      if (gradients.size() != edges.size()) {
-        throw Error("{}: backward returned {} gradients for {} inputs", node->name(),
-                    gradients.size(), edges.size());
-      }
-      for (size_t i = 0; i < edges.size(); ++i) {
-        send(node->name(), edges[i], std::move(gradients[i]));
-      }
-    }
-  }
-
- private:
-  struct Task {
-    std::shared_ptr<Node> node;
-    Tensors grads;
-  };
-
   const BackwardOptions* options_;
   std::map<uint64_t, Task, std::greater<>> waiting_;
+  StreamPtr callers_;
+  std::vector<StreamPtr> others_;  // Every further stream that was used.
 };
 
 }  // namespace
@@ -120,7 +150,7 @@ void backward(const std::vector<Edge>& roots, const Tensors& grads,
   }
   const NoGrad no_grad;
   Pass pass(options);
-  for (size_t i = 0; i < roots.size(); ++i) pass.send("backward", roots[i], grads[i]);
+  for (size_t i = 0; i < roots.size(); ++i) pass.start(roots[i], grads[i]);
   pass.run();
 }
 

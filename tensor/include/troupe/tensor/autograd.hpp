@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "troupe/tensor/stream.hpp"
 #include "troupe/tensor/tensor.hpp"
 
 namespace troupe {
@@ -105,6 +106,8 @@ class Node {
   const std::vector<Output>& outputs() const { return outputs_; }
   /// Grows with the time of recording. Backward runs nodes in falling order of it.
   uint64_t sequence() const { return sequence_; }
+  /// The stream that was current when it was recorded. Backward runs it on that one.
+  const StreamPtr& stream() const { return stream_; }
 
   /// From one gradient per output, undefined where that output went unused, to one per input.
   virtual Gradients backward(const Tensors& grads) = 0;
@@ -115,6 +118,7 @@ class Node {
   std::string_view name_;
   std::vector<Edge> next_;
   std::vector<Output> outputs_;
+  StreamPtr stream_;
   uint64_t sequence_;
 };
 
@@ -181,6 +185,9 @@ struct BackwardOptions {
 
 /// Sends `grads[i]` along `roots[i]` and on through the graph. Null edges and undefined gradients
 /// are skipped. Any depth of graph works.
+///
+/// Whichever streams the graph spans, the pass acts like one operation on the caller's current
+/// stream: it follows what is queued there, and what is queued there later follows it.
 void backward(const std::vector<Edge>& roots, const Tensors& grads,
               const BackwardOptions& options = {});
 
