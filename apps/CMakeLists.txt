@@ -1,4 +1,5 @@
 add_subdirectory(lm)
 add_subdirectory(cli)
+add_subdirectory(examples/unet)
 
-add_custom_target(programs DEPENDS troupe)
+add_custom_target(programs DEPENDS troupe unet)
