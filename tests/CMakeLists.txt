@@ -15,6 +15,10 @@ endfunction()
 
 test_settings(test_support)
 
+add_library(test_harness STATIC harness/harness.cpp)
+target_link_libraries(test_harness PUBLIC test_support troupe::actors)
+test_settings(test_harness)
+
 # Makes <folder>_tests from <folder>/*.cpp. Its tests may include that layer's private headers.
 function(troupe_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
@@ -27,3 +31,9 @@ function(troupe_tests folder)
 endfunction()
 
 troupe_tests(tensor GTest::gmock_main hwy)
+troupe_tests(actors test_harness CAF::io CAF::openssl)
+troupe_tests(pipeline test_harness troupe::pipeline)
+if(TROUPE_BUILD_APPS)
+  troupe_tests(apps test_harness troupe::lm unet_model nlohmann_json::nlohmann_json)
+  add_dependencies(apps_tests programs)
+endif()

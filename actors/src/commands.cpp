@@ -46,8 +46,11 @@ void Command::node_options(NodeOptions& options) {
 }
 
 void Command::cluster_options(ClusterOptions& options) {
-  option("--stages", "N", "Start N local node processes (default: chosen from the machine)",
-         [&options](const std::string& text) { options.stages = parse<int>(text, stage_counts); });
+  option(
+      "--stages", "N",
+      fmt::format("Start N local node processes (default: {})",
+                  options.stages > 0 ? std::to_string(options.stages) : "chosen from the machine"),
+      [&options](const std::string& text) { options.stages = parse<int>(text, stage_counts); });
   option("--nodes", "H:P,H:P", "Use these running nodes instead",
          [&options](const std::string& text) { options.nodes = parse_nodes(text); });
   option(

@@ -5,14 +5,15 @@
 #include <caf/io/basp_broker.hpp>
 #include <caf/io/middleman.hpp>
 #include <caf/openssl/manager.hpp>
-#include <caf/openssl/publish.hpp>
 #include <caf/scoped_actor.hpp>
+#include <caf/send.hpp>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "frame.hpp"
 #include "socket.hpp"
+#include "tls.hpp"
 
 CAF_BEGIN_TYPE_ID_BLOCK(troupe, first_custom_type_id)
 CAF_ADD_TYPE_ID(troupe, (troupe::actors::Frame))
@@ -21,11 +22,14 @@ CAF_END_TYPE_ID_BLOCK(troupe)
 namespace troupe::actors {
 namespace {
 
-/// Runs `act` on the thread of the broker that owns the connections.
+/// The actor that owns the connections.
+caf::actor broker_of(caf::actor_system& system) {
+  return system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"));
+}
+
+/// Runs `act` on its thread.
 void with_broker(caf::actor_system& system, std::function<void(caf::io::basp_broker&)> act) {
-  caf::io::middleman& middleman = system.middleman();
-  middleman.backend().post([&middleman, act = std::move(act)] {
-    const caf::actor broker = middleman.named_broker<caf::io::basp_broker>(caf::atom("BASP"));
+  system.middleman().backend().post([broker = broker_of(system), act = std::move(act)] {
     act(*caf::actor_cast<caf::io::basp_broker*>(broker));
   });
 }
@@ -71,23 +75,29 @@ std::string SystemConfig::keep(const std::string& text) {
 }
 
 uint16_t publish(const caf::actor& actor, const HostPort& address) {
-  const std::string host = probe_listening(address);
-  const auto port = caf::openssl::publish(actor, address.port, host.c_str(), true);
-  if (!port) throw Error(actor->home_system().render(port.error()));
-  return *port;
+  caf::actor_system& system = actor->home_system();
+  const caf::io::doorman_ptr doorman = tls_server(system, listening_socket(address));
+  const uint16_t port = doorman->port();
+  caf::anon_send(broker_of(system), caf::publish_atom_v, doorman, port,
+                 caf::actor_cast<caf::strong_actor_ptr>(actor), std::set<std::string>());
+  return port;
 }
 
 caf::actor reach(caf::actor_system& system, const HostPort& address,
                  std::chrono::milliseconds patience) {
-  const std::string host = probe_connecting(address, patience);
   caf::actor found;
-  caf::error failure;
-  const caf::scoped_actor self(system);
-  self->request(system.openssl_manager().actor_handle(), patience, caf::connect_atom_v, host,
-                address.port)
-      .receive([&](const caf::node_id&, const caf::strong_actor_ptr& actor,
-                   const std::set<std::string>&) { found = caf::actor_cast<caf::actor>(actor); },
-               [&](const caf::error& error) { failure = error; });
+  caf::error failure = caf::sec::cannot_connect_to_node;
+  if (caf::io::scribe_ptr scribe = tls_client(system, connected_socket(address, patience))) {
+    const caf::scoped_actor self(system);
+    self->request(broker_of(system), patience, caf::connect_atom_v, std::move(scribe), address.port)
+        .receive(
+            [&](const caf::node_id&, const caf::strong_actor_ptr& actor,
+                const std::set<std::string>&) {
+              found = caf::actor_cast<caf::actor>(actor);
+              failure = caf::none;
+            },
+            [&](const caf::error& error) { failure = error; });
+  }
 
   if (failure == caf::sec::request_timeout) throw NodeError(silence(patience));
   if (failure) {

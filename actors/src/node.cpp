@@ -12,8 +12,8 @@ struct Node::Impl {
 
   NodeOptions options;
   actors::SystemConfig config;
+  Exchange exchange;  // Outlives the system, since each actor strikes out its name as it ends.
   caf::actor_system system{config};
-  Exchange exchange;
 };
 
 Node::Node(const NodeOptions& options) {

@@ -1,6 +1,5 @@
 #include "socket.hpp"
 
-#include <array>
 #include <cerrno>
 #include <memory>
 
@@ -8,14 +7,12 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "troupe/tensor/file.hpp"
-
 namespace troupe::actors {
 namespace {
 
 /// Calls `attempt(socket, candidate)` for each of the host's addresses until one returns 0 rather
 /// than an `errno` value. IPv4 goes first, so that "localhost" means one thing on every node.
-std::string first_working(const HostPort& address, const auto& attempt) {
+Descriptor first_working(const HostPort& address, const auto& attempt) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   const std::string port = std::to_string(address.port);
@@ -28,15 +25,11 @@ std::string first_working(const HostPort& address, const auto& attempt) {
   for (const int family : {AF_INET, AF_INET6}) {
     for (const addrinfo* candidate = found; candidate != nullptr; candidate = candidate->ai_next) {
       if (candidate->ai_family != family) continue;
-      const Descriptor socket(::socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+      Descriptor socket(::socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
       const int error = socket ? attempt(socket.get(), *candidate) : errno;
       if (error == EADDRINUSE) throw Error("the port is taken");
       if (first_error == 0) first_error = error;
-      if (error != 0) continue;
-      std::array<char, NI_MAXHOST> host{};
-      ::getnameinfo(candidate->ai_addr, candidate->ai_addrlen, host.data(), host.size(), nullptr, 0,
-                    NI_NUMERICHOST);
-      return host.data();
+      if (error == 0) return socket;
     }
   }
   throw Error(system_message(first_error));
@@ -44,15 +37,16 @@ std::string first_working(const HostPort& address, const auto& attempt) {
 
 }  // namespace
 
-std::string probe_listening(const HostPort& address) {
+Descriptor listening_socket(const HostPort& address) {
   return first_working(address, [](int socket, const addrinfo& candidate) {
     const int on = 1;
     ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    return ::bind(socket, candidate.ai_addr, candidate.ai_addrlen) == 0 ? 0 : errno;
+    const bool bound = ::bind(socket, candidate.ai_addr, candidate.ai_addrlen) == 0;
+    return bound && ::listen(socket, SOMAXCONN) == 0 ? 0 : errno;
   });
 }
 
-std::string probe_connecting(const HostPort& address, std::chrono::milliseconds patience) {
+Descriptor connected_socket(const HostPort& address, std::chrono::milliseconds patience) {
   return first_working(address, [patience](int socket, const addrinfo& candidate) {
     if (::connect(socket, candidate.ai_addr, candidate.ai_addrlen) == 0) return 0;
     if (errno != EINPROGRESS) return errno;

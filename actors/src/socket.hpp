@@ -1,16 +1,15 @@
 #pragma once
 
-// CAF connects without a deadline and reports no cause, so each address is first tried with a plain
-// socket. Both functions return the numeric host that worked, or throw an `Error` with the cause.
+// Non-blocking TCP sockets. Both functions throw an `Error` that gives only the cause.
 
 #include <chrono>
-#include <string>
 
 #include "troupe/actors/address.hpp"
+#include "troupe/tensor/file.hpp"
 
 namespace troupe::actors {
 
-std::string probe_listening(const HostPort& address);
-std::string probe_connecting(const HostPort& address, std::chrono::milliseconds patience);
+Descriptor listening_socket(const HostPort& address);
+Descriptor connected_socket(const HostPort& address, std::chrono::milliseconds patience);
 
 }  // namespace troupe::actors

@@ -38,8 +38,7 @@ StageWeights::StageWeights(const Job& job, const Model& model, int stage,
     held_[index] = std::move(held);
   }
   for (size_t i = 0; i < groups.size(); ++i) {
-    optimizer_.groups().push_back({groups[i], job.groups[i].optimizer.make(), 0,
-                                   std::vector<optim::State>(groups[i].size())});
+    optimizer_.add_group(groups[i], job.groups[i].optimizer.make(), job.groups[i].optimizer.lr);
   }
 }
 

@@ -69,7 +69,10 @@ class Optimizer {
 
   template <class Rule>
   void add_group(const Tensors& parameters, const Rule& rule) {
-    groups_.push_back({parameters, rule, rule.lr, std::vector<State>(parameters.size())});
+    add_group(parameters, rule, rule.lr);
+  }
+  void add_group(const Tensors& parameters, std::function<void(const Update&)> rule, double lr) {
+    groups_.push_back({parameters, std::move(rule), lr, std::vector<State>(parameters.size())});
   }
   std::vector<Group>& groups() { return groups_; }
   void set_lr(double lr);

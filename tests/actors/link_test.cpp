@@ -1,0 +1,109 @@
+#include "link.hpp"
+
+#include "handshake.hpp"
+#include "support/expect.hpp"
+#include "troupe/tensor/ops.hpp"
+
+namespace troupe::test {
+namespace {
+
+using actors::Letter;
+using actors::Link;
+using actors::Pieces;
+using actors::Segment;
+
+/// Two ends whose segments move only when the test says so. The parameter is "in shared memory".
+class Links : public testing::TestWithParam<bool> {
+ protected:
+  struct End {
+    std::deque<std::pair<Segment, Pieces>> outbox;
+    std::vector<Letter> delivered;
+    std::optional<Link> link;
+
+    void open(std::unique_ptr<actors::Transport> transport) {
+      link.emplace(
+          std::move(transport),
+          [this](Segment s, Pieces p) { outbox.emplace_back(std::move(s), std::move(p)); },
+          [this](Letter letter) { delivered.push_back(std::move(letter)); });
+    }
+  };
+
+  void SetUp() override {
+    actors::MemoryOffer offer;
+    a.open(GetParam() ? offer_shared_memory(offer) : actors::frame_transport());
+    b.open(GetParam() ? accept_shared_memory(offer) : actors::frame_transport());
+  }
+
+  static void flush(End& from, End& to) {
+    for (auto& [segment, payload] : std::exchange(from.outbox, {}))
+      to.link->receive(segment, payload);
+  }
+
+  void settle() {
+    while (!a.outbox.empty() || !b.outbox.empty()) {
+      flush(a, b);
+      flush(b, a);
+    }
+  }
+
+  End a, b;
+};
+
+TEST_P(Links, LettersArriveWholeAndInOrderBothWays) {
+  const std::vector<Tensors> contents{{randn({3'000'001}), arange(7)},
+                                      {},
+                                      {zeros({0, 3}), randn({})},
+                                      {randn({1 << 18}), zeros({0})},
+                                      {randn({700, 999}) > 0}};
+  for (End* end : {&a, &b}) {
+    for (int i = 0; const Tensors& tensors : contents)
+      end->link->send({"to", "type", {std::to_string(i++), tensors}});
+  }
+  settle();
+  for (const End* end : {&a, &b}) {
+    ASSERT_EQ(end->delivered.size(), contents.size());
+    for (size_t i = 0; i < contents.size(); ++i) {
+      const Parcel& parcel = end->delivered[i].parcel;
+      EXPECT_EQ(parcel.body, std::to_string(i));
+      ASSERT_EQ(parcel.tensors.size(), contents[i].size());
+      for (size_t t = 0; t < contents[i].size(); ++t)
+        EXPECT_TRUE(same_bits(parcel.tensors[t], contents[i][t]));
+    }
+  }
+}
+
+TEST_P(Links, SenderStopsAtTheWindowUntilTheReceiverCatchesUp) {
+  const Tensor large = ones({16 * actors::chunk_bytes}, DType::u8);
+  a.link->send({"to", "type", {"", {large}}});
+  EXPECT_LE(std::ssize(a.outbox) * actors::chunk_bytes, actors::window_bytes);
+  EXPECT_EQ(a.outbox.front().second.empty(), GetParam()) << "shared memory leaves frames empty";
+  settle();
+  EXPECT_EQ(b.delivered.size(), 1);
+}
+
+TEST_P(Links, ChunkWithoutALetterIsRefused) {
+  EXPECT_ERROR(b.link->receive({.chunk = true}, {}), Error, "out of order");
+}
+
+INSTANTIATE_TEST_SUITE_P(, Links, testing::Bool());
+
+TEST(SharedMemory, OfferFromAnotherHostIsDeclined) {
+  actors::MemoryOffer offer;
+  const auto offered = offer_shared_memory(offer);
+  offer.name += "-elsewhere";
+  EXPECT_EQ(accept_shared_memory(offer), nullptr);
+}
+
+TEST(Handshake, NamesWhatDiffersBetweenPrograms) {
+  const std::vector<std::string> names{"loss 'a'", "model 'b'"};
+  EXPECT_EQ(refusal(actors::Hello{.names = names}, names), "");
+  EXPECT_EQ(refusal(actors::Hello{.names = {"loss 'a'"}}, names),
+            "it runs a different program, which also has the model 'b'");
+  EXPECT_EQ(refusal(actors::Hello{.names = names}, {"model 'b'"}),
+            "it runs a different program, which lacks the loss 'a'");
+  EXPECT_TRUE(refusal(actors::Hello{.protocol = 0, .names = names}, names)
+                  .starts_with("it speaks protocol"));
+}
+
+}  // namespace
+}  // namespace troupe::test

@@ -1,0 +1,93 @@
+#include "troupe/lm/model_folder.hpp"
+
+#include "cli.hpp"
+#include "support/expect.hpp"
+#include "troupe/lm/tokens.hpp"
+#include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/safetensors.hpp"
+
+namespace troupe::test {
+namespace {
+
+class ModelFolders : public testing::Test {
+ protected:
+  lm::ModelFolder with_config(const std::string& text) {
+    write_file(folder / "config.json", text);
+    return lm::ModelFolder::read(folder.path());
+  }
+
+  lm::ModelFolder with_weights(const Weights& weights) {
+    write_safetensors(folder / "model.safetensors", weights);
+    return with_config(read_file(reference_gpt2() / "config.json"));
+  }
+
+  TempDir folder;
+  Weights reference = read_safetensors(reference_gpt2() / "model.safetensors");
+};
+
+TEST_F(ModelFolders, ConfigTakesTheDefaultsAndSynonymsOfTransformers) {
+  const lm::ModelFolder model = with_config(
+      "\xEF\xBB\xBF{\"model_type\": \"gpt2\",\r\n \"hidden_size\": 24, \"n_inner\": null, "
+      "\"note\": \"kept\"}");
+  EXPECT_EQ(model.config.vocabulary, 50257);
+  EXPECT_EQ(model.config.width, 24);
+  EXPECT_EQ(model.config.inner_width, 96);
+  EXPECT_EQ(model.config.residual_dropout, 0.1);
+  EXPECT_TRUE(model.weights.empty());
+  model.write(folder / "copy", {});
+  EXPECT_EQ(nlohmann::json::parse(read_file(folder / "copy/config.json")).at("note"), "kept");
+}
+
+TEST_F(ModelFolders, FaultyConfigIsRefusedByName) {
+  EXPECT_ERROR(with_config("{\n\"n_embd\": 8,"), InputError,
+               "config.json: it is not valid JSON: parse error at line 2");
+  EXPECT_ERROR(with_config("[]"), InputError, "not a JSON object");
+  EXPECT_ERROR(with_config("{}"), InputError, "no model_type");
+  EXPECT_ERROR(with_config("\xFF\xFE{"), InputError, "UTF-16");
+  EXPECT_ERROR(with_config(std::string(100'000, '[')), InputError, "nests more than 32");
+  EXPECT_ERROR(with_config(R"({"model_type": "llama"})"), InputError, R"(model_type is "llama")");
+  EXPECT_ERROR(with_config(R"({"n_embd": "8"})"), InputError, "must be a whole number");
+  EXPECT_ERROR(with_config(R"({"n_embd": 12, "n_layer": -1})"), InputError, "n_layer is -1");
+  EXPECT_ERROR(with_config(R"({"n_embd": 10})"), InputError, "does not divide into 12 heads");
+  EXPECT_ERROR(with_config(R"({"n_embd": 12, "activation_function": "mish"})"), InputError,
+               "'mish'");
+  EXPECT_ERROR(with_config(R"({"n_embd": 12, "add_cross_attention": true})"), InputError,
+               "add_cross_attention");
+}
+
+TEST_F(ModelFolders, OldCheckpointsWithoutPrefixAndWithMasksLoad) {
+  Weights old{{"h.0.attn.bias", LazyTensor::of(ones({1, 1, 23, 23}, DType::boolean))},
+              {"lm_head.weight", reference.at("transformer.wte.weight")}};
+  for (const auto& [name, tensor] : reference) old[name.substr(name.find('.') + 1)] = tensor;
+  const Weights weights = with_weights(old).weights;
+  EXPECT_EQ(weights.size(), reference.size());
+  for (const auto& [name, tensor] : reference)
+    EXPECT_TRUE(same_bits(weights.at(name).read(), tensor.read()));
+}
+
+TEST_F(ModelFolders, WeightsThatDoNotFitAreNeverPassedOver) {
+  write_file(folder / "pytorch_model.bin", "");
+  EXPECT_ERROR(with_config(R"({"n_embd": 12})"), InputError, "pytorch_model.bin cannot be read");
+  reference["transformer.h.9.ln_1.bias"] = LazyTensor::of(zeros({21}));
+  EXPECT_ERROR(with_weights(reference), InputError, "has no tensor 'transformer.h.9.ln_1.bias'");
+  reference["transformer.wpe.weight"] = LazyTensor::of(zeros({2, 21}));
+  EXPECT_ERROR(with_weights(reference), InputError, "is (2, 21) in the weights, but (23, 21)");
+  reference.erase("transformer.ln_f.bias");
+  EXPECT_ERROR(with_weights(reference), InputError, "no tensor 'transformer.ln_f.bias'");
+}
+
+TEST(Tokens, AreBytesOrLittleEndianIdsAsWideAsTheVocabularyNeeds) {
+  const TempDir folder;
+  const auto ids = [&](const char* name, int64_t vocabulary) {
+    write_file(folder / name, std::string("\xFF\1\1\0", 4));
+    const lm::Tokens tokens = lm::Tokens::open(folder / name, vocabulary);
+    return tokens.read(0, tokens.size()).to_vector<int64_t>();
+  };
+  EXPECT_EQ(ids("text", 256), std::vector<int64_t>({255, 1, 1, 0}));
+  EXPECT_EQ(ids("ids.bin", 65536), std::vector<int64_t>({511, 1}));
+  EXPECT_EQ(ids("ids.bin", 70000), std::vector<int64_t>({66047}));
+  EXPECT_ERROR(ids("text", 255), InputError, "token 0 has the id 255");
+}
+
+}  // namespace
+}  // namespace troupe::test
