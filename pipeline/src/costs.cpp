@@ -74,7 +74,7 @@ std::pair<Cost, Flow> try_layer(const BuiltLayer& layer, Flow flow) {
 }  // namespace
 
 std::vector<Cost> parameter_costs(const Model& model) {
-  std::vector<Cost> costs(model.layers.size());
+  std::vector costs(model.layers.size(), Cost{0, 0, 0});
   for (const pipeline::TensorInfo& info : pipeline::take_inventory(model)) {
     const int64_t elements = info.shape.product();
     const auto work = static_cast<double>(info.is_parameter ? elements : 0);

@@ -57,7 +57,7 @@ class Candidate {
   /// Moves one layer's worth from any partition to any other, for as long as that helps. The effort
   /// is bounded in simulated actions, and not in time, so that the result is always the same.
   std::vector<int> improve(std::vector<int> sizes) const {
-    constexpr int64_t effort = 2'000'000;
+    constexpr int64_t effort = 600'000;
     int64_t trials = effort / (std::ssize(schedule_.actions) * std::ssize(schedule_.actions[0]));
     auto best = rate(simulate(sizes));
     const size_t moves = sizes.size() * sizes.size();

@@ -7,6 +7,7 @@
 #include "troupe/lm/model_folder.hpp"
 #include "troupe/lm/tokens.hpp"
 #include "troupe/pipeline/chain.hpp"
+#include "troupe/pipeline/pipe.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "troupe/tensor/safetensors.hpp"
 

@@ -12,8 +12,11 @@ int64_t peak_bytes(const Scheduler& schedule, int microbatches) {
   Cluster cluster({.stages = 2});
   PipeOptions options = plain_options(microbatches);
   options.schedule = schedule;
-  // Narrow at both ends, so that the batch itself weighs nothing beside the activations.
-  Pipe pipe(cluster, {"net", Net::mlp({1, 128, 128, 128, 128, 128, 128, 128, 1})}, options);
+  // Narrow at every cut, so that what happens to be on its way weighs little beside the
+  // activations.
+  const auto partitions = static_cast<int>(schedule(2, 1).placement.size());
+  options.balance.assign(partitions, 8 / partitions);
+  Pipe pipe(cluster, {"net", Net::mlp({1, 128, 1, 128, 1, 128, 1, 128, 1})}, options);
   const Tensor x = randn({microbatches, 128, 1});
   pipe.train_step(x, x);
   return std::ranges::max(pipe.memory(), {}, &MemoryStats::peak).peak;
@@ -21,9 +24,8 @@ int64_t peak_bytes(const Scheduler& schedule, int microbatches) {
 
 TEST(PipeMemory, ActivationsDoNotGrowFromEightToEightyMicrobatches) {
   constexpr int64_t activation = 128 * 128 * 4;
-  // The 72 more inputs and targets, and a few tensors that may or may not be on their way just
-  // then.
-  constexpr int64_t allowance = 72 * 2 * 128 * 4 + 4 * activation;
+  // The batch itself has 72 more inputs and targets. Together that is about one activation.
+  constexpr int64_t allowance = 72 * 2 * 128 * 4 + activation / 8;
   for (const char* name : {"1f1b", "zb-h1", "zb-v"}) {
     const int64_t few = peak_bytes(schedules::find(name), 8);
     const int64_t many = peak_bytes(schedules::find(name), 80);

@@ -79,7 +79,7 @@ StepResult PlainTrainer::train_step(const Batch& input, const Batch& target) {
   nn::Observations observations;
   const nn::Observations::Scope observing(observations);
   Tensor total = zeros({});
-  Tensor count = zeros({});
+  Tensor count = zeros({}, DType::f64);
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const Loss loss =
         find_loss(options_.loss)(chain.forward(inputs[i], {options_.seed, steps_, i}), targets[i]);
