@@ -141,9 +141,7 @@ class Endpoint final : public caf::event_based_actor {
         [this, &peer](Segment segment, Pieces payload) {
           transmit(peer.endpoint, std::move(segment), std::move(payload));
         },
-        [this](const Letter& letter) {
-          exchange_->deliver(letter.to, letter.type, open(letter));
-        });
+        [this](const Letter& letter) { exchange_->deliver(letter.to, letter.type, open(letter)); });
     for (const auto& dialler : std::exchange(peer.diallers, {})) dialler->set_value(node);
   }
 

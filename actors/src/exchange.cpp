@@ -46,7 +46,7 @@ caf::actor Exchange::find(const std::string& name) const {
   return found == actors_.end() ? nullptr : found->second;
 }
 
-void Exchange::watch(NodeId node, const caf::actor& watcher) {
+void Exchange::watch(NodeId node, const caf::actor& watcher) const {
   if (node != id_) caf::anon_send(find(actors::endpoint_name), actors::Watch{{}, node, watcher});
 }
 
@@ -70,7 +70,7 @@ void Exchange::deliver(const std::string& name, std::string_view type, caf::mess
   }
 }
 
-void Exchange::post(const Address& to, std::string_view type, Parcel parcel) {
+void Exchange::post(const Address& to, std::string_view type, Parcel parcel) const {
   caf::anon_send(find(actors::endpoint_name),
                  actors::Post{{}, to.node, {to.name, std::string(type), std::move(parcel)}});
 }

@@ -32,7 +32,8 @@ std::vector<int> parse_balance(std::string_view text) {
     if (error != std::errc() || (rest != text.end() && *rest != ',')) {
       throw InputError("'{}' is not estimate, parameters, time, or a list such as 6,4", text);
     }
-    if ((next = rest) == text.end()) return sizes;
+    if (rest == text.end()) return sizes;
+    next = rest;
   }
 }
 

@@ -25,8 +25,8 @@ int64_t shuffled(int64_t position, int64_t size, uint64_t key) {
 }
 
 Batch with_batch_dimension(Batch sample) {
-  for (size_t i = 0; i < sample.size(); ++i) {
-    if (sample[i].is_split()) sample[i] = sample[i].tensor().unsqueeze(0);
+  for (Value& value : sample) {
+    if (value.is_split()) value = value.tensor().unsqueeze(0);
   }
   return sample;
 }

@@ -30,7 +30,7 @@ void join(Inventory& all, const Positions& positions, const Model::Tie& tie) {
                      follower.dtype, follower.shape, tie.leader, leader.dtype, leader.shape);
   }
   leader.uses.push_back(std::exchange(follower.uses, {}).front());
-  std::ranges::stable_sort(leader.uses, {}, &TensorInfo::Use::layer);
+  std::ranges::sort(leader.uses, {}, [](const TensorInfo::Use& use) { return use.fields(); });
 }
 
 }  // namespace

@@ -107,7 +107,8 @@ void Pipe::Impl::load(const Weights& weights, bool all) {
     for (const int stage : job.stages_of(info)) {
       coordinator_.tell(job.stage_address(stage), Assign{index, value});
     }
-    if ((in_flight += value.bytes()) > most_in_flight) {
+    in_flight += value.bytes();
+    if (in_flight > most_in_flight) {
       sync();
       in_flight = 0;
     }

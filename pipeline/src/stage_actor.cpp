@@ -71,7 +71,11 @@ class StageActor final : public StageMember {
   }
 
   void in_turn(const char* what, std::function<void(Contents&)> work, bool fatal = false) {
-    agenda_.add([job = task(what, std::move(work), fatal)] { return job; });
+    append(task(what, std::move(work), fatal));
+  }
+
+  void append(Stream::Job job) {
+    agenda_.add([job = std::move(job)]() mutable { return std::move(job); });
   }
 
   void acknowledge() {
@@ -124,9 +128,7 @@ class StageActor final : public StageMember {
       c.weights->drop_gradients();
       c.observations.clear();
     };
-    const Stream::Job job =
-        stage().task(Stage::lasting, [] { return "updating the weights"; }, work, true);
-    agenda_.add([job] { return job; });
+    append(stage().task(Stage::lasting, [] { return "updating the weights"; }, work, true));
   }
 
   void start_over(const Reset& reset) {

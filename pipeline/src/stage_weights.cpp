@@ -70,8 +70,7 @@ size_t StageWeights::terms_due(const Job& job, int stage) {
   return due;
 }
 
-void StageWeights::sum_tie(int index, const Held& held,
-                           const std::vector<TiedTerm>& received) const {
+void StageWeights::sum_tie(int index, const Held& held, const std::vector<TiedTerm>& received) {
   Tensors terms;
   for (const Tensor& handle : held.handles) {
     terms.push_back(handle.defined() ? handle.grad() : Tensor());

@@ -38,7 +38,7 @@ class StageWeights {
     Tensors handles;  // By use; undefined for a use on another stage.
   };
 
-  void sum_tie(int index, const Held& held, const std::vector<TiedTerm>& received) const;
+  static void sum_tie(int index, const Held& held, const std::vector<TiedTerm>& received);
 
   const Job* job_;
   int stage_;

@@ -15,15 +15,6 @@ std::string extension_of(const std::filesystem::path& path) {
   return extension;
 }
 
-template <class Id>
-void widen(const std::vector<std::byte>& bytes, int64_t* ids) {
-  for (size_t i = 0; i < bytes.size() / sizeof(Id); ++i) {
-    Id id = 0;
-    std::memcpy(&id, &bytes[i * sizeof id], sizeof id);
-    ids[i] = id;
-  }
-}
-
 }  // namespace
 
 bool Tokens::holds_ids(const std::filesystem::path& path) { return extension_of(path) == ".bin"; }
@@ -81,9 +72,11 @@ Tensor Tokens::read(int64_t first, int64_t count) const {
   std::vector<std::byte> bytes(count * width_);
   source_(position, bytes);
   const Tensor ids = empty({count}, DType::i64);
-  (width_ == 1   ? widen<uint8_t>
-   : width_ == 2 ? widen<uint16_t>
-                 : widen<uint32_t>)(bytes, ids.data<int64_t>());
+  const auto* byte = bytes.data();
+  for (int64_t& id : std::span(ids.data<int64_t>(), count)) {
+    id = 0;
+    for (int64_t i = 0; i < width_; ++i) id |= std::to_integer<int64_t>(*byte++) << (8 * i);
+  }
   return ids;
 }
 

@@ -99,7 +99,7 @@ dnnl::primitive_desc describe_convolution(const ConvolutionArgs& args) {
                            layout_of(args, Role::weight, false),
                            layout_of(args, Role::output, false), strides, gaps, padding, padding);
 
-  const auto forward = describe_pass<dnnl::convolution_forward>(
+  auto forward = describe_pass<dnnl::convolution_forward>(
       std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training), problem));
   if (args.wanted == Role::output) return forward;
   if (args.wanted == Role::input) {

@@ -80,9 +80,9 @@ class Exchange {
   }
 
   /// Sends `watcher` one `NodeLost` when the link to `node` ends, or at once if there is none.
-  void watch(NodeId node, const caf::actor& watcher);
+  void watch(NodeId node, const caf::actor& watcher) const;
 
- /// For tests that watch or reorder messages. From now on, each message for an actor of this node
+  /// For tests that watch or reorder messages. From now on, each message for an actor of this node
   /// goes to `courier`, and arrives when that calls `deliver`, from any thread. Null ends this.
   using Courier = std::function<void(std::string_view type, std::function<void()> deliver)>;
   void intercept(Courier courier);
@@ -93,7 +93,7 @@ class Exchange {
  private:
   friend class Node;
 
-  void post(const Address& to, std::string_view type, Parcel parcel);
+  void post(const Address& to, std::string_view type, Parcel parcel) const;
   void end_actors();
 
   Node* node_;

@@ -5,7 +5,6 @@
 
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -92,7 +91,7 @@ struct Codec<T> {
     if constexpr (std::is_same_v<T, bool>) {
       value = in.bytes(1)[0] != 0;
     } else {
-      std::memcpy(&value, in.bytes(sizeof value).data(), sizeof value);
+      in.bytes(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     }
   }
 };

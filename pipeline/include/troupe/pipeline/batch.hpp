@@ -73,6 +73,8 @@ class Batch {
   size_t size() const { return values_.size(); }
   Value& operator[](size_t index);
   const Value& operator[](size_t index) const;
+  auto begin() { return values_.begin(); }
+  auto end() { return values_.end(); }
   auto begin() const { return values_.begin(); }
   auto end() const { return values_.end(); }
 

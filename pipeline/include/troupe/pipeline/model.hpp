@@ -50,8 +50,10 @@ struct Model {
   /// Appends an `L(args...)`. The result is valid until the next call.
   template <class L, class... Args>
     requires std::derived_from<L, nn::Layer> || std::derived_from<L, BatchLayer>
-  LayerSpec& add(std::string name, Args... args) {
-    layers.push_back({std::move(name), [=] { return std::make_unique<L>(args...); }});
+  LayerSpec& add(std::string name, Args&&... args) {
+    layers.push_back({std::move(name), [... args = std::forward<Args>(args)] {
+                        return std::make_unique<L>(args...);
+                      }});
     return layers.back();
   }
 };
