@@ -76,7 +76,8 @@ void Program::add_keygen_command() {
   keygen.option("DIR", *folder, "A new folder, to copy to each machine and pass as --credentials");
   keygen.action([folder] {
     if (!Credentials::create(*folder)) {
-      throw InputError("{} is not empty; credentials are never overwritten", folder->string());
+      throw InputError("{} is not an empty folder; credentials are never overwritten",
+                       folder->string());
     }
   });
 }

@@ -140,7 +140,10 @@ Credentials Credentials::load(const fs::path& folder) {
 bool Credentials::create(const fs::path& folder) {
   const fs::path target = (fs::absolute(folder) / "").lexically_normal().parent_path();
   std::error_code error;
-  if (fs::exists(target, error) && !fs::is_empty(target, error)) return false;
+  if (fs::exists(target, error) &&
+      !(fs::is_directory(target, error) && fs::is_empty(target, error))) {
+    return false;
+  }
   fs::create_directories(target.parent_path(), error);
   std::string draft = target.string() + ".XXXXXX";
   if (error || ::mkdtemp(draft.data()) == nullptr) {

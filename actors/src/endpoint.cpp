@@ -11,7 +11,10 @@
 namespace troupe::actors {
 namespace {
 
-using Control = std::variant<Hello, Welcome, Segment>;
+/// Asks for an empty segment in return. So each node hears from a live peer at its own pace,
+/// whatever the peer's patience is.
+using Ping = std::monostate;
+using Control = std::variant<Hello, Welcome, Segment, Ping>;
 
 struct Beat : LocalMessage {};
 
@@ -86,6 +89,8 @@ class Endpoint final : public caf::event_based_actor {
       peer.silent_beats = 0;
       if (const auto* welcome = std::get_if<Welcome>(&control)) {
         conclude(peer, *welcome);
+      } else if (std::holds_alternative<Ping>(control)) {
+        transmit(from, Segment{});
       } else if (peer.link) {
         peer.link->receive(std::get<Segment>(std::move(control)), frame.payload);
       }
@@ -168,7 +173,7 @@ class Endpoint final : public caf::event_based_actor {
     std::vector<caf::actor_addr> silent;
     for (auto& [address, peer] : peers_) {
       if (++peer.silent_beats > beats_of_patience) silent.push_back(address);
-      if (peer.link) transmit(peer.endpoint, Segment{});
+      if (peer.link) transmit(peer.endpoint, Ping{});
     }
     for (const caf::actor_addr& address : silent) hang_up(address, silence(options_.patience));
     beat_is_due_ = false;

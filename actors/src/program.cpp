@@ -105,6 +105,7 @@ int Program::run(int argc, const char* const* argv) {
   };
   try {
     app_->parse(argc, argv);
+    if (std::fflush(stdout) != 0) throw Error("cannot write the result: {}", system_message(errno));
     return 0;
   } catch (const CLI::Success& help) {
     return app_->exit(help);

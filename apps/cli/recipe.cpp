@@ -87,9 +87,15 @@ Recompute recompute_mode(const std::string& name) {
   return name == "always" ? Recompute::always : Recompute::except_last;
 }
 
-/// With no more stages than microbatches, which would only wait, or than blocks to give them.
+/// Unless the flags imply a count: no more stages than microbatches, which would only wait, or than
+/// blocks to give them.
 int choose_stages(const TrainFlags& flags, const lm::Gpt2Config& config, int microbatches) {
   if (!flags.cluster.nodes.empty()) return static_cast<int>(flags.cluster.nodes.size());
+  if (const auto partitions = static_cast<int>(flags.layers_per_partition.size()); partitions > 0) {
+    if (flags.schedule == "auto") return partitions;
+    const auto per_stage = static_cast<int>(schedules::find(flags.schedule)(1, 1).placement.size());
+    return std::max(partitions / per_stage, 1);
+  }
   return std::min(
       {default_stage_count(flags.cluster.threads), microbatches, static_cast<int>(config.layers)});
 }

@@ -39,7 +39,7 @@ class Spread final : public Dataset {
  public:
   Spread(const Dataset& all, int64_t most) : all_(&all), size_(std::min(most, all.size())) {}
   int64_t size() const override { return size_; }
-  Example get(int64_t index) const override { return all_->get(index * (all_->size() / size_)); }
+  Example get(int64_t index) const override { return all_->get(index * all_->size() / size_); }
 
  private:
   const Dataset* all_;
@@ -79,8 +79,9 @@ class Trainer {
   void introduce() {
     int64_t parameters = 0;
     for (const auto& [name, tensor] : pipe_.weights()) parameters += tensor.shape.product();
-    progress_.note(fmt::format("training {:.3g}M parameters on {} ({} tokens)",
+    progress_.note(fmt::format("training {:.3g}M parameters, from {} weights, on {} ({} tokens)",
                                static_cast<double>(parameters) / 1e6,
+                               recipe_->model.weights.empty() ? "random" : "saved",
                                printable(recipe_->tokens.name()), recipe_->tokens.size()));
     const Plan& plan = pipe_.plan();
     progress_.note(fmt::format("schedule {}, {} microbatches, layers cut as {}", plan.schedule_name,
@@ -107,9 +108,9 @@ class Trainer {
     const bool is_last =
         result.step == recipe_->steps || (flags_->max_time && now - start_ >= *flags_->max_time);
     skipped_ = result.applied ? 0 : skipped_ + 1;
-    if (skipped_ == most_skipped_in_a_row || (is_last && skipped_ == result.step)) {
-      throw Error("the loss or its gradient was not finite in the last {} steps; try a lower --lr",
-                  skipped_);
+    if (skipped_ == most_skipped_in_a_row || (is_last && skipped_ > 0)) {
+      throw Error("the loss or its gradient has not been finite since step {}; try a lower --lr",
+                  result.step - skipped_ + 1);
     }
     if (!result.applied)
       progress_.note(fmt::format("step {} is skipped: it is not finite", result.step));

@@ -47,8 +47,15 @@ Values Partition::forward(const Pass& pass, int microbatch, Values inputs,
   if (!pass.for_backward) return run(pass, microbatch, std::move(inputs), nullptr);
 
   Tape& tape = tapes_[{pass.id, microbatch}];
-  if (recomputes(recompute_, microbatch, pass.microbatches)) tape.inputs = inputs;
-  return run(pass, microbatch, std::move(inputs), tape.inputs ? nullptr : &tape.segments);
+  if (!recomputes(recompute_, microbatch, pass.microbatches)) {
+    return run(pass, microbatch, std::move(inputs), &tape.segments);
+  }
+  Values outputs = run(pass, microbatch, inputs, nullptr);
+  tape.inputs = std::move(inputs);
+  tape.is_constant = std::ranges::none_of(outputs, [](const auto& wire) {
+    return std::ranges::any_of(wire.second.unpack(), &Tensor::requires_grad);
+  });
+  return outputs;
 }
 
 // A pass that will be recomputed still records, because the receivers must know which tensors
@@ -121,12 +128,15 @@ Partition::Segment Partition::run_layer(const Wires& wires, int layer, const Mic
 ValueGradients Partition::backward(const Pass& pass, int microbatch, ValueGradients gradients,
                                    bool split) {
   Tape& tape = tapes_.at({pass.id, microbatch});
-  if (tape.inputs) {
+  if (pass.with_loss && loss_) gradients[wiring_.result()] = {ones({}, DType::f64)};
+  if (tape.is_constant) {
+    gradients.clear();
+    for (const auto& [id, batch] : *tape.inputs) gradients[id].resize(batch.unpack().size());
+  } else if (tape.inputs) {
     nn::Observations repeated;
     const nn::Observations::Scope observing(repeated);
     run(pass, microbatch, *std::exchange(tape.inputs, {}), &tape.segments);
   }
-  if (pass.with_loss && loss_) gradients[wiring_.result()] = {ones({}, DType::f64)};
 
   autograd::BackwardOptions options;
   if (split) options.sink = tape.weights.sink();

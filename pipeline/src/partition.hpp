@@ -49,6 +49,7 @@ class Partition {
   struct Tape {
     std::vector<Segment> segments;
     std::optional<Values> inputs;  // Instead of the segments, when it will be recomputed.
+    bool is_constant = false;      // No output needs a gradient, so there is nothing to recompute.
     autograd::DeferredGradients weights;
   };
 

@@ -46,7 +46,11 @@ StepResult Pipe::fit(const Loader& loader, const FitOptions& options) {
     next = load_ahead(steps() + 1);
     result = train_step(batch.input, batch.target,
                         options.lr ? std::optional(options.lr(steps() + 1)) : std::nullopt);
-    if (options.on_step && !options.on_step(result)) break;
+    if (!options.on_step) continue;
+    // The callback may read the same dataset, or take steps of its own.
+    if (steps() < options.steps) next.wait();
+    if (!options.on_step(result)) break;
+    if (steps() != result.step) next = load_ahead(steps());
   }
   impl_->sync();
   return result;

@@ -65,7 +65,7 @@ class Pipe::Impl : public std::enable_shared_from_this<Impl> {
   Plan plan_;
   std::map<int, Schedule> schedules_;  // By number of microbatches.
   uint64_t passes_ = 0;
-  int64_t steps_ = 0;
+  int64_t steps_;
   Pending pending_;
 };
 

@@ -119,13 +119,16 @@ class Pipe::Impl::OpenPass {
   }
 
   Tensors backward(const std::vector<Tensors>& gradients) {
-    const auto pipe = std::exchange(pipe_, {}).lock();
+    const auto pipe = pipe_.lock();
     if (!pipe)
       throw Error("backward: a pipe's output takes one backward pass, while the pipe lives");
     if (pass_.step != pipe->steps_ || pass_.epoch != pipe->coordinator_.epoch()) {
-      pipe_ = pipe;
       throw Error("backward: the pipe has taken a step or failed since this forward pass");
     }
+    if (pipe->pending_.from_loss) {
+      throw Error("backward: this step has gradients from accumulate(); call step() first");
+    }
+    pipe_.reset();
     return pipe->backward(pass_, gradients);
   }
 
@@ -172,9 +175,6 @@ Batch Pipe::Impl::forward(const Batch& input) {
 }
 
 Tensors Pipe::Impl::backward(const Pass& pass, const std::vector<Tensors>& gradients) {
-  if (pending_.from_loss) {
-    throw Error("backward: this step has gradients from accumulate(); call step() first");
-  }
   return recovering(true, [&] {
     const Job& job = coordinator_.job();
     const int last = wiring_.loss_layer() - 1;

@@ -41,21 +41,14 @@ Job describe(const ModelSpec& spec, const Model& model, const PipeOptions& optio
   return job;
 }
 
-Plan plan_for(const Model& model, const PipeOptions& options, std::vector<Capacity> stages) {
+Plan plan_for(const Model& model, const PipeOptions& options, const std::vector<Capacity>& stages) {
   if (!options.costs.empty() && options.costs.size() != model.layers.size()) {
     throw InputError("{} costs do not fit {} layers", options.costs.size(), model.layers.size());
   }
   const std::vector<Cost> costs = options.costs.empty() ? estimated_costs(model) : options.costs;
   const PlanOptions wishes{options.microbatches, options.schedule, options.balance,
                            options.recompute};
-  try {
-    return make_plan(costs, stages, wishes);
-  } catch (const InputError&) {
-    // The sizes are estimates, and too high for a pipe that only evaluates. So a model that seems
-    // not to fit may still try. Any other fault is found again.
-    for (Capacity& stage : stages) stage.bytes = Capacity().bytes;
-    return make_plan(costs, stages, wishes);
-  }
+  return make_plan(costs, stages, wishes);
 }
 
 }  // namespace
@@ -65,7 +58,9 @@ Pipe::Impl::Impl(Cluster& cluster, const ModelSpec& spec, const Model& model,
     : microbatches_(options.microbatches),
       clip_(options.clip),
       wiring_(model),
-      coordinator_(cluster) {
+      coordinator_(cluster),
+      steps_(options.steps_taken) {
+  if (steps_ < 0) throw InputError("a pipe cannot have taken {} steps", steps_);
   if (!(clip_ >= 0)) throw InputError("the clip is {}; use 0 for none", clip_);
   Job job = describe(spec, model, options);
   plan_ = plan_for(model, options, coordinator_.survey());

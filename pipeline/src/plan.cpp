@@ -50,7 +50,14 @@ class Candidate {
       shares.push_back({(*stages_)[stage].speed,
                         (*stages_)[stage].bytes / std::ranges::count(placement(), stage)});
     }
-    return improve(balance(*layers_, shares));
+    try {
+      return improve(balance(*layers_, shares));
+    } catch (const InputError&) {
+      // The sizes are estimates, and too high for a pipe that only evaluates. So a model that seems
+      // not to fit may still try. Any other fault is found again.
+      for (Capacity& share : shares) share.bytes = Capacity().bytes;
+      return improve(balance(*layers_, shares));
+    }
   }
 
  private:

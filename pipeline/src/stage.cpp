@@ -11,6 +11,12 @@ Stage::Stage(Exchange& exchange, Job job, int index)
       compute_(exchange.node().new_stream(job_.threads)),
       copy_(exchange.node().new_stream(1)) {}
 
+// The node may now be idle for long, so it does not hold on to the job's memory.
+Stage::~Stage() {
+  contents_ = {};
+  release_cached_memory();
+}
+
 Wiring Stage::build() {
   const Model model = job_.model.make();
   const Wiring wiring(model);

@@ -26,6 +26,9 @@ class Stage : public std::enable_shared_from_this<Stage> {
   static constexpr uint64_t lasting = UINT64_MAX - 1;
 
   Stage(Exchange& exchange, Job job, int index);
+  Stage(const Stage&) = delete;
+  Stage& operator=(const Stage&) = delete;
+  ~Stage();
 
   Exchange& exchange() const { return *exchange_; }
   const Job& job() const { return job_; }

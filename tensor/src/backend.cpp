@@ -14,5 +14,6 @@ Backend& backend(Device device) {
 }
 
 MemoryStats memory_stats(Device device) { return backend(device).memory_stats(); }
+void release_cached_memory(Device device) { backend(device).release_cached_memory(); }
 
 }  // namespace troupe

@@ -1,5 +1,6 @@
 #include <csignal>
 #include <fstream>
+#include <thread>
 
 #include <caf/actor_system_config.hpp>
 #include <caf/io/middleman.hpp>
@@ -109,6 +110,14 @@ TEST(Node, KilledPeerIsReportedToItsWatcher) {
   EXPECT_EQ(inbox.next<NodeLost>().node, id);
   inbox.watch(id);
   EXPECT_THAT(inbox.next<NodeLost>().cause, HasSubstr("no link"));
+}
+
+TEST(Node, PatientNodeIsNotLostByAnImpatientPeer) {
+  const Process peer("/proc/self/exe", {"node", "--patience", "2"});
+  Node node({.patience = 1h});
+  const NodeId id = node.connect(peer.address());
+  std::this_thread::sleep_for(3s);
+  EXPECT_EQ(Inbox(node).echo(id, {ones({2})}).size(), 1);
 }
 
 TEST(Node, FrozenPeerIsLostAndHoldsNothingUp) {

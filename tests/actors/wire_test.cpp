@@ -56,6 +56,7 @@ TEST(HostPort, ReadsWhatItWrites) {
   for (const char* text : {"127.0.0.1:7001", "some-host:0", "[::1]:65535"}) {
     EXPECT_EQ(to_string(HostPort::parse(text)), text);
   }
+  EXPECT_EQ(to_string(HostPort::parse(" host:1 ")), "host:1");
   for (const char* text : {"", "7001", "host", "host:", ":1", "host:65536", "host:1x", "::1:80"}) {
     EXPECT_ERROR(HostPort::parse(text), InputError, "HOST:PORT");
   }

@@ -57,6 +57,7 @@ TEST(Faults, WrongFlagsGiveOneLineAndStatusTwo) {
            {"train --eval-every 5", "--val-fraction"},
            {"train --val-fraction 1e-5", "holds out"},
            {"train --nodes a:1,", "HOST:PORT"},
+           {"keygen /dev/null", "is not an empty folder"},
            {"train --nodes a:1 --stages 2", "not both"},
            {"train --credentials /dev/null/absent", "authority.pem"},
            {"train --out /dev/null/out", "cannot make the folder"},
@@ -70,6 +71,15 @@ TEST(Faults, EarlierModelIsNotOverwritten) {
   write_file(out / "model.safetensors", "precious");
   expect_one_line({"train", "--out", out.path()}, 2, "--overwrite");
   EXPECT_EQ(read_file(out / "model.safetensors"), "precious");
+}
+
+TEST(Faults, DivergedRunFailsAndSavesNothing) {
+  const TempDir out;
+  const Outcome outcome =
+      run_troupe(words("train --steps 4 --batch 2 --seq 4 --lr 1e30", {"--out", out.path()}));
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, testing::HasSubstr("has not been finite since step 2"));
+  EXPECT_TRUE(fs::is_empty(out.path()));
 }
 
 TEST(Faults, UnreachableNodeAndTakenPortGiveOneLineAndStatusOne) {

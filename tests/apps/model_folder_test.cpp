@@ -48,6 +48,8 @@ TEST_F(ModelFolders, FaultyConfigIsRefusedByName) {
   EXPECT_ERROR(with_config(R"({"model_type": "llama"})"), InputError, R"(model_type is "llama")");
   EXPECT_ERROR(with_config(R"({"n_embd": "8"})"), InputError, "must be a whole number");
   EXPECT_ERROR(with_config(R"({"n_embd": 12, "n_layer": -1})"), InputError, "n_layer is -1");
+  EXPECT_ERROR(with_config(R"({"n_embd": 12, "attn_pdrop": null})"), InputError,
+               "attn_pdrop is null");
   EXPECT_ERROR(with_config(R"({"n_embd": 10})"), InputError, "does not divide into 12 heads");
   EXPECT_ERROR(with_config(R"({"n_embd": 12, "activation_function": "mish"})"), InputError,
                "'mish'");
@@ -66,8 +68,11 @@ TEST_F(ModelFolders, OldCheckpointsWithoutPrefixAndWithMasksLoad) {
 }
 
 TEST_F(ModelFolders, WeightsThatDoNotFitAreNeverPassedOver) {
-  write_file(folder / "pytorch_model.bin", "");
-  EXPECT_ERROR(with_config(R"({"n_embd": 12})"), InputError, "pytorch_model.bin cannot be read");
+  for (const std::string name : {"pytorch_model.bin", "model.fp16.safetensors", "last.pt"}) {
+    write_file(folder / name, "");
+    EXPECT_ERROR(with_config(R"({"n_embd": 12})"), InputError, name + " cannot be read");
+    std::filesystem::remove(folder / name);
+  }
   reference["transformer.h.9.ln_1.bias"] = LazyTensor::of(zeros({21}));
   EXPECT_ERROR(with_weights(reference), InputError, "has no tensor 'transformer.h.9.ln_1.bias'");
   reference["transformer.wpe.weight"] = LazyTensor::of(zeros({2, 21}));

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "harness/harness.hpp"
 #include "models.hpp"
 
 namespace troupe::test {
@@ -33,6 +34,15 @@ TEST(PipeMemory, ActivationsDoNotGrowFromEightToEightyMicrobatches) {
     EXPECT_LE(many, few + allowance) << name;
   }
   EXPECT_GT(peak_bytes(schedules::gpipe, 80), peak_bytes(schedules::gpipe, 8) + 72 * activation);
+}
+
+TEST(PipeMemory, GoesBackToTheSystemWhenThePipeEnds) {
+  Cluster cluster = threads_for(1);
+  const auto held = [] { return memory_stats().in_use + memory_stats().cached; };
+  const int64_t before = held();
+  Pipe(cluster, {"net", Net::mlp({1, 1024, 1024, 1})}, plain_options())
+      .train_step(ones({1, 1}), ones({1, 1}));
+  EXPECT_TRUE(eventually([&] { return held() < before + (1 << 20); }));
 }
 
 int64_t resident_bytes() {

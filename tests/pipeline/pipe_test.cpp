@@ -99,18 +99,23 @@ TEST(Pipe, AnythingCrossesABoundaryUsedOrNot) {
 TEST(Pipe, FrozenLayersGetNoUpdateNoStateAndNoBackward) {
   constexpr int64_t width = 256;
   Model model = make_net(Net::mlp({3, width, width, 3}));
-  const auto spy = [](const Batch& x) {
+  int passes = 0;
+  const auto spy = [&](const Batch& x) {
+    ++passes;
     EXPECT_FALSE(x.tensor().requires_grad());
     return x;
   };
   model.layers.insert(model.layers.begin() + 2, Model().add<Lambda>("spy", spy));
   Cluster cluster = threads_for(2);
   const Example batch = random_batch({4});
-  Pipe pipe(cluster, registered(model), {.loss = "mse", .frozen = {"l[01].*"}, .balance = {2, 2}});
+  Pipe pipe(
+      cluster, registered(model),
+      {.loss = "mse", .frozen = {"l[01].*"}, .balance = {3, 1}, .recompute = Recompute::always});
   const Weights before = snapshot(pipe.weights());
   const int64_t bytes = pipe.memory()[0].in_use;
   pipe.train_step(batch.input, batch.target);
   EXPECT_LT(pipe.memory()[0].in_use - bytes, width * width * 4);
+  EXPECT_EQ(passes, 4) << "once per microbatch, with nothing to recompute";
   for (const auto& [name, tensor] : pipe.weights()) {
     EXPECT_EQ(equal(tensor.read(), before.at(name).read()), !name.starts_with("l2")) << name;
   }
@@ -194,6 +199,16 @@ TEST(Pipe, FitGoesOnWhereItStopped) {
   Pipe pipe(cluster, noisy, plain_options());
   EXPECT_EQ(
       pipe.fit(loader, {9, lr, [](const StepResult& result) { return result.step < 4; }}).step, 4);
+  PipeOptions resuming = plain_options();
+  resuming.weights = pipe.weights();
+  resuming.steps_taken = pipe.steps();
+  Pipe resumed(cluster, noisy, resuming);
+  resumed.fit(loader, {9, lr, [&](const StepResult& result) {
+                         const Example own = loader.batch(result.step);
+                         if (result.step == 6) resumed.train_step(own.input, own.target, lr(7));
+                         return true;
+                       }});
+  EXPECT_TRUE(same_weights(resumed.weights(), by_hand.weights()));
   EXPECT_EQ(pipe.fit(loader, {9, lr}).step, 9);
   EXPECT_TRUE(same_weights(pipe.weights(), by_hand.weights()));
 }

@@ -114,8 +114,9 @@ Gpt2Config parse_config(const std::string& text) {
                     .attention_dropout = 0.1,
                     .residual_dropout = 0.1};
   each_setting(config, [&]<class T>(const char* key, T& setting, Limits limits) {
-    if (const Json value = json.value(key, Json()); !value.is_null())
-      setting = checked<T>(key, value, limits);
+    const bool unset =
+        !json.contains(key) || (json[key].is_null() && key == std::string_view("n_inner"));
+    if (!unset) setting = checked<T>(key, json[key], limits);
   });
   if (config.inner_width == 0) config.inner_width = 4 * config.width;
   config.check();

@@ -18,10 +18,16 @@ constexpr std::array companion_files{
     "tokenizer.json",        "vocab.json",        "merges.txt",
     "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json",
     "generation_config.json"};
-// Weights in any of these would otherwise be passed over for random ones, in silence.
-constexpr std::array unreadable_files{"model.safetensors.index.json", "pytorch_model.bin",
-                                      "pytorch_model.bin.index.json", "tf_model.h5",
-                                      "flax_model.msgpack"};
+
+/// Weights in such a file would otherwise be passed over for random ones, in silence. Token ids end
+/// in .bin too, so of those only the usual names count.
+bool looks_like_weights(const fs::path& path) {
+  constexpr std::array extensions{".safetensors", ".pt", ".pth",     ".ckpt",
+                                  ".gguf",        ".h5", ".msgpack", ".onnx"};
+  const std::string name = path.filename();
+  return std::ranges::count(extensions, path.extension()) > 0 || name.ends_with(".index.json") ||
+         name.starts_with("pytorch_model") || name == "model.bin";
+}
 
 /// Also for a link that leads nowhere, which is a missing file and not an absent one.
 bool present(const fs::path& path) {
@@ -90,10 +96,9 @@ ModelFolder ModelFolder::read(const fs::path& folder) {
     model.weights = read_weights(folder / weights_file, model.config);
     return model;
   }
-  for (const char* name : unreadable_files) {
-    if (!present(folder / name)) continue;
-    throw InputError("{} cannot be read; save the weights as one {}", (folder / name).string(),
-                     weights_file);
+  for (const fs::path& path : fs::directory_iterator(folder)) {
+    if (!looks_like_weights(path)) continue;
+    throw InputError("{} cannot be read; save the weights as one {}", path.string(), weights_file);
   }
   return model;
 }

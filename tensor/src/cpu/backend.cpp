@@ -58,6 +58,7 @@ class CpuBackend final : public Backend {
  public:
   std::shared_ptr<Storage> allocate(int64_t bytes) override { return pool_.allocate(bytes); }
   MemoryStats memory_stats() override { return pool_.stats(); }
+  void release_cached_memory() override { pool_.trim(); }
   const StreamPtr& default_stream() override { return stream_; }
   FusedKernels* fused(DType dtype) override { return dtype == DType::f32 ? &fused_ : nullptr; }
 

@@ -70,6 +70,11 @@ MemoryStats Pool::stats() const {
   return stats_;
 }
 
+void Pool::trim() {
+  const std::scoped_lock lock(mutex_);
+  empty_cache();
+}
+
 std::byte* Pool::take(int64_t capacity) {
   const std::scoped_lock lock(mutex_);
   std::byte* data = nullptr;

@@ -23,6 +23,7 @@ class Pool {
 
   std::shared_ptr<Storage> allocate(int64_t bytes);
   MemoryStats stats() const;
+  void trim();
 
  private:
   class Block;

@@ -12,7 +12,7 @@ struct Example {
   Batch target;
 };
 
-/// Samples by number. Only the driver reads them, possibly from another thread than its main one.
+/// Samples by number. Only the driver reads them, one call at a time, but on any thread.
 class Dataset {
  public:
   Dataset() = default;

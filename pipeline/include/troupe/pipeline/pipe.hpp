@@ -32,6 +32,8 @@ struct PipeOptions {
   uint64_t seed = 0;
   /// Values to start with, for all the model's tensors or for some. The rest come from `seed`.
   Weights weights;
+  /// The steps that those have behind them. Batches, rates and random numbers go on from there.
+  int64_t steps_taken = 0;
 
   // These change the speed and the memory, and never the results.
 

@@ -47,6 +47,7 @@ struct Plan {
 };
 
 /// Starts from `balance`, and moves the cuts for as long as that shortens the simulated step.
+/// Where nothing fits in memory, it gives the plan that comes closest.
 Plan make_plan(const std::vector<Cost>& layers, const std::vector<Capacity>& stages,
                const PlanOptions& options);
 

@@ -44,6 +44,7 @@ class Backend {
   /// Uninitialized memory, aligned to at least 64 bytes.
   virtual std::shared_ptr<Storage> allocate(int64_t bytes) = 0;
   virtual MemoryStats memory_stats() = 0;
+  virtual void release_cached_memory() = 0;
   virtual const StreamPtr& default_stream() = 0;
 
   /// Converts `source`, a number or a tensor of `out`'s shape, into `out`. Either tensor may be in

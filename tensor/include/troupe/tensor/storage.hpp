@@ -42,4 +42,7 @@ struct MemoryStats {
 
 MemoryStats memory_stats(Device device = {});
 
+/// Gives the memory that is kept for reuse back to the system.
+void release_cached_memory(Device device = {});
+
 }  // namespace troupe
