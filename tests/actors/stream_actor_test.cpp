@@ -11,6 +11,7 @@ namespace {
 TEST(StreamActor, RunsJobsInOrderOnItsOwnThreadWithItsBudget) {
   Node node;
   const StreamPtr stream = node.new_stream(3);
+  EXPECT_FALSE(stream->device().is_cuda());
   std::vector<int> order;
   for (int i = 0; i < 100; ++i) stream->enqueue([&order, i] { order.push_back(i); });
   stream->enqueue([&, caller = std::this_thread::get_id()] {

@@ -15,6 +15,7 @@ struct Device {
   int index = 0;
 
   bool is_cpu() const { return kind == Kind::cpu; }
+  bool is_cuda() const { return kind == Kind::cuda; }
   friend bool operator==(const Device&, const Device&) = default;
 };
 
