@@ -49,9 +49,9 @@ NodeId Node::connect(const HostPort& address) try {
   throw NodeError("cannot reach node {}: {}", address, error.what());
 }
 
-StreamPtr Node::new_stream(int threads) {
+StreamPtr Node::new_stream(int threads, Device device) {
   if (threads < 0) throw InputError("a stream cannot have {} threads", threads);
-  return actors::spawn_stream(exchange(), threads == 0 ? impl_->options.threads : threads);
+  return actors::spawn_stream(exchange(), threads == 0 ? impl_->options.threads : threads, device);
 }
 
 }  // namespace troupe

@@ -94,7 +94,8 @@ class StreamActor final : public caf::event_based_actor {
 
 }  // namespace
 
-StreamPtr spawn_stream(Exchange& exchange, int threads) {
+StreamPtr spawn_stream(Exchange& exchange, int threads, Device device) {
+  if (!device.is_cpu()) throw InputError("there are no streams on {}", device);
   const caf::actor actor = exchange.system().spawn<StreamActor, caf::detached>(threads);
   exchange.enroll(fmt::format("stream/{}", actor.id()), actor);
   const StreamPtr& stream = caf::actor_cast<StreamActor*>(actor)->stream();

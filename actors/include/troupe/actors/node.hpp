@@ -40,8 +40,8 @@ class Node {
   /// Throws a `NodeError` if it is out of reach, has other credentials or runs another program.
   NodeId connect(const HostPort& address);
 
-  /// An asynchronous CPU stream: an actor with a thread of its own. 0 threads takes the node's.
-  StreamPtr new_stream(int threads = 0);
+  /// An asynchronous stream: an actor with a thread of its own. 0 threads takes the node's.
+  StreamPtr new_stream(int threads = 0, Device device = {});
 
   /// For code that has actors of its own; see troupe/actors/caf.hpp.
   Exchange& exchange();
