@@ -14,6 +14,7 @@
 #include "troupe/tensor/copy_wait.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/elementwise.hpp"
+#include "troupe/tensor/sweep.hpp"
 
 namespace troupe::autograd {
 namespace {
@@ -28,9 +29,11 @@ Tensor computed(const Gradient& gradient, const Shape& shape, TensorOptions opti
 /// Out of place, since a gradient may be shared with other nodes or with the caller.
 void add_to(Tensor& sum, const Tensor& term) { sum = sum.defined() ? sum + term : term; }
 
-class Pass {
+}  // namespace
+
+class Sweep::Pass {
  public:
-  explicit Pass(const BackwardOptions& options) : options_(&options) {}
+  explicit Pass(BackwardOptions options) : options_(std::move(options)) {}
 
   void start(const Edge& root, const Tensor& grad) {
     if (!grad.defined()) return;
@@ -38,14 +41,14 @@ class Pass {
     send("backward", callers_, root, grad);
   }
 
-  void run() {
-    while (!waiting_.empty()) {
+  void run_down_to(uint64_t sequence) {
+    while (!waiting_.empty() && waiting_.begin()->first >= sequence) {
       Task task = std::move(waiting_.extract(waiting_.begin()).mapped());
       Node& node = *task.node;
       Gradients gradients;
       on(node.stream(), [&] { gradients = node.backward(task.grads); });
       task.grads.clear();
-      if (!options_->retain_graph) node.release();
+      if (!options_.retain_graph) node.release();
 
       const std::vector<Edge>& edges = node.next_edges();
       if (gradients.size() != edges.size()) {
@@ -91,7 +94,7 @@ class Pass {
     }
 
     if (const auto* accumulator = dynamic_cast<const Accumulator*>(edge.node.get())) {
-      options_->sink(accumulator->leaf(), std::move(gradient));
+      options_.sink(accumulator->leaf(), std::move(gradient));
       return;
     }
     Task& task = waiting_[edge.node->sequence()];
@@ -99,13 +102,29 @@ class Pass {
     add_to(task.grads[edge.output], computed(gradient, wanted.shape, wanted.options));
   }
 
-  const BackwardOptions* options_;
+  BackwardOptions options_;
   std::map<uint64_t, Task, std::greater<>> waiting_;
   StreamPtr callers_;
   std::vector<StreamPtr> others_;  // Every further stream that was used.
 };
 
-}  // namespace
+Sweep::Sweep(BackwardOptions options) : pass_(std::make_unique<Pass>(std::move(options))) {}
+Sweep::~Sweep() = default;
+
+void Sweep::feed(const std::vector<Edge>& edges, const Tensors& grads) {
+  if (edges.size() != grads.size()) {
+    throw Error("backward: {} gradients were given for {} roots", grads.size(), edges.size());
+  }
+  const NoGrad no_grad;
+  for (size_t i = 0; i < edges.size(); ++i) pass_->start(edges[i], grads[i]);
+}
+
+void Sweep::run_down_to(uint64_t sequence) {
+  const NoGrad no_grad;
+  pass_->run_down_to(sequence);
+}
+
+void Sweep::finish() { run_down_to(0); }
 
 void Gradient::write(const Tensor& sum, bool accumulate) const {
   if (recipe_) {
@@ -145,13 +164,9 @@ void DeferredGradients::accumulate() {
 
 void backward(const std::vector<Edge>& roots, const Tensors& grads,
               const BackwardOptions& options) {
-  if (roots.size() != grads.size()) {
-    throw Error("backward: {} gradients were given for {} roots", grads.size(), roots.size());
-  }
-  const NoGrad no_grad;
-  Pass pass(options);
-  for (size_t i = 0; i < roots.size(); ++i) pass.start(roots[i], grads[i]);
-  pass.run();
+  Sweep sweep(options);
+  sweep.feed(roots, grads);
+  sweep.finish();
 }
 
 Tensors grad(const Tensor& output, const Tensors& leaves, bool retain_graph) {
