@@ -3,8 +3,11 @@
 // How values are written for another process. Numbers travel as their bits, so NaN, infinities and
 // denormals arrive unchanged. Tensors are only listed here; a transport moves their bytes.
 
+#include <any>
+#include <array>
 #include <bit>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,6 +29,9 @@ namespace troupe {
 struct Parcel {
   std::string body;
   Tensors tensors;
+  /// Things that have a meaning only in this process, such as remote references. RPC translates
+  /// them; no other message may hold any.
+  std::vector<std::any> attachments;
 };
 
 namespace wire {
@@ -36,8 +42,32 @@ static_assert(std::endian::native == std::endian::little);
 template <class T>
 struct Codec;
 
+template <class T>
+concept Encodable = requires { sizeof(Codec<T>); };
+
+/// How many lists and maps may lie inside each other.
+inline constexpr int max_nesting = 64;
+
+/// Counts one such level for as long as it lasts, and throws an `Error` past the limit.
+class [[nodiscard]] Nested {
+ public:
+  explicit Nested(int& depth);
+  Nested(const Nested&) = delete;
+  Nested& operator=(const Nested&) = delete;
+  ~Nested() { --*depth_; }
+
+ private:
+  int* depth_;
+};
+
+enum class TensorMode : uint8_t {
+  staged,  ///< Contiguous in host memory and without history, ready for a transport.
+  live,    ///< The very tensors that were given, for whoever must still record or move them.
+};
+
 class Writer {
  public:
+  explicit Writer(TensorMode mode = TensorMode::staged) : mode_(mode) {}
   template <class... Ts>
   void operator()(const Ts&... values) {
     (Codec<Ts>::write(*this, values), ...);
@@ -45,16 +75,22 @@ class Writer {
 
   void bytes(std::string_view bytes) { parcel_.body += bytes; }
   void tensor(const Tensor& tensor) { parcel_.tensors.push_back(tensor); }
+  void attach(std::any attachment) { parcel_.attachments.push_back(std::move(attachment)); }
+  TensorMode mode() const { return mode_; }
+  Nested nest() { return Nested(depth_); }
   Parcel finish() && { return std::move(parcel_); }
 
  private:
   Parcel parcel_;
+  TensorMode mode_;
+  int depth_ = 0;
 };
 
 /// Throws an `Error` where the parcel does not hold what is asked of it.
 class Reader {
  public:
-  explicit Reader(const Parcel& parcel) : body_(parcel.body), tensors_(parcel.tensors) {}
+  explicit Reader(const Parcel& parcel)
+      : body_(parcel.body), tensors_(parcel.tensors), attachments_(parcel.attachments) {}
 
   template <class... Ts>
   void operator()(Ts&... values) {
@@ -70,6 +106,8 @@ class Reader {
 
   std::string_view bytes(uint64_t count);
   Tensor tensor();
+  const std::any& attachment();
+  Nested nest() { return Nested(depth_); }
   /// A number that must be below `bound`.
   uint64_t index(uint64_t bound);
   /// The length of a list. Each entry takes a byte at least, so a false one allocates nothing.
@@ -79,6 +117,8 @@ class Reader {
  private:
   std::string_view body_;
   std::span<const Tensor> tensors_;
+  std::span<const std::any> attachments_;
+  int depth_ = 0;
 };
 
 template <class T>
@@ -121,7 +161,14 @@ struct Codec<Dims> {
   static void read(Reader& in, Dims& dims);
 };
 
-/// The tensor may be undefined. Its history stays behind, but not whether it requires a gradient.
+template <>
+struct Codec<Device> {
+  static void write(Writer& out, Device device) { out(device.kind, device.index); }
+  static void read(Reader& in, Device& device) { in(device.kind, device.index); }
+};
+
+/// The tensor may be undefined. Staging leaves its history behind, but not whether it requires a
+/// gradient.
 template <>
 struct Codec<Tensor> {
   static void write(Writer& out, const Tensor& tensor);
@@ -131,13 +178,39 @@ struct Codec<Tensor> {
 template <class T>
 struct Codec<std::vector<T>> {
   static void write(Writer& out, const std::vector<T>& values) {
+    const Nested level = out.nest();
     out(uint64_t{values.size()});
     for (const T& value : values) out(value);
   }
   static void read(Reader& in, std::vector<T>& values) {
+    const Nested level = in.nest();
     values.clear();
     for (uint64_t left = in.length(); left > 0; --left) values.push_back(in.next<T>());
   }
+};
+
+template <class K, class V>
+struct Codec<std::map<K, V>> {
+  static void write(Writer& out, const std::map<K, V>& entries) {
+    const Nested level = out.nest();
+    out(uint64_t{entries.size()});
+    for (const auto& [key, value] : entries) out(key, value);
+  }
+  static void read(Reader& in, std::map<K, V>& entries) {
+    const Nested level = in.nest();
+    entries.clear();
+    for (uint64_t left = in.length(); left > 0; --left) in(entries[in.next<K>()]);
+  }
+};
+
+/// A pair, a tuple or an array.
+template <class T>
+concept TupleLike = requires { std::tuple_size<T>::value; };
+
+template <TupleLike T>
+struct Codec<T> {
+  static void write(Writer& out, const T& values) { std::apply(out, values); }
+  static void read(Reader& in, T& values) { std::apply(in, values); }
 };
 
 template <class T>
@@ -167,8 +240,8 @@ struct Codec<std::variant<Ts...>> {
 }  // namespace wire
 
 template <class T>
-Parcel encode(const T& value) {
-  wire::Writer out;
+Parcel encode(const T& value, wire::TensorMode mode = wire::TensorMode::staged) {
+  wire::Writer out(mode);
   out(value);
   return std::move(out).finish();
 }

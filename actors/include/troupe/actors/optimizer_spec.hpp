@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <typeinfo>
+
+#include "troupe/actors/wire.hpp"
+#include "troupe/tensor/optim.hpp"
+
+namespace troupe {
+
+template <>
+struct wire::Codec<optim::SGD> {
+  static void write(Writer& out, const optim::SGD& rule);
+  static void read(Reader& in, optim::SGD& rule);
+};
+
+template <>
+struct wire::Codec<optim::AdamW> {
+  static void write(Writer& out, const optim::AdamW& rule);
+  static void read(Reader& in, optim::AdamW& rule);
+};
+
+/// An optimizer's rule in a form that nodes can be sent: `optim::AdamW`, `optim::SGD`, or a rule of
+/// your own that has `TROUPE_FIELDS` and was given to `register_optimizer`.
+struct OptimizerSpec {
+  using Rule = std::function<void(const optim::Update&)>;
+
+  OptimizerSpec() : OptimizerSpec(optim::AdamW{}) {}
+  template <std::invocable<const optim::Update&> R>
+  OptimizerSpec(const R& rule) : type(typeid(R).name()), settings(encode(rule)), lr(rule.lr) {}
+
+  Rule make() const;
+
+  std::string type;
+  Parcel settings;
+  double lr = 0;
+
+  TROUPE_FIELDS(type, settings.body, settings.tensors, lr)
+};
+
+/// For the one below.
+void register_optimizer(const std::type_info& type, OptimizerSpec::Rule (*make)(const Parcel&));
+
+/// Call it at the start of `main`.
+template <class R>
+void register_optimizer() {
+  register_optimizer(
+      typeid(R), [](const Parcel& settings) -> OptimizerSpec::Rule { return decode<R>(settings); });
+}
+
+}  // namespace troupe
