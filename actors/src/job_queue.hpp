@@ -29,8 +29,10 @@ class JobQueue {
 
   using Entry = std::variant<Stream::Job, Wait, Record>;
 
-  /// `await(event)` must see to it that `resume` is called once the event has completed.
-  explicit JobQueue(std::function<void(const Event&)> await) : await_(std::move(await)) {}
+  /// `await(event)` must see to it that `resume` is called once the event has completed. `device`
+  /// is a stream without a thread, in whose queue the jobs' kernels go on after they return.
+  explicit JobQueue(std::function<void(const Event&)> await, StreamPtr device = new_stream())
+      : await_(std::move(await)), device_(std::move(device)) {}
 
   /// Runs `entry` now, unless a `Wait` holds it back.
   void push(Entry entry);
@@ -39,8 +41,10 @@ class JobQueue {
 
  private:
   void run(const Entry& entry);
+  void complete(const Record& record);
 
   std::function<void(const Event&)> await_;
+  StreamPtr device_;
   std::deque<Entry> entries_;  // If there are any, the first is a `Wait`.
   std::exception_ptr error_;
 };

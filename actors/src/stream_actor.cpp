@@ -22,19 +22,29 @@ void tell(const caf::actor_addr& actor, auto message) {
 
 thread_local const Stream* own_stream = nullptr;
 
+/// On the actor's own thread it is `direct`, and elsewhere it sends the actor messages.
 class ActorStream final : public Stream {
  public:
-  explicit ActorStream(caf::actor_addr actor) : actor_(std::move(actor)) {}
+  ActorStream(caf::actor_addr actor, StreamPtr direct)
+      : actor_(std::move(actor)), direct_(std::move(direct)) {}
 
-  Device device() const override { return {}; }
+  Device device() const override { return direct_->device(); }
+  DeviceQueue* queue() const override { return direct_->queue(); }
   bool runs_inline() const override { return own_stream == this; }
   void enqueue(Job job) override { tell(actor_, Enqueue{{}, std::move(job)}); }
-  Event record() override { return mark(false); }
-  void synchronize() override { mark(true).wait(); }
+  Event record() override { return runs_inline() ? direct_->record() : mark(false); }
+
+  void synchronize() override {
+    if (runs_inline()) {
+      direct_->synchronize();
+    } else {
+      mark(true).wait();
+    }
+  }
 
   void wait(const Event& event) override {
     if (runs_inline()) {
-      event.wait();
+      direct_->wait(event);
     } else {
       tell(actor_, Enqueue{{}, JobQueue::Wait{event}});
     }
@@ -43,22 +53,19 @@ class ActorStream final : public Stream {
  private:
   Event mark(bool clears_error) {
     Event event;
-    if (runs_inline()) {
-      event.complete();
-    } else {
-      tell(actor_, Enqueue{{}, JobQueue::Record(event, clears_error)});
-    }
+    tell(actor_, Enqueue{{}, JobQueue::Record(event, clears_error)});
     return event;
   }
 
   caf::actor_addr actor_;
+  StreamPtr direct_;
 };
 
-/// Detached: it has a thread of its own, on which it computes.
+/// Detached: it has a thread of its own, on which it computes or issues a GPU's kernels.
 class StreamActor final : public caf::event_based_actor {
  public:
-  StreamActor(caf::actor_config& config, int threads)
-      : event_based_actor(config), threads_(threads) {}
+  StreamActor(caf::actor_config& config, int threads, StreamPtr direct)
+      : event_based_actor(config), threads_(threads), direct_(std::move(direct)) {}
 
   const char* name() const override { return "troupe.stream"; }
   void on_exit() override { queue_.clear(); }
@@ -86,17 +93,19 @@ class StreamActor final : public caf::event_based_actor {
 
  private:
   int threads_;
-  StreamPtr stream_ = std::make_shared<ActorStream>(address());
+  StreamPtr direct_;
+  StreamPtr stream_ = std::make_shared<ActorStream>(address(), direct_);
   JobQueue queue_{[self = address()](const Event& event) {
-    event.then([self](const std::exception_ptr&) { tell(self, Signal{}); });
-  }};
+                    event.then([self](const std::exception_ptr&) { tell(self, Signal{}); });
+                  },
+                  direct_};
 };
 
 }  // namespace
 
 StreamPtr spawn_stream(Exchange& exchange, int threads, Device device) {
-  if (!device.is_cpu()) throw InputError("there are no streams on {}", device);
-  const caf::actor actor = exchange.system().spawn<StreamActor, caf::detached>(threads);
+  const caf::actor actor =
+      exchange.system().spawn<StreamActor, caf::detached>(threads, new_stream(device));
   exchange.enroll(fmt::format("stream/{}", actor.id()), actor);
   const StreamPtr& stream = caf::actor_cast<StreamActor*>(actor)->stream();
   return {stream.get(), [stream, address = actor.address()](Stream*) { tell(address, Close{}); }};

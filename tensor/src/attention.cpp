@@ -15,13 +15,17 @@ using autograd::Needs;
 using autograd::Saved;
 
 void check(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
-  if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4 ||
-      q.shape().slice(0, 2) != k.shape().slice(0, 2) || q.size(3) != k.size(3) ||
-      k.shape().slice(0, 3) != v.shape().slice(0, 3)) {
+  if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4 || q.size(0) != k.size(0) ||
+      q.size(3) != k.size(3) || k.shape().slice(0, 3) != v.shape().slice(0, 3)) {
     throw ShapeError(
         "attention: query {}, key {} and value {} do not fit as (batch, heads, time, "
         "features)",
         q.shape(), k.shape(), v.shape());
+  }
+  if (q.size(1) != k.size(1) && (k.size(1) == 0 || q.size(1) == 0 || q.size(1) % k.size(1) != 0)) {
+    throw ShapeError(
+        "attention: query {} and key {} do not fit, since {} heads cannot share {} evenly",
+        q.shape(), k.shape(), q.size(1), k.size(1));
   }
   if (options.causal && q.size(2) > k.size(2)) {
     throw ShapeError("attention: {} causal queries need as many keys, not {}", q.size(2),
@@ -31,15 +35,20 @@ void check(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOpt
     throw InputError("attention: the dropout {} is not between 0 and 1", options.dropout);
   }
   expect_floating("attention", q);
-  expect_same_options("attention", q, k);
-  expect_same_options("attention", q, v);
+}
+
+/// `x` with each head repeated for the query heads that share it.
+Tensor with_heads(const Tensor& x, int64_t heads) {
+  if (x.size(1) == heads) return x;
+  return x.unsqueeze(2).expand({-1, -1, heads / x.size(1), -1, -1}).flatten(1, 2);
 }
 
 Tensor composed(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
                 double scale) {
   constexpr double hidden = -std::numeric_limits<double>::infinity();
   const DType wide = compute_type(q.dtype());
-  Tensor scores = matmul(q.to(wide), k.to(wide).transpose()) * scale;  // [.., queries, keys]
+  const UsePrecision exact(Precision::fp32);
+  Tensor scores = matmul(q.to(wide), with_heads(k.to(wide), q.size(1)).transpose()) * scale;
   if (options.causal) {
     const Tensor all_pairs = ones({q.size(2), k.size(2)}, {DType::boolean, q.device()});
     scores = where(tril(all_pairs, k.size(2) - q.size(2)), scores, hidden);
@@ -54,7 +63,7 @@ Tensor composed(const Tensor& q, const Tensor& k, const Tensor& v, const Attenti
   } else {
     weights = softmax(scores);
   }
-  return matmul(dropout(weights, options.dropout), v.to(wide)).to(q.dtype());
+  return matmul(dropout(weights, options.dropout), with_heads(v.to(wide), q.size(1))).to(q.dtype());
 }
 
 /// Uninitialized, with time outside heads in memory, so that merging the heads needs no copy.
@@ -72,6 +81,10 @@ Tensor packed(const Tensor& x) {
 Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options) {
   check(query, key, value, options);
+  const DType type = product_type("attention", {query, key, value});
+  if (query.dtype() != type || key.dtype() != type || value.dtype() != type) {
+    return attention(query.to(type), key.to(type), value.to(type), options);
+  }
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(3))));
   FusedKernels* fused = backend(query.device()).fused(query.dtype());
   if (fused == nullptr || options.mask.defined() || query.numel() == 0 || value.numel() == 0) {
@@ -83,7 +96,7 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
   const AttentionArgs args{
       .inputs = {packed(query), packed(key), packed(value)},
       .out = empty_heads(shape, query.options()),
-      .log_sum_exp = empty(shape.slice(0, 3), query.options()),
+      .log_sum_exp = empty(shape.slice(0, 3), {compute_type(type), query.device()}),
       .causal = options.causal,
       .scale = scale,
       .dropout = options.dropout,

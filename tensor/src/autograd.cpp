@@ -5,6 +5,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "capture.hpp"
 #include "history.hpp"
 
 namespace troupe {
@@ -18,12 +19,12 @@ GradMode::GradMode(bool enabled) : outer_(std::exchange(recording, enabled)) {}
 GradMode::~GradMode() { recording = outer_; }
 
 namespace autograd {
-namespace {
-
 uint64_t next_sequence() {
   static std::atomic<uint64_t> count = 0;
   return ++count;
 }
+
+namespace {
 
 /// Where an operation's gradients are computed: with its inputs, if it has any.
 Device device_of(const Tensors& inputs, const Tensors& outputs) {
@@ -32,6 +33,12 @@ Device device_of(const Tensors& inputs, const Tensors& outputs) {
     if (first != tensors->end()) return first->device();
   }
   return {};
+}
+
+/// A node may outlive a capture, whose stream is of no use afterwards.
+const StreamPtr& lasting_stream(Device device) {
+  const Capture* capture = Capture::on(device);
+  return capture != nullptr ? capture->outer() : current_stream(device);
 }
 
 class FunctionNode final : public Node {
@@ -60,10 +67,13 @@ Saved::Saved(const Tensor& tensor) {
   if (!tensor.defined()) return;
   tensor_ = tensor.detach();
   version_ = tensor.storage()->version();
+  capture_ = Capture::current_id();
 }
 
 const Tensor& Saved::operator*() const {
-  if (tensor_.defined() && tensor_.storage()->version() != version_) {
+  // What a graph saved, each replay saves anew. A change can be told only within its capture.
+  const bool comparable = capture_ == 0 || capture_ == Capture::current_id();
+  if (comparable && tensor_.defined() && tensor_.storage()->version() != version_) {
     throw Error("backward: a tensor {}{} was changed in place after it was saved; clone() it first",
                 tensor_.dtype(), tensor_.shape());
   }
@@ -71,7 +81,7 @@ const Tensor& Saved::operator*() const {
 }
 
 Node::Node(std::string_view name, const Tensors& inputs, const Tensors& outputs)
-    : name_(name), stream_(current_stream(device_of(inputs, outputs))) {
+    : name_(name), stream_(lasting_stream(device_of(inputs, outputs))) {
   for (const Tensor& input : inputs) next_.push_back(gradient_edge(input));
   for (const Tensor& output : outputs) {
     outputs_.push_back(output.defined() ? Output{output.shape(), output.options()} : Output{});

@@ -27,7 +27,7 @@ Tensor per_channel(const Tensor& x, const Tensor& vector, double otherwise) {
     throw ShapeError("batch_norm: a weight, bias or statistic {} does not fit the channels of {}",
                      vector.shape(), x.shape());
   }
-  expect_same_options("batch_norm", x, vector);
+  product_type("batch_norm", {x, vector});  // Only to check that they may be mixed.
   return vector.to(compute).unsqueeze(1);
 }
 

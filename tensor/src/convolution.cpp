@@ -28,6 +28,7 @@ using Part = ConvolutionArgs::Part;
 
 /// With the input's patches as columns, each sample and group is one matrix product.
 void composed_convolution(const ConvolutionArgs& args) {
+  const UsePrecision exact(Precision::fp32);
   const auto& [input, weight, output] = args.parts;
   const int64_t batch = input.size(0);
   const int64_t filters = weight.size(0) / args.groups;
@@ -55,15 +56,17 @@ struct ConvolutionProblem {
   Window window;
   int64_t groups = 1;
   int axes = 2;
+  DType type = DType::f32;  // What the operands are rounded to.
 
-  /// One part from the other two, in their compute type and without history.
+  /// One part from the other two, without history, in `type` or else in its compute type.
   Tensor solve(Part wanted, std::initializer_list<std::pair<Part, Tensor>> given) const {
-    const Tensor& like = given.begin()->second;
-    const Tensor result = empty(shapes[wanted], {compute_type(like.dtype()), like.device()});
+    const Device device = given.begin()->second.device();
+    const bool has_kernel = backend(device).fused(type) != nullptr;
+    const Tensor result = empty(shapes[wanted], {has_kernel ? type : compute_type(type), device});
     ConvolutionArgs args{.wanted = wanted, .window = window, .groups = groups};
     args.parts[wanted] = result;
     for (const auto& [part, x] : given) {
-      args.parts[part] = x.detach().to(result.dtype()).contiguous().view(shapes[part]);
+      args.parts[part] = x.detach().to(type).to(result.dtype()).contiguous().view(shapes[part]);
     }
 
     FusedKernels* fused = backend(result.device()).fused(result.dtype());
@@ -107,7 +110,6 @@ ConvolutionProblem pose(std::string_view name, int axes, Part from, const Tensor
         x.shape(), weight.shape(), groups,
         from == Part::input ? "out, in / groups" : "in, out / groups");
   }
-  expect_same_options(name, x, weight);
   const Window window = make_window(name, axes, Extent(weight.shape().slice(2, weight.rank())),
                                     options.stride, options.padding, options.dilation);
   const Shape filters = image_shape(name, axes, weight);
@@ -129,20 +131,21 @@ ConvolutionProblem pose(std::string_view name, int axes, Part from, const Tensor
 Tensor convolve(std::string_view name, int axes, Part from, const Tensor& x, const Tensor& weight,
                 const Tensor& bias, const ConvOptions& options) {
   const Part to = from == Part::input ? Part::output : Part::input;
-  const ConvolutionProblem problem = pose(name, axes, from, x, weight, options);
-  const Tensor out = problem.solve(to, {{from, x}, {Part::weight, weight}});
+  ConvolutionProblem problem = pose(name, axes, from, x, weight, options);
+  problem.type = product_type(name, {x, weight, bias});
+  const Tensor rounded = x.detach().to(problem.type);
+  const Tensor out = problem.solve(to, {{from, rounded}, {Part::weight, weight}});
   if (bias.defined()) {
     if (bias.shape() != Shape{out.size(1)}) {
       throw ShapeError("{}: the bias {} does not fit {} output channels", name, bias.shape(),
                        out.size(1));
     }
-    expect_same_options(name, x, bias);
     out.flatten(2) += bias.detach().unsqueeze(1);
   }
 
   const auto backward = [problem, from, to, w = Saved(weight),
-                         x = Saved(weight.requires_grad() ? x : Tensor())](const Tensor& grad,
-                                                                           Needs needs) {
+                         x = Saved(weight.requires_grad() ? rounded : Tensor())](const Tensor& grad,
+                                                                                 Needs needs) {
     const Tensor g = grad.contiguous();
     Gradients gradients(3);
     if (needs[0]) gradients[0] = problem.solve(from, {{to, g}, {Part::weight, *w}});
@@ -151,10 +154,10 @@ Tensor convolve(std::string_view name, int axes, Part from, const Tensor& x, con
         Gradient(problem.solve(Part::weight, {{from, *x}, {to, g}})).write(sum, accumulate);
       });
     }
-    if (needs[2]) gradients[2] = sum(g.flatten(2), {0, 2});
+    if (needs[2]) gradients[2] = sum(g.to(compute_type(g.dtype())).flatten(2), {0, 2});
     return gradients;
   };
-  return record(name, {x, weight, bias}, out.to(x.dtype()), backward);
+  return record(name, {x, weight, bias}, out.to(problem.type), backward);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/device_queue.hpp"
 
 namespace troupe {
 namespace {
@@ -21,6 +22,7 @@ Tensors copies_on(Device device, const Tensors& tensors) {
 
 // Backward runs each node on the stream that recorded it, so this one's copies go on `previous`.
 Tensors copy(const StreamPtr& previous, const StreamPtr& next, const Tensors& tensors) {
+  const UseStream destination(next);  // It counts only if it is on another device.
   const UseStream source(previous);
   return autograd::record("copy", tensors, copies_on(next->device(), tensors),
                           [device = previous->device()](const Tensors& grads, Needs) {
@@ -43,7 +45,12 @@ void wait_stream(const StreamPtr& next, const StreamPtr& previous) {
 }
 
 void record_stream(const Tensor& tensor, const StreamPtr& stream) {
-  stream->record().then([keep = tensor.storage()](const std::exception_ptr&) {});
+  if (DeviceQueue* queue = stream->queue(); queue != nullptr && tensor.device().is_cuda()) {
+    // The job holds the memory until the stream has issued what came before.
+    stream->enqueue([queue, storage = tensor.storage()] { queue->keep(*storage); });
+  } else {
+    stream->record().then([keep = tensor.storage()](const std::exception_ptr&) {});
+  }
 }
 
 }  // namespace troupe

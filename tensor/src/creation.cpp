@@ -1,5 +1,6 @@
 #include "troupe/tensor/creation.hpp"
 
+#include "cpu/backend.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/elementwise.hpp"
 
@@ -25,10 +26,11 @@ Tensor arange(int64_t start, int64_t stop, int64_t step, Device device) {
   __extension__ using Wide = __int128;  // The distance between two i64 may not fit one.
   const Wide steps = (Wide{stop} - start + step - (step > 0 ? 1 : -1)) / step;
   const auto count = static_cast<int64_t>(std::clamp<Wide>(steps, 0, INT64_MAX));
-  const Tensor host = empty({count}, DType::i64);
-  auto* values = host.data<int64_t>();
-  for (int64_t i = 0; i < count; ++i) values[i] = start + i * step;
-  return host.to(device);
+  const auto fill = [&](const Tensor& host) {
+    auto* values = host.data<int64_t>();
+    for (int64_t i = 0; i < count; ++i) values[i] = start + i * step;
+  };
+  return cpu::host_filled({count}, DType::i64, fill).to(device);
 }
 
 Tensor eye(int64_t n, TensorOptions options) {
@@ -40,13 +42,14 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dt
   if (std::ssize(bytes) != shape.product() * size_of(dtype)) {
     throw ShapeError("from_bytes: {} bytes do not make {}{}", bytes.size(), dtype, shape);
   }
-  const Tensor host = empty(shape, dtype);
-  if (dtype == DType::boolean) {  // A bool that is neither 0 nor 1 is undefined behaviour.
-    std::ranges::transform(bytes, host.data<bool>(), [](std::byte b) { return b != std::byte{}; });
-  } else {
-    std::ranges::copy(bytes, host.raw_data());
-  }
-  return host;
+  return cpu::host_filled(shape, dtype, [&](const Tensor& host) {
+    if (dtype == DType::boolean) {  // A bool that is neither 0 nor 1 is undefined behaviour.
+      std::ranges::transform(bytes, host.data<bool>(),
+                             [](std::byte b) { return b != std::byte{}; });
+    } else {
+      std::ranges::copy(bytes, host.raw_data());
+    }
+  });
 }
 
 }  // namespace troupe

@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <map>
 
+#include "capture.hpp"
+#include "history.hpp"
 #include "layout.hpp"
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/copy_wait.hpp"
@@ -29,11 +31,23 @@ Tensor computed(const Gradient& gradient, const Shape& shape, TensorOptions opti
 /// Out of place, since a gradient may be shared with other nodes or with the caller.
 void add_to(Tensor& sum, const Tensor& term) { sum = sum.defined() ? sum + term : term; }
 
+/// A capture takes in the whole pass, wherever its nodes were recorded.
+StreamPtr stream_of(const Node& node) {
+  const Device device = node.stream()->device();
+  return Capture::on(device) != nullptr ? current_stream(device) : node.stream();
+}
+
 }  // namespace
 
 class Sweep::Pass {
  public:
   explicit Pass(BackwardOptions options) : options_(std::move(options)) {}
+
+  void stop_at(std::vector<Edge> exits) {
+    exits_ = std::move(exits);
+    at_exits_.assign(exits_.size(), {});
+  }
+  const Tensors& at_exits() const { return at_exits_; }
 
   void start(const Edge& root, const Tensor& grad) {
     if (!grad.defined()) return;
@@ -46,7 +60,7 @@ class Sweep::Pass {
       Task task = std::move(waiting_.extract(waiting_.begin()).mapped());
       Node& node = *task.node;
       Gradients gradients;
-      on(node.stream(), [&] { gradients = node.backward(task.grads); });
+      on(stream_of(node), [&] { gradients = node.backward(task.grads); });
       task.grads.clear();
       if (!options_.retain_graph) node.release();
 
@@ -56,7 +70,7 @@ class Sweep::Pass {
                     gradients.size(), edges.size());
       }
       for (size_t i = 0; i < edges.size(); ++i) {
-        send(node.name(), node.stream(), edges[i], std::move(gradients[i]));
+        send(node.name(), stream_of(node), edges[i], std::move(gradients[i]));
       }
     }
     for (const StreamPtr& other : others_) wait_stream(current_stream(other->device()), other);
@@ -79,8 +93,8 @@ class Sweep::Pass {
 
   void send(std::string_view sender, const StreamPtr& source, const Edge& edge, Gradient gradient) {
     if (!edge.node || !gradient.defined()) return;
-    wait_stream(edge.node->stream(), source);
-    on(edge.node->stream(), [&] { receive(sender, edge, std::move(gradient)); });
+    wait_stream(stream_of(*edge.node), source);
+    on(stream_of(*edge.node), [&] { receive(sender, edge, std::move(gradient)); });
   }
 
   void receive(std::string_view sender, const Edge& edge, Gradient gradient) {
@@ -93,6 +107,10 @@ class Sweep::Pass {
       gradient = given.detach().to(wanted.options);
     }
 
+    if (const auto exit = std::ranges::find(exits_, edge); exit != exits_.end()) {
+      add_to(at_exits_[exit - exits_.begin()], computed(gradient, wanted.shape, wanted.options));
+      return;
+    }
     if (const auto* accumulator = dynamic_cast<const Accumulator*>(edge.node.get())) {
       options_.sink(accumulator->leaf(), std::move(gradient));
       return;
@@ -103,6 +121,8 @@ class Sweep::Pass {
   }
 
   BackwardOptions options_;
+  std::vector<Edge> exits_;
+  Tensors at_exits_;
   std::map<uint64_t, Task, std::greater<>> waiting_;
   StreamPtr callers_;
   std::vector<StreamPtr> others_;  // Every further stream that was used.
@@ -110,6 +130,9 @@ class Sweep::Pass {
 
 Sweep::Sweep(BackwardOptions options) : pass_(std::make_unique<Pass>(std::move(options))) {}
 Sweep::~Sweep() = default;
+
+void Sweep::stop_at(std::vector<Edge> exits) { pass_->stop_at(std::move(exits)); }
+const Tensors& Sweep::at_exits() const { return pass_->at_exits(); }
 
 void Sweep::feed(const std::vector<Edge>& edges, const Tensors& grads) {
   if (edges.size() != grads.size()) {
@@ -137,15 +160,19 @@ void Gradient::write(const Tensor& sum, bool accumulate) const {
   }
 }
 
+Tensor empty_sum(const Tensor& leaf) {
+  return leaf.is_contiguous() ? empty_like(leaf) : empty_weight(leaf.shape(), leaf.options());
+}
+
 void accumulate_grad(const Tensor& leaf, const Gradient& gradient) {
   const NoGrad no_grad;
+  if (Capture* capture = Capture::on(leaf.device())) capture->note_gradient(leaf);
   if (const Tensor sum = leaf.grad(); sum.defined()) {
     gradient.write(sum, true);
     return;
   }
   // The first gradient overwrites, which spares a pass that fills the sum with zeros.
-  const Tensor sum =
-      leaf.is_contiguous() ? empty_like(leaf) : empty_weight(leaf.shape(), leaf.options());
+  const Tensor sum = empty_sum(leaf);
   gradient.write(sum, false);
   leaf.set_grad(sum);
 }

@@ -48,9 +48,7 @@ void update(std::string_view operation, const Tensor& target, const Operand& oth
 }  // namespace
 
 const Tensor& Tensor::copy_(const Operand& source) const {
-  const bool from_device = source.is_tensor() && device().is_cpu();
-  backend(from_device ? source.tensor().device() : device())
-      .copy(*this, prepare("copy_", *this, source));
+  transfer(*this, prepare("copy_", *this, source));
   return *this;
 }
 

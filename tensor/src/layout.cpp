@@ -1,6 +1,8 @@
 #include "layout.hpp"
 
+#include "capture.hpp"
 #include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/precision.hpp"
 
 namespace troupe {
 
@@ -23,6 +25,19 @@ void expect_same_options(std::string_view operation, const Tensor& a, const Tens
   }
 }
 
+DType product_type(std::string_view operation, std::initializer_list<Tensor> operands) {
+  const auto rounds = [](const Tensor& x) {
+    return !x.defined() || x.dtype() == DType::f32 || x.dtype() == DType::bf16;
+  };
+  const bool mixed =
+      current_precision() == Precision::bf16 && std::ranges::all_of(operands, rounds);
+  const Tensor& first = *operands.begin();
+  for (const Tensor& x : operands) {
+    if (x.defined()) (mixed ? expect_same_device : expect_same_options)(operation, first, x);
+  }
+  return mixed ? DType::bf16 : first.dtype();
+}
+
 void begin_write(std::string_view operation, const Tensor& x) {
   for (int d = 0; d < x.rank(); ++d) {
     if (x.size(d) > 1 && x.stride(d) == 0) {
@@ -31,6 +46,7 @@ void begin_write(std::string_view operation, const Tensor& x) {
     }
   }
   x.storage()->mark_changed();
+  if (Capture* capture = Capture::on(x.device())) capture->note_write(x);
 }
 
 Tensor as_index(std::string_view operation, const Tensor& index) {

@@ -24,6 +24,15 @@ void expect_same_device(std::string_view operation, const Tensor& a, const Tenso
 /// Both the type and the device.
 void expect_same_options(std::string_view operation, const Tensor& a, const Tensor& b);
 
+/// The type to round the operands of a matrix product or a convolution to, which is also the
+/// result's. They are on one device, and of one type unless the precision lets f32 and bf16 mix.
+/// Undefined ones, but for the first, are ignored.
+DType product_type(std::string_view operation, std::initializer_list<Tensor> operands);
+
+/// Converts `source`, a number or a tensor of `out`'s shape, into `out`. Between two devices it
+/// acts like one operation on the current streams of both.
+void transfer(const Tensor& out, const Operand& source);
+
 /// Checks that each element of `x` has memory of its own, and notes that they are about to change.
 void begin_write(std::string_view operation, const Tensor& x);
 

@@ -52,25 +52,25 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets, Reduce r
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets, Reduce reduce) {
   const Tensor classes = checked_targets("cross_entropy", logits, targets);
   FusedKernels* fused = backend(logits.device()).fused(logits.dtype());
-  if (fused == nullptr) {
-    const Tensor wide = logits.to(compute_type(logits.dtype()));
-    return nll_loss(log_softmax(wide), classes, reduce).to(logits.dtype());
-  }
+  const TensorOptions wide{compute_type(logits.dtype()), logits.device()};
+  const DType result = current_precision() == Precision::bf16 ? wide.dtype : logits.dtype();
+  if (fused == nullptr) return nll_loss(log_softmax(logits.to(wide)), classes, reduce).to(result);
 
   const Tensor rows = as_rows(logits.detach().contiguous());
   const Tensor flat = classes.contiguous().flatten();
-  const Tensor log_sum_exp = empty(flat.shape(), logits.options());
-  const Tensor losses = empty(classes.shape(), logits.options());
+  const Tensor log_sum_exp = empty(flat.shape(), wide);
+  const Tensor losses = empty(classes.shape(), wide);
   fused->cross_entropy({rows, flat, log_sum_exp, ignore_index}, losses.flatten());
 
   const auto backward = [=, shape = logits.shape(), rows = Saved(rows), flat = Saved(flat)](
                             const Tensor& grad, Needs) -> Gradients {
-    const Tensor grad_logits = empty(shape, grad.options());
+    const Tensor grad_logits = empty(shape, rows->options());
     fused->cross_entropy_backward({*rows, *flat, log_sum_exp, ignore_index},
                                   grad.contiguous().flatten(), as_rows(grad_logits));
     return {grad_logits};
   };
-  return reduced(autograd::record("cross_entropy", {logits}, losses, backward), classes, reduce);
+  return reduced(autograd::record("cross_entropy", {logits}, losses, backward), classes, reduce)
+      .to(result);
 }
 
 Tensor mse_loss(const Tensor& x, const Tensor& target, Reduce reduce) {

@@ -76,6 +76,12 @@ void Observations::apply() {
     module->update_buffers(reports);
 }
 
+void Observations::add_copies(const Observations& other) {
+  for (const auto& [module, reports] : other.by_module_) {
+    for (const Tensor& report : reports) by_module_[module].push_back(report.clone());
+  }
+}
+
 void Module::observe(const Tensor& report) {
   Observations at_once;
   (observations == nullptr ? at_once : *observations).by_module_[this].push_back(report.detach());

@@ -36,22 +36,24 @@ Tensor normalize(std::string_view name, const Tensor& x, Tensor weight, Tensor b
     if (vector.shape() != Shape{width}) {
       throw ShapeError("{}: a weight or bias {} does not fit {}", name, vector.shape(), x.shape());
     }
-    expect_same_options(name, x, vector);
   }
+  product_type(name, {x, weight, bias});  // Only to check that they may be mixed.
   FusedKernels* fused = backend(x.device()).fused(x.dtype());
   if (fused == nullptr || x.numel() == 0) return composed_norm(x, weight, bias, centred, eps);
 
   const Tensor rows = as_rows(x.detach().contiguous());
-  const Tensor gain = weight.detach().contiguous();
-  const Tensor statistics = empty({rows.size(0), 2}, x.options());
+  const TensorOptions wide{compute_type(x.dtype()), x.device()};
+  const Tensor gain = weight.detach().to(wide).contiguous();
+  const Tensor statistics = empty({rows.size(0), 2}, wide);
   const Tensor out = empty_like(x);
-  fused->norm({rows, gain, statistics, centred, eps}, bias.detach().contiguous(), as_rows(out));
+  fused->norm({rows, gain, statistics, centred, eps}, bias.detach().to(wide).contiguous(),
+              as_rows(out));
 
   return record(
       name, {x, weight, bias}, out,
       [=, rows = Saved(rows), gain = Saved(gain)](const Tensor& grad, Needs) -> Gradients {
         const Tensor grad_x = empty_like(grad);
-        const Tensor grad_affine = empty({2, width}, grad.options());
+        const Tensor grad_affine = empty({2, width}, wide);
         fused->norm_backward({*rows, *gain, statistics, centred, eps}, as_rows(grad.contiguous()),
                              as_rows(grad_x), grad_affine);
         return {grad_x, grad_affine[0], grad_affine[1]};

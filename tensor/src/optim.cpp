@@ -2,11 +2,21 @@
 
 #include <cmath>
 
+#include "capture.hpp"
 #include "layout.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/ops.hpp"
 
 namespace troupe::optim {
+
+namespace {
+
+/// Weights are seldom bf16, so no back end has these kernels for it.
+FusedKernels* kernels_for_weights(const Tensor& x) {
+  return x.dtype() == DType::bf16 ? nullptr : backend(x.device()).fused(x.dtype());
+}
+
+}  // namespace
 
 const Tensor& Update::remembered(const std::string& name) const {
   Tensor& tensor = state->tensors[name];
@@ -35,7 +45,7 @@ void AdamW::operator()(const Update& update) const {
   const double step_size = update.lr / (1 - std::pow(beta1, steps));
   const double correction = 1 / std::sqrt(1 - std::pow(beta2, steps));
 
-  FusedKernels* fused = backend(parameter.device()).fused(parameter.dtype());
+  FusedKernels* fused = kernels_for_weights(parameter);
   const bool has_rows =
       parameter.is_contiguous() || (parameter.rank() == 2 && parameter.stride(1) == 1);
   if (fused != nullptr && has_rows) {
@@ -63,6 +73,7 @@ void Optimizer::step(double grad_scale) {
     for (size_t i = 0; i < group.parameters.size(); ++i) {
       const Tensor& parameter = group.parameters[i];
       if (!parameter.grad().defined()) continue;
+      refuse_capture(parameter.device(), "step an optimizer", "step it after the replay");
       ++group.states[i].steps;
       group.rule({parameter, parameter.grad(), grad_scale, group.lr, &group.states[i]});
     }
@@ -76,7 +87,7 @@ void Optimizer::zero_grad() {
 }
 
 Tensor sum_of_squares(const Tensor& x) {
-  FusedKernels* fused = backend(x.device()).fused(x.dtype());
+  FusedKernels* fused = kernels_for_weights(x);
   if (fused == nullptr) return sum(square(x.detach().to(DType::f64)));
   const Tensor rows = with_contiguous_rows(as_rows(x.detach()));
   const Tensor sums = empty({rows.size(0)}, {DType::f64, x.device()});

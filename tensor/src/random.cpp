@@ -7,14 +7,19 @@
 
 #include "layout.hpp"
 #include "map.hpp"
+#include "random_state.hpp"
 #include "troupe/tensor/backend.hpp"
+#include "troupe/tensor/graph.hpp"
 #include "troupe/tensor/ops.hpp"
 
 namespace troupe {
 namespace {
 
-thread_local uint64_t current_key = 0;
-thread_local uint64_t calls = 0;
+thread_local RandomState thread_random;
+
+Tensor number_pair(uint64_t first, uint64_t second, Device device) {
+  return tensor({std::bit_cast<int64_t>(first), std::bit_cast<int64_t>(second)}).to(device);
+}
 
 Tensor fill(std::string_view name, const Tensor& x, Distribution distribution) {
   expect_floating(name, x);
@@ -44,21 +49,40 @@ uint64_t random_key(uint64_t seed, std::string_view name) {
 }
 
 void manual_seed(uint64_t seed) {
-  current_key = seed;
-  calls = 0;
+  if (is_capturing()) {
+    throw Error("cannot call manual_seed while capturing a graph; call it before the replay");
+  }
+  thread_random = {seed};
 }
 
-UseRandomKey::UseRandomKey(uint64_t key) : outer_key_(current_key), outer_calls_(calls) {
-  manual_seed(key);
-}
+UseRandomKey::UseRandomKey(RandomState state)
+    : outer_(std::exchange(thread_random, std::move(state))) {}
+UseRandomKey::~UseRandomKey() { thread_random = std::move(outer_); }
 
-UseRandomKey::~UseRandomKey() {
-  current_key = outer_key_;
-  calls = outer_calls_;
+const RandomState& random_state() { return thread_random; }
+
+Tensor key_tensor(const RandomState& state, Device device) {
+  if (!state.tensor.defined()) return number_pair(state.key, 0, device);
+  const Tensor key = state.tensor.to(device);
+  return state.scale == 1 ? key : key * number_pair(1, state.scale, device);
 }
 
 RandomDraw next_draw(Device device) {
-  return {tensor({std::bit_cast<int64_t>(current_key)}).to(device), calls++};
+  return {key_tensor(thread_random, device), thread_random.calls++};
+}
+
+Tensor take_draws(uint64_t count, Device device) {
+  const uint64_t first = std::exchange(thread_random.calls, thread_random.calls + count);
+  if (!thread_random.tensor.defined()) return number_pair(thread_random.key, first, device);
+  return key_tensor(thread_random, device) + number_pair(0, first, device);
+}
+
+RandomState fork_draws() {
+  constexpr uint64_t spread = 0x9E3779B97F4A7C15;  // Odd, and its multiples lie far apart.
+  RandomState fork = thread_random;
+  fork.calls = ++thread_random.calls * spread;
+  fork.scale *= spread;
+  return fork;
 }
 
 Tensor rand(const Shape& shape, TensorOptions options) {

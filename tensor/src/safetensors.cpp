@@ -8,6 +8,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "capture.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/file.hpp"
 
@@ -121,6 +122,7 @@ void check_name(const std::string& name) try {
 }
 
 Tensor read_tensor(const InputFile& file, int64_t position, const Shape& shape, DType dtype) {
+  refuse_capture({}, "read a file", "read it beforehand");
   // Through u8, because a bool that is neither 0 nor 1 is undefined behaviour.
   const Tensor host = empty(shape, dtype == DType::boolean ? DType::u8 : dtype);
   file.read(position, std::span(host.raw_data(), host.bytes()));

@@ -1,70 +1,54 @@
 #include "troupe/tensor/stream.hpp"
 
-#include <condition_variable>
-#include <mutex>
-#include <vector>
-
+#include "capture.hpp"
 #include "troupe/tensor/backend.hpp"
 
 namespace troupe {
+namespace {
 
-struct Event::State {
-  std::mutex mutex;
-  std::condition_variable changed;
-  bool complete = false;
-  std::exception_ptr error;  // Fixed once `complete` is set.
-  std::vector<Callback> callbacks;
+thread_local const UseStream* innermost = nullptr;
+
+class DirectStream final : public Stream, public std::enable_shared_from_this<DirectStream> {
+ public:
+  DirectStream(Device device, std::shared_ptr<DeviceQueue> queue)
+      : device_(device), queue_(std::move(queue)) {}
+
+  Device device() const override { return device_; }
+  bool runs_inline() const override { return true; }
+  DeviceQueue* queue() const override { return queue_.get(); }
+
+  void enqueue(Job job) override {
+    const UseStream current(shared_from_this());
+    job();
+  }
+
+  Event record() override {
+    Event event;
+    event.complete_at(queue_ ? queue_->mark() : nullptr);
+    return event;
+  }
+
+  void wait(const Event& event) override {
+    (queue_ ? event.issued() : event).wait();
+    if (const auto marker = event.marker(); marker && queue_) queue_->wait(*marker);
+  }
+
+  void synchronize() override {
+    if (queue_) queue_->synchronize();
+  }
+
+ private:
+  Device device_;
+  std::shared_ptr<DeviceQueue> queue_;
 };
 
-Event::Event() : state_(std::make_shared<State>()) {}
+}  // namespace
 
-void Event::complete(const std::exception_ptr& error) const {
-  const std::shared_ptr<State> state = state_;  // Whoever waits may destroy this handle at once.
-  std::vector<Callback> callbacks;
-  {
-    const std::scoped_lock lock(state->mutex);
-    if (std::exchange(state->complete, true)) return;
-    state->error = error;
-    callbacks.swap(state->callbacks);
-  }
-  state->changed.notify_all();
-
-  std::exception_ptr thrown;  // Held back, since a callback that never ran could hang its owner.
-  for (const Callback& callback : callbacks) {
-    try {
-      callback(state->error);
-    } catch (...) {
-      if (!thrown) thrown = std::current_exception();
-    }
-  }
-  if (thrown) std::rethrow_exception(thrown);
+StreamPtr direct_stream(Device device, std::shared_ptr<DeviceQueue> queue) {
+  return std::make_shared<DirectStream>(device, std::move(queue));
 }
 
-bool Event::is_complete() const {
-  const std::scoped_lock lock(state_->mutex);
-  return state_->complete;
-}
-
-void Event::wait() const {
-  std::unique_lock lock(state_->mutex);
-  state_->changed.wait(lock, [this] { return state_->complete; });
-  if (state_->error) std::rethrow_exception(state_->error);
-}
-
-void Event::then(Callback callback) const {
-  {
-    const std::scoped_lock lock(state_->mutex);
-    if (!state_->complete) {
-      state_->callbacks.push_back(std::move(callback));
-      return;
-    }
-  }
-  callback(state_->error);
-}
-
-namespace {
-thread_local const UseStream* innermost = nullptr;
-}
+StreamPtr new_stream(Device device) { return direct_stream(device, backend(device).new_queue()); }
 
 const StreamPtr& default_stream(Device device) { return backend(device).default_stream(); }
 
@@ -77,6 +61,10 @@ const StreamPtr& current_stream(Device device) {
 
 UseStream::UseStream(StreamPtr stream) : stream_(std::move(stream)), outer_(innermost) {
   if (!stream_) throw Error("UseStream: the stream is null");
+  if (const Device device = stream_->device();
+      Capture::on(device) != nullptr && stream_ != current_stream(device)) {
+    refuse_capture(device, "use another stream", "keep to the current one");
+  }
   innermost = this;
 }
 

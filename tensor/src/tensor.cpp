@@ -3,6 +3,7 @@
 #include <bit>
 #include <ostream>
 
+#include "capture.hpp"
 #include "history.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/stream.hpp"
@@ -81,6 +82,8 @@ void Tensor::expect_one_element() const {
 }
 
 Tensor Tensor::to_host(DType dtype) const {
+  refuse_capture(device(), "read a value on the host",
+                 "decide with cond or while_loop, or return the tensor");
   const Tensor host = detach().to(TensorOptions{dtype}).contiguous();
   current_stream(device())->synchronize();
   return host;
@@ -91,7 +94,9 @@ void Tensor::set_data(const Tensor& other) const {
     throw TypeError("set_data: a tensor that requires a gradient cannot hold {}", other.dtype());
   }
   impl().view = other.impl().view;
-  history().accumulator.reset();  // It knows the old shape and type.
+  // These know the old shape and type.
+  history().accumulator.reset();
+  history().lasting_sum.reset();
 }
 
 Tensor Tensor::detach() const {
@@ -121,6 +126,7 @@ void Tensor::set_grad(Tensor grad) const {
     throw ShapeError("set_grad: {}{} is no gradient for {}{}", grad.dtype(), grad.shape(), dtype(),
                      shape());
   }
+  if (Capture* capture = Capture::on(device())) capture->note_gradient(*this);
   history().grad = std::move(grad);
 }
 
@@ -138,6 +144,9 @@ void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
 std::string to_string(const Tensor& tensor) {
   constexpr int64_t most = 16;
   if (!tensor.defined()) return "undefined";
+  if (Capture::on(tensor.device()) != nullptr) {
+    return fmt::format("{}{} [being captured]", tensor.dtype(), tensor.shape());
+  }
   const Tensor shown = tensor.detach().reshape({-1}).slice(0, 0, most);
   std::string text;
   for (int64_t i = 0; i < shown.numel(); ++i) {

@@ -20,14 +20,19 @@ struct Block {
   int64_t first, rows, keys;
 };
 
+/// How many query heads share one head of keys and values.
+int64_t group_size(const AttentionArgs& args) {
+  return args.inputs.query.size(1) / args.inputs.key.size(1);
+}
+
 class Head {
  public:
   Head(const AttentionArgs& args, int64_t index)
       : args_(&args),
         index_(index),
         query_(Floats::of(args.inputs.query, index)),
-        key_(Floats::of(args.inputs.key, index)),
-        value_(Floats::of(args.inputs.value, index)),
+        key_(Floats::of(args.inputs.key, index / group_size(args))),
+        value_(Floats::of(args.inputs.value, index / group_size(args))),
         out_(Floats::of(args.out, index)),
         log_sum_exp_(args.log_sum_exp.data<float>() + index * query_.rows),
         scale_(static_cast<float>(args.scale)),
@@ -48,7 +53,8 @@ class Head {
     }
   }
 
-  // From the last block, which sees every key and so can overwrite their gradients.
+  // From the last block, which sees every key and so can overwrite their gradients, unless an
+  // earlier head of the group has written them.
   void backward(Floats grad, Floats grad_query, Floats grad_key, Floats grad_value) const {
     const int64_t last = (query_.rows - 1) / block_rows * block_rows;
     for (int64_t first = last; first >= 0; first -= block_rows) {
@@ -72,7 +78,7 @@ class Head {
         std::fill(grad_row + seen, grad_row + block.keys, 0.F);
       }
 
-      const bool accumulate = first != last;
+      const bool accumulate = first != last || index_ % group_size(*args_) != 0;
       gemm(grad_value.slice(0, block.keys), weights.transposed(), grad_out, accumulate);
       gemm(grad_key.slice(0, block.keys), grad_scores.transposed(), query_.slice(first, block.rows),
            accumulate, scale_);
@@ -121,25 +127,29 @@ class Head {
   Tensor scratch_;  // A block of scores, a block of their gradients, and one row of mask.
 };
 
-void each_head(const AttentionArgs& args, const std::function<void(int64_t)>& visit) {
+/// One thread visits each run of `together` heads, in order.
+void each_head(const AttentionArgs& args, int64_t together,
+               const std::function<void(int64_t)>& visit) {
   const Tensor& query = args.inputs.query;
-  const int64_t pairs = query.size(2) * args.inputs.key.size(2);
-  parallel_for(query.size(0) * query.size(1), 8 * pairs, [&](int64_t begin, int64_t end) {
-    for (int64_t head = begin; head < end; ++head) visit(head);
+  const int64_t cost = 8 * query.size(2) * args.inputs.key.size(2) * together;
+  parallel_for(query.size(0) * query.size(1) / together, cost, [&](int64_t begin, int64_t end) {
+    for (int64_t head = begin * together; head < end * together; ++head) visit(head);
   });
 }
 
 }  // namespace
 
 void attention(const AttentionArgs& args) {
-  each_head(args, [&](int64_t i) { Head(args, i).forward(); });
+  each_head(args, 1, [&](int64_t i) { Head(args, i).forward(); });
 }
 
 void attention_backward(const AttentionArgs& args, const Tensor& grad,
                         const AttentionInputs& grad_inputs) {
-  each_head(args, [&](int64_t i) {
+  const int64_t group = group_size(args);
+  each_head(args, group, [&](int64_t i) {
     Head(args, i).backward(Floats::of(grad, i), Floats::of(grad_inputs.query, i),
-                           Floats::of(grad_inputs.key, i), Floats::of(grad_inputs.value, i));
+                           Floats::of(grad_inputs.key, i / group),
+                           Floats::of(grad_inputs.value, i / group));
   });
 }
 

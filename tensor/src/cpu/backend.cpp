@@ -1,101 +1,160 @@
 #include "cpu/backend.hpp"
 
+#include <fstream>
+
+#include "cpu/arguments.hpp"
 #include "cpu/pool.hpp"
+#include "cpu/recorder.hpp"
 
 namespace troupe::cpu {
 namespace {
 
-class SynchronousStream final : public Stream {
- public:
-  Device device() const override { return {}; }
-  bool runs_inline() const override { return true; }
-  void enqueue(Job job) override { job(); }
-  void wait(const Event& event) override { event.wait(); }
-  void synchronize() override {}
+template <auto Kernel, class... Args>
+void submit(Args... args) {
+  if (Recorder::current() != nullptr) (replace_tensors(args, Recorder::unowned), ...);
+  launch([... args = std::move(args)] { Kernel(args...); });
+}
 
-  Event record() override {
-    Event event;
-    event.complete();
-    return event;
-  }
-};
+/// For a kernel that computes only in f32, and may be given bf16.
+template <auto Kernel, class... Args>
+void submit_widened(Tensors written, const Args&... args) {
+  submit<run_widened<Kernel, Args...>>(std::move(written), args...);
+}
 
 class CpuFusedKernels final : public FusedKernels {
  public:
   void norm(const NormArgs& args, const Tensor& bias, const Tensor& out) override {
-    launch([=] { cpu::norm(args, bias, out); });
+    submit_widened<cpu::norm>({out}, args, bias, out);
   }
   void norm_backward(const NormArgs& args, const Tensor& grad, const Tensor& grad_x,
                      const Tensor& grad_affine) override {
-    launch([=] { cpu::norm_backward(args, grad, grad_x, grad_affine); });
+    submit_widened<cpu::norm_backward>({grad_x}, args, grad, grad_x, grad_affine);
   }
   void attention(const AttentionArgs& args) override {
-    launch([=] { cpu::attention(args); });
+    submit_widened<cpu::attention>({args.out}, args);
   }
   void attention_backward(const AttentionArgs& args, const Tensor& grad,
                           const AttentionInputs& grad_inputs) override {
-    launch([=] { cpu::attention_backward(args, grad, grad_inputs); });
+    submit_widened<cpu::attention_backward>({grad_inputs.query, grad_inputs.key, grad_inputs.value},
+                                            args, grad, grad_inputs);
   }
   void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses) override {
-    launch([=] { cpu::cross_entropy(args, losses); });
+    submit_widened<cpu::cross_entropy>({}, args, losses);
   }
   void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
                               const Tensor& grad_logits) override {
-    launch([=] { cpu::cross_entropy_backward(args, grad, grad_logits); });
+    submit_widened<cpu::cross_entropy_backward>({grad_logits}, args, grad, grad_logits);
   }
   void convolution(const ConvolutionArgs& args) override {
-    launch([=] { cpu::convolution(args); });
+    if (has_bf16()) {
+      submit<cpu::convolution>(args);
+    } else {
+      submit_widened<cpu::convolution>({args.parts[args.wanted]}, args);
+    }
   }
-  void adamw(const AdamWArgs& args) override {
-    launch([=] { cpu::adamw(args); });
-  }
+  void adamw(const AdamWArgs& args) override { submit<cpu::adamw>(args); }
   void sum_of_squares(const Tensor& x, const Tensor& out) override {
-    launch([=] { cpu::sum_of_squares(x, out); });
+    submit<cpu::sum_of_squares>(x, out);
   }
 };
 
 class CpuBackend final : public Backend {
  public:
-  std::shared_ptr<Storage> allocate(int64_t bytes) override { return pool_.allocate(bytes); }
+  DeviceInfo info() override {
+    DeviceInfo info{"cpu"};
+    std::ifstream report("/proc/meminfo");
+    for (std::string word; report >> word;) {
+      if (int64_t kib = 0; word == "MemAvailable:" && report >> kib) info.free_bytes = kib << 10;
+    }
+    return info;
+  }
+
+  std::shared_ptr<Storage> allocate(int64_t bytes) override {
+    Recorder* recorder = Recorder::current();
+    return recorder != nullptr ? recorder->allocate(bytes) : pool_.allocate(bytes);
+  }
   MemoryStats memory_stats() override { return pool_.stats(); }
   void release_cached_memory() override { pool_.trim(); }
   const StreamPtr& default_stream() override { return stream_; }
-  FusedKernels* fused(DType dtype) override { return dtype == DType::f32 ? &fused_ : nullptr; }
+  std::shared_ptr<DeviceQueue> new_queue() override { return nullptr; }
 
-  void copy(const Tensor& out, const Operand& source) override {
-    launch([=] { cpu::copy(out, source); });
+  FusedKernels* fused(DType dtype) override {
+    return dtype == DType::f32 || dtype == DType::bf16 ? &fused_ : nullptr;
   }
+
+  void copy(const Tensor& out, const Operand& source) override { submit<cpu::copy>(out, source); }
   void map(MapKernel kernel, const Tensor& out, std::vector<Operand> inputs) override {
-    launch([=, inputs = std::move(inputs)] { cpu::map(kernel, out, inputs); });
+    submit<cpu::map>(kernel, out, std::move(inputs));
   }
   void reduce(Reduction reduction, const Tensor& out, const Tensor& in) override {
-    launch([=] { cpu::reduce(reduction, out, in); });
+    submit<cpu::reduce>(reduction, out, in);
   }
   void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) override {
-    launch([=] { cpu::matmul(out, a, b, accumulate); });
+    submit<cpu::matmul>(out, a, b, accumulate);
   }
   void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index) override {
-    launch([=] { cpu::gather(out, source, dim, index); });
+    submit<cpu::gather>(out, source, dim, index);
   }
   void scatter_add(const Tensor& out, int dim, const Tensor& index, const Tensor& source) override {
-    launch([=] { cpu::scatter_add(out, dim, index, source); });
+    submit<cpu::scatter_add>(out, dim, index, source);
   }
   void random(const Tensor& out, const RandomDraw& draw, Distribution distribution) override {
-    launch([=] { cpu::random(out, draw, distribution); });
+    submit<cpu::random>(out, draw, distribution);
+  }
+  void fft(const Tensor& signal, const Tensor& spectrum, bool inverse) override {
+    submit<cpu::fft>(signal, spectrum, inverse);
   }
 
+  void rehearse(const Work& work) override { capture(work); }
+  std::unique_ptr<Recording> capture(const Work& work) override {
+    return Recorder::capture(pool_, work);
+  }
+  void branch(const Tensor& condition, const Work& then, const Work& otherwise) override {
+    recorder().branch(condition, then, otherwise);
+  }
+  void loop(const Tensor& condition, const Work& body) override {
+    recorder().loop(condition, body);
+  }
+
+  std::string communicator_id() override { no_communicators(); }
+  std::unique_ptr<Communicator> communicator(const std::string& /*id*/, int /*rank*/,
+                                             int /*ranks*/) override {
+    no_communicators();
+  }
+
+  std::shared_ptr<Storage> allocate_unplanned(int64_t bytes) { return pool_.allocate(bytes); }
+
  private:
+  static Recorder& recorder() {
+    if (Recorder::current() == nullptr) throw Error("a branch or a loop needs an open capture");
+    return *Recorder::current();
+  }
+
+  [[noreturn]] static void no_communicators() {
+    throw Error("a communicator joins GPUs; tensors on the CPU travel in messages");
+  }
+
   Pool pool_;
-  StreamPtr stream_ = std::make_shared<SynchronousStream>();
+  StreamPtr stream_ = direct_stream({}, nullptr);
   CpuFusedKernels fused_;
 };
 
-}  // namespace
-
-Backend& backend() {
-  // Never destroyed, since tensors with static lifetime go back to its pool after main returns.
+// Never destroyed, since tensors with static lifetime go back to its pool after main returns.
+CpuBackend& the_backend() {
   static auto* const instance = new CpuBackend;
   return *instance;
+}
+
+}  // namespace
+
+Backend& backend() { return the_backend(); }
+
+Tensor host_filled(const Shape& shape, DType dtype,
+                   const std::function<void(const Tensor&)>& fill) {
+  const Tensor host(the_backend().allocate_unplanned(shape.product() * size_of(dtype)), dtype,
+                    shape, contiguous_strides(shape));
+  fill(host);
+  return Recorder::current() != nullptr ? host.clone() : host;
 }
 
 }  // namespace troupe::cpu

@@ -6,6 +6,13 @@ namespace troupe::cpu {
 
 Backend& backend();
 
+/// A tensor that `fill` writes at once. Captured kernels cannot overwrite what it wrote, and a
+/// replay starts from that again.
+Tensor host_filled(const Shape& shape, DType dtype, const std::function<void(const Tensor&)>& fill);
+
+/// Whether the processor has bf16 instructions that oneDNN uses.
+bool has_bf16();
+
 // The kernels behind it. They have the contracts of `Backend` and `FusedKernels`, but run at once.
 
 void copy(const Tensor& out, const Operand& source);
@@ -15,6 +22,14 @@ void reduce(Reduction reduction, const Tensor& out, const Tensor& in);
 void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
 void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index);
 void scatter_add(const Tensor& out, int dim, const Tensor& index, const Tensor& source);
+void fft(const Tensor& signal, const Tensor& spectrum, bool inverse);
+
+/// `matmul` for operands in bf16, none of them empty.
+void bf16_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
+/// The same through oneDNN's primitive, which also takes f32.
+void primitive_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
+
+// These take f32; `convolution` takes bf16 too, if `has_bf16`.
 
 void norm(const NormArgs& args, const Tensor& bias, const Tensor& out);
 void norm_backward(const NormArgs& args, const Tensor& grad, const Tensor& grad_x,

@@ -6,62 +6,15 @@
 #include <mutex>
 #include <optional>
 #include <tuple>
-#include <unordered_map>
-
-#include <oneapi/dnnl/dnnl.hpp>
 
 #include "cpu/backend.hpp"
-#include "troupe/tensor/creation.hpp"
+#include "cpu/dnnl.hpp"
 
 namespace troupe::cpu {
 namespace {
 
 using Format = dnnl::memory::format_tag;
-using MemoryLayout = dnnl::memory::desc;
 using Role = ConvolutionArgs::Part;
-
-// Never destroyed, like the cache below, since a stream's thread may outlive `main`.
-const dnnl::engine& engine() {
-  static const auto* const instance = new dnnl::engine(dnnl::engine::kind::cpu, 0);
-  return *instance;
-}
-
-/// A primitive that is handed its scratch memory can run on several threads at once.
-dnnl::primitive_attr own_scratch() {
-  dnnl::primitive_attr attributes;
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  return attributes;
-}
-
-/// Uninitialized, and from the pool, so that a steady step has no page faults.
-struct DnnlBuffer {
-  explicit DnnlBuffer(const MemoryLayout& layout)
-      : bytes(empty({static_cast<int64_t>(layout.get_size())}, DType::u8)),
-        memory(layout, engine(), bytes.raw_data()) {}
-
-  Tensor bytes;
-  dnnl::memory memory;
-};
-
-class DnnlPrimitive {
- public:
-  using Arguments = std::unordered_map<int, dnnl::memory>;
-
-  explicit DnnlPrimitive(const dnnl::primitive_desc_base& description)
-      : primitive_(description.get()), scratch_(description.scratchpad_desc()) {}
-
-  void run(Arguments arguments) const {
-    const DnnlBuffer scratch(scratch_);
-    arguments[DNNL_ARG_SCRATCHPAD] = scratch.memory;
-    dnnl::stream stream(engine());
-    primitive_.execute(stream, arguments);
-    stream.wait();
-  }
-
- private:
-  dnnl::primitive primitive_;
-  MemoryLayout scratch_;
-};
 
 /// One part's shape, as Troupe lays it out or, unless `plain`, in a layout for oneDNN to choose.
 MemoryLayout layout_of(const ConvolutionArgs& args, Role role, bool plain) {
@@ -72,21 +25,7 @@ MemoryLayout layout_of(const ConvolutionArgs& args, Role role, bool plain) {
     sizes.insert(sizes.begin(), args.groups);
   }
   const Format row_major = sizes.size() == 4 ? Format::abcd : Format::abcde;
-  return {sizes, dnnl::memory::data_type::f32, plain ? row_major : Format::any};
-}
-
-template <class Pass>
-typename Pass::primitive_desc describe_pass(const auto& problem, const auto&... hint) {
-  return std::apply(
-      [&](const auto&... given) {
-#if DNNL_VERSION_MAJOR >= 3
-        return typename Pass::primitive_desc(engine(), given..., hint..., own_scratch());
-#else
-        return typename Pass::primitive_desc(typename Pass::desc(given...), own_scratch(), engine(),
-                                             hint...);
-#endif
-      },
-      problem);
+  return {sizes, dnnl_type(args.parts[role]), plain ? row_major : Format::any};
 }
 
 /// The implementation that oneDNN chooses.
@@ -100,12 +39,12 @@ dnnl::primitive_desc describe_convolution(const ConvolutionArgs& args) {
                            layout_of(args, Role::output, false), strides, gaps, padding, padding);
 
   auto forward = describe_pass<dnnl::convolution_forward>(
-      std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training), problem));
+      own_scratch(), std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training), problem));
   if (args.wanted == Role::output) return forward;
   if (args.wanted == Role::input) {
-    return describe_pass<dnnl::convolution_backward_data>(problem, forward);
+    return describe_pass<dnnl::convolution_backward_data>(own_scratch(), problem, forward);
   }
-  return describe_pass<dnnl::convolution_backward_weights>(problem, forward);
+  return describe_pass<dnnl::convolution_backward_weights>(own_scratch(), problem, forward);
 }
 
 /// What oneDNN calls each part, for each part that may be wanted.
@@ -169,7 +108,8 @@ class ConvolutionCache {
  public:
   std::shared_ptr<const CompiledConvolution> find(const ConvolutionArgs& args) {
     constexpr size_t capacity = 1024;  // Only shapes that keep changing reach it.
-    std::vector<int64_t> key{thread_budget(), args.wanted, args.groups};
+    std::vector<int64_t> key{thread_budget(), args.wanted, args.groups,
+                             size_of(args.parts[0].dtype())};
     for (const Tensor& part : args.parts) {
       for (const int64_t size : part.shape()) key.push_back(size);
     }

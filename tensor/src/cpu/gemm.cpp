@@ -69,6 +69,8 @@ void gemm(const Matrix<float>& out, const Matrix<float>& a, const Matrix<float>&
 void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) {
   if (out.numel() == 0 || a.size(-1) == 0) {
     if (!accumulate) copy(out, 0);
+  } else if (a.dtype() == DType::bf16) {
+    bf16_matmul(out, a, b, accumulate);
   } else if (out.dtype() == DType::f32) {
     matmul_as<float>(out, a, b, accumulate);
   } else if (out.dtype() == DType::f64) {

@@ -6,6 +6,16 @@
 
 namespace troupe::cpu {
 
+/// The element at which matrix number `index` of `x`'s last two dimensions starts.
+inline int64_t matrix_offset(const Tensor& x, int64_t index) {
+  int64_t offset = 0;
+  for (int d = x.rank() - 3; d >= 0; --d) {
+    offset += index % x.size(d) * x.stride(d);
+    index /= x.size(d);
+  }
+  return offset;
+}
+
 /// Memory seen as a matrix. It owns nothing.
 template <class T>
 struct Matrix {
@@ -15,12 +25,8 @@ struct Matrix {
 
   /// Matrix number `index` of those in `x`'s last two dimensions, in row-major order.
   static Matrix of(const Tensor& x, int64_t index = 0) {
-    T* data = x.data<T>();
-    for (int d = x.rank() - 3; d >= 0; --d) {
-      data += index % x.size(d) * x.stride(d);
-      index /= x.size(d);
-    }
-    return {data, x.size(-2), x.size(-1), x.stride(-2), x.stride(-1)};
+    return {x.data<T>() + matrix_offset(x, index), x.size(-2), x.size(-1), x.stride(-2),
+            x.stride(-1)};
   }
 
   T* row(int64_t i) const { return data + i * row_stride; }

@@ -90,8 +90,8 @@ std::byte* Pool::take(int64_t capacity) {
       data = acquire(capacity);
     }
     if (data == nullptr) {
-      throw Error("out of memory: cannot allocate {} MiB beside the {} MiB in use", capacity >> 20,
-                  stats_.in_use >> 20);
+      throw OutOfMemory("out of memory: cannot allocate {} MiB beside the {} MiB in use",
+                        capacity >> 20, stats_.in_use >> 20);
     }
   }
   stats_.in_use += capacity;

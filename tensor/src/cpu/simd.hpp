@@ -9,7 +9,8 @@ namespace troupe::cpu {
 /// A `RandomDraw`, read from memory.
 struct RandomSequence {
   explicit RandomSequence(const RandomDraw& draw)
-      : key(static_cast<uint64_t>(*draw.key.data<int64_t>())), call(draw.call) {}
+      : key(static_cast<uint64_t>(*draw.key.data<int64_t>())),
+        call(static_cast<uint64_t>(draw.key.data<int64_t>()[1]) + draw.call) {}
 
   uint64_t key, call;
 };

@@ -18,8 +18,11 @@ struct AttentionOptions {
   Tensor mask;
 };
 
-/// softmax(scale * query key^T) value, each [batch, heads, time, features]. In f32 without a mask,
-/// memory grows with the sequence length and not with its square.
+/// softmax(scale * query key^T) value, each [batch, heads, time, features]. In f32 or bf16 without
+/// a mask, memory grows with the sequence length and not with its square.
+///
+/// The key and the value may have fewer heads than the query, by a whole factor g. Query head h
+/// then uses their head h / g: grouped-query attention.
 Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options = {});
 

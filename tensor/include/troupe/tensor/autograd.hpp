@@ -44,6 +44,7 @@ class Saved {
  private:
   Tensor tensor_;
   uint64_t version_ = 0;
+  uint64_t capture_ = 0;
 };
 
 /// The gradient of one input: none, a tensor, or a recipe. A recipe writes straight into a weight's
@@ -75,6 +76,8 @@ class Node;
 struct Edge {
   std::shared_ptr<Node> node;
   int output = 0;  ///< Which of `node`'s outputs the input was.
+
+  friend bool operator==(const Edge&, const Edge&) = default;
 };
 
 /// Tells a backward function which inputs need a gradient.

@@ -5,9 +5,13 @@
 // the caller allocated, and gives the same bits for the same inputs and thread budget.
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
+#include "troupe/tensor/communicator.hpp"
+#include "troupe/tensor/device_queue.hpp"
 #include "troupe/tensor/fused.hpp"
 #include "troupe/tensor/random.hpp"
 #include "troupe/tensor/stream.hpp"
@@ -34,6 +38,25 @@ struct Distribution {
   double shift = 0;
 };
 
+struct DeviceInfo {
+  /// The same in all processes that use this device, and different for any other GPU anywhere.
+  std::string uuid;
+  int64_t free_bytes = 0;
+};
+
+/// Kernels that were captured, with the memory that they work in.
+class Recording {
+ public:
+  Recording() = default;
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  /// Replays that are still queued run to their end.
+  virtual ~Recording() = default;
+
+  /// Launches them all on the current stream. The caller keeps replays from overlapping.
+  virtual void replay() = 0;
+};
+
 class Backend {
  public:
   Backend() = default;
@@ -41,14 +64,20 @@ class Backend {
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
-  /// Uninitialized memory, aligned to at least 64 bytes.
+  virtual DeviceInfo info() = 0;
+
+  /// Uninitialized memory, aligned to at least 64 bytes. Throws `OutOfMemory`.
   virtual std::shared_ptr<Storage> allocate(int64_t bytes) = 0;
   virtual MemoryStats memory_stats() = 0;
   virtual void release_cached_memory() = 0;
   virtual const StreamPtr& default_stream() = 0;
+  /// Null for the CPU.
+  virtual std::shared_ptr<DeviceQueue> new_queue() = 0;
 
   /// Converts `source`, a number or a tensor of `out`'s shape, into `out`. Either tensor may be in
-  /// host memory, which makes this the transfer between devices too.
+  /// host memory, and `source` on another GPU, which makes this the transfer between devices too.
+  /// The caller orders the other device's stream. A source in host memory is read when the kernel
+  /// is issued; an `out` there is written by the time that a later marker is reached.
   virtual void copy(const Tensor& out, const Operand& source) = 0;
 
   /// Tensors among `inputs` have `out`'s shape. One of them may be `out` itself.
@@ -59,6 +88,7 @@ class Backend {
   virtual void reduce(Reduction reduction, const Tensor& out, const Tensor& in) = 0;
 
   /// [..., m, n] = [..., m, k] x [..., k, n], added to `out` if `accumulate`; in f32, f64 or i64.
+  /// Or `a` and `b` are bf16, and `out` is bf16 or f32: all adds up in f32, and is rounded once.
   /// The leading sizes are equal, and each matrix has contiguous rows or contiguous columns.
   virtual void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) = 0;
 
@@ -72,8 +102,48 @@ class Backend {
   /// Element i, in row-major order, depends only on `draw` and i; `philox.hpp` defines how.
   virtual void random(const Tensor& out, const RandomDraw& draw, Distribution distribution) = 0;
 
+  /// The unscaled Fourier transform from `signal`, [rows, n], to `spectrum`, [rows, n / 2 + 1, 2].
+  /// Both are contiguous from the start of their storage, not empty, and f32 or f64. If `inverse`,
+  /// it writes the signal, n times too large, and may overwrite the spectrum, whose imaginary parts
+  /// at the frequencies 0 and n / 2 are then zero.
+  virtual void fft(const Tensor& signal, const Tensor& spectrum, bool inverse) = 0;
+
   /// Null where the device has none for `dtype`; the operations then compose the kernels above.
   virtual FusedKernels* fused(DType dtype) = 0;
+
+  // -- Graphs ------------------------------------------------------------------------------------
+  // The current stream is one from `new_stream` that only the calling thread uses, for nothing but
+  // rehearsals and captures. `work` launches kernels on it, and neither marks, waits, synchronizes,
+  // replays nor copies to the host or between GPUs. If `work` throws, so does the call, and all
+  // stays usable.
+
+  using Work = std::function<void()>;
+
+  /// Calls `work`, none of whose kernels ever runs, and makes the handles, plans and workspaces
+  /// that capturing the same work on the same stream will need. It calls every body once.
+  virtual void rehearse(const Work& work) = 0;
+
+  /// Records the kernels that `work` launches, and runs none. A source in host memory is read now.
+  ///
+  /// What `work` allocates comes from a pool of the recording's own. A block that is freed during
+  /// the capture may be handed out again in it, but nothing else gets the pool's memory until the
+  /// recording and the block's tensors are gone. The recording keeps alive all other storage that
+  /// its kernels use, and a replay counts as a use of all this memory on its stream.
+  virtual std::unique_ptr<Recording> capture(const Work& work) = 0;
+
+  /// Within `work` or a body: records both, of which a replay runs one. `condition` is one boolean
+  /// on the device. A body may be empty.
+  virtual void branch(const Tensor& condition, const Work& then, const Work& otherwise) = 0;
+  /// Likewise: a replay runs `body` while `condition` is true, reading it before every turn.
+  virtual void loop(const Tensor& condition, const Work& body) = 0;
+
+  // -- Between devices. The CPU has neither, and throws. -----------------------------------------
+
+  /// Names a new group. One of its ranks asks for this, and tells the others.
+  virtual std::string communicator_id() = 0;
+  /// Returns at once; `Communicator::join` waits for the others.
+  virtual std::unique_ptr<Communicator> communicator(const std::string& id, int rank,
+                                                     int ranks) = 0;
 };
 
 /// Throws an `InputError` if this build or machine cannot compute on `device`.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "troupe/tensor/dtype.hpp"
 
@@ -21,6 +22,9 @@ struct Device {
 
 /// As "cpu" or "cuda:1".
 std::string to_string(Device device);
+
+/// From "cpu", "cuda:1", or "cuda" for the first GPU. Anything else is an `InputError`.
+Device parse_device(std::string_view text);
 
 }  // namespace troupe
 

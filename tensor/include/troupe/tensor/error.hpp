@@ -38,6 +38,12 @@ class TypeError : public Error {
   using Error::Error;
 };
 
+/// A device's allocator has nothing left. The message gives the device and the size.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The text of the exception being handled, whatever its type. Call it inside a `catch` block.
 std::string current_error();
 

@@ -9,6 +9,13 @@
 #include <numbers>
 #include <type_traits>
 
+// nvcc compiles the formulas for the GPU too.
+#ifdef __CUDACC__
+#define TROUPE_ANYWHERE __host__ __device__
+#else
+#define TROUPE_ANYWHERE
+#endif
+
 namespace troupe::formulas {
 
 /// What a formula computes in, and what it returns.

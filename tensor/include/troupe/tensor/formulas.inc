@@ -7,10 +7,12 @@
 // This file has no include guard: see formulas.hpp.
 
 // clang-format off
-#define TROUPE_FORMULA template <class T> static T
+#define TROUPE_FORMULA template <class T> TROUPE_ANYWHERE static T
 
-template <class T> T flag(decltype(T(0) < T(0)) condition) { return select(condition, T(1), T(0)); }
-template <class T> T logistic(T x) { return T(1) / (T(1) + exp(-x)); }
+template <class T>
+TROUPE_ANYWHERE T flag(decltype(T(0) < T(0)) condition) { return select(condition, T(1), T(0)); }
+template <class T>
+TROUPE_ANYWHERE T logistic(T x) { return T(1) / (T(1) + exp(-x)); }
 
 // -- Arithmetic ----------------------------------------------------------------------------------
 
@@ -244,7 +246,7 @@ using All = List<Add, Sub, Mul, Div, Pow, Maximum, Minimum, Clamp, Where, Neg, S
 
 /// The gradient of operand `Part`, or the value for -1. Returns void where `F` has no such part.
 template <class F, int Part, class T, class... Operands>
-auto evaluate(Operands... x) {
+TROUPE_ANYWHERE auto evaluate(Operands... x) {
   if constexpr (Part == -1) {
     return F::template value<T>(x...);
   } else if constexpr (Part == 0 && requires { F::template grad0<T>(x...); }) {

@@ -3,6 +3,9 @@
 // Optional kernels that do the work of several general ones in one pass over memory. Each has a
 // composed fallback, which is its reference in the tests. Unless a comment says otherwise, tensors
 // are contiguous and of one floating-point type.
+//
+// The kernels for bf16 compute and add in f32, and round what they write. Tensors marked "wide" are
+// f32 for them. `adamw` and `sum_of_squares` are never called for bf16.
 
 #include <array>
 #include <cstdint>
@@ -14,13 +17,15 @@ namespace troupe {
 
 struct NormArgs {
   Tensor x;             ///< [rows, width]
-  Tensor weight;        ///< [width]
-  Tensor statistics;    ///< [rows, 2]: the mean, and 1 / deviation. The forward pass writes it.
+  Tensor weight;        ///< [width], wide
+  Tensor statistics;    ///< [rows, 2], wide: mean and 1 / deviation. The forward pass writes it.
   bool centred = true;  ///< False for RMSNorm, which takes the mean as 0.
   double eps = 0;
 };
 
-/// [batch, heads, time, features] each, with contiguous features and any other strides.
+/// [batch, heads, time, features] each, with contiguous features and any other strides. The key
+/// and the value have 1 / g of the query's heads, and query head h uses their head h / g. Their
+/// gradients have their shapes, and are sums over the g query heads.
 struct AttentionInputs {
   Tensor query, key, value;
 };
@@ -28,7 +33,7 @@ struct AttentionInputs {
 struct AttentionArgs {
   AttentionInputs inputs;
   Tensor out;          ///< Laid out like an input. The forward pass writes it and the next.
-  Tensor log_sum_exp;  ///< [batch, heads, queries]
+  Tensor log_sum_exp;  ///< [batch, heads, queries], wide
   bool causal = false;
   double scale = 1;
   double dropout = 0;
@@ -38,7 +43,7 @@ struct AttentionArgs {
 struct CrossEntropyArgs {
   Tensor logits;       ///< [rows, classes]
   Tensor targets;      ///< i64 [rows]
-  Tensor log_sum_exp;  ///< [rows]. The forward pass writes it.
+  Tensor log_sum_exp;  ///< [rows], wide. The forward pass writes it.
   int64_t ignore_index = 0;
 };
 
@@ -95,8 +100,9 @@ class FusedKernels {
   FusedKernels& operator=(const FusedKernels&) = delete;
   virtual ~FusedKernels() = default;
 
+  /// `bias` is wide.
   virtual void norm(const NormArgs& args, const Tensor& bias, const Tensor& out) = 0;
-  /// `grad_affine` is [2, width]: the gradients of the weight and of the bias.
+  /// `grad_affine` is [2, width] and wide: the gradients of the weight and of the bias.
   virtual void norm_backward(const NormArgs& args, const Tensor& grad, const Tensor& grad_x,
                              const Tensor& grad_affine) = 0;
 
@@ -104,7 +110,7 @@ class FusedKernels {
   virtual void attention_backward(const AttentionArgs& args, const Tensor& grad,
                                   const AttentionInputs& grad_inputs) = 0;
 
-  /// `losses` and `grad` are [rows].
+  /// `losses` and `grad` are [rows], and wide.
   virtual void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses) = 0;
   virtual void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
                                       const Tensor& grad_logits) = 0;

@@ -76,6 +76,8 @@ class Observations {
   /// Has each module update its buffers. The modules must still exist.
   void apply();
   void clear() { by_module_.clear(); }
+  /// Appends copies of what `other` has collected.
+  void add_copies(const Observations& other);
 
  private:
   friend class Module;

@@ -18,22 +18,34 @@ uint64_t random_key(uint64_t seed, std::string_view name);
 /// Restarts the calling thread's random numbers under the key `seed`. Threads start with key 0.
 void manual_seed(uint64_t seed);
 
+/// Where a thread is in its random numbers.
+struct RandomState {
+  uint64_t key = 0;
+  uint64_t calls = 0;
+  Tensor tensor;       ///< If defined, a `RandomDraw::key` to use instead of `key`.
+  uint64_t scale = 1;  ///< Multiplies that tensor's second number.
+};
+
 /// Draws from `key` until the scope ends, and then goes on where the thread left off.
 class [[nodiscard]] UseRandomKey {
  public:
-  explicit UseRandomKey(uint64_t key);
+  explicit UseRandomKey(uint64_t key) : UseRandomKey(RandomState{key}) {}
+  /// From a `RandomDraw::key`, which a replayed graph reads anew each time.
+  explicit UseRandomKey(Tensor key) : UseRandomKey(RandomState{.tensor = std::move(key)}) {}
+  explicit UseRandomKey(RandomState state);
   UseRandomKey(const UseRandomKey&) = delete;
   UseRandomKey& operator=(const UseRandomKey&) = delete;
   ~UseRandomKey();
 
  private:
-  uint64_t outer_key_;
-  uint64_t outer_calls_;
+  RandomState outer_;
 };
 
 /// Names one endless sequence of random numbers, which kernels can produce again and again.
 struct RandomDraw {
-  Tensor key;  ///< One i64, in device memory so that a replayed graph can be given a new one.
+  /// Two contiguous i64: the key, and a number that kernels add to `call`, wrapping around. They
+  /// are in device memory so that a replayed graph can be given new ones.
+  Tensor key;
   uint64_t call = 0;
 };
 

@@ -9,6 +9,9 @@
 
 namespace troupe {
 
+class DeviceQueue;
+class Marker;
+
 /// A point in a stream's work. It completes once, with the error of that work if there was one.
 /// Copies are the same event, and any thread may use them.
 class Event {
@@ -24,9 +27,21 @@ class Event {
   /// Calls `callback` on the thread that completes the event, or at once if it is complete.
   void then(Callback callback) const;
 
+  // On a GPU the host first issues the work, and the device finishes it later.
+
+  /// Instead of `complete`: the event will complete when the device reaches `marker`.
+  void complete_at(std::shared_ptr<const Marker> marker) const;
+  /// An event that completes as soon as `complete` or `complete_at` is called on this one.
+  Event issued() const;
+  /// What `complete_at` was given; null before, and for work on the host.
+  std::shared_ptr<const Marker> marker() const;
+
  private:
   struct State;
+  void settle(const std::exception_ptr& error, std::shared_ptr<const Marker> marker) const;
+
   std::shared_ptr<State> state_;
+  bool awaits_device_ = true;
 };
 
 /// A queue of jobs that run in order on one device, possibly after the call that queued them.
@@ -51,12 +66,18 @@ class Stream {
   virtual void wait(const Event& event) = 0;
   /// Blocks until everything queued so far has run, and throws the error of a job that failed.
   virtual void synchronize() = 0;
+  /// Where its jobs issue their kernels. Null on the CPU, where a job itself computes.
+  virtual DeviceQueue* queue() const { return nullptr; }
 };
 
 using StreamPtr = std::shared_ptr<Stream>;
 
 /// On the CPU this stream is synchronous: it runs each job at once, on the calling thread.
 const StreamPtr& default_stream(Device device = {});
+
+/// A further stream like the default one, with no thread of its own. On a GPU its kernels overlap
+/// with those of other streams. `Node::new_stream` gives streams that have a thread.
+StreamPtr new_stream(Device device = {});
 
 /// The stream on which the calling thread's operations on `device` are launched.
 const StreamPtr& current_stream(Device device = {});
@@ -75,15 +96,21 @@ class [[nodiscard]] UseStream {
   const UseStream* outer_;
 };
 
-/// Runs a CPU kernel on the current stream. It may run later, so it captures its tensors by value.
+/// Runs a CPU kernel, or the call that issues a GPU's, on the device's current stream. It may run
+/// later and on that stream's own thread, so it captures its tensors by value.
 template <class Kernel>
-void launch(Kernel&& kernel) {
-  Stream& stream = *current_stream();
+void launch(Device device, Kernel&& kernel) {
+  Stream& stream = *current_stream(device);
   if (stream.runs_inline()) {
     kernel();
   } else {
     stream.enqueue(std::forward<Kernel>(kernel));
   }
+}
+
+template <class Kernel>
+void launch(Kernel&& kernel) {
+  launch(Device{}, std::forward<Kernel>(kernel));
 }
 
 /// How many threads each CPU kernel may use when it runs on the calling thread.

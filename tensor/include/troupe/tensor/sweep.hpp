@@ -16,6 +16,11 @@ class Sweep {
   Sweep& operator=(const Sweep&) = delete;
   ~Sweep();
 
+  /// Gradients that are fed later go no further than these edges.
+  void stop_at(std::vector<Edge> exits);
+  /// What has reached each of those; undefined where nothing has.
+  const Tensors& at_exits() const;
+
   /// Sends `grads[i]` along `edges[i]`, which must lead to nodes that have not had their turn.
   void feed(const std::vector<Edge>& edges, const Tensors& grads);
   /// Runs the nodes whose sequence number is `sequence` or more.

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+
+#include "troupe/tensor/tensor.hpp"
+
+namespace troupe {
+
+/// One rank of a group of devices that move tensors among themselves without the host, as NCCL
+/// does. Ranks may be in one process or in several, but no two are on the same device.
+///
+/// Each operation is launched on the current stream, and holds that stream up until the other side
+/// runs its part. Nothing is buffered and there are no tags: between two ranks, sends and receives
+/// pair up in order, and must agree in bytes. Tensors are contiguous, not empty, and on the device.
+class Communicator {
+ public:
+  Communicator() = default;
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  /// Aborts, and so never waits for another rank.
+  virtual ~Communicator() = default;
+
+  /// Blocks until every rank has called it. It comes before any operation.
+  virtual void join() = 0;
+
+  virtual void send(const Tensor& x, int peer) = 0;
+  virtual void receive(const Tensor& out, int peer) = 0;
+  /// Replaces `x` by its sum over all ranks, with the same bits on each.
+  virtual void all_reduce(const Tensor& x) = 0;
+  /// The operations that `issue` calls make progress together, so two ranks may both send first.
+  virtual void group(const std::function<void()>& issue) = 0;
+
+  /// Any thread may call it, at any time and more than once. `join` and later operations throw.
+  /// Queued ones end with their tensors undefined, and the stream goes on and stays usable.
+  virtual void abort() = 0;
+};
+
+}  // namespace troupe

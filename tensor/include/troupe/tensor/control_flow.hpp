@@ -1,0 +1,21 @@
+#pragma once
+
+// Control flow that depends on a tensor. Called directly, these read the condition on the host. In
+// a graph the device decides, at each replay. Either way they draw the same random numbers.
+
+#include "troupe/tensor/graph.hpp"
+
+namespace troupe {
+
+/// `then(operands)` if the one element of `condition` is not zero, and else `otherwise(operands)`.
+/// The gradient is that of the branch taken. In a graph, both must give the same shapes and types,
+/// and what only the other branch uses gets a gradient of zeros.
+Tensors cond(const Tensor& condition, const TensorFunction& then, const TensorFunction& otherwise,
+             const Tensors& operands = {});
+
+/// Replaces `state` by `body(state)` while the one element of `condition(state)` is not zero. The
+/// body keeps the state's shapes and types. In a graph, no gradient can pass through the loop.
+Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
+                   const TensorFunction& body, Tensors state);
+
+}  // namespace troupe

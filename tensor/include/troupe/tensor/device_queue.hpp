@@ -1,0 +1,52 @@
+#pragma once
+
+// What lies under a stream on a device that computes beside the host, such as a CUDA stream and its
+// events. A back end implements these two; `Stream` and `Event` are built on them.
+
+#include <memory>
+
+#include "troupe/tensor/storage.hpp"
+#include "troupe/tensor/stream.hpp"
+
+namespace troupe {
+
+/// A point in a queue's work. Any thread may use it, and it may outlive the queue. Both calls throw
+/// if the device has failed.
+class Marker {
+ public:
+  Marker() = default;
+  Marker(const Marker&) = delete;
+  Marker& operator=(const Marker&) = delete;
+  virtual ~Marker() = default;
+
+  /// Never blocks. Asking again and again is enough to see it become true.
+  virtual bool is_reached() const = 0;
+  virtual void synchronize() const = 0;
+};
+
+/// Kernels that run in order. A back end issues each kernel inside `launch(device, ...)`, to
+/// `current_stream(device)->queue()`, and allocates for that queue too. Several threads may use one
+/// at once. Destroying it does not wait, and what it has queued still runs.
+class DeviceQueue {
+ public:
+  DeviceQueue() = default;
+  DeviceQueue(const DeviceQueue&) = delete;
+  DeviceQueue& operator=(const DeviceQueue&) = delete;
+  virtual ~DeviceQueue() = default;
+
+  /// The point after everything issued so far.
+  virtual std::shared_ptr<const Marker> mark() = 0;
+  /// Holds back later kernels, but not the caller. `marker` may be of another GPU.
+  virtual void wait(const Marker& marker) = 0;
+  /// Blocks until all has run. Throws, once, what a kernel found wrong, such as an index.
+  virtual void synchronize() = 0;
+  /// Once `storage` is freed, it is not reused until this queue has run what it holds by then.
+  /// The back end's own kernels do this for their operands without being asked.
+  virtual void keep(const Storage& storage) = 0;
+};
+
+/// A stream without a thread: its jobs run at once, and their kernels go to `queue`. Without a
+/// queue it is synchronous. This is what a back end's default stream is.
+StreamPtr direct_stream(Device device, std::shared_ptr<DeviceQueue> queue);
+
+}  // namespace troupe

@@ -1,0 +1,48 @@
+#pragma once
+
+// Capturing kernels once and replaying them, which saves the host's work for each. On a GPU this is
+// a CUDA graph; on the CPU, a list of kernels over memory that was planned during the capture.
+
+#include <functional>
+#include <memory>
+
+#include "troupe/tensor/tensor.hpp"
+
+namespace troupe {
+
+/// Whether the calling thread's kernels are being recorded rather than run.
+bool is_capturing();
+
+/// The kernels that some work launches on one device. A replay reads and writes the very tensors
+/// that the work did, so new inputs are copied into those. Whatever the work decided on the host is
+/// fixed, with two exceptions: a replay draws the random numbers that the work would draw then, and
+/// its backward passes add to each leaf's `grad()` as it is then.
+class Graph {
+ public:
+  /// Calls `work` twice, to warm up and to capture, and runs none of its kernels. The tensors that
+  /// the second call makes get their values at each replay. `work` cannot read a value on the host,
+  /// use another stream or step an optimizer.
+  Graph(Device device, const std::function<void()>& work);
+  Graph(Graph&& other) noexcept;
+  Graph& operator=(Graph&& other) noexcept;
+  ~Graph();
+
+  /// On the current stream. Replays on different streams must not overlap.
+  void replay() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+using TensorFunction = std::function<Tensors(const Tensors&)>;
+
+/// `function`, replayed from a graph. The arguments are on one device. It is captured anew when
+/// their shapes, types or `requires_grad` change, or the precision or gradient mode does. Tensors
+/// that it closes over may change in place; anything else that it reads is fixed by the capture.
+///
+/// The results are new tensors, and gradients pass through them to the arguments and to what the
+/// function closes over. Copies of the returned function share graphs, and any thread may call it.
+TensorFunction compile(TensorFunction function);
+
+}  // namespace troupe

@@ -1,0 +1,62 @@
+#pragma once
+
+// Replacing the tensors in a kernel's arguments, whatever holds them.
+
+#include <ranges>
+#include <tuple>
+
+#include "cpu/backend.hpp"
+#include "troupe/tensor/creation.hpp"
+
+namespace troupe::cpu {
+
+inline auto tensor_fields(RandomDraw& x) { return std::tie(x.key); }
+inline auto tensor_fields(NormArgs& x) { return std::tie(x.x, x.weight, x.statistics); }
+inline auto tensor_fields(AttentionInputs& x) { return std::tie(x.query, x.key, x.value); }
+inline auto tensor_fields(AttentionArgs& x) {
+  return std::tie(x.inputs, x.out, x.log_sum_exp, x.draw);
+}
+inline auto tensor_fields(CrossEntropyArgs& x) {
+  return std::tie(x.logits, x.targets, x.log_sum_exp);
+}
+inline auto tensor_fields(ConvolutionArgs& x) { return std::tie(x.parts); }
+inline auto tensor_fields(AdamWArgs& x) {
+  return std::tie(x.parameter, x.grad, x.mean, x.mean_square, x.scalars);
+}
+
+/// Replaces each defined tensor `x` in `argument` by `change(x)`.
+template <class T>
+void replace_tensors(T& argument, const auto& change) {
+  if constexpr (std::is_same_v<T, Tensor>) {
+    if (argument.defined()) argument = change(argument);
+  } else if constexpr (std::is_same_v<T, Operand>) {
+    if (argument.is_tensor()) argument = change(argument.tensor());
+  } else if constexpr (std::ranges::range<T>) {
+    for (auto& element : argument) replace_tensors(element, change);
+  } else if constexpr (requires { tensor_fields(argument); }) {
+    std::apply([&](auto&... fields) { (replace_tensors(fields, change), ...); },
+               tensor_fields(argument));
+  }
+}
+
+/// Runs a kernel for f32 at once, with wide copies of the arguments that are bf16. Those among
+/// `written` are not read, and get the rounded results.
+template <auto Kernel, class... Args>
+void run_widened(const Tensors& written, Args... args) {
+  std::vector<std::pair<Tensor, Tensor>> results;
+  const auto widen = [&](const Tensor& x) {
+    if (x.dtype() != DType::bf16) return x;
+    Tensor wide = empty(x.shape());
+    if (std::ranges::count(written, x.raw_data(), &Tensor::raw_data) > 0) {
+      results.emplace_back(x, wide);
+    } else {
+      copy(wide, x);
+    }
+    return wide;
+  };
+  (replace_tensors(args, widen), ...);
+  Kernel(args...);
+  for (const auto& [narrow, wide] : results) copy(narrow, wide);
+}
+
+}  // namespace troupe::cpu

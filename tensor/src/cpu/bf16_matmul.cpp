@@ -1,0 +1,79 @@
+// Products of bf16 matrices, added up in f32. A product of two bf16 numbers is exact in f32, so a
+// processor without bf16 instructions computes the same sums from widened operands.
+
+#include "cpu/backend.hpp"
+#include "cpu/dnnl.hpp"
+#include "cpu/gemm.hpp"
+
+namespace troupe::cpu {
+namespace {
+
+/// Matrix number `index` of `x`. oneDNN wants a sensible stride even along a size of 1.
+dnnl::memory dnnl_matrix(const Tensor& x, int64_t index) {
+  const int64_t rows = x.size(-2);
+  const int64_t columns = x.size(-1);
+  const int64_t across = columns > 1 ? x.stride(-1) : rows > 1 && x.stride(-2) == 1 ? rows : 1;
+  const int64_t down = rows > 1 ? x.stride(-2) : across == 1 ? columns : 1;
+  return {{{rows, columns}, dnnl_type(x), {down, across}},
+          engine(),
+          x.raw_data() + matrix_offset(x, index) * size_of(x.dtype())};
+}
+
+/// In f32. Broadcast dimensions stay so, and contiguous columns stay contiguous.
+Tensor widened_matrices(const Tensor& x) {
+  Tensor distinct = x.detach();
+  for (int d = 0; d < x.rank() - 2; ++d) {
+    if (x.stride(d) == 0) distinct = distinct.narrow(d, 0, 1);
+  }
+  const bool by_columns = x.stride(-1) != 1;
+  if (by_columns) distinct = distinct.transpose();
+  const Tensor wide = empty(distinct.shape());
+  copy(wide, distinct);
+  return (by_columns ? wide.transpose() : wide).expand(x.shape());
+}
+
+}  // namespace
+
+bool has_bf16() {
+  constexpr auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  static const bool has = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+  return has;
+}
+
+void primitive_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) try {
+  if (out.size(-1) > 1 && out.stride(-1) != 1) {  // The result must have contiguous rows.
+    primitive_matmul(out.detach().transpose(), b.detach().transpose(), a.detach().transpose(),
+                     accumulate);
+    return;
+  }
+  dnnl::primitive_attr attributes = own_scratch();
+  if (accumulate) {
+    dnnl::post_ops add;
+    add.append_sum();
+    attributes.set_post_ops(add);
+  }
+  const auto layout = [](const Tensor& x) { return dnnl_matrix(x, 0).get_desc(); };
+  const DnnlPrimitive product(
+      describe_pass<dnnl::matmul>(attributes, std::tuple(layout(a), layout(b), layout(out))));
+  for (int64_t i = 0; i < out.numel() / (out.size(-2) * out.size(-1)); ++i) {
+    product.run({{DNNL_ARG_SRC, dnnl_matrix(a, i)},
+                 {DNNL_ARG_WEIGHTS, dnnl_matrix(b, i)},
+                 {DNNL_ARG_DST, dnnl_matrix(out, i)}});
+  }
+} catch (const dnnl::error& error) {
+  throw Error("matmul: oneDNN failed on {} x {}: {}", a.shape(), b.shape(), error.what());
+}
+
+void bf16_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) {
+  if (has_bf16()) {
+    primitive_matmul(out, a, b, accumulate);
+    return;
+  }
+  const bool rounds = out.dtype() == DType::bf16;
+  const Tensor sums = rounds ? empty(out.shape()) : out;
+  if (rounds && accumulate) copy(sums, out);
+  matmul(sums, widened_matrices(a), widened_matrices(b), accumulate);
+  if (rounds) copy(out, sums);
+}
+
+}  // namespace troupe::cpu
