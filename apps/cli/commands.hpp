@@ -7,4 +7,11 @@ namespace troupe::cli {
 void train(const TrainFlags& flags);
 void plan(const TrainFlags& flags);
 
+// Each of these adds a command, with flags of its own.
+
+void add_eval(Program& program);
+void add_generate(Program& program);
+void add_tokenize(Program& program);
+void add_merge(Program& program);
+
 }  // namespace troupe::cli

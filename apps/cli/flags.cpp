@@ -37,17 +37,47 @@ std::vector<int> parse_balance(std::string_view text) {
   }
 }
 
+std::vector<std::string> parse_names(const std::string& text) {
+  std::vector<std::string> names(1);
+  for (const char c : text) {
+    if (c == ',') names.emplace_back();
+    if (c != ',' && c != ' ') names.back() += c;
+  }
+  return names;
+}
+
 }  // namespace
 
+void add_model_option(Command& command, std::string& model) {
+  command.option("--model", "MODEL", "A Hugging Face folder or adapter, or ORG/NAME on the Hub",
+                 [&model](const std::string& text) {
+                   if (text.empty()) throw InputError("the name is empty");
+                   model = text;
+                 });
+}
+
+void add_data_option(Command& command, std::filesystem::path& data) {
+  command.option("--data", data, "Text, .jsonl, token ids as .bin, or a folder of these");
+}
+
+void StageFlags::add_to(Command& command) {
+  command.cluster_options(cluster);
+  command.option("--device", device, {"cpu"}, "Where the stages compute");
+  command.option("--precision", precision, {"fp32"}, "The type that they compute in");
+}
+
+PipeOptions StageFlags::pipe_options(const Weights& weights) const { return {.weights = weights}; }
+
 void TrainFlags::add_to(Command& command) {
-  command.option("--model", model, "A Hugging Face folder (default: a small built-in GPT)");
-  command.option("--data", data, "Text, or token ids as .bin (default: Troupe's own manual)");
+  add_model_option(command, model);
+  add_data_option(command, data);
   command.option("--out", out, "The folder for the trained model; without it, nothing is saved");
   command.flag("--overwrite", overwrite, "Replace an earlier model in --out");
   command.option("--metrics", metrics, "Append a JSON line per step and per evaluation");
 
   command.option("--batch", batch, counts, "Samples per step");
-  command.option("--seq", seq, counts, "Tokens per sample (default: 64, or the model's most)");
+  command.option("--seq", seq, counts,
+                 "Tokens per sample (default: 64, or what the longest record needs)");
   command.option("--steps", steps, {1, 1e15}, "Steps to take (default: 1000)");
   command.option("--epochs", epochs, counts, "End after this many passes over the data");
   command.option("--max-time", "TIME", "End after this long, such as 90s or 8h",
@@ -55,8 +85,9 @@ void TrainFlags::add_to(Command& command) {
   command.option("--seed", seed, {}, "For the first weights, the shuffle and dropout");
   command.flag("--no-shuffle", no_shuffle, "Take the samples in order");
 
-  command.option("--lr", lr, {},
-                 "The peak learning rate (default: 1e-3, or 5e-5 from trained weights)");
+  command.option(
+      "--lr", lr, {},
+      "The peak learning rate (default: 1e-3; 5e-5 from trained weights; 2e-4 for LoRA)");
   command.option("--warmup", warmup, {}, "Steps up to the peak (default: a tenth, at most 100)");
   command.option("--min-lr", min_lr, {}, "Where the cosine ends (default: a tenth of the peak)");
   command.option("--beta1", beta1, below_one, "AdamW's decay of the mean gradient");
@@ -65,11 +96,17 @@ void TrainFlags::add_to(Command& command) {
   command.option("--clip", clip, {}, "The largest gradient norm; 0 for no limit");
   command.option("--dropout", dropout, fractions, "In place of the model's own rates");
 
+  command.option("--lora-rank", lora_rank, {1, 4096}, "Train only a LoRA adapter of this rank");
+  command.option("--lora-alpha", lora_alpha, {1e-6, 1e6},
+                 "Its scale times its rank (default: twice the rank)");
+  command.option("--lora-targets", "NAMES", "What it adapts, as q_proj,v_proj (default: all)",
+                 [this](const std::string& text) { lora_targets = parse_names(text); });
+
   command.option("--val-fraction", val_fraction, below_one, "Hold out this much of the data's end");
   command.option("--eval-every", eval_every, counts, "Evaluate on some of that every N steps");
-  command.option("--sample", sample, {0, 1e6}, "Print N bytes that the trained model writes");
+  command.option("--sample", sample, {0, 1e6}, "Print N tokens that the trained model writes");
 
-  command.cluster_options(cluster);
+  StageFlags::add_to(command);
   command.option("--microbatches", microbatches, {1, 4096},
                  "Parts of a batch (default: up to 8, of about 192 tokens or more)");
   std::vector<std::string> schedule_names{"auto"};
@@ -81,8 +118,6 @@ void TrainFlags::add_to(Command& command) {
       "--balance", "HOW",
       "Cut by estimate, parameters or time, or give the layers per partition, as 6,4",
       [this](const std::string& text) { layers_per_partition = parse_balance(balance = text); });
-  command.option("--device", device, {"cpu"}, "Where the stages compute");
-  command.option("--precision", precision, {"fp32"}, "The type that they compute in");
 }
 
 }  // namespace troupe::cli

@@ -8,17 +8,30 @@
 #include <vector>
 
 #include "troupe/actors/program.hpp"
+#include "troupe/pipeline/pipe.hpp"
 
 namespace troupe::cli {
 
-/// What `train` and `plan` were told. An empty optional has a default that depends on the rest.
-struct TrainFlags {
-  std::filesystem::path model, data, out, metrics;
-  bool overwrite = false;
+void add_model_option(Command& command, std::string& model);
+void add_data_option(Command& command, std::filesystem::path& data);
 
+/// Where and how a command's stages compute.
+struct StageFlags {
   ClusterOptions cluster;
   std::string device = "cpu";
   std::string precision = "fp32";
+
+  void add_to(Command& command);
+  /// For a pipe that computes so, and starts from `weights`.
+  PipeOptions pipe_options(const Weights& weights) const;
+};
+
+/// What `train` and `plan` were told. An empty optional has a default that depends on the rest.
+struct TrainFlags : StageFlags {
+  std::string model;
+  std::filesystem::path data, out, metrics;
+  bool overwrite = false;
+
   std::string schedule = "auto";
   std::string recompute = "never";
   std::string balance = "estimate";
@@ -36,6 +49,10 @@ struct TrainFlags {
   double beta2 = 0.95;
   double weight_decay = 0.1;
   double clip = 1;
+
+  std::optional<int64_t> lora_rank;
+  std::optional<double> lora_alpha;
+  std::vector<std::string> lora_targets;
 
   bool no_shuffle = false;
   double val_fraction = 0;

@@ -1,5 +1,5 @@
 #include "commands.hpp"
-#include "troupe/lm/gpt2.hpp"
+#include "troupe/lm/models.hpp"
 
 int main(int argc, char** argv) {
   using namespace troupe;  // NOLINT(google-build-using-namespace)
@@ -7,13 +7,18 @@ int main(int argc, char** argv) {
 
   Program program("Trains neural networks in pipeline stages across processes and machines");
   cli::TrainFlags flags;
-  Command train = program.command("train", "Train a GPT-2");
+  Command train = program.command("train", "Train or fine-tune a language model");
   flags.add_to(train);
   train.action([&] { cli::train(flags); });
 
   Command plan = program.command("plan", "Draw the cuts and the timeline that train would use");
   flags.add_to(plan);
   plan.action([&] { cli::plan(flags); });
+
+  cli::add_eval(program);
+  cli::add_generate(program);
+  cli::add_tokenize(program);
+  cli::add_merge(program);
 
   return program.run(argc, argv);
 }

@@ -24,7 +24,7 @@ std::string layers_on(int stage, const Plan& plan, const Model& model) {
 // layer on this machine.
 void plan(const TrainFlags& flags) {
   const Recipe recipe(flags);
-  const Model model = lm::make_gpt2(recipe.model.config);
+  const Model model = lm::make_model(recipe.model.config);
   const PipeOptions& options = recipe.pipe;
   std::vector<Capacity> stages(recipe.cluster.stages);
   Plan chosen = recipe.plan;

@@ -36,10 +36,24 @@ std::string format_duration(Seconds duration) {
   return fmt::format("{}h{:02}m", seconds / 3600, seconds / 60 % 60);
 }
 
-Progress::Progress(int64_t steps, int64_t tokens_per_step, std::optional<Seconds> time_limit)
+void say(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
+
+std::string without_controls(std::string text) {
+  for (uint8_t previous = 0; char& c : text) {
+    const auto byte = static_cast<uint8_t>(c);
+    // U+0080 to U+009F are controls too.
+    const bool is_high_control = std::exchange(previous, byte) == 0xC2 && byte <= 0x9F;
+    if ((byte < ' ' && c != '\n' && c != '\t') || byte == 0x7F || is_high_control) c = '?';
+  }
+  return text;
+}
+
+Progress::Progress(int64_t steps, int64_t tokens_per_step, std::optional<Seconds> time_limit,
+                   const char* unit)
     : steps_(steps),
       tokens_per_step_(tokens_per_step),
       time_limit_(time_limit),
+      unit_(unit),
       on_terminal_(can_redraw()) {}
 
 void Progress::step(int64_t step, double loss, Seconds took, Seconds elapsed) {
@@ -60,7 +74,7 @@ void Progress::step(int64_t step, double loss, Seconds took, Seconds elapsed) {
 
 void Progress::note(const std::string& line) {
   erase();
-  std::fputs((line + "\n").c_str(), stderr);
+  say(line);
 }
 
 std::string Progress::status(int64_t step, Seconds elapsed) const {
@@ -68,7 +82,7 @@ std::string Progress::status(int64_t step, Seconds elapsed) const {
   const Seconds per_step = window_.time / count;
   Seconds left = per_step * static_cast<double>(steps_ - step);
   if (time_limit_) left = std::min(left, *time_limit_ - elapsed);
-  return fmt::format("step {}{}  loss {:.4f}  {:.0f} tokens/s  {} left", step,
+  return fmt::format("{} {}{}  loss {:.4f}  {:.0f} tokens/s  {} left", unit_, step,
                      steps_ == INT64_MAX ? "" : fmt::format("/{}", steps_), window_.losses / count,
                      static_cast<double>(tokens_per_step_) / per_step.count(),
                      format_duration(left));

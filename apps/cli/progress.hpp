@@ -12,11 +12,19 @@ using Seconds = std::chrono::duration<double>;
 /// As "45s", "3m07s" or "2h05m".
 std::string format_duration(Seconds duration);
 
+/// A line on standard error.
+void say(const std::string& line);
+
+/// `text` with a ? for each control character but tab and newline, so that it cannot steer a
+/// terminal.
+std::string without_controls(std::string text);
+
 /// Shows on standard error how training goes: one line that is rewritten on a terminal, and
 /// otherwise a plain line now and then.
 class Progress {
  public:
-  Progress(int64_t steps, int64_t tokens_per_step, std::optional<Seconds> time_limit);
+  Progress(int64_t steps, int64_t tokens_per_step, std::optional<Seconds> time_limit,
+           const char* unit = "step");
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() { erase(); }
@@ -39,6 +47,7 @@ class Progress {
   int64_t steps_;
   int64_t tokens_per_step_;
   std::optional<Seconds> time_limit_;
+  const char* unit_;
   bool on_terminal_;
   bool line_is_open_ = false;
   Window window_;

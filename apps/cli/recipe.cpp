@@ -3,70 +3,72 @@
 #include <algorithm>
 #include <cmath>
 
-#include "embedded_text.hpp"
+#include "inputs.hpp"
 
 namespace troupe::cli {
 namespace {
 
+void choose_lora(const TrainFlags& flags, lm::ModelFolder& model) {
+  lm::Lora& lora = model.config.lora;
+  const bool has_details = flags.lora_alpha || !flags.lora_targets.empty();
+  if (lora.rank > 0 && (has_details || flags.lora_rank.value_or(lora.rank) != lora.rank)) {
+    throw InputError(
+        "{} is an adapter of rank {}, which keeps its settings; leave out the --lora flags, or "
+        "merge it first",
+        flags.model, lora.rank);
+  }
+  if (has_details && !flags.lora_rank) {
+    throw InputError("--lora-alpha and --lora-targets need --lora-rank");
+  }
+  if (lora.rank > 0 || !flags.lora_rank) return;
+  if (model.weights.empty()) throw InputError("--lora-rank needs a --model with trained weights");
+  lora = {.rank = *flags.lora_rank,
+          .alpha = flags.lora_alpha.value_or(2 * *flags.lora_rank),
+          .targets = flags.lora_targets};
+  model.config.check();
+}
+
 lm::ModelFolder read_model(const TrainFlags& flags) {
-  lm::ModelFolder model =
-      flags.model.empty() ? lm::ModelFolder() : lm::ModelFolder::read(flags.model);
-  if (lm::Gpt2Config& config = model.config; flags.dropout) {
+  lm::ModelFolder model = open_model(flags.model);
+  choose_lora(flags, model);
+  if (lm::ModelConfig& config = model.config; flags.dropout) {
     config.embedding_dropout = config.attention_dropout = config.residual_dropout = *flags.dropout;
+    if (config.lora.dropout > 0) config.lora.dropout = *flags.dropout;
   }
   return model;
 }
 
-int64_t choose_length(const TrainFlags& flags, int64_t positions) {
-  const int64_t seq = flags.seq.value_or(std::min<int64_t>(64, positions));
-  if (seq > positions) {
-    throw InputError("--seq {} is longer than the model allows; use at most {}", seq, positions);
-  }
-  return seq;
-}
-
-lm::Tokens read_tokens(const TrainFlags& flags, const lm::ModelFolder& model) {
-  const bool bytes = !lm::Tokens::holds_ids(flags.data);
-  if (bytes && model.has_tokenizer()) {
+lm::Corpus training_part(const TrainFlags& flags, const lm::Corpus& corpus, int64_t seq) {
+  report_overlong(corpus, seq);
+  lm::Corpus part = corpus.split(flags.val_fraction).first;
+  const int64_t samples = lm::Samples(part, seq).size();
+  if (samples >= flags.batch) return part;
+  if (!corpus.exchanges.empty()) {
     throw InputError(
-        "{} has a tokenizer, which Troupe cannot run; give --data as token ids in a "
-        ".bin file",
-        flags.model.string());
+        "{} is shorter than one batch: it has {} samples to train on, and --batch is {}",
+        corpus.name, samples, flags.batch);
   }
-  if (!bytes && flags.sample.value_or(0) > 0) {
-    throw InputError("--sample prints bytes, so it needs text as --data, and not token ids");
-  }
-  const int64_t vocabulary = model.config.vocabulary;
-  return flags.data.empty() ? lm::Tokens::of_text("the embedded text", embedded_text(), vocabulary)
-                            : lm::Tokens::open(flags.data, vocabulary);
+  throw InputError(
+      "{} is shorter than one batch: it has {} tokens to train on, and --batch {} --seq {} needs "
+      "{}",
+      corpus.name, part.tokens(), flags.batch, seq, flags.batch * seq + 1);
 }
 
-int64_t training_size(const TrainFlags& flags, const lm::Tokens& tokens) {
-  return static_cast<int64_t>(static_cast<double>(tokens.size()) * (1 - flags.val_fraction));
-}
-
-lm::Tokens training_part(const TrainFlags& flags, const lm::Tokens& tokens, int64_t seq) {
-  const int64_t size = training_size(flags, tokens);
-  if (const int64_t needed = flags.batch * seq + 1; size < needed) {
-    throw InputError(
-        "{} is shorter than one batch: it has {} tokens to train on, and --batch {} "
-        "--seq {} needs {}",
-        tokens.name(), size, flags.batch, seq, needed);
-  }
-  return tokens.slice(0, size);
-}
-
-lm::Tokens validation_part(const TrainFlags& flags, const lm::Tokens& tokens, int64_t seq) {
-  const int64_t first = training_size(flags, tokens);
-  const int64_t size = tokens.size() - first;
-  if (flags.val_fraction > 0 && size <= seq) {
-    throw InputError("--val-fraction {} holds out {} tokens, and one sample needs {}",
-                     flags.val_fraction, size, seq + 1);
+lm::Corpus validation_part(const TrainFlags& flags, const lm::Corpus& corpus, int64_t seq) {
+  lm::Corpus part = corpus.split(flags.val_fraction).second;
+  if (flags.val_fraction > 0 && lm::Samples(part, seq).size() == 0) {
+    throw InputError("--val-fraction {} holds out {} tokens, which make no sample of --seq {}",
+                     flags.val_fraction, part.tokens(), seq);
   }
   if (flags.val_fraction == 0 && flags.eval_every) {
     throw InputError("--eval-every needs data to evaluate on; add --val-fraction 0.1");
   }
-  return tokens.slice(first, size);
+  return part;
+}
+
+double default_rate(const lm::ModelFolder& model) {
+  if (model.config.lora.rank > 0) return 2e-4;
+  return model.weights.empty() ? 1e-3 : 5e-5;
 }
 
 int64_t choose_steps(const TrainFlags& flags, const Loader& loader) {
@@ -89,7 +91,7 @@ Recompute recompute_mode(const std::string& name) {
 
 /// Unless the flags imply a count: no more stages than microbatches, which would only wait, or than
 /// blocks to give them.
-int choose_stages(const TrainFlags& flags, const lm::Gpt2Config& config, int microbatches) {
+int choose_stages(const TrainFlags& flags, const lm::ModelConfig& config, int microbatches) {
   if (!flags.cluster.nodes.empty()) return static_cast<int>(flags.cluster.nodes.size());
   if (const auto partitions = static_cast<int>(flags.layers_per_partition.size()); partitions > 0) {
     if (flags.schedule == "auto") return partitions;
@@ -104,33 +106,33 @@ int choose_stages(const TrainFlags& flags, const lm::Gpt2Config& config, int mic
 
 Recipe::Recipe(const TrainFlags& flags)
     : model(read_model(flags)),
-      seq(choose_length(flags, model.config.positions)),
-      tokens(read_tokens(flags, model)),
-      training(training_part(flags, tokens, seq), seq),
-      validation(validation_part(flags, tokens, seq), seq),
+      corpus(read_corpus(flags.data, model)),
+      seq(choose_length(flags.seq, 64, model.config, corpus)),
+      training(training_part(flags, corpus, seq), seq),
+      validation(validation_part(flags, corpus, seq), seq),
       loader(training, {flags.batch, !flags.no_shuffle, static_cast<uint64_t>(flags.seed)}),
+      sample_tokens(flags.sample.value_or(flags.data.empty() && flags.model.empty() ? 400 : 0)),
       steps(choose_steps(flags, loader)),
-      cluster(flags.cluster) {
-  const double peak = flags.lr.value_or(model.weights.empty() ? 1e-3 : 5e-5);
+      cluster(flags.cluster),
+      pipe(flags.pipe_options(model.weights)) {
+  if (sample_tokens > 0) sample_tokenizer = model.text_format().tokenizer;
+  const double peak = flags.lr.value_or(default_rate(model));
   lr = warmup_cosine(peak, flags.min_lr.value_or(peak / 10),
                      flags.warmup.value_or(std::min<int64_t>(steps / 10, 100)), steps);
-  pipe = {
-      .microbatches = choose_microbatches(flags, seq),
-      .optimizer = optim::AdamW{.lr = peak,
+  pipe.microbatches = choose_microbatches(flags, seq);
+  pipe.optimizer = optim::AdamW{.lr = peak,
                                 .beta1 = flags.beta1,
                                 .beta2 = flags.beta2,
                                 .weight_decay = flags.weight_decay,
-                                .decay_from_rank = 2},
-      .clip = flags.clip,
-      .seed = static_cast<uint64_t>(flags.seed),
-      .weights = model.weights,
-      .schedule = flags.schedule == "auto" ? nullptr : schedules::find(flags.schedule),
-      .balance = flags.layers_per_partition,
-      .recompute = recompute_mode(flags.recompute),
-  };
+                                .decay_from_rank = 2};
+  pipe.clip = flags.clip;
+  pipe.seed = flags.seed;
+  if (flags.schedule != "auto") pipe.schedule = schedules::find(flags.schedule);
+  pipe.balance = flags.layers_per_partition;
+  pipe.recompute = recompute_mode(flags.recompute);
   if (cluster.stages == 0) cluster.stages = choose_stages(flags, model.config, pipe.microbatches);
 
-  const Model layers = lm::make_gpt2(model.config);
+  const Model layers = lm::make_model(model.config);
   if (flags.balance == "time") {
     pipe.costs = measured_costs(layers, microbatch(), std::max(cluster.threads, 1));
   } else {

@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "flags.hpp"
+#include "troupe/lm/corpus.hpp"
 #include "troupe/lm/model_folder.hpp"
-#include "troupe/lm/tokens.hpp"
 #include "troupe/pipeline/pipe.hpp"
 
 namespace troupe::cli {
@@ -16,11 +16,14 @@ struct Recipe {
   explicit Recipe(const TrainFlags& flags);
 
   lm::ModelFolder model;
+  lm::Corpus corpus;
   int64_t seq;
-  lm::Tokens tokens;
-  lm::TokenDataset training;
-  lm::TokenDataset validation;
+  lm::Samples training;
+  lm::Samples validation;
   Loader loader;
+
+  std::optional<lm::Tokenizer> sample_tokenizer;  ///< If there will be a sample.
+  int64_t sample_tokens;
 
   int64_t steps;
   std::function<double(int64_t)> lr;

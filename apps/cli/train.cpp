@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "commands.hpp"
+#include "inputs.hpp"
 #include "metrics.hpp"
 #include "progress.hpp"
 #include "recipe.hpp"
@@ -16,23 +17,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int most_skipped_in_a_row = 10;
 constexpr int64_t batches_per_interim_evaluation = 20;
-
-/// Finds out now, and not after the training, whether the model can be saved.
-void prepare_output(const TrainFlags& flags) {
-  if (flags.out.empty()) return;
-  if (!flags.overwrite && lm::ModelFolder::occupies(flags.out)) {
-    throw InputError("{} holds an earlier model; choose another --out, or pass --overwrite",
-                     flags.out.string());
-  }
-  try {
-    std::filesystem::create_directories(flags.out);
-    const AtomicFile trial(flags.out / "model.safetensors");
-  } catch (const std::filesystem::filesystem_error& error) {
-    throw InputError("cannot make the folder {}: {}", flags.out.string(), error.code().message());
-  } catch (const Error& error) {
-    throw InputError(error.what());
-  }
-}
 
 /// Samples that are spread evenly over another dataset.
 class Spread final : public Dataset {
@@ -53,7 +37,7 @@ class Trainer {
         recipe_(&recipe),
         metrics_(flags.metrics),
         cluster_(recipe.cluster),
-        pipe_(cluster_, {"gpt2", recipe.model.config}, recipe.pipe),
+        pipe_(cluster_, lm::model_spec(recipe.model.config), recipe.pipe),
         progress_(recipe.steps, tokens_per_step(), flags.max_time) {}
 
   void run() {
@@ -77,12 +61,15 @@ class Trainer {
   int64_t tokens_per_step() const { return flags_->batch * recipe_->seq; }
 
   void introduce() {
+    const bool adapts = recipe_->model.config.lora.rank > 0;
     int64_t parameters = 0;
-    for (const auto& [name, tensor] : pipe_.weights()) parameters += tensor.shape.product();
-    progress_.note(fmt::format("training {:.3g}M parameters, from {} weights, on {} ({} tokens)",
-                               static_cast<double>(parameters) / 1e6,
+    for (const auto& [name, tensor] : pipe_.weights()) {
+      if (!adapts || lm::is_lora(name)) parameters += tensor.shape.product();
+    }
+    progress_.note(fmt::format("training {:.3g}M {}parameters, from {} weights, on {} ({} tokens)",
+                               static_cast<double>(parameters) / 1e6, adapts ? "LoRA " : "",
                                recipe_->model.weights.empty() ? "random" : "saved",
-                               printable(recipe_->tokens.name()), recipe_->tokens.size()));
+                               printable(recipe_->corpus.name), recipe_->corpus.tokens()));
     const Plan& plan = pipe_.plan();
     progress_.note(fmt::format("schedule {}, {} microbatches, layers cut as {}", plan.schedule_name,
                                recipe_->pipe.microbatches, fmt::join(plan.balance, ",")));
@@ -127,19 +114,18 @@ class Trainer {
   }
 
   void print_sample() {
-    const bool is_demo = flags_->data.empty() && flags_->model.empty();
-    const int64_t count = flags_->sample.value_or(is_demo ? 400 : 0);
-    if (count == 0) return;
+    if (!recipe_->sample_tokenizer) return;
     progress_.note("a sample:");
+    const auto start = recipe_->training.get(0).input.tensor()[0].item<int64_t>();
+    const lm::SampleOptions options{.tokens = recipe_->sample_tokens,
+                                    .context = recipe_->seq,
+                                    .seed = recipe_->pipe.seed,
+                                    .cache = true};
     std::string text;
-    for (const int64_t id :
-         lm::sample(pipe_, recipe_->tokens.read(0, 1).to_vector<int64_t>(),
-                    {.tokens = count, .context = recipe_->seq, .seed = recipe_->pipe.seed})) {
-      // Whatever the model writes, it must not steer the terminal.
-      const bool shown = id == '\n' || id == '\t' || (id >= ' ' && id <= 0xFF && id != 0x7F);
-      text += shown ? static_cast<char>(id) : '?';
+    for (const int64_t id : lm::sample(pipe_, {start}, options)) {
+      text += recipe_->sample_tokenizer->bytes_of(id);
     }
-    fmt::print("{}\n", text);
+    fmt::print("{}\n", without_controls(text));
   }
 
   const TrainFlags* flags_;
@@ -156,7 +142,7 @@ class Trainer {
 
 void train(const TrainFlags& flags) {
   const Recipe recipe(flags);
-  prepare_output(flags);
+  if (!flags.out.empty()) prepare_output(flags.out, flags.overwrite, recipe.model);
   Trainer(flags, recipe).run();
 }
 

@@ -24,7 +24,20 @@ struct Outcome {
 
 Outcome run_troupe(const Words& arguments);
 
+/// What a command that must succeed prints.
+nlohmann::json troupe_json(const Words& arguments);
+
+/// Expects that status, and one line on standard error that has `cause`.
+void expect_one_line(const Words& arguments, int status, const std::string& cause);
+
+nlohmann::json read_json(const std::filesystem::path& path);
 std::vector<nlohmann::json> read_json_lines(const std::filesystem::path& path);
+
+/// A file or folder under tests/reference.
+std::filesystem::path reference(const std::string& name);
+
+/// Merges `changes` into a JSON file; a null removes its key.
+void patch_json(const std::filesystem::path& path, const nlohmann::json& changes);
 
 /// A tiny GPT-2 from `transformers`, with tokens.bin and what PyTorch makes of the two.
 std::filesystem::path reference_gpt2();

@@ -11,15 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void expect_one_line(const Words& arguments, int status, const std::string& cause) {
-  const Outcome outcome = run_troupe(arguments);
-  EXPECT_EQ(outcome.status, status) << outcome.err;
-  EXPECT_THAT(outcome.err,
-              testing::AllOf(testing::StartsWith("troupe: "), testing::HasSubstr(cause)));
-  EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1) << outcome.err;
-  EXPECT_EQ(outcome.out, "");
-}
-
 TEST(Faults, WrongFilesGiveOneLineAndStatusTwo) {
   const TempDir folder;
   const auto refused = [&](const std::string& name, const std::string& contents,
@@ -28,7 +19,7 @@ TEST(Faults, WrongFilesGiveOneLineAndStatusTwo) {
     expect_one_line({"train", "--data", folder / name}, 2, cause);
   };
   expect_one_line({"train", "--data", folder / "absent\n.txt"}, 2, "absent\\x0a.txt: No such file");
-  expect_one_line({"train", "--data", folder.path()}, 2, "it is a folder");
+  expect_one_line({"train", "--data", folder.path()}, 2, "has no files");
   refused("empty.txt", "", "shorter than one batch: it has 0 tokens");
   refused("short.txt", std::string(768, 'x'),
           "it has 768 tokens to train on, and --batch 12 --seq 64 needs 769");
@@ -56,6 +47,12 @@ TEST(Faults, WrongFlagsGiveOneLineAndStatusTwo) {
            {"train --stages 2 --balance 5,4", "add up to the 10 layers"},
            {"train --eval-every 5", "--val-fraction"},
            {"train --val-fraction 1e-5", "holds out"},
+           {"train --lora-rank 4", "needs a --model with trained weights"},
+           {"train --lora-alpha 4", "need --lora-rank"},
+           {"eval --data x", "eval needs --model"},
+           {"generate --model x --top-p 2", "--top-p: '2' is not a number from 0 to 1"},
+           {"generate --model gpt2", "or ORG/NAME on the Hugging Face Hub"},
+           {"tokenize --data x --out ids.txt", "must end in .bin"},
            {"train --nodes a:1,", "HOST:PORT"},
            {"keygen /dev/null", "is not an empty folder"},
            {"train --nodes a:1 --stages 2", "not both"},

@@ -1,5 +1,7 @@
 #include "troupe/lm/model_folder.hpp"
 
+#include <set>
+
 #include "cli.hpp"
 #include "support/expect.hpp"
 #include "troupe/lm/tokens.hpp"
@@ -22,7 +24,7 @@ class ModelFolders : public testing::Test {
   }
 
   TempDir folder;
-  Weights reference = read_safetensors(reference_gpt2() / "model.safetensors");
+  Weights stored = read_safetensors(reference_gpt2() / "model.safetensors");
 };
 
 TEST_F(ModelFolders, ConfigTakesTheDefaultsAndSynonymsOfTransformers) {
@@ -45,7 +47,7 @@ TEST_F(ModelFolders, FaultyConfigIsRefusedByName) {
   EXPECT_ERROR(with_config("{}"), InputError, "no model_type");
   EXPECT_ERROR(with_config("\xFF\xFE{"), InputError, "UTF-16");
   EXPECT_ERROR(with_config(std::string(100'000, '[')), InputError, "nests more than 32");
-  EXPECT_ERROR(with_config(R"({"model_type": "llama"})"), InputError, R"(model_type is "llama")");
+  EXPECT_ERROR(with_config(R"({"model_type": "gemma"})"), InputError, R"(model_type is "gemma")");
   EXPECT_ERROR(with_config(R"({"n_embd": "8"})"), InputError, "must be a whole number");
   EXPECT_ERROR(with_config(R"({"n_embd": 12, "n_layer": -1})"), InputError, "n_layer is -1");
   EXPECT_ERROR(with_config(R"({"n_embd": 12, "attn_pdrop": null})"), InputError,
@@ -59,11 +61,11 @@ TEST_F(ModelFolders, FaultyConfigIsRefusedByName) {
 
 TEST_F(ModelFolders, OldCheckpointsWithoutPrefixAndWithMasksLoad) {
   Weights old{{"h.0.attn.bias", LazyTensor::of(ones({1, 1, 23, 23}, DType::boolean))},
-              {"lm_head.weight", reference.at("transformer.wte.weight")}};
-  for (const auto& [name, tensor] : reference) old[name.substr(name.find('.') + 1)] = tensor;
+              {"lm_head.weight", stored.at("transformer.wte.weight")}};
+  for (const auto& [name, tensor] : stored) old[name.substr(name.find('.') + 1)] = tensor;
   const Weights weights = with_weights(old).weights;
-  EXPECT_EQ(weights.size(), reference.size());
-  for (const auto& [name, tensor] : reference)
+  EXPECT_EQ(weights.size(), stored.size());
+  for (const auto& [name, tensor] : stored)
     EXPECT_TRUE(same_bits(weights.at(name).read(), tensor.read()));
 }
 
@@ -73,12 +75,67 @@ TEST_F(ModelFolders, WeightsThatDoNotFitAreNeverPassedOver) {
     EXPECT_ERROR(with_config(R"({"n_embd": 12})"), InputError, name + " cannot be read");
     std::filesystem::remove(folder / name);
   }
-  reference["transformer.h.9.ln_1.bias"] = LazyTensor::of(zeros({21}));
-  EXPECT_ERROR(with_weights(reference), InputError, "has no tensor 'transformer.h.9.ln_1.bias'");
-  reference["transformer.wpe.weight"] = LazyTensor::of(zeros({2, 21}));
-  EXPECT_ERROR(with_weights(reference), InputError, "is (2, 21) in the weights, but (23, 21)");
-  reference.erase("transformer.ln_f.bias");
-  EXPECT_ERROR(with_weights(reference), InputError, "no tensor 'transformer.ln_f.bias'");
+  stored["transformer.h.9.ln_1.bias"] = LazyTensor::of(zeros({21}));
+  EXPECT_ERROR(with_weights(stored), InputError, "has no tensor 'transformer.h.9.ln_1.bias'");
+  stored["transformer.wpe.weight"] = LazyTensor::of(zeros({2, 21}));
+  EXPECT_ERROR(with_weights(stored), InputError, "is (2, 21) in the weights, but (23, 21)");
+  stored.erase("transformer.ln_f.bias");
+  EXPECT_ERROR(with_weights(stored), InputError, "no tensor 'transformer.ln_f.bias'");
+}
+
+TEST_F(ModelFolders, LlamaSettingsThatAreNotSupportedAreRefusedByName) {
+  for (const auto& [setting, cause] : std::vector<std::pair<std::string, std::string>>{
+           {R"("rope_scaling": {"rope_type": "yarn"})", R"(rope_scaling is "yarn")"},
+           {R"("rope_parameters": {"type": "dynamic"})", R"(rope_parameters is "dynamic")"},
+           {R"("rope_scaling": {"rope_type": "llama3", "factor": 8})", "low_freq_factor is null"},
+           {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5"},
+           {R"("rope_interleaved": true)", "rope_interleaved is true"},
+           {R"("use_sliding_window": true)", "use_sliding_window is true"},
+           {R"("layer_types": ["sliding_attention"])", "sliding_attention"},
+           {R"("quantization_config": {"bits": 4})", "quantization_config"},
+           {R"("architectures": ["LlamaForTokenClassification"])", "ForTokenClassification"},
+           {R"("num_key_value_heads": 5)", "32 heads do not divide among 5"},
+           {R"("head_dim": 7)", "an even width, not 7"},
+           {R"("vocab_size": 16000000)", "over the limit"},
+       }) {
+    EXPECT_ERROR(with_config(R"({"model_type": "llama", )" + setting + "}"), InputError, cause);
+  }
+}
+
+TEST_F(ModelFolders, PicklesAndPointersAreNamedAsSuch) {
+  write_file(folder / "pytorch_model.bin", "PK\3\4");
+  EXPECT_ERROR(with_config(R"({"n_embd": 12})"), InputError, "it is a pickle");
+  write_file(folder / "model.safetensors", "PK\3\4 an archive under another name");
+  EXPECT_ERROR(with_config(R"({"n_embd": 12})"), InputError, "it is a pickle");
+  write_file(folder / "model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+  EXPECT_ERROR(with_config(R"({"n_embd": 12})"), InputError, "Git LFS pointer");
+}
+
+TEST_F(ModelFolders, ShardsMustAgreeWithTheirIndex) {
+  std::filesystem::copy(reference("llama"), folder.path());
+  const auto with_norm_in = [&](const std::string& shard) {
+    patch_json(folder / "model.safetensors.index.json",
+               {{"weight_map", {{"model.norm.weight", shard}}}});
+    lm::ModelFolder::read(folder.path());
+  };
+  EXPECT_ERROR(with_norm_in("../x.safetensors"), InputError, "in the same folder");
+  EXPECT_ERROR(with_norm_in("x.safetensors"), InputError, "x.safetensors: No such file");
+  write_safetensors(folder / "x.safetensors", {});
+  EXPECT_ERROR(with_norm_in("x.safetensors"), InputError, "has no tensor 'model.norm.weight'");
+  write_safetensors(folder / "x.safetensors", {{"model.norm.weight", LazyTensor::of(ones({24}))}});
+  EXPECT_ERROR(with_norm_in("x.safetensors"), InputError, "so does another shard");
+}
+
+TEST_F(ModelFolders, WritingLeavesNothingOfAnEarlierModel) {
+  std::filesystem::copy(reference("llama"), folder.path());
+  const lm::ModelFolder gpt2 = lm::ModelFolder::read(reference_gpt2());
+  gpt2.write(folder.path(), gpt2.weights);
+  std::set<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder.path())) {
+    names.insert(entry.path().filename());
+  }
+  EXPECT_EQ(names, std::set<std::string>({"config.json", "expected.json", "generation_config.json",
+                                          "model.safetensors"}));
 }
 
 TEST(Tokens, AreBytesOrLittleEndianIdsAsWideAsTheVocabularyNeeds) {

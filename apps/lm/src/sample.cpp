@@ -1,20 +1,50 @@
 #include "troupe/lm/sample.hpp"
 
+#include <algorithm>
+#include <numeric>
+
 #include "troupe/tensor/ops.hpp"
 
 namespace troupe::lm {
 
-std::vector<int64_t> sample(Pipe& pipe, std::vector<int64_t> prompt, const SampleOptions& options) {
-  const UseRandomKey key(random_key(options.seed, "sample"));
-  std::vector<int64_t> ids = std::move(prompt);
-  for (int64_t i = 0; i < options.tokens; ++i) {
-    const Tensor context = tensor(ids).slice(0, -options.context).unsqueeze(0);
-    const Tensor logits = pipe.predict(context).tensor()[0][-1];
-    // The largest of the logits plus Gumbel noise is a draw from their softmax.
-    const Tensor noise = -log(-log(rand(logits.shape())));
-    ids.push_back(argmax(logits / options.temperature + noise).item<int64_t>());
+int64_t draw_token(const Tensor& logits, const SampleOptions& options) {
+  const Tensor scores = logits.to_host(DType::f64);
+  if (!isfinite(max(scores)).item<bool>()) throw Error("the model's logits are not finite");
+  if (options.temperature == 0) return argmax(scores).item<int64_t>();
+
+  const auto weights = exp((scores - max(scores)) / options.temperature).to_vector<double>();
+  std::vector<int64_t> ids(weights.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  if (options.top_k > 0 || options.top_p < 1) {
+    const int64_t kept =
+        options.top_k > 0 ? std::min(options.top_k, std::ssize(ids)) : std::ssize(ids);
+    std::ranges::partial_sort(ids, ids.begin() + kept, {},
+                              [&](int64_t id) { return std::pair(-weights[id], id); });
+    ids.resize(kept);
   }
-  return {ids.end() - options.tokens, ids.end()};
+  std::vector<double> sums;
+  for (double sum = 0; const int64_t id : ids) sums.push_back(sum += weights[id]);
+  const auto last = std::ranges::lower_bound(sums, std::min(options.top_p, 1.0) * sums.back());
+  const double point = rand({}, DType::f64).item() * *last;
+  return ids[std::upper_bound(sums.begin(), last, point) - sums.begin()];
+}
+
+std::vector<int64_t> sample(Pipe& pipe, std::vector<int64_t> prompt, const SampleOptions& options) {
+  if (prompt.empty()) throw InputError("sample: the prompt is empty");
+  const UseRandomKey key(random_key(options.seed, "sample"));
+  const int64_t given = std::ssize(prompt);
+  std::vector<int64_t> ids = std::move(prompt);
+  for (int64_t drawn = 0; drawn < options.tokens; ++drawn) {
+    const Tensor context = tensor(ids).slice(0, -options.context).unsqueeze(0);
+    // Once the context has moved on from the start, every token has a new position.
+    const bool goes_on = drawn > 0 && context.numel() == std::ssize(ids);
+    const int64_t cached = goes_on ? context.numel() - 1 : 0;
+    const Batch input = options.cache ? Batch{context.slice(1, cached), cached} : Batch(context);
+    ids.push_back(draw_token(pipe.predict(input)[0].tensor()[0][-1], options));
+    if (options.on_token) options.on_token(ids.back());
+    if (std::ranges::count(options.stops, ids.back()) > 0) break;
+  }
+  return {ids.begin() + given, ids.end()};
 }
 
 }  // namespace troupe::lm

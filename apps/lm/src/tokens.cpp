@@ -1,18 +1,34 @@
 #include "troupe/lm/tokens.hpp"
 
 #include <algorithm>
-#include <cctype>
 
+#include "text/text_file.hpp"
 #include "troupe/tensor/creation.hpp"
-#include "troupe/tensor/file.hpp"
 
 namespace troupe::lm {
 namespace {
 
-std::string extension_of(const std::filesystem::path& path) {
-  std::string extension = path.extension();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return extension;
+void widen(std::string_view bytes, std::span<int64_t> ids) {
+  const size_t width = ids.empty() ? 0 : bytes.size() / ids.size();
+  for (const char* byte = bytes.data(); int64_t& id : ids) {
+    id = 0;
+    for (size_t i = 0; i < width; ++i) id |= int64_t{static_cast<uint8_t>(*byte++)} << (8 * i);
+  }
+}
+
+/// Better now than hours into the training.
+Tokens with_checked_ids(Tokens tokens, int64_t width, int64_t vocabulary) {
+  constexpr int64_t piece = 1 << 16;
+  const bool every_id_fits = vocabulary >= int64_t{1} << (8 * width);
+  for (int64_t first = 0; !every_id_fits && first < tokens.size(); first += piece) {
+    const Tensor tensor = tokens.read(first, std::min(piece, tokens.size() - first));
+    const std::span ids(tensor.data<int64_t>(), tensor.numel());
+    const auto bad = std::ranges::find_if(ids, [&](int64_t id) { return id >= vocabulary; });
+    if (bad == ids.end()) continue;
+    throw InputError("{}: token {} has the id {}, which is outside the model's vocabulary of {}",
+                     tokens.name(), first + (bad - ids.begin()), *bad, vocabulary);
+  }
+  return tokens;
 }
 
 }  // namespace
@@ -21,40 +37,37 @@ bool Tokens::holds_ids(const std::filesystem::path& path) { return extension_of(
 
 Tokens Tokens::open(const std::filesystem::path& path, int64_t vocabulary) {
   const auto file = std::make_shared<const InputFile>(path);
-  if (extension_of(path) == ".jsonl") {
-    throw InputError("{}: JSON Lines is not supported; give text, or token ids as .bin",
-                     path.string());
+  const int64_t width = holds_ids(path) ? id_bytes(vocabulary) : 1;
+  if (file->size() % width != 0) {
+    throw InputError("{} is truncated: its {} bytes are no whole number of {}-byte token ids",
+                     path.string(), file->size(), width);
   }
-  const int64_t id_bytes = vocabulary > 65536 ? 4 : 2;
-  return {path.string(),
-          [file](int64_t position, std::span<std::byte> into) { file->read(position, into); },
-          file->size(), holds_ids(path) ? id_bytes : 1, vocabulary};
+  const auto source = [file, width](int64_t first, std::span<int64_t> ids) {
+    widen(file->read(first * width, std::ssize(ids) * width), ids);
+  };
+  return with_checked_ids({path.string(), file->size() / width, source}, width, vocabulary);
 }
 
 Tokens Tokens::of_text(std::string name, std::string_view text, int64_t vocabulary) {
-  const auto source = [text](int64_t position, std::span<std::byte> into) {
-    std::ranges::copy(std::as_bytes(std::span(text)).subspan(position, into.size()), into.begin());
+  const auto source = [text](int64_t first, std::span<int64_t> ids) {
+    widen(text.substr(first, ids.size()), ids);
   };
-  return {std::move(name), source, std::ssize(text), 1, vocabulary};
+  return with_checked_ids({std::move(name), std::ssize(text), source}, 1, vocabulary);
 }
 
-Tokens::Tokens(std::string name, Source source, int64_t bytes, int64_t width, int64_t vocabulary)
-    : name_(std::move(name)), source_(std::move(source)), width_(width), size_(bytes / width) {
-  if (bytes % width != 0) {
-    throw InputError("{} is truncated: its {} bytes are no whole number of {}-byte token ids",
-                     name_, bytes, width);
-  }
-  // Better now than hours into the training.
-  constexpr int64_t piece = 1 << 16;
-  const bool every_id_fits = vocabulary >= int64_t{1} << (8 * width);
-  for (int64_t first = 0; !every_id_fits && first < size_; first += piece) {
-    const Tensor tensor = read(first, std::min(piece, size_ - first));
-    const std::span ids(tensor.data<int64_t>(), tensor.numel());
-    const auto bad = std::ranges::find_if(ids, [&](int64_t id) { return id >= vocabulary; });
-    if (bad == ids.end()) continue;
-    throw InputError("{}: token {} has the id {}, which is outside the model's vocabulary of {}",
-                     name_, first + (bad - ids.begin()), *bad, vocabulary);
-  }
+Tokens Tokens::join(std::string name, std::vector<Tokens> parts) {
+  std::vector<int64_t> starts{0};
+  for (const Tokens& part : parts) starts.push_back(starts.back() + part.size());
+  const int64_t size = starts.back();
+  const auto shared = std::make_shared<const std::vector<Tokens>>(std::move(parts));
+  return {std::move(name), size, [starts, shared](int64_t first, std::span<int64_t> ids) {
+            for (int64_t count = 0; !ids.empty(); first += count, ids = ids.subspan(count)) {
+              const auto index = std::ranges::upper_bound(starts, first) - starts.begin() - 1;
+              const Tokens& part = (*shared)[index];
+              count = std::min(std::ssize(ids), starts[index + 1] - first);
+              part.source_(part.first_ + first - starts[index], ids.first(count));
+            }
+          }};
 }
 
 Tokens Tokens::slice(int64_t first, int64_t count) const {
@@ -68,15 +81,9 @@ Tokens Tokens::slice(int64_t first, int64_t count) const {
 }
 
 Tensor Tokens::read(int64_t first, int64_t count) const {
-  const int64_t position = slice(first, count).first_ * width_;
-  std::vector<std::byte> bytes(count * width_);
-  source_(position, bytes);
+  const int64_t position = slice(first, count).first_;
   const Tensor ids = empty({count}, DType::i64);
-  const auto* byte = bytes.data();
-  for (int64_t& id : std::span(ids.data<int64_t>(), count)) {
-    id = 0;
-    for (int64_t i = 0; i < width_; ++i) id |= std::to_integer<int64_t>(*byte++) << (8 * i);
-  }
+  if (count > 0) source_(position, std::span(ids.data<int64_t>(), count));
   return ids;
 }
 

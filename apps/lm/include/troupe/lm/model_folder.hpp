@@ -5,31 +5,52 @@
 #include <vector>
 
 #include "troupe/lm/gpt2.hpp"
+#include "troupe/lm/hub.hpp"
+#include "troupe/lm/text_format.hpp"
 #include "troupe/tensor/weights.hpp"
 
 namespace troupe::lm {
 
-/// A model as Hugging Face's `transformers` stores it.
+/// A model as Hugging Face's `transformers` stores it, or a LoRA adapter as PEFT does.
 struct ModelFolder {
-  Gpt2Config config;
-  /// Under the model's own names, and checked against it. Empty if the folder has none.
+  ModelConfig config;
+  /// Under the model's own names, and checked against it. Empty if the folder has none. For an
+  /// adapter, those of its base too.
   Weights weights;
   /// config.json as it was read, so that settings which mean nothing here are written back.
   std::string config_text = "{}";
-  /// The tokenizer's and generation's files, which are passed on unread.
+  /// The tokenizer's and generation's files, which are passed on as they are.
   std::vector<std::filesystem::path> companions;
+  /// Where the whole model is, and so an adapter's base: an absolute path, or a name on the Hub.
+  std::string origin;
 
   /// Throws an `InputError` for anything missing, damaged or unsupported.
   static ModelFolder read(const std::filesystem::path& folder);
+  /// Likewise for a folder or a name on the Hub, where an adapter's base may be too.
+  static ModelFolder open(const std::string& model, const Hub& hub);
 
   bool has_tokenizer() const;
+  /// Reads the tokenizer and its settings.
+  TextFormat text_format() const;
 
-  /// Writes this model with other weights. Each file appears whole or not at all, and the files of
-  /// an earlier model there are replaced or removed.
+  /// This model with its adapter added into the weights, as each of them is read.
+  ModelFolder merged() const;
+
+  /// Writes this model with other weights; under LoRA, only the adapter. Each file appears whole or
+  /// not at all, and the files of an earlier model there are replaced or removed.
   void write(const std::filesystem::path& folder, const Weights& trained) const;
 
   /// Whether `folder` has a file that `write` would replace or remove.
   static bool occupies(const std::filesystem::path& folder);
+};
+
+/// What it takes to make a model's tokens. The model's weights are not fetched, and its
+/// architecture may be any.
+struct TokenizerFolder {
+  TextFormat format;
+  int64_t vocabulary = 256;  ///< The model's, or without a config.json the tokenizer's.
+
+  static TokenizerFolder open(const std::string& model, const Hub& hub);
 };
 
 }  // namespace troupe::lm

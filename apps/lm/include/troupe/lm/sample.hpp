@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "troupe/pipeline/pipe.hpp"
@@ -8,13 +9,23 @@
 namespace troupe::lm {
 
 struct SampleOptions {
-  int64_t tokens = 0;
-  int64_t context = 0;  ///< How many of the latest tokens the model sees.
-  double temperature = 0.8;
+  int64_t tokens = 0;        ///< The most to draw.
+  int64_t context = 0;       ///< How many of the latest tokens the model sees.
+  double temperature = 0.8;  ///< 0 takes the likeliest token.
   uint64_t seed = 0;
+  int64_t top_k = 0;  ///< Draws among that many of the likeliest tokens; 0 for all.
+  double top_p = 1;   ///< And among the fewest of those that have this share of their probability.
+  /// Drawing ends with the first of these.
+  std::vector<int64_t> stops;
+  /// Has the stages keep keys and values, which the models of `models.hpp` can do.
+  bool cache = false;
+  std::function<void(int64_t id)> on_token;
 };
 
 /// The ids that a language model draws after `prompt`, which must not be empty.
 std::vector<int64_t> sample(Pipe& pipe, std::vector<int64_t> prompt, const SampleOptions& options);
+
+/// One id, from logits [vocabulary], with the calling thread's random numbers.
+int64_t draw_token(const Tensor& logits, const SampleOptions& options);
 
 }  // namespace troupe::lm

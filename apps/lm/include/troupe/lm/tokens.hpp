@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "troupe/pipeline/data.hpp"
 
@@ -14,6 +15,13 @@ namespace troupe::lm {
 /// A sequence of token ids, read a piece at a time and never held whole. Copies share the source.
 class Tokens {
  public:
+  /// Fills `ids` from position `first` on.
+  using Source = std::function<void(int64_t first, std::span<int64_t> ids)>;
+
+  Tokens() = default;
+  Tokens(std::string name, int64_t size, Source source)
+      : name_(std::move(name)), source_(std::move(source)), size_(size) {}
+
   /// A file whose name ends in .bin holds little-endian ids: uint16, or uint32 where the vocabulary
   /// is over 65,536. In any other file each byte is a token. Throws an `InputError` if the file is
   /// truncated or has an id outside the vocabulary, for which it is read through once.
@@ -21,7 +29,12 @@ class Tokens {
   /// `text` must outlive the result.
   static Tokens of_text(std::string name, std::string_view text, int64_t vocabulary);
 
+  /// One after another.
+  static Tokens join(std::string name, std::vector<Tokens> parts);
+
   static bool holds_ids(const std::filesystem::path& path);
+  /// How many bytes an id takes in a .bin file.
+  static int64_t id_bytes(int64_t vocabulary) { return vocabulary > 65536 ? 4 : 2; }
 
   const std::string& name() const { return name_; }
   int64_t size() const { return size_; }
@@ -30,15 +43,10 @@ class Tokens {
   Tensor read(int64_t first, int64_t count) const;
 
  private:
-  using Source = std::function<void(int64_t position, std::span<std::byte> into)>;
-
-  Tokens(std::string name, Source source, int64_t bytes, int64_t width, int64_t vocabulary);
-
   std::string name_;
   Source source_;
-  int64_t width_;  // Bytes per token.
   int64_t first_ = 0;
-  int64_t size_;
+  int64_t size_ = 0;
 };
 
 /// Sample i is tokens i * length to i * length + length, both included: all but the last are its

@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+#include "inputs.hpp"
+#include "progress.hpp"
+
+namespace troupe::cli {
+namespace {
+
+struct EvalFlags : StageFlags {
+  std::string model;
+  std::filesystem::path data;
+  std::optional<int64_t> seq, batch;
+  bool json = false;
+};
+
+Score score(Pipe& pipe, const Dataset& samples, int64_t batch, int64_t seq) {
+  using Clock = std::chrono::steady_clock;
+  Progress progress((samples.size() + batch - 1) / batch, batch * seq, {}, "batch");
+  const Clock::time_point start = Clock::now();
+  Score total;
+  for (int64_t first = 0; first < samples.size(); first += batch) {
+    const Clock::time_point before = Clock::now();
+    std::vector<int64_t> indices(std::min(batch, samples.size() - first));
+    std::iota(indices.begin(), indices.end(), first);
+    const Example examples = samples.collect(indices);
+    const Score part = pipe.evaluate(examples.input, examples.target);
+    total.loss += part.loss * part.count;
+    total.count += part.count;
+    progress.step(first / batch + 1, part.loss, Clock::now() - before, Clock::now() - start);
+  }
+  total.loss /= total.count;
+  return total;
+}
+
+void eval(const EvalFlags& flags) {
+  constexpr int64_t tokens_per_microbatch = 256;
+  require_flag(!flags.model.empty(), "eval", "--model");
+  require_flag(!flags.data.empty(), "eval", "--data");
+  const lm::ModelFolder model = open_model(flags.model);
+  const lm::Corpus corpus = read_corpus(flags.data, model);
+  const int64_t seq = choose_length(flags.seq, 256, model.config, corpus);
+  const lm::Samples samples(corpus, seq);
+  report_overlong(corpus, seq);
+  if (samples.size() == 0) {
+    throw InputError("{} has {} tokens, which make no whole sample of --seq {}", corpus.name,
+                     corpus.tokens(), seq);
+  }
+  warn_if_untrained(model);
+
+  const PipeOptions options = flags.pipe_options(model.weights);
+  ClusterOptions stages = flags.cluster;
+  if (stages.stages == 0 && stages.nodes.empty()) {
+    stages.stages = std::min({default_stage_count(stages.threads), options.microbatches,
+                              static_cast<int>(model.config.layers)});
+  }
+  Cluster cluster(stages);
+  Pipe pipe(cluster, lm::model_spec(model.config), options);
+  const int64_t batch = flags.batch.value_or(options.microbatches *
+                                             std::max<int64_t>(tokens_per_microbatch / seq, 1));
+  const Score result = score(pipe, samples, batch, seq);
+  const auto tokens = static_cast<int64_t>(result.count);
+  const double perplexity = std::exp(result.loss);
+  if (flags.json) {
+    const nlohmann::json line{
+        {"loss", result.loss}, {"perplexity", perplexity}, {"tokens", tokens}};
+    fmt::print("{}\n", line.dump());
+  } else {
+    fmt::print("loss {:.6f}  perplexity {:.4f}  tokens {}\n", result.loss, perplexity, tokens);
+  }
+}
+
+}  // namespace
+
+void add_eval(Program& program) {
+  const auto flags = std::make_shared<EvalFlags>();
+  Command command = program.command("eval", "Measure a model's loss on some data");
+  add_model_option(command, flags->model);
+  add_data_option(command, flags->data);
+  command.option("--seq", flags->seq, {1, 1e9},
+                 "Tokens per sample (default: 256, or what the longest record needs)");
+  command.option("--batch", flags->batch, {1, 1e9},
+                 "Samples at a time (default: about 2,048 tokens)");
+  command.flag("--json", flags->json, "Print the result as a JSON line");
+  flags->add_to(command);
+  command.action([flags] { eval(*flags); });
+}
+
+}  // namespace troupe::cli

@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <cstdio>
+
+#include <nlohmann/json.hpp>
+#include <unistd.h>
+
+#include "commands.hpp"
+#include "inputs.hpp"
+#include "progress.hpp"
+#include "troupe/lm/sample.hpp"
+
+namespace troupe::cli {
+namespace {
+
+struct GenerateFlags : StageFlags {
+  std::string model, prompt;
+  std::optional<std::string> system;
+  bool chat = false;
+  bool json = false;
+  int64_t seed = 0;
+  lm::SampleOptions sampling{.tokens = 100, .cache = true};
+};
+
+lm::Ids encode_prompt(const GenerateFlags& flags, const lm::TextFormat& format) {
+  if (flags.chat || flags.system) {
+    std::vector<lm::Message> messages{{"user", flags.prompt}};
+    if (flags.system) messages.insert(messages.begin(), {"system", *flags.system});
+    return format.tokenizer.encode(format.required_chat().render(messages, true).front().text);
+  }
+  lm::Ids ids = format.tokenizer.prefix();
+  std::ranges::copy(format.tokenizer.encode(flags.prompt), std::back_inserter(ids));
+  // In training, the end of one text is what comes before the start of another.
+  if (ids.empty()) ids.push_back(format.required_eos());
+  return ids;
+}
+
+void check_prompt(const lm::Ids& prompt, const lm::ModelConfig& config) {
+  if (std::ssize(prompt) > config.positions) {
+    throw InputError("--prompt has {} tokens, and the model takes at most {}", prompt.size(),
+                     config.positions);
+  }
+  if (const int64_t id = std::ranges::max(prompt); id >= config.vocabulary) {
+    throw InputError("--prompt has the id {}, which is outside the model's vocabulary of {}", id,
+                     config.vocabulary);
+  }
+}
+
+/// Stages take turns here, so by default there is one, and it has all the cores.
+ClusterOptions for_generating(ClusterOptions cluster) {
+  if (cluster.stages != 0 || !cluster.nodes.empty()) return cluster;
+  cluster.stages = 1;
+  if (cluster.threads == 0) cluster.threads = default_stage_count(1);
+  return cluster;
+}
+
+void generate(const GenerateFlags& flags) {
+  require_flag(!flags.model.empty(), "generate", "--model");
+  const lm::ModelFolder model = open_model(flags.model);
+  const lm::TextFormat format = model.text_format();
+  const lm::Ids prompt = encode_prompt(flags, format);
+  check_prompt(prompt, model.config);
+  warn_if_untrained(model);
+
+  std::string text;
+  const auto emit = [&, on_terminal = ::isatty(STDOUT_FILENO) == 1](const std::string& piece) {
+    text += piece;
+    if (flags.json) return;
+    fmt::print("{}", on_terminal ? without_controls(piece) : piece);
+    if (std::fflush(stdout) != 0) throw Error("cannot write the result: {}", system_message(errno));
+  };
+  lm::Detokenizer detokenizer(format.tokenizer);
+  lm::SampleOptions sampling = flags.sampling;
+  sampling.context = model.config.positions;
+  sampling.seed = flags.seed;
+  sampling.stops = format.stops;
+  sampling.on_token = [&](int64_t id) {
+    if (std::ranges::count(format.stops, id) == 0) emit(detokenizer.add(id));
+  };
+
+  Cluster cluster(for_generating(flags.cluster));
+  PipeOptions options = flags.pipe_options(model.weights);
+  // Only memory is worth balancing among stages that never work at once.
+  options.costs = parameter_costs(lm::make_model(model.config));
+  Pipe pipe(cluster, lm::model_spec(model.config), options);
+  const lm::Ids ids = lm::sample(pipe, prompt, sampling);
+  emit(detokenizer.finish());
+  fmt::print("{}\n", flags.json ? nlohmann::json{{"text", text}, {"ids", ids}}.dump() : "");
+}
+
+}  // namespace
+
+void add_generate(Program& program) {
+  const auto flags = std::make_shared<GenerateFlags>();
+  lm::SampleOptions& sampling = flags->sampling;
+  Command command = program.command("generate", "Have a model continue a text, or answer it");
+  add_model_option(command, flags->model);
+  command.option("--prompt", "TEXT", "What to go on from",
+                 [flags](const std::string& text) { flags->prompt = text; });
+  command.flag("--chat", flags->chat, "Give the prompt as a user's message, and print the answer");
+  command.option("--system", "TEXT", "The system message; it implies --chat",
+                 [flags](const std::string& text) { flags->system = text; });
+  command.option("--max-tokens", sampling.tokens, {0, 1e9}, "End here, if not at EOS");
+  command.option("--temperature", sampling.temperature, {}, "0 takes the likeliest token");
+  command.option("--top-k", sampling.top_k, {}, "Draw among this many tokens; 0 for all");
+  command.option("--top-p", sampling.top_p, {0, 1}, "Draw among the tokens with this probability");
+  command.option("--seed", flags->seed, {}, "For the draws");
+  command.flag("--json", flags->json, "Print the text and its ids as a JSON line");
+  flags->add_to(command);
+  command.action([flags] { generate(*flags); });
+}
+
+}  // namespace troupe::cli

@@ -1,0 +1,38 @@
+#include "commands.hpp"
+#include "inputs.hpp"
+#include "progress.hpp"
+
+namespace troupe::cli {
+namespace {
+
+struct MergeFlags {
+  std::string model;
+  std::filesystem::path out;
+  bool overwrite = false;
+};
+
+void merge(const MergeFlags& flags) {
+  require_flag(!flags.model.empty(), "merge", "--model");
+  require_flag(!flags.out.empty(), "merge", "--out");
+  const lm::ModelFolder adapted = open_model(flags.model);
+  if (adapted.config.lora.rank == 0) {
+    throw InputError("{} is no adapter: it has no adapter_config.json", flags.model);
+  }
+  prepare_output(flags.out, flags.overwrite, adapted);
+  const lm::ModelFolder model = adapted.merged();
+  model.write(flags.out, model.weights);
+  say(fmt::format("saved the model in {}", printable(flags.out.string())));
+}
+
+}  // namespace
+
+void add_merge(Program& program) {
+  const auto flags = std::make_shared<MergeFlags>();
+  Command command = program.command("merge", "Add a LoRA adapter into its base, as a whole model");
+  add_model_option(command, flags->model);
+  command.option("--out", flags->out, "The folder for the merged model");
+  command.flag("--overwrite", flags->overwrite, "Replace an earlier model in --out");
+  command.action([flags] { merge(*flags); });
+}
+
+}  // namespace troupe::cli

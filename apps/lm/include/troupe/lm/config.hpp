@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "troupe/actors/wire.hpp"
+
+namespace troupe::lm {
+
+/// Qwen2 is Llama with biases on its queries, keys and values.
+enum class Family : uint8_t { gpt2, llama, qwen2 };
+
+/// As the model_type of a config.json.
+std::string_view to_string(Family family);
+
+/// Rotary positions. Their frequencies are divided by `factor`: all of them under `linear`, and
+/// under `llama3` those that turn few times in `original_positions`.
+struct Rotary {
+  enum class Scaling : uint8_t { none, linear, llama3 };
+
+  double base = 10000;
+  Scaling scaling = Scaling::none;
+  double factor = 1;
+  double low_turns = 1;   ///< Up to here a frequency is scaled in full.
+  double high_turns = 4;  ///< From here it is left alone.
+  int64_t original_positions = 8192;
+
+  TROUPE_FIELDS(base, scaling, factor, low_turns, high_turns, original_positions)
+};
+
+/// Low-rank adaptation: each target's weight W acts as W + scale B A, and only A and B are trained.
+struct Lora {
+  int64_t rank = 0;  ///< 0 for none.
+  double alpha = 0;
+  double dropout = 0;            ///< Of A's input.
+  bool rank_stabilized = false;  ///< Whether the scale divides by the rank's square root.
+  /// The ends of projections' names, such as "q_proj" or "mlp.c_proj". None stands for all.
+  std::vector<std::string> targets;
+
+  TROUPE_FIELDS(rank, alpha, dropout, rank_stabilized, targets)
+
+  double scale() const;
+  bool adapts(std::string_view projection) const;
+};
+
+// What an adapter's two matrices are called, beside their projection's "weight".
+inline constexpr std::string_view lora_a = "lora_A.weight";
+inline constexpr std::string_view lora_b = "lora_B.weight";
+
+inline bool is_lora(std::string_view name) {
+  return name.ends_with(lora_a) || name.ends_with(lora_b);
+}
+
+/// A language model's shape. The defaults are the small built-in GPT, whose tokens are bytes.
+struct ModelConfig {
+  int64_t vocabulary = 256;
+  int64_t positions = 256;
+  int64_t width = 128;
+  int64_t inner_width = 512;
+  int64_t layers = 4;
+  int64_t heads = 4;
+  std::string activation = "gelu_new";  ///< As `transformers` names it.
+  double embedding_dropout = 0;         ///< GPT-2 only.
+  double attention_dropout = 0;
+  double residual_dropout = 0;  ///< GPT-2 only.
+  double norm_eps = 1e-5;
+  double init_deviation = 0.02;
+  bool tied = true;                 ///< Whether the output head is the token embedding.
+  bool scale_by_head_width = true;  ///< GPT-2 only.
+  bool scale_by_depth = false;      ///< GPT-2 only.
+
+  Family family = Family::gpt2;
+  Lora lora;
+
+  // These are for the Llama family.
+
+  int64_t key_value_heads = 4;
+  int64_t head_width = 32;
+  bool attention_bias = false;
+  bool mlp_bias = false;
+  int64_t padding_id = -1;  ///< Looking this token up gives its embedding no gradient.
+  Rotary rotary;
+
+  TROUPE_FIELDS(vocabulary, positions, width, inner_width, layers, heads, activation,
+                embedding_dropout, attention_dropout, residual_dropout, norm_eps, init_deviation,
+                tied, scale_by_head_width, scale_by_depth, family, lora, key_value_heads,
+                head_width, attention_bias, mlp_bias, padding_id, rotary)
+
+  /// Throws an `InputError` for sizes that do not fit together, or an unknown activation or target.
+  void check() const;
+
+  /// The projections of a block, which LoRA can adapt.
+  std::vector<std::string> projections() const;
+};
+
+}  // namespace troupe::lm

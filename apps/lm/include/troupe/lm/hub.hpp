@@ -1,0 +1,36 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+
+namespace troupe::lm {
+
+/// Downloads models from the Hugging Face Hub, into the cache that Hugging Face's own tools use.
+struct Hub {
+  enum class Part : uint8_t { all, without_weights };
+
+  std::string endpoint = "https://huggingface.co";
+  std::filesystem::path cache;
+  std::string token;
+  bool offline = false;
+  /// How long to wait for the answer about a file, and in a download for the next bytes.
+  std::chrono::seconds answer_timeout{10};
+  std::chrono::seconds stall_timeout{10};
+  /// Called often while a file comes in, and once with `done` equal to `size`.
+  std::function<void(const std::string& file, int64_t done, int64_t size)> on_progress;
+
+  /// As the HF_* variables say.
+  static Hub from_environment();
+
+  /// The folder `model`, if there is one. Otherwise `model` is ORG/NAME or ORG/NAME@REVISION, and
+  /// this gives its folder in the cache, after fetching what that lacks. Where the Hub cannot be
+  /// reached, a copy that is in the cache will do.
+  ///
+  /// A model that does not exist, or may not be read, is an `InputError`.
+  std::filesystem::path locate(const std::string& model, Part part = Part::all) const;
+};
+
+}  // namespace troupe::lm

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace troupe::lm {
+
+using Ids = std::vector<int64_t>;
+
+/// Byte-level BPE, with the ids that Hugging Face's `tokenizers` gives. Any thread may use it, and
+/// copies share their tables.
+class Tokenizer {
+ public:
+  /// Each byte is a token.
+  Tokenizer();
+  /// From a tokenizer.json. Both throw an `InputError` for another kind of tokenizer.
+  static Tokenizer read(const std::filesystem::path& path);
+  static Tokenizer parse(std::string_view json);
+
+  /// Without `prefix` and `suffix`. Throws an `InputError` unless `text` is UTF-8.
+  Ids encode(std::string_view text) const;
+  /// What the post-processor puts before a text, such as BOS, and after it.
+  const Ids& prefix() const;
+  const Ids& suffix() const;
+
+  /// A place near the end of `text`, which more may follow, where the two sides can be encoded
+  /// apart and give the same ids. It looks back as far as `from`, and gives 0 if it finds none.
+  size_t find_cut(std::string_view text, size_t from = 0) const;
+
+  /// Empty for an id that has no token.
+  std::string_view bytes_of(int64_t id) const;
+  /// The id of `text`, if that is one token.
+  std::optional<int64_t> id_of(std::string_view text) const;
+  /// One more than the largest id.
+  int64_t size() const;
+
+ private:
+  struct Parts;
+  explicit Tokenizer(std::shared_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+  std::shared_ptr<Parts> parts_;
+};
+
+/// Turns ids back into text as they come. A token may end in the middle of a character.
+class Detokenizer {
+ public:
+  explicit Detokenizer(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
+
+  /// The characters that are now whole. U+FFFD stands for bytes that make none.
+  std::string add(int64_t id);
+  /// What is left over at the end.
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+  std::string pending_;
+};
+
+}  // namespace troupe::lm

@@ -1,0 +1,168 @@
+// Reading a model's folder.
+
+#include "troupe/lm/model_folder.hpp"
+
+#include <algorithm>
+
+#include "files/adapter_json.hpp"
+#include "files/config_json.hpp"
+#include "files/names.hpp"
+#include "files/shards.hpp"
+#include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/safetensors.hpp"
+
+namespace troupe::lm {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Files from a model without a head lack the prefix, those from PEFT or `torch.compile` have a
+/// further one, and old ones carry constants that are computed here.
+Weights in_own_names(const Weights& stored, const ModelConfig& config) {
+  const bool is_gpt2 = config.family == Family::gpt2;
+  const std::string prefix = is_gpt2 ? "transformer." : "model.";
+  Weights weights;
+  for (const auto& [key, tensor] : stored) {
+    std::string name = key;
+    if (name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+        name.ends_with("rotary_emb.inv_freq")) {
+      continue;
+    }
+    if (!is_floating(tensor.dtype)) throw InputError("the tensor '{}' is {}", name, tensor.dtype);
+    for (const std::string_view wrapper : {"base_model.model.", "_orig_mod."}) {
+      if (name.starts_with(wrapper)) name.erase(0, wrapper.size());
+    }
+    if (!name.starts_with(prefix) && !name.starts_with("lm_head.")) name.insert(0, prefix);
+    if (!weights.emplace(name, tensor).second) throw InputError("it has '{}' twice", name);
+  }
+  // A tied weight may be stored under either name, or both.
+  if (auto head = config.tied ? weights.extract("lm_head.weight") : Weights::node_type()) {
+    weights.try_emplace(prefix + (is_gpt2 ? "wte.weight" : "embed_tokens.weight"),
+                        std::move(head.mapped()));
+  }
+  return weights;
+}
+
+/// Adds `stored` to the model's weights, which must then be all that its config asks for.
+void add_weights(ModelFolder& model, const Weights& stored, const fs::path& config) {
+  within(fmt::format("the weights do not fit {}", config.string()), [&] {
+    Weights added = in_own_names(stored, model.config);
+    model.weights.merge(added);
+    if (!added.empty()) throw InputError("'{}' is no part of an adapter", added.begin()->first);
+    const std::map<std::string, Shape> wanted = tensor_shapes(make_model(model.config));
+    for (const auto& [name, shape] : wanted) find_weight(model.weights, name, shape);
+    for (const auto& [name, tensor] : model.weights) {
+      if (!wanted.contains(name)) throw InputError("the model has no tensor '{}'", name);
+    }
+  });
+}
+
+std::vector<fs::path> companions_in(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  for (const char* name : companion_files) {
+    if (is_present(folder / name)) paths.push_back(InputFile(folder / name).path());
+  }
+  return paths;
+}
+
+ModelFolder read_whole(const std::string& name, const fs::path& folder) {
+  ModelFolder model{.companions = companions_in(folder),
+                    .origin = folder == name ? fs::canonical(folder).string() : name};
+  const fs::path config = folder / config_file;
+  model.config_text = read_text(config, max_settings_bytes);
+  model.config =
+      within(config.native(), [&] { return parse_config(parse_object(model.config_text)); });
+  if (const Weights stored = read_stored_weights(folder); !stored.empty()) {
+    add_weights(model, stored, config);
+  }
+  return model;
+}
+
+std::optional<Adapter> adapter_in(const fs::path& folder) {
+  const fs::path path = folder / adapter_config_file;
+  if (!is_present(path)) return {};
+  const Json json = read_object(path);
+  return within(path.native(), [&] { return parse_adapter(json); });
+}
+
+fs::path locate_base(const fs::path& folder, const Adapter& adapter, const Hub& hub,
+                     Hub::Part part) {
+  return within(
+      fmt::format("the base_model_name_or_path of {}", (folder / adapter_config_file).string()),
+      [&] { return hub.locate(adapter.base, part); });
+}
+
+}  // namespace
+
+ModelFolder ModelFolder::read(const fs::path& folder) {
+  if (std::error_code error; !fs::is_directory(folder, error)) {
+    throw InputError("there is no folder {}; a model is a folder with a {}", folder.string(),
+                     config_file);
+  }
+  return open(folder, Hub::from_environment());
+}
+
+ModelFolder ModelFolder::open(const std::string& model, const Hub& hub) {
+  const fs::path folder = hub.locate(model);
+  const std::optional<Adapter> adapter = adapter_in(folder);
+  if (!adapter) return read_whole(model, folder);
+
+  ModelFolder result =
+      read_whole(adapter->base, locate_base(folder, *adapter, hub, Hub::Part::all));
+  result.config.lora = adapter->lora;
+  if (is_present(folder / "adapter_model.bin") && !is_present(folder / adapter_weights_file)) {
+    throw InputError("the adapter in {} is a pickle; save it as {}", folder.string(),
+                     adapter_weights_file);
+  }
+  add_weights(result, read_safetensors(folder / adapter_weights_file),
+              folder / adapter_config_file);
+  if (is_present(folder / "tokenizer.json")) result.companions = companions_in(folder);
+  return result;
+}
+
+bool ModelFolder::has_tokenizer() const {
+  return std::ranges::any_of(companions, [](const fs::path& path) {
+    return path.stem() == "tokenizer" || path.filename() == "vocab.json";
+  });
+}
+
+TextFormat ModelFolder::text_format() const {
+  if (origin.empty()) return {};
+  return TextFormat::read(companions.empty() ? fs::path(origin) : companions[0].parent_path());
+}
+
+ModelFolder ModelFolder::merged() const {
+  ModelFolder result = *this;
+  result.config.lora = {};
+  std::erase_if(result.weights, [](const auto& entry) { return is_lora(entry.first); });
+  for (auto& [name, weight] : result.weights) {
+    const std::string projection = name.substr(0, name.rfind('.') + 1);
+    const auto down = weights.find(projection + std::string(lora_a));
+    if (name.ends_with(".weight") && down != weights.end()) {
+      weight.read = [base = weight.read, down = down->second.read,
+                     up = weights.at(projection + std::string(lora_b)).read,
+                     scale = config.lora.scale(), transposed = config.family == Family::gpt2] {
+        const Tensor change = matmul(up().to(DType::f32), down().to(DType::f32)) * scale;
+        return base().to(DType::f32) + (transposed ? change.transpose() : change);
+      };
+    }
+    weight.dtype = DType::f32;
+  }
+  return result;
+}
+
+TokenizerFolder TokenizerFolder::open(const std::string& model, const Hub& hub) {
+  const fs::path own = hub.locate(model, Hub::Part::without_weights);
+  const std::optional<Adapter> adapter = adapter_in(own);
+  const fs::path base = adapter ? locate_base(own, *adapter, hub, Hub::Part::without_weights) : own;
+  const bool has_own = is_present(own / "tokenizer.json");
+  TextFormat format = TextFormat::read(has_own ? own : base);
+  const int64_t size = format.tokenizer.size();
+  const fs::path path = base / config_file;
+  const Json config = has_own && !is_present(path) ? Json() : read_object(path);
+  return {std::move(format), within(path.native(), [&] {
+            return setting(config, "vocab_size", size, {1, token_ids.high + 1});
+          })};
+}
+
+}  // namespace troupe::lm

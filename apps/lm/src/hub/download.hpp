@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "hub/http.hpp"
+#include "troupe/lm/hub.hpp"
+
+namespace troupe::lm {
+
+struct RemoteFile {
+  std::string name;
+  std::string url;
+  std::string etag;  ///< For a large file, its SHA-256.
+  int64_t size = 0;
+};
+
+/// Makes `blob` a checked copy of `file`, unless it is there already. It goes on from what an
+/// earlier try left, and waits for any other process that holds `lock`.
+void download(HttpClient& http, const Hub& hub, const RemoteFile& file,
+              const std::filesystem::path& blob, const std::filesystem::path& lock);
+
+}  // namespace troupe::lm

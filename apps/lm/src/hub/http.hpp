@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "troupe/tensor/error.hpp"
+
+namespace troupe::lm {
+
+/// No answer came, or it broke off, or the server is in trouble. Another try may do better.
+class TransferError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Makes HTTP requests, one at a time, and follows redirects. The token goes only to the host that
+/// a request names, and never to one that it is sent on to.
+class HttpClient {
+ public:
+  /// Gets a successful answer's bytes, with their position in the file.
+  using Sink = std::function<void(int64_t position, std::string_view bytes)>;
+
+  explicit HttpClient(const std::string& token);
+
+  /// Both return the status. `get` asks for the bytes from `first` on, but may be sent them all.
+  int head(const std::string& url, std::chrono::seconds timeout);
+  int get(const std::string& url, int64_t first, std::chrono::seconds stall_timeout,
+          const Sink& sink);
+
+  /// A header of the last answer; or of the first that has it, on the way there.
+  std::optional<std::string> header(const char* name) const;
+  std::optional<std::string> earliest_header(const char* name) const;
+
+  /// `text` as one part of a URL's path.
+  std::string escape(const std::string& text) const;
+
+ private:
+  int perform(const std::string& url, std::chrono::seconds timeout);
+
+  std::unique_ptr<void, void (*)(void*)> curl_;
+};
+
+}  // namespace troupe::lm

@@ -1,0 +1,218 @@
+// In the cache, a model is the folder models--ORG--NAME, which holds:
+//
+//   blobs/ETAG               a file's bytes
+//   snapshots/COMMIT/FILE    a link to those
+//   .no_exist/COMMIT/FILE    a note that the commit has no such file
+//   refs/REVISION            the commit that a branch or tag last stood for
+
+#include "troupe/lm/hub.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "files/names.hpp"
+#include "files/shards.hpp"
+#include "hub/download.hpp"
+#include "text/text_file.hpp"
+#include "text/unicode.hpp"
+
+namespace troupe::lm {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// These become names in the cache, so they must not be able to lead out of it.
+bool is_plain_name(std::string_view text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+  };
+  return !text.empty() && text.size() <= 128 && text[0] != '.' &&
+         std::ranges::all_of(text, is_plain);
+}
+
+bool is_plain_path(const std::string& text) {
+  const auto is_plain = [](const fs::path& part) { return is_plain_name(part.native()); };
+  return !text.empty() && std::ranges::all_of(fs::path(text), is_plain);
+}
+
+class Repository {
+ public:
+  Repository(const Hub& hub, std::string id, std::string revision)
+      : hub_(&hub), http_(hub.token), id_(std::move(id)), revision_(std::move(revision)) {
+    key_ = "models--" + id_;
+    key_.replace(key_.find('/'), 1, "--");
+    root_ = hub.cache / key_;
+  }
+
+  fs::path fetch(Hub::Part part) {
+    online_ = true;
+    // The first answer says which commit the revision stands for, and the rest come from that.
+    obtain_model(part);
+    if (commit_ != revision_ && commit_ != cached_commit()) note(reference(), commit_);
+    return snapshot();
+  }
+
+  /// Nothing, unless the cache has all that is needed.
+  std::optional<fs::path> find_cached(Hub::Part part) {
+    online_ = false;
+    commit_ = cached_commit();
+    try {
+      if (is_plain_name(commit_) && obtain_model(part)) return snapshot();
+    } catch (const InputError&) {
+      return {};
+    }
+    return {};
+  }
+
+ private:
+  fs::path snapshot() const { return root_ / "snapshots" / commit_; }
+  fs::path reference() const { return root_ / "refs" / revision_; }
+  fs::path absence(const std::string& file) const { return root_ / ".no_exist" / commit_ / file; }
+
+  std::string cached_commit() const {
+    return is_present(reference()) ? std::string(trim(read_text(reference(), 256))) : revision_;
+  }
+
+  static void note(const fs::path& path, std::string_view text) {
+    fs::create_directories(path.parent_path());
+    AtomicFile file(path);
+    file.write(text);
+    file.commit();
+  }
+
+  /// Returns whether it is known if the model has a tokenizer, which it may not be when offline.
+  bool obtain_model(Hub::Part part) {
+    const bool is_adapter = !obtain(config_file);
+    if (is_adapter) require(adapter_config_file);
+    for (const char* file : companion_files) obtain(file);
+    if (part == Hub::Part::all && is_adapter) {
+      require(adapter_weights_file);
+    } else if (part == Hub::Part::all && !obtain(weights_file)) {
+      if (!obtain(index_file)) refuse_weights();
+      for (const auto& [shard, tensors] : read_index(snapshot() / index_file)) require(shard);
+    }
+    return is_adapter || obtain("tokenizer.json") || is_present(absence("tokenizer.json"));
+  }
+
+  void require(const std::string& file) {
+    if (obtain(file)) return;
+    throw InputError("there is no folder {0}, and {1} has no model {0} with a {2}", id_,
+                     hub_->endpoint, file == adapter_config_file ? config_file : file);
+  }
+
+  [[noreturn]] void refuse_weights() {
+    if (online_ && (look_up("pytorch_model.bin") || look_up("pytorch_model.bin.index.json"))) {
+      throw InputError("{} has its weights only as a pickle, which can run code, and not as {}",
+                       id_, weights_file);
+    }
+    throw InputError("{} has no weights as {}", id_, weights_file);
+  }
+
+  /// Returns whether the snapshot has `name` now.
+  bool obtain(const std::string& name) {
+    const auto is_cached = [&] { return !commit_.empty() && fs::exists(snapshot() / name); };
+    if (is_cached()) return true;
+    if (!online_ || (!commit_.empty() && is_present(absence(name)))) return false;
+    const std::optional<RemoteFile> file = look_up(name);
+    if (!file && !commit_.empty()) note(absence(name), "");
+    if (!file || is_cached()) return file.has_value();
+
+    const fs::path blob = root_ / "blobs" / file->etag;
+    download(http_, *hub_, *file, blob, hub_->cache / ".locks" / key_ / (file->etag + ".lock"));
+    const fs::path link = snapshot() / name;
+    fs::create_directories(snapshot());
+    std::error_code error;
+    fs::create_symlink(blob.lexically_relative(snapshot()), link, error);
+    // Another process was faster, or the file system has no links.
+    if (error && !fs::exists(link)) fs::copy_file(blob, link);
+    return true;
+  }
+
+  std::optional<RemoteFile> look_up(const std::string& name) {
+    const auto url = [&] {
+      return fmt::format("{}/{}/resolve/{}/{}", hub_->endpoint, id_,
+                         http_.escape(commit_.empty() ? revision_ : commit_), http_.escape(name));
+    };
+    const int status = http_.head(url(), hub_->answer_timeout);
+    const std::string reason = http_.header("x-error-code").value_or("");
+    if (status == 404 && (reason.empty() || reason == "EntryNotFound")) return {};
+    if (status != 200) refuse(status, reason);
+
+    if (commit_.empty()) commit_ = http_.earliest_header("x-repo-commit").value_or("");
+    RemoteFile file{name, url(), described("x-linked-etag", "etag"), -1};
+    if (file.etag.starts_with("W/")) file.etag.erase(0, 2);
+    std::erase(file.etag, '"');
+    const std::string size = described("x-linked-size", "content-length");
+    std::from_chars(size.data(), size.data() + size.size(), file.size);
+    if (!is_plain_name(commit_) || !is_plain_name(file.etag) || file.size < 0) {
+      throw TransferError("{} does not give the commit, ETag and size of {}; check HF_ENDPOINT",
+                          hub_->endpoint, name);
+    }
+    return file;
+  }
+
+  /// The Hub describes a large file in the answer that sends the client on to where it is stored.
+  std::string described(const char* by_hub, const char* by_store) const {
+    return http_.earliest_header(by_hub).value_or(http_.header(by_store).value_or(""));
+  }
+
+  [[noreturn]] void refuse(int status, const std::string& reason) const {
+    const char* remedy = hub_->token.empty() ? "set HF_TOKEN to an access token"
+                                             : "check that the token (HF_TOKEN) gives access to it";
+    if (reason == "GatedRepo") {
+      throw InputError("{0} is gated: accept its terms at {1}/{0}, and {2}", id_, hub_->endpoint,
+                       remedy);
+    }
+    if (reason == "RevisionNotFound") throw InputError("{} has no revision {}", id_, revision_);
+    if (status != 401 && status != 403 && status != 404) {
+      throw Error("{} answers with status {} for {}", hub_->endpoint, status, id_);
+    }
+    throw InputError(
+        "there is no folder {}, and {} has no open model of that name; if it is private or gated, "
+        "{}",
+        id_, hub_->endpoint, remedy);
+  }
+
+  const Hub* hub_;
+  HttpClient http_;
+  std::string id_, revision_, key_;
+  fs::path root_;
+  std::string commit_;
+  bool online_ = false;
+};
+
+}  // namespace
+
+fs::path Hub::locate(const std::string& model, Part part) const {
+  if (std::error_code error; fs::is_directory(model, error)) return model;
+  const size_t at = model.find('@');
+  const std::string id = model.substr(0, at);
+  const std::string revision = at == std::string::npos ? "main" : model.substr(at + 1);
+  if (is_present(model) || std::ranges::count(id, '/') != 1 || !is_plain_path(id) ||
+      !is_plain_path(revision)) {
+    throw InputError(
+        "there is no folder {}; a model is a folder with a {}, or ORG/NAME on the Hugging Face Hub",
+        model, config_file);
+  }
+  if (std::ranges::any_of(token, [](char c) { return c <= ' ' || c > '~'; })) {
+    throw InputError("the token (HF_TOKEN) has a character that no token has");
+  }
+
+  Repository repository(*this, id, revision);
+  if (offline) {
+    if (auto cached = repository.find_cached(part)) return *cached;
+    throw InputError("there is no folder {}, it is not whole in {}, and HF_HUB_OFFLINE is set",
+                     model, cache.string());
+  }
+  try {
+    return repository.fetch(part);
+  } catch (const TransferError& error) {
+    if (auto cached = repository.find_cached(part)) return *cached;
+    throw Error("there is no folder {}, and the Hub does not answer: {}", model, error.what());
+  } catch (const fs::filesystem_error& error) {
+    throw Error("cannot write to the cache {}: {}; set HF_HUB_CACHE to another folder",
+                cache.string(), error.code().message());
+  }
+}
+
+}  // namespace troupe::lm

@@ -1,0 +1,60 @@
+#include "spool.hpp"
+
+#include <cerrno>
+#include <cstdlib>
+
+#include <fcntl.h>
+#include <unistd.h>
+
+namespace troupe::lm {
+namespace {
+
+/// /tmp is often memory, and /var/tmp is not.
+std::string spool_folder() {
+  const char* chosen = std::getenv("TMPDIR");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  return ::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+}
+
+[[noreturn]] void fail_to_spool(int code) {
+  throw Error("cannot keep the tokens in {}: {}; set TMPDIR to another folder", spool_folder(),
+              system_message(code));
+}
+
+}  // namespace
+
+void Spool::append(const Ids& ids) {
+  constexpr size_t most_buffered = 1 << 18;
+  for (const int64_t id : ids) buffer_.push_back(static_cast<int32_t>(id));
+  size_ += std::ssize(ids);
+  if (buffer_.size() >= most_buffered) flush();
+}
+
+void Spool::flush() {
+  if (!file_) {
+    std::string name = spool_folder() + "/troupe-tokens-XXXXXX";
+    file_ = Descriptor(::mkostemp(name.data(), O_CLOEXEC));
+    if (!file_) fail_to_spool(errno);
+    ::unlink(name.c_str());
+  }
+  for (auto bytes = std::as_bytes(std::span(buffer_)); !bytes.empty();) {
+    const ssize_t count = ::write(file_.get(), bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) fail_to_spool(errno);
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+  buffer_.clear();
+}
+
+Tokens Spool::finish() {
+  if (size_ == 0) return {};
+  flush();
+  const auto file = std::make_shared<const InputFile>(fmt::format("/proc/self/fd/{}", file_.get()));
+  file_ = Descriptor();
+  return {"the tokens", std::exchange(size_, 0), [file](int64_t first, std::span<int64_t> ids) {
+            std::vector<int32_t> stored(ids.size());
+            file->read(first * int64_t{sizeof(int32_t)}, std::as_writable_bytes(std::span(stored)));
+            std::ranges::copy(stored, ids.begin());
+          }};
+}
+
+}  // namespace troupe::lm

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace troupe::lm {
+
+inline constexpr size_t max_added_token_bytes = 256;
+
+/// Tokens that are found in a text as they are spelled, before it is split into words.
+class AddedTokens {
+ public:
+  struct Token {
+    int64_t id = 0;
+    bool single_word = false;  ///< It does not count as part of a longer word.
+    bool strips_left = false;  ///< It takes the white space on that side with it.
+    bool strips_right = false;
+  };
+
+  struct Found {
+    std::string_view before;
+    int64_t id = 0;
+    std::string_view after;
+  };
+
+  void add(std::string_view spelling, const Token& token);
+
+  /// The leftmost token, and of those the longest.
+  std::optional<Found> find(std::string_view utf8) const;
+
+ private:
+  /// The longest token that `utf8` begins with, and its length.
+  std::pair<const Token*, size_t> longest_at(std::string_view utf8) const;
+
+  // A trie of the spellings, whose root is node 0.
+  std::vector<std::optional<Token>> nodes_{1};
+  std::unordered_map<size_t, size_t> edges_;
+  std::bitset<256> first_bytes_;
+};
+
+}  // namespace troupe::lm

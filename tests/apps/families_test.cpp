@@ -1,0 +1,145 @@
+// The Llama family and LoRA, against what `transformers` and PEFT gave for tiny models.
+
+#include "cli.hpp"
+#include "support/expect.hpp"
+#include "troupe/lm/model_folder.hpp"
+#include "troupe/tensor/safetensors.hpp"
+
+namespace troupe::test {
+namespace {
+
+class Families : public testing::TestWithParam<std::string> {
+ protected:
+  Families() {
+    std::filesystem::copy(model / "adapter", adapter);
+    patch_json(adapter / "adapter_config.json", {{"base_model_name_or_path", model}});
+  }
+
+  double loss_of(const std::filesystem::path& which) const {
+    return troupe_json(words("eval --stages 2 --seq 37 --json", {"--model", which, "--data", text}))
+        .at("loss");
+  }
+
+  /// Returns each step's metrics.
+  std::vector<nlohmann::json> train(const std::filesystem::path& from,
+                                    const std::filesystem::path& data, const std::string& flags) {
+    std::filesystem::remove(folder / "metrics");
+    troupe_json(words(
+        "train --stages 2 --steps 5 --batch 3 --microbatches 2 --lr 3e-3 --min-lr 3e-3 --warmup 0 "
+        "--no-shuffle --overwrite " +
+            flags,
+        {"--model", from, "--data", data, "--out", out, "--metrics", folder / "metrics"}));
+    return read_json_lines(folder / "metrics");
+  }
+
+  void expect_steps(const std::vector<nlohmann::json>& steps, const char* key) const {
+    ASSERT_EQ(steps.size(), expected.at(key).size());
+    for (size_t i = 0; const nlohmann::json& step : expected.at(key)) {
+      const double norm = step.at("grad_norm");
+      EXPECT_NEAR(steps[i].at("loss"), step.at("loss"), 2e-5) << key << i;
+      EXPECT_NEAR(steps[i++].at("grad_norm"), norm, 1e-4 * norm) << key;
+    }
+  }
+
+  TempDir folder;
+  std::filesystem::path model = reference(GetParam());
+  std::filesystem::path text = reference("text/sample.txt");
+  std::filesystem::path adapter = folder / "adapter";
+  std::filesystem::path out = folder / "out";
+  nlohmann::json expected = read_json(model / "expected.json");
+};
+
+INSTANTIATE_TEST_SUITE_P(Tiny, Families, testing::Values("llama", "qwen2"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(Families, LossIsThatOfTransformers) {
+  EXPECT_NEAR(loss_of(model), expected.at("loss"), 1e-5);
+}
+
+TEST_P(Families, GreedyTokensAreThoseOfTransformers) {
+  const auto generate = [&](const std::string& flags, const std::string& prompt) {
+    return troupe_json(words("generate --stages 2 --temperature 0 --json " + flags,
+                             {"--model", model, "--prompt", prompt}))
+        .at("ids");
+  };
+  EXPECT_EQ(generate("--max-tokens 30", "The ferry left"), expected.at("greedy"));
+  EXPECT_EQ(generate("--max-tokens 10 --chat", "When does the ferry leave?"),
+            expected.at("answer"));
+}
+
+TEST_P(Families, StepsOnTextAndOnConversationsMatchPyTorch) {
+  expect_steps(train(model, text, "--seq 37"), "text_steps");
+  expect_steps(train(model, reference("text/chats.jsonl"), ""), "chat_steps");
+}
+
+TEST_P(Families, SavedModelIsTheSameModelWithItsTokenizer) {
+  train(model, text, "--seq 37 --lr 0 --min-lr 0");
+  EXPECT_EQ(loss_of(out), loss_of(model));
+  for (const std::filesystem::path& file : lm::ModelFolder::read(model).companions) {
+    EXPECT_EQ(read_file(out / file.filename()), read_file(file));
+  }
+}
+
+TEST_P(Families, SplittingChangesNoBit) {
+  const auto weights_under = [&](const std::string& layout) {
+    train(model, text, "--seq 16 --dropout 0.1 " + layout);
+    return read_file(out / "model.safetensors");
+  };
+  EXPECT_TRUE(weights_under("--stages 1") ==
+              weights_under("--stages 3 --schedule zb-h1 --recompute always"));
+}
+
+TEST_P(Families, AdapterOfPeftEvaluatesMergesAndTrainsAsItDoesThere) {
+  EXPECT_NEAR(loss_of(adapter), expected.at("adapter_loss"), 1e-5);
+  troupe_json({"merge", "--model", adapter, "--out", out});
+  EXPECT_NEAR(loss_of(out), expected.at("adapter_loss"), 1e-5);
+
+  expect_steps(train(adapter, text, "--seq 37"), "adapter_steps");
+  EXPECT_FALSE(exists(out / "model.safetensors"));
+  const Weights saved = read_safetensors(out / "adapter_model.safetensors");
+  const Weights theirs = read_safetensors(adapter / "adapter_model.safetensors");
+  EXPECT_EQ(saved.size(), theirs.size());
+  for (const auto& [name, tensor] : theirs) EXPECT_NO_THROW(find_weight(saved, name, tensor.shape));
+}
+
+TEST_P(Families, NewAdapterStartsAsItsBaseAndLearns) {
+  const auto steps = train(model, text, "--seq 37 --lora-rank 2 --lora-targets q_proj,up_proj");
+  EXPECT_NEAR(steps.at(0).at("loss"), expected.at("text_steps").at(0).at("loss"), 1e-5);
+  EXPECT_EQ(read_safetensors(out / "adapter_model.safetensors").size(), 2 * 2 * 2);
+  EXPECT_LT(loss_of(out), expected.at("loss").get<double>() - 0.01);
+}
+
+TEST_P(Families, AdapterThatCannotBeHonouredIsRefusedByName) {
+  expect_one_line({"train", "--model", model, "--lora-rank", "2", "--lora-targets", "c_attn"}, 2,
+                  "LoRA cannot adapt 'c_attn'");
+  expect_one_line({"train", "--model", adapter, "--lora-rank", "9"}, 2, "keeps its settings");
+  expect_one_line({"merge", "--model", model, "--out", out}, 2, "is no adapter");
+
+  const Words merge{"merge", "--model", adapter, "--out", out, "--overwrite"};
+  std::filesystem::copy(model, out);
+  patch_json(adapter / "adapter_config.json", {{"base_model_name_or_path", out}});
+  expect_one_line(merge, 2, "holds the adapter's base");
+  patch_json(adapter / "adapter_config.json", {{"r", 7}});
+  expect_one_line(merge, 2, "do not fit");
+  patch_json(adapter / "adapter_config.json", {{"use_dora", true}});
+  expect_one_line(merge, 2, "use_dora");
+}
+
+TEST(Lora, MergedGpt2ComputesWhatItsAdapterDoes) {
+  const TempDir folder;
+  const auto run = [](const std::string& line, const std::filesystem::path& model,
+                      const Words& more = {}) {
+    Words arguments = words(line, more);
+    arguments.insert(arguments.end(), {"--model", model, "--data", reference("gpt2/tokens.bin")});
+    return troupe_json(arguments);
+  };
+  run("train --steps 5 --batch 4 --lr 1e-2 --lora-rank 3", reference_gpt2(),
+      {"--out", folder / "a"});
+  troupe_json({"merge", "--model", folder / "a", "--out", folder / "b"});
+  const double adapted = run("eval --json", folder / "a").at("loss");
+  EXPECT_NEAR(run("eval --json", folder / "b").at("loss"), adapted, 1e-5);
+  EXPECT_GT(run("eval --json", reference_gpt2()).at("loss"), adapted + 0.01);
+}
+
+}  // namespace
+}  // namespace troupe::test

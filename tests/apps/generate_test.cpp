@@ -1,0 +1,76 @@
+#include <cmath>
+
+#include <gmock/gmock.h>
+
+#include "cli.hpp"
+#include "support/expect.hpp"
+#include "troupe/lm/model_folder.hpp"
+#include "troupe/lm/sample.hpp"
+#include "troupe/tensor/ops.hpp"
+
+namespace troupe::test {
+namespace {
+
+TEST(Sampling, DrawsFollowTemperatureTopKAndTopP) {
+  const auto shares = [](const lm::SampleOptions& options) {
+    constexpr int draws = 4000;
+    const UseRandomKey key(1);
+    const Tensor logits = log(tensor({0.1, 0.4, 0.2, 0.3}));
+    std::vector<double> counts(4);
+    for (int i = 0; i < draws; ++i) counts.at(lm::draw_token(logits, options)) += 1.0 / draws;
+    return tensor(counts);
+  };
+  const auto are = [](const Tensor& found, const std::vector<double>& weights) {
+    return close(found, tensor(weights) / sum(tensor(weights)), 0.2, 0);
+  };
+  EXPECT_TRUE(are(shares({.temperature = 1}), {1, 4, 2, 3}));
+  EXPECT_TRUE(are(shares({.temperature = 0.5, .top_k = 3}), {0, 16, 4, 9}));
+  EXPECT_TRUE(are(shares({.temperature = 0}), {0, 1, 0, 0}));
+  EXPECT_TRUE(are(shares({.temperature = 1, .top_p = 0.6}), {0, 4, 0, 3}));
+  EXPECT_TRUE(are(shares({.temperature = 1, .top_k = 2, .top_p = 0.5}), {0, 1, 0, 0}));
+  EXPECT_TRUE(are(shares({.temperature = 1, .top_p = 0}), {0, 1, 0, 0}));
+  EXPECT_ERROR(lm::draw_token(tensor({1.0, std::nan("")}), {}), Error, "not finite");
+}
+
+TEST(Sampling, CacheChangesNoTokenEvenPastTheContext) {
+  Cluster cluster({.stages = 2, .in_process = true});
+  for (const char* family : {"gpt2", "llama", "qwen2"}) {
+    const lm::ModelFolder model = lm::ModelFolder::read(reference(family));
+    Pipe pipe(cluster, lm::model_spec(model.config), {.weights = model.weights});
+    lm::SampleOptions options{.tokens = 30, .context = 23};
+    const lm::Ids plain = lm::sample(pipe, {5, 7, 9}, options);
+    options.cache = true;
+    EXPECT_EQ(lm::sample(pipe, {5, 7, 9}, options), plain) << family;
+    options.seed = 1;
+    EXPECT_NE(lm::sample(pipe, {5, 7, 9}, options), plain) << family;
+
+    pipe.predict({zeros({1, 2}, DType::i64), 0});
+    EXPECT_ERROR(pipe.predict({zeros({1, 1}, DType::i64), 3}), StageError, "holds 2 positions");
+  }
+}
+
+TEST(GenerateCommand, TunedModelGivesItsAnswerAndStops) {
+  const TempDir out;
+  troupe_json(words("train --stages 1 --steps 150 --batch 3 --lr 2e-2",
+                    {"--model", reference("qwen2"), "--data", reference("text/chats.jsonl"),
+                     "--out", out.path()}));
+  Words ask = words("generate --stages 2 --chat --temperature 0",
+                    {"--model", out.path(), "--prompt", "Who marked the chart?"});
+  EXPECT_EQ(run_troupe(ask).out, "The keeper did, in pencil.\n");
+  ask.emplace_back("--json");
+  const nlohmann::json answer = troupe_json(ask);
+  EXPECT_EQ(answer.at("text"), "The keeper did, in pencil.");
+  EXPECT_EQ(answer.at("ids").back(), lm::TextFormat::read(out.path()).eos.value());
+}
+
+TEST(GenerateCommand, PromptThatTheModelCannotTakeIsRefused) {
+  const auto refused = [](const std::string& prompt, const char* flag, const std::string& cause) {
+    expect_one_line({"generate", "--model", reference_gpt2(), "--prompt", prompt, flag}, 2, cause);
+  };
+  refused(std::string(24, 'A'), "--json", "has 24 tokens, and the model takes at most 23");
+  refused("z", "--json", "the id 122, which is outside the model's vocabulary of 101");
+  refused("A", "--chat", "ChatML or Llama 3");
+}
+
+}  // namespace
+}  // namespace troupe::test

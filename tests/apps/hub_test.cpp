@@ -1,0 +1,166 @@
+#include "troupe/lm/hub.hpp"
+
+#include <gmock/gmock.h>
+
+#include "cli.hpp"
+#include "mock_hub.hpp"
+#include "support/expect.hpp"
+
+namespace troupe::test {
+namespace {
+
+/// Sets a variable, for this process and its children, until the scope ends.
+class Variable {
+ public:
+  Variable(const char* name, const std::string& value) : name_(name) {
+    if (const char* outer = std::getenv(name)) outer_ = outer;
+    ::setenv(name, value.c_str(), 1);
+  }
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+  ~Variable() { ::setenv(name_, outer_.c_str(), 1); }
+
+ private:
+  const char* name_;
+  std::string outer_;
+};
+
+class Downloads : public testing::Test {
+ protected:
+  int64_t requests_with(const std::string& text) {
+    return std::ranges::count_if(server.take_requests(), [&](const std::string& request) {
+      return request.find(text) != std::string::npos;
+    });
+  }
+
+  void expect_whole(const std::filesystem::path& snapshot) const {
+    for (const std::string& name : {shard, std::string("tokenizer.json")}) {
+      EXPECT_TRUE(read_file(snapshot / name) == read_file(reference("llama") / name)) << name;
+    }
+  }
+
+  Variable no_proxy{"no_proxy", "127.0.0.1"};
+  MockHub server{reference("llama")};
+  TempDir home;
+  lm::Hub hub{.endpoint = server.endpoint(), .cache = home / "hub"};
+  std::filesystem::path root = home / "hub/models--org--name";
+  std::string shard = "model-00001-of-00002.safetensors";
+};
+
+TEST_F(Downloads, FillTheStandardCacheOnceForEachCommit) {
+  const std::filesystem::path snapshot = hub.locate("org/name");
+  expect_whole(snapshot);
+  EXPECT_EQ(snapshot, root / "snapshots" / std::string(40, 'a'));
+  EXPECT_EQ(read_file(root / "refs/main"), std::string(40, 'a'));
+  EXPECT_THAT(read_symlink(snapshot / shard).string(),
+              testing::MatchesRegex("../../blobs/[0-9a-f]{64}"));
+  server.take_requests();
+  EXPECT_EQ(hub.locate("org/name"), snapshot);
+  EXPECT_EQ(server.take_requests().size(), 1);
+
+  server.behave({.commit = std::string(40, 'b')});
+  EXPECT_EQ(hub.locate("org/name"), root / "snapshots" / std::string(40, 'b'));
+  EXPECT_EQ(requests_with("GET "), 0) << "the files are the same";
+}
+
+TEST_F(Downloads, GoOnWhereTheyBrokeOff) {
+  server.behave({.most_bytes = 10'000});
+  int64_t reached = 0;
+  hub.on_progress = [&](const std::string& file, int64_t done, int64_t) {
+    if (file == shard && done > 15'000) throw Error("stopped at {}", reached = done);
+  };
+  EXPECT_ERROR(hub.locate("org/name"), Error, "stopped");
+  hub.on_progress = {};
+  server.take_requests();
+  expect_whole(hub.locate("org/name"));
+  EXPECT_GT(requests_with(fmt::format("Range: bytes={}-", reached)), 0);
+}
+
+TEST_F(Downloads, StartAgainIfTheServerTakesNoRanges) {
+  server.behave({.most_bytes = 10'000, .takes_ranges = false});
+  EXPECT_ERROR(hub.locate("org/name"), Error, "run the command again");
+  server.behave({.takes_ranges = false});
+  expect_whole(hub.locate("org/name"));
+}
+
+TEST_F(Downloads, DamagedFileIsNotKept) {
+  server.behave({.damages = true});
+  EXPECT_ERROR(hub.locate("org/name"), Error, "its checksum is wrong");
+  server.behave({});
+  expect_whole(hub.locate("org/name"));
+}
+
+TEST_F(Downloads, GatedModelNeedsTheTokenWhichGoesOnlyToTheHub) {
+  server.behave({.token = "hf_secret"});
+  EXPECT_ERROR(hub.locate("org/name"), InputError, "org/name is gated");
+  EXPECT_ERROR(hub.locate("org/name"), InputError, "HF_TOKEN");
+  hub.token = "hf_secret\r\nX-Other: 1";
+  EXPECT_ERROR(hub.locate("org/name"), InputError, "a character that no token has");
+  hub.token = "hf_secret";
+  server.take_requests();
+  expect_whole(hub.locate("org/name"));
+  for (const std::string& request : server.take_requests()) {
+    EXPECT_EQ(request.find(hub.token) == std::string::npos,
+              request.find("/resolve/") == std::string::npos)
+        << request;
+  }
+}
+
+TEST_F(Downloads, WithoutTheHubOnlyAWholeCopyWillDo) {
+  const lm::Hub offline{.endpoint = hub.endpoint, .cache = hub.cache, .offline = true};
+  const lm::Hub cut_off{.endpoint = "http://" + to_string(unused_address()), .cache = hub.cache};
+  const std::filesystem::path snapshot = hub.locate("org/name", lm::Hub::Part::without_weights);
+  EXPECT_EQ(requests_with("safetensors"), 0);
+  EXPECT_ERROR(offline.locate("org/name"), InputError, "HF_HUB_OFFLINE");
+  EXPECT_ERROR(cut_off.locate("org/name"), Error, "the Hub does not answer");
+
+  hub.locate("org/name");
+  server.take_requests();
+  EXPECT_EQ(offline.locate("org/name"), snapshot);
+  EXPECT_EQ(cut_off.locate("org/name"), snapshot);
+  remove(snapshot / "tokenizer.json");
+  EXPECT_ERROR(offline.locate("org/name"), InputError, "not whole");
+  EXPECT_THAT(server.take_requests(), testing::IsEmpty());
+}
+
+TEST_F(Downloads, WhatIsNoModelIsRefusedByName) {
+  EXPECT_ERROR(hub.locate("org/other"), InputError, "no open model of that name");
+  EXPECT_ERROR(hub.locate("org/name@v9"), InputError, "has no revision v9");
+  for (const char* name : {"../name", "org/name@../x", "org/", "/name", "org/a b", "a/b/c"}) {
+    EXPECT_ERROR(hub.locate(name), InputError, "a model is a folder");
+  }
+  server.behave({.commit = "../elsewhere"});
+  EXPECT_ERROR(hub.locate("org/name"), Error, "does not give the commit");
+
+  write_file(home / "old/config.json", "{}");
+  write_file(home / "old/pytorch_model.bin", "PK");
+  const MockHub old(home / "old");
+  hub.endpoint = old.endpoint();
+  EXPECT_ERROR(hub.locate("org/name"), InputError, "only as a pickle");
+}
+
+TEST_F(Downloads, CommandsTakeAHubNameAndTheUsualVariables) {
+  server.behave({.token = "hf_saved"});
+  const std::array<Variable, 8> variables{{{"HF_ENDPOINT", server.endpoint() + "/"},
+                                           {"HF_HOME", home.path()},
+                                           {"HF_HUB_CACHE", ""},
+                                           {"HUGGINGFACE_HUB_CACHE", ""},
+                                           {"HF_HUB_OFFLINE", "0"},
+                                           {"HF_HUB_DISABLE_PROGRESS_BARS", ""},
+                                           {"HF_TOKEN", ""},
+                                           {"HF_TOKEN_PATH", ""}}};
+  const Words train = words("train --model org/name@main --steps 1 --batch 1 --lora-rank 1",
+                            {"--data", reference("text/sample.txt"), "--out", home / "adapter"});
+  expect_one_line(train, 2, "HF_TOKEN");
+  write_file(home / "token", "hf_saved\n");
+  EXPECT_THAT(run_troupe(train).err, testing::HasSubstr("downloading " + shard));
+  EXPECT_TRUE(exists(root / "refs/main"));
+
+  const nlohmann::json saved = read_json(home / "adapter/adapter_config.json");
+  EXPECT_EQ(saved.at("base_model_name_or_path"), "org/name");
+  EXPECT_EQ(saved.at("revision"), "main");
+  EXPECT_EQ(run_troupe({"merge", "--model", home / "adapter", "--out", home / "merged"}).status, 0);
+}
+
+}  // namespace
+}  // namespace troupe::test

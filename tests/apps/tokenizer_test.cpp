@@ -1,0 +1,98 @@
+#include "troupe/lm/tokenizer.hpp"
+
+#include <random>
+
+#include "cli.hpp"
+#include "support/expect.hpp"
+#include "troupe/lm/corpus.hpp"
+
+namespace troupe::test {
+namespace {
+
+constexpr std::array tokenizer_kinds{"gpt2", "llama", "qwen2", "unusual"};
+
+lm::Tokenizer small_tokenizer(const std::string& kind) {
+  return lm::Tokenizer::read(reference("tokenizers/" + kind + ".json"));
+}
+
+TEST(Tokenizer, GivesTheIdsOfTheTokenizersLibrary) {
+  const nlohmann::json expected = read_json(reference("tokenizers/expected.json"));
+  for (const char* kind : tokenizer_kinds) {
+    const lm::Tokenizer tokenizer = small_tokenizer(kind);
+    for (size_t i = 0; const std::string text : expected.at("texts")) {
+      lm::Ids ids = tokenizer.prefix();
+      std::ranges::copy(tokenizer.encode(text), std::back_inserter(ids));
+      EXPECT_EQ(ids, expected.at("ids").at(kind).at(i++).get<lm::Ids>()) << kind << ": " << text;
+    }
+  }
+}
+
+TEST(Tokenizer, FileReadInPiecesGivesTheIdsOfTheWhole) {
+  const std::vector<std::string> parts{
+      "the", "'s", " ",          "   ",    "\n", "\n\n", "12345", "!",       "e\u0301",
+      "港",  "🌊", "<|im_end|>", "<left>", "--", "<l",   "tide",  "<right>", "Harbour Wall"};
+  std::minstd_rand random(1);  // NOLINT(cert-msc51-cpp): the same text on every run.
+  std::string text;
+  while (text.size() < 300'000) text += parts[random() % parts.size()];
+  text.insert(text.find("the", 100'000), 70'000, 'e');  // A word that is longer than a piece.
+  const TempDir folder;
+  write_file(folder / "text", text);
+  for (const char* kind : tokenizer_kinds) {
+    const lm::Tokenizer tokenizer = small_tokenizer(kind);
+    const lm::Tokens read =
+        lm::Corpus::read(folder / "text", 600, [&] { return lm::TextFormat{tokenizer}; }).stream;
+    const lm::Tokens whole = lm::Corpus::of_text("", text, 600, tokenizer).stream;
+    EXPECT_TRUE(same_bits(read.read(0, read.size()), whole.read(0, whole.size()))) << kind;
+
+    for (size_t end = 2000; end < 8000; end = text.find("the", end + 20)) {
+      const std::string start = text.substr(0, text.find("the", end));
+      const size_t cut = tokenizer.find_cut(start);
+      ASSERT_GT(cut, 0) << kind;
+      lm::Ids apart = tokenizer.encode(start.substr(0, cut));
+      std::ranges::copy(tokenizer.encode(start.substr(cut)), std::back_inserter(apart));
+      ASSERT_TRUE(apart == tokenizer.encode(start)) << kind << " at " << cut;
+    }
+  }
+}
+
+TEST(Tokenizer, OtherKindsAndSettingsAreRefusedByName) {
+  const nlohmann::json gpt2 = read_json(reference("tokenizers/gpt2.json"));
+  for (const auto& [changes, cause] : std::vector<std::pair<std::string, std::string>>{
+           {R"({"model": {"type": "WordPiece"}})", "the tokenizer is WordPiece"},
+           {R"({"model": {"type": "Unigram"}})", "the tokenizer is Unigram"},
+           {R"({"model": {"byte_fallback": true}})", "SentencePiece"},
+           {R"({"model": {"dropout": 0.1}})", "dropout is 0.1"},
+           {R"({"model": {"merges": ["x"]}})", R"("x" is not a pair)"},
+           {R"({"model": {"merges": ["q q"]}})", R"("qq" is not in the vocabulary)"},
+           {R"({"model": {"vocab": {"a": -1}}})", "id is -1"},
+           {R"({"pre_tokenizer": {"type": "Metaspace"}})", "without a ByteLevel"},
+           {R"({"normalizer": {"type": "Precompiled"}})", R"(normalizer "Precompiled")"},
+           {R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
+           {R"({"decoder": {"type": "CTC"}})", R"(decoder "CTC")"},
+       }) {
+    nlohmann::json changed = gpt2;
+    changed.merge_patch(nlohmann::json::parse(changes));
+    EXPECT_ERROR(lm::Tokenizer::parse(changed.dump()), InputError, cause);
+  }
+  EXPECT_ERROR(lm::Tokenizer().encode("caf\xE9"), InputError, "not valid UTF-8, at byte 3");
+}
+
+TEST(Detokenizer, GivesOnlyWholeCharacters) {
+  const lm::Tokenizer tokenizer = small_tokenizer("gpt2");
+  const std::string sample = read_file(reference("text/sample.txt"));
+  lm::Detokenizer decoder(tokenizer);
+  std::string text;
+  for (const int64_t id : tokenizer.encode(sample)) text += decoder.add(id);
+  EXPECT_EQ(text + decoder.finish(), sample);
+
+  lm::Detokenizer bytes{lm::Tokenizer()};
+  std::vector<std::string> pieces;
+  for (const int64_t id : {0xE6, 0xB8, 0xAF, 0xE6, 0xB8, 0x41, 0xFF, 999, 0xF0}) {
+    pieces.push_back(bytes.add(id));
+  }
+  EXPECT_EQ(pieces, Words({"", "", "港", "", "", "\uFFFDA", "\uFFFD", "", ""}));
+  EXPECT_EQ(bytes.finish(), "\uFFFD");
+}
+
+}  // namespace
+}  // namespace troupe::test
