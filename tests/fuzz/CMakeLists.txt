@@ -1,0 +1,28 @@
+if(NOT TROUPE_BUILD_APPS)
+  return()
+endif()
+option(TROUPE_FUZZ "Build the libFuzzer program, which needs Clang" OFF)
+
+set(lm "${PROJECT_SOURCE_DIR}/apps/lm")
+add_library(fuzz_targets OBJECT targets.cpp fuzzer.cpp)
+test_settings(fuzz_targets)
+target_include_directories(fuzz_targets PRIVATE
+  "${lm}/include" "${lm}/src" "${PROJECT_SOURCE_DIR}/actors/include")
+target_compile_definitions(fuzz_targets PRIVATE
+  TROUPE_REFERENCE_DIR="${PROJECT_SOURCE_DIR}/tests/reference")
+target_link_libraries(fuzz_targets PUBLIC troupe::tensor nlohmann_json::nlohmann_json)
+
+add_executable(fuzz_tests replay_test.cpp)
+test_settings(fuzz_tests)
+target_link_libraries(fuzz_tests PRIVATE fuzz_targets test_support troupe::lm GTest::gmock_main)
+gtest_discover_tests(fuzz_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS apps TIMEOUT 300)
+
+if(TROUPE_FUZZ)
+  # Only the readers, which spares building the actors and the pipeline a second time.
+  file(GLOB readers "${lm}/src/text/*.cpp" "${lm}/src/files/*_json.cpp")
+  add_executable(fuzzer ${readers} "${lm}/src/files/shards.cpp" "${lm}/src/models/config.cpp")
+  troupe_settings(fuzzer)
+  target_include_directories(fuzzer PRIVATE $<TARGET_PROPERTY:fuzz_targets,INCLUDE_DIRECTORIES>)
+  target_link_libraries(fuzzer PRIVATE fuzz_targets ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+endif()
