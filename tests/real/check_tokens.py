@@ -1,0 +1,84 @@
+"""Token ids against those of `tokenizers`, and what they cost in processor time."""
+
+from __future__ import annotations
+
+import random
+import resource
+import unicodedata
+from pathlib import Path
+
+from common import ROOT, expect, troupe
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+MEGABYTE = 1_000_000
+
+
+def mixture(*ranges: tuple[int, int]) -> str:
+    """Random characters from the ranges, with spaces, line ends, digits and signs among them."""
+    draw = random.Random(0)
+    wide = [chr(code) for first, last in ranges for code in range(first, last + 1)]
+    known = [c for c in wide if unicodedata.category(c) != "Cn"]
+    return "".join(
+        draw.choice(known if draw.random() < 0.7 else "   \n\n\t1's.a") for _ in range(100_000)
+    )
+
+
+def texts(prose: str) -> dict[str, str]:
+    return {
+        "prose": prose,
+        "code": "".join(path.read_text() for path in sorted(ROOT.glob("tensor/src/*.cpp"))),
+        "emoji": mixture((0x1F300, 0x1F6FF), (0x200D, 0x200D), (0xFE0F, 0xFE0F)),
+        "CJK": mixture((0x3000, 0x30FF), (0x4E00, 0x5FFF), (0xAC00, 0xAFFF), (0x1100, 0x11FF)),
+        "combining marks": mixture((0x61, 0x7A), (0x300, 0x36F), (0x900, 0x97F), (0x1E00, 0x1EFF)),
+        "spaces and signs": mixture((0xE, 0xFF), (0x180E, 0x180E), (0x2000, 0x218B)),
+        "long runs": "x".join(unit * 100_003 for unit in (" ", "a", "\n", "7", "!", "ab", "中")),
+    }
+
+
+def seconds_to_tokenize(model: str, text: str, scratch: Path) -> float:
+    """The least processor time of three runs of the whole command."""
+    (scratch / "timed.txt").write_text(text)
+
+    def once() -> float:
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        troupe("tokenize", model=model, data=scratch / "timed.txt", out=scratch / "timed.bin")
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    return min(once() for _ in range(3))
+
+
+def compare(name: str, file: Path, prose: str, scratch: Path) -> None:
+    theirs = Tokenizer.from_file(str(file))
+    (scratch / "tokenizer.json").write_bytes(file.read_bytes())
+    for kind, text in texts(prose).items():
+        (scratch / "text.txt").write_text(text)
+        ids = troupe("tokenize", model=scratch, data=scratch / "text.txt")
+        expect(ids == theirs.encode(text).ids, f"{name}: the same {len(ids)} ids for {kind}")
+
+
+def measure(name: str, prose: str, scratch: Path) -> None:
+    """These are figures and not checks, since they depend on the machine."""
+    model = str(scratch)
+    start = seconds_to_tokenize(model, "a", scratch)
+
+    def speed(text: str) -> str:
+        seconds = max(seconds_to_tokenize(model, text, scratch) - start, 1e-3)
+        return f"{len(text.encode()) / MEGABYTE / seconds:.1f}"
+
+    many = prose * (10 * MEGABYTE // len(prose) + 1)
+    print(f"      {name}: loads in {start:.2f} s; MB/s for the prose {speed(prose)},", end=" ")
+    print(f"and repeated to 10 MB {speed(many)}")
+    for kind, unit in (("spaces", " "), ("letters", "a"), ("marks", "\u0301\u0316")):
+        runs = [unit * (size * MEGABYTE // len(unit.encode())) for size in (1, 4)]
+        print(f"      {name}: MB/s for 1 and 4 MB of {kind}: {', '.join(map(speed, runs))}")
+
+
+def check(models: list[str], prose: str, scratch: Path) -> None:
+    published = {model: Path(hf_hub_download(model, "tokenizer.json")) for model in models}
+    # The small ones have the patterns and normalizers of Llama 3 and Qwen2.
+    small = {name: ROOT / f"tests/reference/tokenizers/{name}.json" for name in ("llama", "qwen2")}
+    for name, file in (published | small).items():
+        compare(name, file, prose, scratch)
+        measure(name, prose, scratch)
