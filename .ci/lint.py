@@ -48,7 +48,12 @@ def digest(path: Path) -> str:
 def translation_units(build: Path) -> dict[str, tuple[set[Path], str]]:
     """Each unit's input files, and a hash of everything that clang-tidy's verdict depends on."""
     database = build / "compile_commands.json"
-    entries = [entry for entry in json.loads(database.read_text()) if Path(entry["file"]).exists()]
+    # Not nvcc's unit: clang-tidy sees the kernels as the emulator compiles them.
+    entries = [
+        entry
+        for entry in json.loads(database.read_text())
+        if Path(entry["file"]).exists() and not entry["file"].endswith("/kernels.cu")
+    ]
     commands = {entry["file"]: entry["command"].replace(str(ROOT), "") for entry in entries}
     database = build / "linted_commands.json"  # Without sources that only a build generates.
     database.write_text(json.dumps(entries))
@@ -68,14 +73,17 @@ def translation_units(build: Path) -> dict[str, tuple[set[Path], str]]:
 
 
 def check_cpp(build: Path, files: list[Path]) -> bool:
-    code = {path for path in files if path.suffix in {".cpp", ".hpp", ".inc"}}
+    code = {path for path in files if path.suffix in {".cpp", ".hpp", ".inc", ".cu", ".cuh"}}
     if not code:
         return True
     if not passes("clang-format-19", "--dry-run", "--Werror", *code):
         return False
 
     units = translation_units(build)
-    if unused := code.difference(*(inputs for inputs, _ in units.values())):
+    compiled_as_cpp = {path for path in code if path.parent != ROOT / "gpu/src/nvcc"}
+    if not any("troupe_gpu_host" in name or "/gpu/src/" in name for name in units):  # No CUDA here.
+        compiled_as_cpp = {path for path in code if "gpu" not in path.relative_to(ROOT).parts}
+    if unused := compiled_as_cpp.difference(*(inputs for inputs, _ in units.values())):
         print(f"lint: nothing compiles {', '.join(map(str, unused))}")
         return False
     passed = CACHE / "tidy"

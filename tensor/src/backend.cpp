@@ -1,6 +1,7 @@
 #include "troupe/tensor/backend.hpp"
 
 #include "cpu/backend.hpp"
+#include "troupe/tensor/plugin.hpp"
 
 namespace troupe {
 
@@ -9,8 +10,13 @@ std::string to_string(Device device) {
 }
 
 Backend& backend(Device device) {
-  if (!device.is_cpu()) throw InputError("this build has no back end for {}; use cpu", device);
-  return cpu::backend();
+  if (device.is_cpu()) return cpu::backend();
+  Plugin& plugin = cuda_plugin();
+  if (const int count = plugin.device_count(); device.index < 0 || device.index >= count) {
+    throw InputError("there is no {}: this process sees {} {}", device, count,
+                     count == 1 ? "GPU" : "GPUs");
+  }
+  return plugin.backend(device.index);
 }
 
 MemoryStats memory_stats(Device device) { return backend(device).memory_stats(); }

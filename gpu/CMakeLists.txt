@@ -1,0 +1,57 @@
+# Machine code runs on later GPUs of the same major version, and the driver compiles the PTX for any
+# that are newer than the toolkit. Builds with tests take one architecture, to save time.
+if(TROUPE_BUILD_TESTS)
+  set(architectures 90)
+else()
+  set(architectures 80 90 100 110 120)
+endif()
+set(TROUPE_CUDA_ARCHITECTURES "" CACHE STRING "Compute capabilities to compile for, as 80;90")
+if(TROUPE_CUDA_ARCHITECTURES)
+  set(architectures ${TROUPE_CUDA_ARCHITECTURES})
+endif()
+list(GET architectures -1 newest)
+list(TRANSFORM architectures APPEND -real OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)
+list(APPEND CMAKE_CUDA_ARCHITECTURES ${newest}-virtual)
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+endif()
+set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+enable_language(CUDA)
+
+# The headers of the tensor library and of NVIDIA's, without their code.
+add_library(troupe_gpu_headers INTERFACE)
+target_include_directories(troupe_gpu_headers INTERFACE src ../tensor/include)
+target_include_directories(troupe_gpu_headers SYSTEM INTERFACE
+  ${CUDAToolkit_INCLUDE_DIRS} "${cudnn_INCLUDE_DIR}" "${nccl_INCLUDE_DIR}")
+target_compile_definitions(troupe_gpu_headers INTERFACE CUDNN_WARN_DEPRECATED)
+target_link_libraries(troupe_gpu_headers INTERFACE fmt::fmt)
+
+# The tests link these same objects to an emulator.
+file(GLOB host_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(troupe_gpu_host OBJECT ${host_sources})
+target_link_libraries(troupe_gpu_host PUBLIC troupe_gpu_headers)
+set_target_properties(troupe_gpu_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
+troupe_settings(troupe_gpu_host)
+
+# One unit, since nvcc reads the headers anew for each file and architecture.
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cu)
+list(TRANSFORM kernel_sources REPLACE ".*/(.+)" "#include \"kernels/\\1\"\n" OUTPUT_VARIABLE includes)
+list(JOIN includes "" includes)
+file(CONFIGURE OUTPUT kernels.cu CONTENT "${includes}")
+
+add_library(troupe_cuda MODULE "${CMAKE_CURRENT_BINARY_DIR}/kernels.cu")
+target_include_directories(troupe_cuda PRIVATE src/nvcc)
+# fmt 9 takes nvcc for a compiler without constexpr, and then fails in C++20.
+target_compile_definitions(troupe_cuda PRIVATE FMT_USE_CONSTEXPR=1)
+target_compile_options(troupe_cuda PRIVATE -std=c++20 --expt-relaxed-constexpr --threads=0
+  "$<$<BOOL:${TROUPE_WERROR}>:--Werror=all-warnings>")
+target_link_libraries(troupe_cuda PRIVATE
+  troupe_gpu_host CUDA::cudart CUDA::cublasLt CUDA::cudnn CUDA::cufft CUDA::nccl)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set_target_properties(troupe_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+else()
+  target_link_options(troupe_tensor INTERFACE "LINKER:-rpath,${CMAKE_CURRENT_BINARY_DIR}")
+endif()

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "allocator.hpp"
+
+namespace troupe::gpu {
+
+/// What all the streams of one device share.
+class Gpu {
+ public:
+  /// Never destroyed, since tensors with static lifetime are freed after `main` returns.
+  explicit Gpu(int index);
+
+  int index() const { return index_; }
+  Device device() const { return {Device::Kind::cuda, index_}; }
+  int processors() const { return processors_; }
+  Allocator& memory() { return memory_; }
+  Allocator& pinned_memory() { return pinned_memory_; }
+
+  /// A `Fault` that says nothing yet.
+  BlockPtr new_fault(const Lane& lane);
+
+ private:
+  int index_;
+  int processors_ = 0;
+  Allocator memory_{index_, Allocator::Kind::device};
+  Allocator pinned_memory_{index_, Allocator::Kind::pinned};
+};
+
+}  // namespace troupe::gpu

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "queue.hpp"
+
+namespace troupe::gpu {
+
+/// What a graph needs for as long as it may run.
+struct GraphResources {
+  std::set<BlockPtr> blocks;
+  std::set<std::shared_ptr<const void>> plans;
+  BlockPtr fault;  ///< Null if no kernel of it reports any.
+};
+
+/// A CUDA graph while it is being recorded. The graph and each body are captured on a stream of
+/// their own, so the queue's stream, on which other threads may record events, never is.
+class Capture {
+ public:
+  static std::unique_ptr<Recording> record(Queue& queue, const Backend::Work& work);
+
+  void branch(const Tensor& condition, const Backend::Work& then, const Backend::Work& otherwise);
+  void loop(const Tensor& condition, const Backend::Work& body);
+
+  cudaStream_t stream() const { return levels_.back().lane->stream(); }
+  /// From the graph's own pool.
+  BlockPtr allocate(int64_t bytes);
+  void hold(const BlockPtr& block) { resources_.blocks.insert(block); }
+  void hold_plan(std::shared_ptr<const void> plan) { resources_.plans.insert(std::move(plan)); }
+  const BlockPtr& fault();
+
+ private:
+  /// The graph, or a body that is being recorded. It reuses only the blocks that were allocated in
+  /// it: a loop's next turn may read an outer one that this turn has dropped.
+  struct Level {
+    std::shared_ptr<const Lane> lane;
+    std::multimap<int64_t, std::weak_ptr<Block>> pool;  // By capacity.
+  };
+
+  explicit Capture(Queue& queue) : queue_(queue) {}
+
+  void record_into(cudaGraph_t graph, const Backend::Work& work);
+  cudaGraphConditionalHandle new_condition(const Tensor& value) const;
+  /// Appends the node, and gives the empty graphs of its bodies.
+  std::vector<cudaGraph_t> add_conditional(cudaGraphConditionalHandle condition,
+                                           cudaGraphConditionalNodeType type,
+                                           unsigned bodies) const;
+
+  Queue& queue_;
+  std::list<Level> levels_;
+  GraphResources resources_;
+};
+
+}  // namespace troupe::gpu

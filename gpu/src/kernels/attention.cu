@@ -1,0 +1,242 @@
+// Attention over all heads at once, a block of queries at a time: cuBLASLt makes the products, and
+// the kernels here turn scores into weights. Only a block's scores exist at once, and a causal
+// block skips the keys after its last query. Backward recomputes the weights from the saved
+// log-sum-exp, and the dropout mask from the draw.
+
+#include "blas.hpp"
+#include "kernels/kernels.hpp"
+#include "kernels/random.cuh"
+#include "kernels/softmax.cuh"
+#include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/formulas.hpp"
+
+namespace troupe::gpu {
+namespace {
+
+/// The queries [first, first + rows) of every head, and the keys [0, width) that any of them sees.
+struct QueryBlock {
+  int64_t heads, queries, keys;
+  int64_t first, rows, width;
+  bool causal;
+  float dropout;
+  Draw draw;
+
+  /// Rows start at multiples of 16 bytes, as cuBLASLt's fastest kernels need.
+  constexpr int64_t pitch() const { return ceil_div(width, 8) * 8; }
+
+  /// The position in [heads, queries] of a row of [heads, rows].
+  __device__ int64_t query_of(int64_t row) const {
+    return row / rows * queries + first + row % rows;
+  }
+
+  __device__ int64_t keys_seen(int64_t row) const {
+    return causal ? keys - queries + first + row % rows + 1 : keys;
+  }
+
+  /// What dropout multiplies a pack of weights by.
+  __device__ Pack<float> mask(int64_t row, int64_t column) const {
+    if (dropout == 0) return {1, 1, 1, 1};
+    Pack<float> factors = draw.uniform(query_of(row) * keys + column);
+    for (float& factor : factors) factor = formulas::Dropout::value(1.F, factor, dropout);
+    return factors;
+  }
+};
+
+template <class T>
+__global__ void attention_weights_kernel(QueryBlock block, Span<const float> scores,
+                                         Span<T> weights, Span<float> log_sum_exp) {
+  each_row(block.heads * block.rows, [&](int64_t row) {
+    const int64_t first = row * block.pitch();
+    const int64_t seen = block.keys_seen(row);
+    const float total = team_log_sum_exp(scores, first, seen);
+    each_pack(block.width, [&](int64_t j, int64_t left) {
+      Pack<float> x = load(scores, {first + j, seen - j});
+      const Pack<float> mask = block.mask(row, j);
+      for (int k = 0; k < pack_size; ++k) x[k] = j + k < seen ? expf(x[k] - total) * mask[k] : 0;
+      store(weights, {first + j, left}, x);
+    });
+    if (leads_team()) at(log_sum_exp, block.query_of(row)) = total;
+  });
+}
+
+/// The outputs and their gradients, [heads, queries, features].
+template <class T>
+struct Outputs {
+  Span<const T> values, grads;
+  int64_t features;
+};
+
+template <class T>
+__global__ void attention_grad_scores_kernel(QueryBlock block, Outputs<T> out,
+                                             Span<const float> log_sum_exp,
+                                             Span<const float> scores,
+                                             Span<const float> grad_weights, Span<T> weights,
+                                             Span<T> grad_scores) {
+  each_row(block.heads * block.rows, [&](int64_t row) {
+    const int64_t query = block.query_of(row);
+    // The weighted mean of a row's gradients equals the output's dot product with its own.
+    float mean = 0;
+    each_pack(out.features, [&](int64_t j, int64_t left) {
+      const Pack<float> value = load(out.values, {query * out.features + j, left});
+      const Pack<float> grad = load(out.grads, {query * out.features + j, left});
+      for (int k = 0; k < pack_size; ++k) mean += value[k] * grad[k];
+    });
+    mean = team_sum(mean);
+
+    const int64_t first = row * block.pitch();
+    const int64_t seen = block.keys_seen(row);
+    const float total = at(log_sum_exp, query);
+    each_pack(block.width, [&](int64_t j, int64_t left) {
+      Pack<float> x = load(scores, {first + j, seen - j});
+      Pack<float> g = load(grad_weights, {first + j, seen - j});
+      const Pack<float> mask = block.mask(row, j);
+      for (int k = 0; k < pack_size; ++k) {
+        const float weight = expf(x[k] - total);
+        x[k] = j + k < seen ? weight * mask[k] : 0;
+        g[k] = j + k < seen ? weight * (g[k] * mask[k] - mean) : 0;
+      }
+      store(weights, {first + j, left}, x);
+      store(grad_scores, {first + j, left}, g);
+    });
+  });
+}
+
+/// [batch, heads, time, features] as contiguous [batch * heads, time, features], so that one
+/// product covers every head. Heads that a group shares are repeated. Beside the scores, such
+/// copies are small.
+Tensor stacked_heads(const Tensor& x, int64_t heads) {
+  const Tensor repeated = x.detach().unsqueeze(2).expand({-1, -1, heads / x.size(1), -1, -1});
+  return repeated.contiguous().flatten(0, 2);
+}
+
+/// The reverse, which sums the repeats.
+void unstack_heads(const Tensor& out, Tensor stacked) {
+  const int64_t heads = out.size(0) * out.size(1);
+  if (const int64_t repeats = stacked.size(0) / heads; repeats > 1) {
+    const Tensor sums = empty({heads, out.numel() / heads}, stacked.options());
+    reduce(Reduction::sum, sums, stacked.view({heads, repeats, -1}));
+    stacked = sums;
+  }
+  convert(out, stacked.view(out.shape()));
+}
+
+class StackedAttention {
+ public:
+  explicit StackedAttention(const AttentionArgs& args)
+      : args_(args),
+        query_(stacked_heads(args.inputs.query, args.out.size(1))),
+        key_(stacked_heads(args.inputs.key, args.out.size(1))),
+        value_(stacked_heads(args.inputs.value, args.out.size(1))) {
+    constexpr int64_t most_scores = 1 << 26;
+    const int64_t affordable = most_scores / (key_.size(0) * key_.size(1)) / 16 * 16;
+    block_rows_ = std::clamp<int64_t>(affordable, 16, 256);
+  }
+
+  template <class T>
+  void forward() const {
+    const Tensor out = empty(args_.out.shape(), args_.out.options()).flatten(0, 1);
+    for (int64_t first = 0; first < query_.size(1); first += block_rows_) {
+      Work work(out.device());
+      const QueryBlock block = block_at(work, first);
+      const Tensor scores = pairs(block, query_, key_, args_.scale);
+      const Tensor weights = reused(block, scores);
+      start(work, "attention", attention_weights_kernel<T>,
+            teams_for(block.heads * block.rows, block.width), block, work.reads<float>(scores),
+            work.writes<T>(weights), work.writes<float>(args_.log_sum_exp));
+      gemm(of_queries(block, out), weights, of_keys(block, value_), false);
+    }
+    unstack_heads(args_.out, out);
+  }
+
+  // From the last block, which sees every key and so can overwrite their gradients.
+  template <class T>
+  void backward(const Tensor& grad, const AttentionInputs& grad_inputs) const {
+    const Tensor out = stacked_heads(args_.out, args_.out.size(1));
+    const Tensor grad_query = empty_like(query_);
+    const Tensor grad_key = empty(key_.shape(), {DType::f32, out.device()});
+    const Tensor grad_value = empty(value_.shape(), grad_key.options());
+    const int64_t last = (query_.size(1) - 1) / block_rows_ * block_rows_;
+    for (int64_t first = last; first >= 0; first -= block_rows_) {
+      Work work(out.device());
+      const QueryBlock block = block_at(work, first);
+      const Tensor scores = pairs(block, query_, key_, args_.scale);
+      const Tensor grad_weights = pairs(block, grad, value_, 1);
+      const Tensor weights = reused(block, scores);
+      const Tensor grad_scores = reused(block, grad_weights);
+      start(work, "attention", attention_grad_scores_kernel<T>,
+            teams_for(block.heads * block.rows, block.width), block,
+            Outputs<T>{work.reads<T>(out), work.reads<T>(grad), out.size(2)},
+            work.reads<float>(args_.log_sum_exp), work.reads<float>(scores),
+            work.reads<float>(grad_weights), work.writes<T>(weights), work.writes<T>(grad_scores));
+
+      const bool accumulate = first != last;
+      gemm(of_keys(block, grad_value), weights.transpose(), of_queries(block, grad), accumulate);
+      gemm(of_keys(block, grad_key), grad_scores.transpose(), of_queries(block, query_), accumulate,
+           args_.scale);
+      gemm(of_queries(block, grad_query), grad_scores, of_keys(block, key_), false, args_.scale);
+    }
+    unstack_heads(grad_inputs.query, grad_query);
+    unstack_heads(grad_inputs.key, grad_key);
+    unstack_heads(grad_inputs.value, grad_value);
+  }
+
+ private:
+  QueryBlock block_at(Work& work, int64_t first) const {
+    const int64_t queries = query_.size(1);
+    const int64_t keys = key_.size(1);
+    const int64_t rows = std::min(block_rows_, queries - first);
+    return {.heads = query_.size(0),
+            .queries = queries,
+            .keys = keys,
+            .first = first,
+            .rows = rows,
+            .width = args_.causal ? keys - queries + first + rows : keys,
+            .causal = args_.causal,
+            .dropout = static_cast<float>(args_.dropout),
+            .draw = {work.reads<uint64_t>(args_.draw.key), args_.draw.call}};
+  }
+
+  static Tensor of_queries(const QueryBlock& block, const Tensor& x) {
+    return x.narrow(1, block.first, block.rows);
+  }
+  static Tensor of_keys(const QueryBlock& block, const Tensor& x) {
+    return x.narrow(1, 0, block.width);
+  }
+
+  Tensor table(const QueryBlock& block, DType dtype) const {
+    const Shape padded{block.heads, block.rows, block.pitch()};
+    return empty(padded, {dtype, query_.device()}).narrow(2, 0, block.width);
+  }
+
+  /// f32 [heads, rows, width]: the dot products of the block's rows of `a` with those of `b`.
+  Tensor pairs(const QueryBlock& block, const Tensor& a, const Tensor& b, double scale) const {
+    const Tensor products = table(block, DType::f32);
+    gemm(products, of_queries(block, a), of_keys(block, b).transpose(), false, scale);
+    return products;
+  }
+
+  /// Room for a kernel's results in the inputs' type. In f32 they overwrite what they are made
+  /// from.
+  Tensor reused(const QueryBlock& block, const Tensor& products) const {
+    return query_.dtype() == DType::f32 ? products : table(block, query_.dtype());
+  }
+
+  const AttentionArgs& args_;
+  Tensor query_, key_, value_;
+  int64_t block_rows_;
+};
+
+}  // namespace
+
+void attention(const AttentionArgs& args) {
+  with_fused_type(args.out.dtype(), [&]<class T>(T) { StackedAttention(args).forward<T>(); });
+}
+
+void attention_backward(const AttentionArgs& args, const Tensor& grad,
+                        const AttentionInputs& grad_inputs) {
+  with_fused_type(grad.dtype(), [&]<class T>(T) {
+    StackedAttention(args).backward<T>(stacked_heads(grad, grad.size(1)), grad_inputs);
+  });
+}
+
+}  // namespace troupe::gpu

@@ -1,0 +1,93 @@
+#include "lane.hpp"
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
+#include "check.hpp"
+
+namespace troupe::gpu {
+namespace {
+
+/// Whether a stream or an event has no more to wait for.
+bool is_done(cudaError_t status) {
+  if (status == cudaErrorNotReady) return false;
+  check(status, "asking about a stream");
+  return true;
+}
+
+class EventMarker final : public Marker {
+ public:
+  explicit EventMarker(int device) : device_(device) {
+    check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "making an event");
+  }
+
+  ~EventMarker() override {
+    release_on(device_, [this] { cudaEventDestroy(event_); });
+  }
+
+  cudaEvent_t event() const { return event_; }
+
+  bool is_reached() const override {
+    const UseDevice use(device_);
+    const OutsideCapture outside;
+    return is_done(cudaEventQuery(event_));
+  }
+
+  void synchronize() const override {
+    const UseDevice use(device_);
+    const OutsideCapture outside;
+    check(cudaEventSynchronize(event_), "waiting for an event");
+  }
+
+ private:
+  int device_;
+  cudaEvent_t event_ = nullptr;
+};
+
+struct SpareLanes {
+  std::mutex mutex;
+  std::list<const Lane*> lanes;
+};
+
+}  // namespace
+
+Lane::Lane(int device) : device_(device) {
+  check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "making a stream");
+}
+
+std::shared_ptr<const Lane> Lane::take(int device) {
+  static auto* const spare = new SpareLanes;
+  const UseDevice use(device);
+  const OutsideCapture outside;
+  const Lane* lane = nullptr;
+  {
+    const std::scoped_lock lock(spare->mutex);
+    const auto idle = std::ranges::find_if(spare->lanes, [&](const Lane* candidate) {
+      return candidate->device_ == device && is_done(cudaStreamQuery(candidate->stream_));
+    });
+    if (idle != spare->lanes.end()) {
+      lane = *idle;
+      spare->lanes.erase(idle);
+    }
+  }
+  return {lane != nullptr ? lane : new Lane(device), [](const Lane* returned) {
+            const std::scoped_lock lock(spare->mutex);
+            spare->lanes.push_back(returned);
+          }};
+}
+
+std::shared_ptr<const Marker> Lane::mark() const {
+  const UseDevice use(device_);
+  auto marker = std::make_shared<const EventMarker>(device_);
+  check(cudaEventRecord(marker->event(), stream_), "recording an event");
+  return marker;
+}
+
+void Lane::wait(const Marker& marker) const {
+  const UseDevice use(device_);
+  check(cudaStreamWaitEvent(stream_, static_cast<const EventMarker&>(marker).event(), 0),
+        "waiting for an event");
+}
+
+}  // namespace troupe::gpu

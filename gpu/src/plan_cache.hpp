@@ -1,0 +1,52 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "work.hpp"
+
+namespace troupe::gpu {
+
+/// A library's handles or plans, for each device. Making one takes longer than a small launch does.
+template <class Plan>
+class PlanCache {
+ public:
+  explicit PlanCache(std::string_view what) : what_(what) {}
+
+  /// The plan for `key`, made from `arguments` if there is none. It lasts at least as long as
+  /// `work`.
+  Plan& find(Work& work, std::vector<int64_t> key, const auto&... arguments) {
+    constexpr size_t capacity = 1024;  // Only shapes that keep changing reach it.
+    key.push_back(work.device());
+    const std::scoped_lock lock(mutex_);
+    auto found = entries_.find(key);
+    if (found == entries_.end()) {
+      work.expect_may_create(what_);
+      if (entries_.size() == capacity) {
+        entries_.erase(std::ranges::min_element(
+            entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
+      }
+      found = entries_.emplace(std::move(key), Entry{std::make_shared<Plan>(arguments...)}).first;
+    }
+    found->second.last_use = ++uses_;
+    work.hold(found->second.plan);
+    return *found->second.plan;
+  }
+
+ private:
+  struct Entry {
+    std::shared_ptr<Plan> plan;
+    uint64_t last_use = 0;
+  };
+
+  std::string_view what_;
+  std::mutex mutex_;
+  std::map<std::vector<int64_t>, Entry> entries_;
+  uint64_t uses_ = 0;
+};
+
+}  // namespace troupe::gpu

@@ -1,0 +1,39 @@
+#pragma once
+
+// CUDA's libraries are large and slow to load, so their back end is a plug-in that no program
+// links. It is `libtroupe_cuda.so` beside the program or on the library path, or the file that the
+// environment variable TROUPE_CUDA_PLUGIN names. It calls this library's code in the program.
+
+#include "troupe/tensor/device.hpp"
+
+namespace troupe {
+
+class Backend;
+
+class Plugin {
+ public:
+  Plugin() = default;
+  Plugin(const Plugin&) = delete;
+  Plugin& operator=(const Plugin&) = delete;
+  virtual ~Plugin() = default;
+
+  virtual int device_count() const = 0;
+  /// The first call for a device creates its context.
+  virtual Backend& backend(int index) = 0;
+  /// Whether this process has a context on the device, which takes some of its memory.
+  virtual bool has_context(int index) const = 0;
+};
+
+/// Loads it at the first call. Throws an `InputError` without the plug-in, a driver or a GPU.
+Plugin& cuda_plugin();
+
+/// How many devices of a kind this process can use: for CUDA, 0 where `cuda_plugin` throws.
+int device_count(Device::Kind kind);
+
+/// Whether this process has a context on a GPU. Neither this call nor the one above creates any.
+bool has_context(Device device);
+
+}  // namespace troupe
+
+/// What a plug-in defines. Throws an `InputError` if it has no device to offer.
+extern "C" [[gnu::visibility("default")]] troupe::Plugin* troupe_new_plugin();
