@@ -1,5 +1,6 @@
-// The f32 kernels of the CPU, on every instruction set and on one thread or several. The reference
-// is the same operation in f64, which takes the composed fallbacks and the C library's functions.
+// The f32 kernels of a GPU, or of the CPU on every instruction set and on one thread or several.
+// The reference is the same operation in f64 on the CPU, which takes the composed fallbacks and the
+// C library's functions.
 
 #include <cmath>
 #include <functional>
@@ -11,6 +12,7 @@
 #include <hwy/targets.h>
 
 #include "cpu/simd.hpp"
+#include "support/devices.hpp"
 #include "support/expect.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/ops.hpp"
@@ -21,18 +23,20 @@ namespace {
 
 using Function = std::function<Tensor(const Tensors&)>;
 
-/// The result of `function` and then the gradient of each input, all computed in `dtype`.
-Tensors differentiate(const Function& function, const Tensors& inputs, DType dtype) {
+Tensor on_device(const Tensor& x) { return x.to(test_device()); }
+
+/// The result of `function` and then the gradient of each input, all computed as `options` say.
+Tensors differentiate(const Function& function, const Tensors& inputs, TensorOptions options) {
   const UseRandomKey key(7);
   Tensors leaves;
-  for (const Tensor& input : inputs) leaves.push_back(input.to(dtype).detach().requires_grad_());
+  for (const Tensor& input : inputs) leaves.push_back(input.to(options).detach().requires_grad_());
   Tensors results{function(leaves)};
-  results[0].backward(randn(results[0].shape()));
+  results[0].backward(randn(results[0].shape(), options.device));
   for (const Tensor& leaf : leaves) results.push_back(leaf.grad());
   return results;
 }
 
-class Kernels : public testing::Test {
+class DeviceKernels : public testing::Test {
  protected:
   void SetUp() override { manual_seed(1); }
   void TearDown() override {
@@ -41,6 +45,8 @@ class Kernels : public testing::Test {
   }
 
   static void on_each_target(const std::function<void()>& check) {
+    if (test_device().is_cuda())
+      return check();  // NOLINT(readability-avoid-return-with-void-value)
     static const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
     // From the plainest up, since a target that is not compiled falls back to a plainer one.
     std::set<const cpu::Simd*> seen;
@@ -57,7 +63,7 @@ class Kernels : public testing::Test {
       for (const int threads : {1, 3}) {
         SCOPED_TRACE(fmt::format("{} threads", threads));
         set_thread_budget(threads);
-        check();
+        if (threads == 1 || test_device().is_cpu()) check();
       }
     });
   }
@@ -66,7 +72,7 @@ class Kernels : public testing::Test {
                                  double atol = 1e-5) {
     const Tensors expected = differentiate(function, inputs, DType::f64);
     on_each_target_and_budget([&] {
-      const Tensors actual = differentiate(function, inputs, DType::f32);
+      const Tensors actual = differentiate(function, inputs, {DType::f32, test_device()});
       for (size_t i = 0; i < actual.size(); ++i) {
         EXPECT_TRUE(close(actual[i], expected[i], 1e-5, atol))
             << (i == 0 ? "the value" : fmt::format("gradient {}", i - 1)) << " for "
@@ -88,74 +94,78 @@ class Kernels : public testing::Test {
   int budget_ = thread_budget();
 };
 
-TEST_F(Kernels, OnlyF32IsFused) {
-  EXPECT_NE(backend({}).fused(DType::f32), nullptr);
+TEST_F(DeviceKernels, F32IsFusedAndF64IsNot) {
+  EXPECT_NE(backend(test_device()).fused(DType::f32), nullptr);
   EXPECT_EQ(backend({}).fused(DType::f64), nullptr) << "f64 is the reference in this file";
 }
 
 // Widths below, at and past whole vectors; the largest shape is enough work for three threads.
 const std::vector<Shape> row_shapes{{3, 1}, {2, 5}, {33, 16}, {5, 67}, {2, 2051}, {331, 301}};
 
-TEST_F(Kernels, LayerNormMatchesItsFallback) {
+TEST_F(DeviceKernels, LayerNormMatchesItsFallback) {
   for (const Shape& shape : row_shapes) {
     expect_same_as_f64([](const Tensors& in) { return layer_norm(in[0], in[1], in[2], 0.01); },
                        {randn(shape) + 1, randn({shape[1]}), randn({shape[1]})}, 3e-5);
   }
 }
 
-TEST_F(Kernels, LayerNormKeepsItsPrecisionFarFromZero) {
+TEST_F(DeviceKernels, LayerNormKeepsItsPrecisionFarFromZero) {
   expect_same_as_f64([](const Tensors& in) { return layer_norm(in[0]); }, {randn({3, 67}) + 1000},
                      2e-4);
 }
 
-TEST_F(Kernels, RmsNormMatchesItsFallback) {
+TEST_F(DeviceKernels, RmsNormMatchesItsFallback) {
   for (const Shape& shape : row_shapes) {
     expect_same_as_f64([](const Tensors& in) { return rms_norm(in[0], in[1], 0.01); },
                        {randn(shape) + 1, randn({shape[1]})}, 3e-5);
   }
 }
 
-TEST_F(Kernels, CrossEntropyMatchesItsFallbackWithIgnoredTargets) {
+TEST_F(DeviceKernels, CrossEntropyMatchesItsFallbackWithIgnoredTargets) {
   for (const Shape& shape : row_shapes) {
     const Tensor targets = randint(0, shape[1], {shape[0]});
     targets.slice(0, 1, INT64_MAX, 3).copy_(ignore_index);
     for (const Reduce reduce : {Reduce::mean, Reduce::none}) {
-      expect_same_as_f64([&](const Tensors& in) { return cross_entropy(in[0], targets, reduce); },
-                         {3 * randn(shape)});
+      expect_same_as_f64(
+          [&](const Tensors& in) {
+            return cross_entropy(in[0], targets.to(in[0].device()), reduce);
+          },
+          {3 * randn(shape)});
     }
   }
 }
 
-TEST_F(Kernels, CrossEntropyTakesLogitsWhoseExpOverflowsOrIsZero) {
+TEST_F(DeviceKernels, CrossEntropyTakesLogitsWhoseExpOverflowsOrIsZero) {
   const Tensor logits = tensor({120.F, 118.F, -INFINITY, -120.F, -119.F, -3e38F}, {2, 3});
-  expect_same_as_f64([](const Tensors& in) { return cross_entropy(in[0], tensor({1, 0})); },
-                     {logits});
+  expect_same_as_f64(
+      [](const Tensors& in) { return cross_entropy(in[0], tensor({1, 0}).to(in[0].device())); },
+      {logits});
 }
 
-TEST_F(Kernels, AttentionMatchesItsFallback) {
+TEST_F(DeviceKernels, AttentionMatchesItsFallback) {
   expect_attention_as_f64(1, 1, {});
   expect_attention_as_f64(67, 5, {});
   expect_attention_as_f64(70, 131, {.scale = 0.5});
 }
 
-TEST_F(Kernels, CausalAttentionMatchesItsFallbackAcrossBlocksOfQueries) {
+TEST_F(DeviceKernels, CausalAttentionMatchesItsFallbackAcrossBlocksOfQueries) {
   for (const int64_t length : {1, 63, 64, 65, 131}) {
     expect_attention_as_f64(length, length, {.causal = true});
   }
 }
 
-TEST_F(Kernels, CausalAttentionMatchesItsFallbackWithFewerQueriesThanKeys) {
+TEST_F(DeviceKernels, CausalAttentionMatchesItsFallbackWithFewerQueriesThanKeys) {
   expect_attention_as_f64(1, 70, {.causal = true});
   expect_attention_as_f64(67, 131, {.causal = true});
 }
 
-TEST_F(Kernels, AttentionDropsTheSameWeightsAsItsFallback) {
+TEST_F(DeviceKernels, AttentionDropsTheSameWeightsAsItsFallback) {
   expect_attention_as_f64(5, 7, {.dropout = 0.5});
   expect_attention_as_f64(5, 7, {.dropout = 1});
   expect_attention_as_f64(67, 131, {.causal = true, .dropout = 0.25});
 }
 
-TEST_F(Kernels, AttentionTakesKeysThatHeadsShare) {
+TEST_F(DeviceKernels, AttentionTakesKeysThatHeadsShare) {
   const auto shared = [](const Tensors& in) {
     const Tensor memory = in[1].expand({2, 3, 7, 1});
     return attention(in[0], memory, memory, {.causal = true});
@@ -163,8 +173,8 @@ TEST_F(Kernels, AttentionTakesKeysThatHeadsShare) {
   expect_same_as_f64(shared, {randn({2, 3, 5, 1}), randn({2, 1, 7, 1})});
 }
 
-TEST_F(Kernels, FusedKernelsPassNaNOn) {
-  const Tensor x = randn({1, 1, 2, 19});
+TEST_F(DeviceKernels, FusedKernelsPassNaNOn) {
+  const Tensor x = randn({1, 1, 2, 19}, test_device());
   x[0][0][1][17].copy_(NAN);
   const auto spoiled_rows = [](const Tensor& y) { return any(isnan(y.reshape({2, -1})), 1); };
   const Tensor second = tensor({false, true});
@@ -172,33 +182,34 @@ TEST_F(Kernels, FusedKernelsPassNaNOn) {
     EXPECT_TRUE(same_bits(spoiled_rows(layer_norm(x)), second));
     EXPECT_TRUE(same_bits(spoiled_rows(rms_norm(x)), second));
     EXPECT_TRUE(same_bits(spoiled_rows(attention(x, ones_like(x), ones_like(x))), second));
-    EXPECT_TRUE(same_bits(isnan(cross_entropy(x[0][0], tensor({0, 0}), Reduce::none)), second));
+    EXPECT_TRUE(
+        same_bits(isnan(cross_entropy(x[0][0], on_device(tensor({0, 0})), Reduce::none)), second));
     EXPECT_TRUE(std::isnan(optim::sum_of_squares(x).item()));
   });
 }
 
-TEST_F(Kernels, AdamWMatchesItsFallback) {
+TEST_F(DeviceKernels, AdamWMatchesItsFallback) {
   for (const Shape& shape : row_shapes) {
     const Tensor start = randn(shape);
     const Tensor grads = randn({3, shape[1], shape[0]}).transpose();
-    const auto train = [&](DType dtype) {
-      const Tensor with_gaps = empty({shape[0], shape[1] + 3}, dtype).narrow(1, 1, shape[1]);
+    const auto train = [&](TensorOptions options) {
+      const Tensor with_gaps = empty({shape[0], shape[1] + 3}, options).narrow(1, 1, shape[1]);
       optim::Optimizer optimizer({with_gaps.copy_(start)}, optim::AdamW{.lr = 0.1, .eps = 1e-3});
       for (const Tensor& grad : unbind(grads)) {
-        with_gaps.set_grad(grad.to(dtype));
+        with_gaps.set_grad(grad.to(options));
         optimizer.step(0.5);
       }
       return with_gaps;
     };
     const Tensor expected = train(DType::f64);
-    on_each_target_and_budget([&] { EXPECT_TRUE(close(train(DType::f32), expected)); });
+    on_each_target_and_budget([&] { EXPECT_TRUE(close(train(test_device()), expected)); });
   }
 }
 
-TEST_F(Kernels, SumOfSquaresMatchesItsFallbackWithTheSameBitsInAnyLayout) {
+TEST_F(DeviceKernels, SumOfSquaresMatchesItsFallbackWithTheSameBitsInAnyLayout) {
   for (const Shape& shape : row_shapes) {
-    const Tensor x = randn(shape);
-    const Tensor expected = optim::sum_of_squares(x.to(DType::f64));
+    const Tensor x = randn(shape, test_device());
+    const Tensor expected = optim::sum_of_squares(x.to_host(DType::f64));
     on_each_target_and_budget([&] {
       const Tensor actual = optim::sum_of_squares(x);
       EXPECT_TRUE(close(actual, expected, 1e-6, 0));
@@ -208,8 +219,8 @@ TEST_F(Kernels, SumOfSquaresMatchesItsFallbackWithTheSameBitsInAnyLayout) {
   }
 }
 
-TEST_F(Kernels, ReductionsMatchDoublePrecisionAcrossTiles) {
-  const Tensor x = randn({3, 67, 521});
+TEST_F(DeviceKernels, ReductionsMatchDoublePrecisionAcrossTiles) {
+  const Tensor x = randn({3, 67, 521}, test_device());
   for (const int dim : {0, 1, 2}) {
     expect_same_as_f64([&](const Tensors& in) { return sum(in[0], dim); }, {x}, 2e-5);
     expect_same_as_f64([&](const Tensors& in) { return max(in[0], dim); }, {x});
@@ -217,23 +228,23 @@ TEST_F(Kernels, ReductionsMatchDoublePrecisionAcrossTiles) {
   }
 }
 
-TEST_F(Kernels, LongSumsDoNotDrift) {
-  const Tensor tenths = full({1'000'003, 2}, 0.1);
+TEST_F(DeviceKernels, LongSumsDoNotDrift) {
+  const Tensor tenths = full({1'000'003, 2}, 0.1, test_device());
   on_each_target([&] {
     EXPECT_TRUE(close(sum(tenths), full({}, 200'000.6)));
     EXPECT_TRUE(close(sum(tenths, 0), full({2}, 100'000.3)));
   });
 }
 
-TEST_F(Kernels, MatmulMatchesDoublePrecisionHoweverThreadsShareIt) {
+TEST_F(DeviceKernels, MatmulMatchesDoublePrecisionHoweverThreadsShareIt) {
   for (const int64_t batch : {1, 5}) {
     expect_same_as_f64([](const Tensors& in) { return matmul(in[0], in[1].transpose()); },
                        {randn({batch, 67, 71}), randn({batch, 69, 71})}, 3e-5);
   }
 }
 
-TEST_F(Kernels, ElementwiseBitsDependOnNeitherPositionNorThreads) {
-  const Tensor x = 3 * randn({100'003});
+TEST_F(DeviceKernels, ElementwiseBitsDependOnNeitherPositionNorThreads) {
+  const Tensor x = 3 * randn({100'003}, test_device());
   const auto chain = [](const Tensor& t) {
     return gelu(t) + gelu_tanh(t) * silu(t) + softplus(t) * sin(t) - tanh(t) / sigmoid(t);
   };
@@ -255,16 +266,17 @@ TEST_F(Kernels, ElementwiseBitsDependOnNeitherPositionNorThreads) {
   });
 }
 
-TEST_F(Kernels, RandomNumbersDependOnNeitherTargetNorThreads) {
-  const auto draw = [](const auto& distribution) {
+TEST_F(DeviceKernels, RandomNumbersDependOnNeitherTargetNorThreads) {
+  const auto draw = [](const auto& distribution, Device device = {}) {
     const UseRandomKey key(5);
-    return distribution({30'011}, {});
+    return distribution({30'011}, device);
   };
   const Tensor uniform = draw(rand);
   const Tensor normal = draw(randn);
   on_each_target_and_budget([&] {
-    EXPECT_TRUE(same_bits(draw(rand), uniform));
-    EXPECT_TRUE(close(draw(randn), normal));  // Not all targets have fused multiply-add.
+    EXPECT_TRUE(same_bits(draw(rand, test_device()), uniform));
+    EXPECT_TRUE(
+        close(draw(randn, test_device()), normal));  // Not all targets have fused multiply-add.
   });
 }
 
@@ -279,7 +291,7 @@ Tensor awkward_numbers() {
   return cat({positive, -positive});
 }
 
-TEST_F(Kernels, VectorFunctionsAreAccurateForEveryKindOfFloat) {
+TEST_F(DeviceKernels, VectorFunctionsAreAccurateForEveryKindOfFloat) {
   struct Case {
     const char* name;
     Tensor (*function)(const Tensor&);
@@ -308,7 +320,7 @@ TEST_F(Kernels, VectorFunctionsAreAccurateForEveryKindOfFloat) {
     const Tensor expected = tested.function(x.to(DType::f64)).to(DType::f32);
     const Tensor undefined = isnan(expected);
     on_each_target([&] {
-      const Tensor actual = tested.function(x);
+      const Tensor actual = tested.function(on_device(x)).to(Device{});
       EXPECT_TRUE(same_bits(isnan(actual), undefined));
       EXPECT_TRUE(close(masked_fill(actual, undefined, 0), masked_fill(expected, undefined, 0),
                         1e-6, tested.atol));
@@ -316,7 +328,7 @@ TEST_F(Kernels, VectorFunctionsAreAccurateForEveryKindOfFloat) {
   }
 }
 
-TEST_F(Kernels, ActivationGradientsStayFiniteFarFromZero) {
+TEST_F(DeviceKernels, ActivationGradientsStayFiniteFarFromZero) {
   const Tensor far = tensor({-3e38F, -1e20F, -1e4F, -90.F, 90.F, 1e4F, 1e20F, 3e38F});
   for (const auto activation : {tanh, sigmoid, silu, softplus, gelu, gelu_tanh}) {
     expect_same_as_f64([&](const Tensors& in) { return activation(in[0]); }, {far});

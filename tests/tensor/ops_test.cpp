@@ -15,6 +15,7 @@
 #include <gtest/gtest.h>
 
 #include "reference.hpp"
+#include "support/devices.hpp"
 #include "support/expect.hpp"
 
 namespace troupe::test {
@@ -38,8 +39,8 @@ struct Row {
 
 class Table {
  public:
-  explicit Table(DType dtype, Layout layout = Layout::contiguous)
-      : dtype_(dtype), layout_(layout) {}
+  explicit Table(DType dtype, Layout layout = Layout::contiguous, Device device = test_device())
+      : dtype_(dtype), layout_(layout), device_(device) {}
 
   std::vector<Row> rows() const;
   /// The floating-point inputs.
@@ -47,13 +48,14 @@ class Table {
 
  private:
   Tensor input(const std::string& name) {
-    const Tensor stored = reference("input/" + name);
+    const Tensor stored = reference("input/" + name).to(device_);
     if (!is_floating(stored.dtype())) return laid_out(stored, layout_);
     return leaves_[name] = laid_out(stored.to(dtype_), layout_).requires_grad_();
   }
 
   DType dtype_;
   Layout layout_;
+  Device device_;
   std::map<std::string, Tensor> leaves_;
 
  public:
@@ -213,8 +215,8 @@ std::vector<Row> Table::rows() const {
       {"x.tril(-1)", [&] { return tril(x, -1); }},
       {"x.triu(2)", [&] { return triu(x, 2); }},
       {"mask.tril()", [&] { return tril(mask); }},
-      {"torch.arange(9, -4, -3)", [&] { return arange(9, -4, -3); }},
-      {"torch.eye(3)", [&] { return eye(3); }},
+      {"torch.arange(9, -4, -3)", [&] { return arange(9, -4, -3, device_); }},
+      {"torch.eye(3)", [&] { return eye(3, device_); }},
 
       // Products
       {"row @ shift", [&] { return matmul(row, shift); }},
@@ -334,7 +336,7 @@ std::vector<Row> Table::rows() const {
 /// A weighted sum of the elements, in f64. Unequal weights let no mistake in a gradient cancel.
 Tensor mixed(const Tensor& result) {
   static const Tensor mixture = reference("input/mixture").to(DType::f64);
-  return sum(result.flatten() * mixture.narrow(0, 0, result.numel()));
+  return sum(result.flatten() * mixture.narrow(0, 0, result.numel()).to(result.device()));
 }
 
 /// The gradient of `mixed(result)` for each input that `result` depends on.
@@ -381,20 +383,41 @@ void expect_pytorchs_results(const Table& table) {
   }
 }
 
-TEST(Operations, MatchPyTorch) { expect_pytorchs_results(Table(DType::f32)); }
+TEST(DeviceOperations, MatchPyTorch) { expect_pytorchs_results(Table(DType::f32)); }
 
-TEST(Operations, MatchPyTorchInDoublePrecision) { expect_pytorchs_results(Table(DType::f64)); }
+TEST(DeviceOperations, MatchPyTorchInDoublePrecision) {
+  expect_pytorchs_results(Table(DType::f64));
+}
 
-TEST(Operations, MatchPyTorchOnColumnMajorInputs) {
+TEST(DeviceOperations, MatchPyTorchOnColumnMajorInputs) {
   expect_pytorchs_results(Table(DType::f32, Layout::column_major));
 }
 
-TEST(Operations, MatchPyTorchOnInputsWithGaps) {
+TEST(DeviceOperations, MatchPyTorchOnInputsWithGaps) {
   expect_pytorchs_results(Table(DType::f32, Layout::spaced));
 }
 
+TEST(CudaOperations, MatchTheCpuInTypeValueAndGradient) {
+  REQUIRE_CUDA(1);
+  const Table on_gpu(DType::f32, Layout::contiguous, cuda());
+  const Table on_cpu(DType::f32, Layout::contiguous, {});
+  const std::vector<Row> cpu_rows = on_cpu.rows();
+  for (size_t i = 0; const Row& row : on_gpu.rows()) {
+    SCOPED_TRACE(row.pytorch);
+    const Tensor result = row.troupe();
+    const Tensor expected = cpu_rows[i++].troupe();
+    EXPECT_EQ(result.device(), cuda());
+    EXPECT_EQ(result.dtype(), expected.dtype());
+    EXPECT_TRUE(close(result, expected, 1e-5, 2e-6));
+    auto grads = gradients(on_gpu, result);
+    for (const auto& [name, grad] : gradients(on_cpu, expected)) {
+      EXPECT_TRUE(close(grads[name], grad, 1e-5, 5e-6)) << "the gradient of " << name;
+    }
+  }
+}
+
 TEST(Operations, GradientsMatchFiniteDifferences) {
-  const Table table(DType::f64);
+  const Table table(DType::f64, Layout::contiguous, {});
   for (const Row& row : table.rows()) {
     for (const auto& [name, grad] : gradients(table, row.troupe())) {
       if (name == "kinks") continue;
@@ -404,11 +427,11 @@ TEST(Operations, GradientsMatchFiniteDifferences) {
   }
 }
 
-TEST(Operations, KeepSixteenBitTypesAndLoseOnlyTheirRounding) {
+TEST(DeviceOperations, KeepSixteenBitTypesAndLoseOnlyTheirRounding) {
   for (const DType dtype : {DType::f16, DType::bf16}) {
     const double precision = dtype == DType::f16 ? 0x1p-10 : 0x1p-7;
     const Table narrow(dtype);
-    const Table wide(DType::f64);
+    const Table wide(DType::f64, Layout::contiguous, {});
     for (const auto& [name, leaf] : narrow.leaves()) {
       wide.leaves().at(name).detach().copy_(leaf.detach());
     }

@@ -9,6 +9,7 @@
 #include <gtest/gtest.h>
 
 #include "reference.hpp"
+#include "support/devices.hpp"
 #include "support/expect.hpp"
 #include "troupe/tensor/nn.hpp"
 #include "troupe/tensor/ops.hpp"
@@ -22,14 +23,14 @@ struct ConvolutionCase {
   ConvOptions options;
 
   /// The result and both gradients. It has a thread of its own, so that the budget ends with it.
-  Tensors run(DType dtype, int threads) const {
+  Tensors run(TensorOptions where, int threads) const {
     Tensors results;
     std::jthread([&] {
       set_thread_budget(threads);
-      const Tensor input = x.to(dtype).detach().requires_grad_();
-      const Tensor filters = weight.to(dtype).detach().requires_grad_();
+      const Tensor input = x.to(where).detach().requires_grad_();
+      const Tensor filters = weight.to(where).detach().requires_grad_();
       const Tensor y = (transposed ? conv_transpose2d : conv2d)(input, filters, {}, options);
-      y.backward(randn(y.shape()));
+      y.backward(randn(y.shape(), y.device()));
       results = {y, input.grad(), filters.grad()};
     }).join();
     return results;
@@ -60,12 +61,12 @@ ConvolutionCase random_convolution(unsigned seed) {
           options};
 }
 
-TEST(Convolution, FusedKernelMatchesItsFallback) {
+TEST(DeviceConvolution, FusedKernelMatchesItsFallback) {
   for (unsigned seed = 0; seed < 120; ++seed) {
     const ConvolutionCase convolution = random_convolution(seed);
     const Tensors expected = convolution.run(DType::f64, 1);
     for (const int threads : {1, 3}) {
-      const Tensors actual = convolution.run(DType::f32, threads);
+      const Tensors actual = convolution.run(test_device(), threads);
       for (size_t i = 0; i < expected.size(); ++i) {
         EXPECT_TRUE(close(actual[i], expected[i], 0, 1e-5 * max(abs(expected[i])).item()))
             << "result " << i << " of seed " << seed << " on " << threads << " threads";
@@ -74,14 +75,14 @@ TEST(Convolution, FusedKernelMatchesItsFallback) {
   }
 }
 
-TEST(Convolution, GivesTheSameBitsOnEveryRunAndInAnyLayout) {
+TEST(DeviceConvolution, GivesTheSameBitsOnEveryRunAndInAnyLayout) {
   const ConvolutionCase plain{false, randn({7, 19, 13, 11}), randn({17, 19, 3, 3}), {.padding = 1}};
   ConvolutionCase column_major = plain;
   column_major.x = plain.x.transpose().clone().transpose();
   for (const int threads : {1, 3}) {
-    const Tensors first = plain.run(DType::f32, threads);
+    const Tensors first = plain.run(test_device(), threads);
     for (int run = 0; run < 5; ++run) {
-      const Tensors again = column_major.run(DType::f32, threads);
+      const Tensors again = column_major.run(test_device(), threads);
       for (size_t i = 0; i < first.size(); ++i) EXPECT_TRUE(same_bits(again[i], first[i]));
     }
   }

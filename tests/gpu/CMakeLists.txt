@@ -1,0 +1,60 @@
+if(NOT TROUPE_CUDA_FOUND)
+  return()
+endif()
+find_package(Boost REQUIRED COMPONENTS context)
+
+# The emulator checks addresses itself, and AddressSanitizer cannot follow its fibers.
+function(emulated_settings target)
+  troupe_settings(${target})
+  target_compile_options(${target} PRIVATE
+    $<IF:$<BOOL:${TROUPE_SANITIZE}>,-O1,-O2> -fno-sanitize=address -fwrapv -fno-strict-aliasing)
+  set_target_properties(${target} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+file(GLOB emulator_sources CONFIGURE_DEPENDS emulator/*.cpp)
+add_library(emulator SHARED ${emulator_sources})
+target_include_directories(emulator PUBLIC emulator)
+target_link_libraries(emulator PUBLIC troupe_gpu_headers PRIVATE Boost::context Threads::Threads)
+emulated_settings(emulator)
+
+# The plug-in again, from the same host objects and the same kernels, compiled as C++.
+file(GLOB kernel_sources CONFIGURE_DEPENDS ../../gpu/src/kernels/*.cu)
+set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
+add_library(troupe_cuda_emulated SHARED ${kernel_sources})
+target_link_libraries(troupe_cuda_emulated PRIVATE troupe_gpu_host PUBLIC emulator)
+emulated_settings(troupe_cuda_emulated)
+
+# gpu_suite(TARGET LABEL SOURCE... LIBRARIES LIBRARY...)
+function(gpu_suite target label)
+  cmake_parse_arguments(suite "" "" LIBRARIES ${ARGN})
+  add_executable(${target} ${suite_UNPARSED_ARGUMENTS})
+  test_settings(${target})
+  target_link_libraries(${target} PRIVATE test_support ${suite_LIBRARIES})
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+    PROPERTIES LABELS ${label} TIMEOUT 300)
+endfunction()
+
+# These two link the emulator and the real cuDNN, which no other program may.
+gpu_suite(emulator_tests cuda-emulated emulator_test.cpp LIBRARIES emulator GTest::gmock_main)
+gpu_suite(cudnn_tests cuda cudnn_test.cpp ../../gpu/src/cudnn_plan.cpp ../../gpu/src/layout.cpp
+  LIBRARIES troupe_gpu_headers CUDA::cudnn nlohmann_json::nlohmann_json GTest::gmock_main)
+
+file(GLOB backend_sources CONFIGURE_DEPENDS backend/*.cpp)
+gpu_suite(gpu_tests cuda ${backend_sources} LIBRARIES GTest::gmock_main)
+add_dependencies(gpu_tests troupe_cuda troupe_cuda_emulated)
+
+# Runs the suites for GPUs once more, on the emulator. See support/devices.hpp.
+function(emulate_tests)
+  foreach(folder gpu tensor actors rpc pipeline apps)
+    if(NOT TARGET ${folder}_tests)
+      continue()
+    endif()
+    gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+      TEST_PREFIX Emulated. TEST_FILTER "Cuda*:Device*"
+      PROPERTIES LABELS cuda-emulated TIMEOUT 600 FAIL_REGULAR_EXPRESSION "the.emulator.found"
+        ENVIRONMENT "TROUPE_CUDA_PLUGIN=$<TARGET_FILE:troupe_cuda_emulated>"
+        ENVIRONMENT_MODIFICATION TROUPE_TEST_DEVICE=set:cuda)
+  endforeach()
+endfunction()
+cmake_language(DEFER DIRECTORY .. CALL emulate_tests)

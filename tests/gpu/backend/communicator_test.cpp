@@ -1,0 +1,105 @@
+#include <thread>
+
+#include <gtest/gtest.h>
+
+#include "support/devices.hpp"
+#include "support/expect.hpp"
+#include "troupe/tensor/backend.hpp"
+#include "troupe/tensor/ops.hpp"
+
+namespace troupe::test {
+namespace {
+
+/// Calls `work` on a thread for each rank, which has the GPU of its number.
+void on_ranks(int ranks, const std::function<void(Communicator&, int rank)>& work) {
+  const std::string id = backend(cuda()).communicator_id();
+  std::vector<std::jthread> threads;
+  for (int rank = 0; rank < ranks; ++rank) {
+    threads.emplace_back([&, rank] {
+      const auto communicator = backend(cuda(rank)).communicator(id, rank, ranks);
+      communicator->join();
+      work(*communicator, rank);
+      current_stream(cuda(rank))->synchronize();
+    });
+  }
+}
+
+TEST(CudaCommunicator, SendsArriveInOrderAlthoughTheirTensorsAreDroppedAtOnce) {
+  REQUIRE_CUDA(2);
+  on_ranks(2, [](Communicator& link, int rank) {
+    for (int64_t i = 0; i < 4; ++i) {
+      const Tensor expected = arange(100'000) + i;
+      if (rank == 0) {
+        link.send(expected.to(cuda(0)), 1);
+      } else {
+        const Tensor got = empty(expected.shape(), {DType::i64, cuda(1)});
+        link.receive(got, 0);
+        EXPECT_TRUE(equal(got.to(Device{}), expected));
+      }
+    }
+  });
+}
+
+TEST(CudaCommunicator, GroupLetsBothRanksSendFirst) {
+  REQUIRE_CUDA(2);
+  on_ranks(2, [](Communicator& link, int rank) {
+    const Tensor got = empty({3}, cuda(rank));
+    link.group([&] {
+      link.send(full({3}, rank, cuda(rank)), 1 - rank);
+      link.receive(got, 1 - rank);
+    });
+    EXPECT_TRUE(same_bits(got, full({3}, 1 - rank)));
+  });
+}
+
+TEST(CudaCommunicator, AllReduceGivesEveryRankTheSumInAnyType) {
+  REQUIRE_CUDA(2);
+  const int ranks = std::min(3, device_count(Device::Kind::cuda));
+  on_ranks(ranks, [&](Communicator& link, int rank) {
+    for (const DType dtype :
+         {DType::u8, DType::i32, DType::i64, DType::f16, DType::bf16, DType::f32, DType::f64}) {
+      const Tensor x = (arange(7) * (rank + 1)).to({dtype, cuda(rank)});
+      link.all_reduce(x);
+      EXPECT_TRUE(same_bits(x, (arange(7) * (ranks * (ranks + 1) / 2)).to(dtype)));
+    }
+  });
+}
+
+TEST(CudaCommunicator, AbortEndsAReceiveThatNobodyAnswersAndTheStreamGoesOn) {
+  REQUIRE_CUDA(2);
+  on_ranks(2, [](Communicator& link, int rank) {
+    const Tensor x = ones({3}, cuda(rank));
+    if (rank == 0) link.send(x, 1);
+    if (rank == 0) return;
+    link.receive(x, 0);  // NCCL connects two ranks at their first exchange.
+    current_stream(cuda(1))->synchronize();
+    link.receive(x, 0);
+    const Event received = current_stream(cuda(1))->record();
+    EXPECT_FALSE(received.is_complete());
+    std::jthread([&] { link.abort(); }).join();
+    received.wait();
+    EXPECT_ERROR(link.receive(x, 0), Error, "aborted");
+    EXPECT_EQ(sum(x.copy_(2)).item(), 6);
+  });
+}
+
+TEST(CudaCommunicator, AbortEndsAJoinThatNobodyElseComesTo) {
+  REQUIRE_CUDA(1);
+  const auto link = backend(cuda()).communicator(backend(cuda()).communicator_id(), 0, 2);
+  const std::jthread joiner([&] { EXPECT_ERROR(link->join(), Error, "aborted"); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));  // Either order must work.
+  link->abort();
+}
+
+TEST(CudaCommunicator, MisuseIsRefused) {
+  REQUIRE_CUDA(1);
+  Backend& gpu = backend(cuda());
+  EXPECT_ERROR(gpu.communicator("short", 0, 2), Error, "128 bytes, not 5");
+  EXPECT_ERROR(gpu.communicator(gpu.communicator_id(), 2, 2), Error, "of 2 has no rank 2");
+  const auto link = gpu.communicator(gpu.communicator_id(), 0, 2);
+  EXPECT_ERROR(link->send(ones({2}), 1), Error, "must be contiguous and on cuda:0");
+  EXPECT_ERROR(link->send(ones({2}, cuda()), 1), Error, "join() first");
+}
+
+}  // namespace
+}  // namespace troupe::test
