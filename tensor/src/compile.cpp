@@ -57,7 +57,7 @@ class CapturedCall {
       autograd::backward({autograd::gradient_edge(arguments[i])}, {inputs_[i].grad().clone()});
       inputs_[i].set_grad({});
     }
-    return snapshots(outputs_);
+    return end_turn(outputs_);
   }
 
   bool is_differentiable(size_t output) const { return roots_[output].node != nullptr; }
@@ -87,7 +87,7 @@ class CapturedCall {
     }
     refill(reverse.grads, grads);
     reverse.graph->replay();
-    return snapshots(reverse.results);
+    return end_turn(reverse.results);
   }
 
  private:
@@ -98,12 +98,21 @@ class CapturedCall {
 
   /// Its memory is the same on every stream.
   void take_turn() {
-    wait_stream(current_stream(device_), last_stream_);
+    if (done_ && last_stream_.lock() != current_stream(device_)) {
+      current_stream(device_)->wait(*std::exchange(done_, {}));
+    }
+  }
+
+  Tensors end_turn(const Tensors& results) {
+    Tensors copies = snapshots(results);
     last_stream_ = current_stream(device_);
+    done_ = current_stream(device_)->record();
+    return copies;
   }
 
   Device device_;
-  StreamPtr last_stream_ = current_stream(device_);
+  std::weak_ptr<Stream> last_stream_;
+  std::optional<Event> done_;
   Tensors inputs_, outputs_;
   std::vector<bool> changed_;
   autograd::Subgraph operations_;
