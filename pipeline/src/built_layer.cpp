@@ -3,20 +3,28 @@
 #include <algorithm>
 
 #include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/random.hpp"
 
 namespace troupe {
 
-BuiltLayer::BuiltLayer(const Model& model, int index, uint64_t seed, bool initialize)
+BuiltLayer::BuiltLayer(const Model& model, int index, uint64_t seed, bool initialize, Device device)
     : index_(index), spec_(model.layers.at(index)) {
   {
     const nn::SkipInit untouched;
     build(seed);
   }
-  if (!initialize) return;
+  if (initialize) fill(seed);
+  if (device.is_cpu()) return;
+  for (const nn::NamedTensor& named : tensors_) {
+    const Tensor& x = named.tensor;
+    x.set_data(initialize ? x.detach().to(device) : empty(x.shape(), {x.dtype(), device}));
+  }
+}
 
-  // A constructor that adjusts its parameters needs them filled before it knows their full names.
-  // Such a layer is built again, and its numbers are keyed by the layer's name.
+// A constructor that adjusts its parameters needs them filled before it knows their full names.
+// Such a layer is built again, and its numbers are keyed by the layer's name.
+void BuiltLayer::fill(uint64_t seed) {
   const auto adjusted = [](const nn::NamedTensor& named) {
     return named.is_parameter() && named.tensor.storage()->version() > 0;
   };

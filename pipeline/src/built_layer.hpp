@@ -12,8 +12,10 @@ namespace troupe {
 /// One layer of a model, in memory.
 class BuiltLayer {
  public:
-  /// Unless `initialize`, the parameters' memory stays untouched.
-  BuiltLayer(const Model& model, int index, uint64_t seed, bool initialize = true);
+  /// Unless `initialize`, the parameters' memory stays untouched. First values are drawn on the
+  /// CPU, so they are the same on every device.
+  BuiltLayer(const Model& model, int index, uint64_t seed, bool initialize = true,
+             Device device = {});
 
   int index() const { return index_; }
   const LayerSpec& spec() const { return spec_; }
@@ -27,6 +29,7 @@ class BuiltLayer {
 
  private:
   void build(uint64_t seed);
+  void fill(uint64_t seed);
 
   int index_;
   LayerSpec spec_;

@@ -20,7 +20,42 @@ Coordinator::Coordinator(Cluster& cluster)
 
 Coordinator::~Coordinator() { tell_stages(Stop{}); }
 
-std::vector<Capacity> Coordinator::survey() {
+std::vector<Capacity> Coordinator::survey(const Devices& devices) {
+  job_.devices.assign(stages(), {});
+  job_.uuids.assign(stages(), {});
+  return devices.is_cuda() ? survey_gpus(devices) : survey_cpus();
+}
+
+std::vector<Capacity> Coordinator::survey_gpus(const Devices& devices) {
+  const std::vector<Device>& list = devices.list();
+  if (std::ssize(list) > stages()) {
+    throw InputError("{} GPUs are listed for {} stages; list fewer, or use more stages",
+                     list.size(), stages());
+  }
+  if (job_.workers.front().is_local) devices.local_stages();  // The user's mistake, not a stage's.
+
+  std::map<std::string, int> stages_on_host;
+  for (int stage = 0; stage < stages(); ++stage) {
+    const Cluster::Worker& worker = job_.workers[stage];
+    const Device next{Device::Kind::cuda, stages_on_host[worker.address.host]++};
+    tell({worker.node, host_name},
+         Survey{job_.coordinator, stage, job_.threads,
+                list.empty() ? next : list[stage % list.size()], list.empty()});
+  }
+  std::vector<Capacity> capacities(stages());
+  for (const Surveyed& reply : await<Surveyed>(stages())) {
+    capacities.at(reply.stage) = reply.capacity;
+    job_.devices[reply.stage] = reply.device;
+    job_.uuids[reply.stage] = reply.uuid;
+  }
+  for (int stage = 0; stage < stages(); ++stage) {
+    const int64_t sharers = std::ranges::count(job_.uuids, job_.uuids[stage]);
+    capacities[stage] = {1 / static_cast<double>(sharers), capacities[stage].bytes / sharers};
+  }
+  return capacities;
+}
+
+std::vector<Capacity> Coordinator::survey_cpus() {
   std::vector<Capacity> capacities(stages());
   if (stages() == 1 || job_.workers.front().is_local) return capacities;
 
@@ -40,6 +75,8 @@ void Coordinator::start(Job job) {
   job.coordinator = job_.coordinator;
   job.workers = job_.workers;
   job.threads = job_.threads;
+  job.devices = job_.devices;
+  job.uuids = job_.uuids;
   job_ = std::move(job);
   for (int stage = 0; stage < stages(); ++stage) {
     tell({job_.workers[stage].node, host_name}, Start{job_, stage});

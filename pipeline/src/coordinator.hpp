@@ -22,8 +22,9 @@ class Coordinator {
   int stages() const { return static_cast<int>(job_.workers.size()); }
   uint64_t epoch() const { return epoch_; }
 
-  std::vector<Capacity> survey();
-  /// Builds the stages. `job`'s addresses and threads are filled in here.
+  /// Also gives each stage its device.
+  std::vector<Capacity> survey(const Devices& devices);
+  /// Builds the stages, after a survey. `job`'s addresses, threads and devices are filled in here.
   void start(Job job);
 
   template <Message T>
@@ -67,6 +68,8 @@ class Coordinator {
     }
   }
 
+  std::vector<Capacity> survey_cpus();
+  std::vector<Capacity> survey_gpus(const Devices& devices);
   void check_usable() const;
   void raise(const Failure& failure);
   void lose(const NodeLost& lost);

@@ -1,30 +1,41 @@
 #include "host.hpp"
 
 #include <chrono>
-#include <fstream>
 
 #include "stage.hpp"
+#include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/matmul.hpp"
+#include "troupe/tensor/plugin.hpp"
 
 namespace troupe::pipeline {
 namespace {
 
-/// Matrix products per second on the calling stream, and the memory that the kernel can spare.
-Capacity measure_capacity() {
-  Capacity capacity{.speed = 0};
+/// Matrix products per second on the calling stream.
+double measure_speed() {
+  double speed = 0;
   const Tensor x = ones({384, 384});
   for (int trial = 0; trial < 12; ++trial) {
     const auto start = std::chrono::steady_clock::now();
     matmul(x, x);
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    capacity.speed = std::max(capacity.speed, 1 / took.count());
+    speed = std::max(speed, 1 / took.count());
   }
-  std::ifstream report("/proc/meminfo");
-  for (std::string word; report >> word;) {
-    if (int64_t kib = 0; word == "MemAvailable:" && report >> kib) capacity.bytes = kib << 10;
+  return speed;
+}
+
+Surveyed answer(const Survey& survey) {
+  Surveyed reply{.stage = survey.stage, .device = survey.device};
+  if (survey.wraps) reply.device.index %= cuda_plugin().device_count();
+  const DeviceInfo info = backend(reply.device).info();
+  reply.uuid = info.uuid;
+  if (info.free_bytes > 0 || reply.device.is_cuda()) reply.capacity.bytes = info.free_bytes;
+  try {
+    if (reply.device.is_cpu()) reply.capacity.speed = measure_speed();
+  } catch (const OutOfMemory&) {
+    reply.capacity.bytes = 0;  // Not even the test's matrices fit.
   }
-  return capacity;
+  return reply;
 }
 
 /// Serves one driver at a time, with any number of stages.
@@ -59,13 +70,12 @@ class Host final : public caf::event_based_actor {
 
   void measure(const Survey& survey) {
     exchange_->node().new_stream(survey.threads)->enqueue([exchange = exchange_, survey] {
-      Surveyed reply{.stage = survey.stage};
       try {
-        reply.capacity = measure_capacity();
-      } catch (const Error&) {
-        reply.capacity.bytes = 0;  // Not even the test's matrices fit.
+        exchange->send(survey.coordinator, answer(survey));
+      } catch (...) {
+        exchange->send(survey.coordinator,
+                       Failure{.stage = survey.stage, .cause = current_error(), .fatal = true});
       }
-      exchange->send(survey.coordinator, reply);
     });
   }
 
@@ -84,8 +94,8 @@ class Host final : public caf::event_based_actor {
 
 void register_host() {
   register_messages<NodeLost, Survey, Start, Run, Measure, Commit, Assign, Fetch, Sync, Forget,
-                    Reset, Stop, Activations, Gradients, TiedGradient, Surveyed, Done, Measured,
-                    Fetched, Failure>();
+                    Reset, Stop, Activations, Gradients, TiedGradient, Manifest, Surveyed, Done,
+                    Measured, Fetched, Failure>();
   register_service(host_name, [](Exchange& exchange) -> caf::actor {
     return exchange.system().spawn<Host>(&exchange);
   });

@@ -30,8 +30,17 @@ std::vector<int> Job::stages_of(const TensorInfo& tensor) const {
   return {stages.begin(), stages.end()};
 }
 
+bool Job::on_two_gpus(int stage, int other) const {
+  return stage != Wiring::driver && other != Wiring::driver && devices[stage].is_cuda() &&
+         uuids[stage] != uuids[other];
+}
+
 Address Job::stage_address(int stage) const {
   return {workers[stage].node, fmt::format("{}/stage/{}", coordinator.name, stage)};
+}
+
+Address Job::port_address(int stage) const {
+  return {workers[stage].node, fmt::format("{}/port/{}", coordinator.name, stage)};
 }
 
 Address Job::partition_address(int partition) const {

@@ -15,6 +15,8 @@ struct Job {
   Address coordinator;  ///< Its name is unique, and begins the name of each of the job's actors.
   std::vector<Cluster::Worker> workers;  ///< By stage.
   int threads = 0;
+  std::vector<Device> devices;     ///< By stage.
+  std::vector<std::string> uuids;  ///< Likewise. They tell which stages share a GPU.
 
   ModelSpec model;
   Inventory inventory;
@@ -25,9 +27,11 @@ struct Job {
   std::vector<ParameterGroup> groups;  ///< The last one matches every name.
   uint64_t seed = 0;
   Recompute recompute = Recompute::never;
+  bool graphs = false;
+  Precision precision = Precision::fp32;
 
-  TROUPE_FIELDS(coordinator, workers, threads, model, inventory, placement, balance, loss, groups,
-                seed, recompute)
+  TROUPE_FIELDS(coordinator, workers, threads, devices, uuids, model, inventory, placement, balance,
+                loss, groups, seed, recompute, graphs, precision)
 
   int first_layer(int partition) const;
   /// The loss is in the last partition. For `Wiring::driver`, both give that again.
@@ -35,8 +39,11 @@ struct Job {
   int stage_of(int layer) const;
   /// The stages that hold a copy of the tensor, in order.
   std::vector<int> stages_of(const TensorInfo& tensor) const;
+  /// Whether the two compute on different GPUs. Either may be `Wiring::driver`.
+  bool on_two_gpus(int stage, int other) const;
 
   Address stage_address(int stage) const;
+  Address port_address(int stage) const;
   Address partition_address(int partition) const;
   /// The actor at one end of a wire: a partition, or the coordinator.
   Address address_of(int layer) const;

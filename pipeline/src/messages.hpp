@@ -6,10 +6,13 @@
 // an earlier one is dropped where it arrives. The coordinator's commands arrive in order anyway.
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "job.hpp"
+#include "transfers.hpp"
 #include "troupe/actors/caf.hpp"
 
 namespace troupe::pipeline {
@@ -21,7 +24,9 @@ struct Survey {
   Address coordinator;
   int stage = 0;
   int threads = 0;
-  TROUPE_MESSAGE("pipeline.survey", coordinator, stage, threads)
+  Device device;
+  bool wraps = false;  ///< A number past the machine's last GPU starts again at its first.
+  TROUPE_MESSAGE("pipeline.survey", coordinator, stage, threads, device, wraps)
 };
 
 /// Answered by `Done`, once the stage is built.
@@ -36,7 +41,8 @@ struct Start {
 struct Run {
   Pass pass;
   std::vector<Action> actions;
-  TROUPE_MESSAGE("pipeline.run", pass, actions)
+  std::vector<Transfer> transfers;
+  TROUPE_MESSAGE("pipeline.run", pass, actions, transfers)
 };
 
 /// Sum the gradients of tied weights with the other stages. Answered by `Measured`.
@@ -90,11 +96,15 @@ struct Stop {
 
 // -- Along the wires, and between stages ---------------------------------------------------------
 
+/// When a GPU will have written a message's tensors. It never leaves the process.
+using Ready = std::optional<Event>;
+
 struct Activations {
   Pass pass;
   int microbatch = 0;
   WireId wire = 0;
   Batch batch;
+  Ready ready;
   TROUPE_MESSAGE("pipeline.activations", pass, microbatch, wire, batch)
 };
 
@@ -103,13 +113,34 @@ struct Gradients {
   int microbatch = 0;
   WireId wire = 0;
   Tensors tensors;  ///< One per tensor of the batch; undefined where there is none.
+  Ready ready;
   TROUPE_MESSAGE("pipeline.gradients", pass, microbatch, wire, tensors)
 };
 
 struct TiedGradient {
   uint64_t epoch = 0;
   TiedTerm term;
+  Ready ready;
   TROUPE_MESSAGE("pipeline.tied_gradient", epoch, term)
+};
+
+using Cargo = std::variant<Activations, Gradients, TiedGradient>;
+
+/// From port to port: a message whose tensors come over a communicator.
+struct Manifest {
+  struct Item {
+    DType dtype = DType::f32;
+    Shape shape;
+    bool marked = false;  ///< It requires a gradient.
+    TROUPE_FIELDS(dtype, shape, marked)
+  };
+
+  Transfer transfer;
+  Address to;
+  Cargo cargo;                             ///< Its tensors are undefined.
+  std::vector<std::optional<Item>> items;  ///< What they were.
+  std::string new_link;  ///< The communicator's id, in the first transfer between the two stages.
+  TROUPE_MESSAGE("pipeline.manifest", transfer, to, cargo, items, new_link)
 };
 
 // -- To the coordinator --------------------------------------------------------------------------
@@ -118,7 +149,9 @@ struct Surveyed {
   uint64_t epoch = 0;
   int stage = 0;
   Capacity capacity;
-  TROUPE_MESSAGE("pipeline.surveyed", epoch, stage, capacity)
+  Device device;
+  std::string uuid;
+  TROUPE_MESSAGE("pipeline.surveyed", epoch, stage, capacity, device, uuid)
 };
 
 struct Done {

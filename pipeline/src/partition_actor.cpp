@@ -13,13 +13,14 @@ struct Computed : LocalMessage {
   int microbatch = 0;
   Values values;
   ValueGradients gradients;
+  Ready ready;
 };
 
 /// What has come for one direction of one microbatch.
 struct Arrivals {
   Values values;
   ValueGradients gradients;
-  Tensors copies;  // Those of the above that the copy stream is still writing.
+  std::vector<Event> writes;  // Of the above, by other streams.
 };
 
 class PartitionActor final : public StageMember {
@@ -75,10 +76,10 @@ class PartitionActor final : public StageMember {
   const Ports& ports(const Pass& pass) const { return ports_[pass.with_loss ? 1 : 0]; }
 
   void collect(const Activations& message) {
-    const auto& [pass, microbatch, wire, batch] = message;
+    const auto& [pass, microbatch, wire, batch, ready] = message;
     Arrivals& arrivals = waiting_[{pass.id, microbatch}];
     arrivals.values[wire] =
-        batch.repack(bring_in(batch.unpack(), ports(pass).in.at(wire), arrivals));
+        batch.repack(bring_in(batch.unpack(), ports(pass).in.at(wire), ready, arrivals));
     if (arrivals.values.size() < ports(pass).in.size()) return;
     offer(pass, microbatch, true);
     // The loss needs no gradient from anyone, and the stream keeps its backward after its forward.
@@ -87,24 +88,31 @@ class PartitionActor final : public StageMember {
   }
 
   void collect(const Gradients& message) {
-    const auto& [pass, microbatch, wire, tensors] = message;
+    const auto& [pass, microbatch, wire, tensors, ready] = message;
     Arrivals& arrivals = waiting_[{pass.id, microbatch}];
-    arrivals.gradients[wire] = bring_in(tensors, ports(pass).out.at(wire), arrivals);
+    arrivals.gradients[wire] = bring_in(tensors, ports(pass).out.at(wire), ready, arrivals);
     if (arrivals.gradients.size() == ports(pass).out.size()) offer(pass, microbatch, false);
   }
 
-  /// Tensors from another node are ours already. Those of another stage in this process, or of the
-  /// driver, are copied in while the stage goes on computing.
-  Tensors bring_in(Tensors tensors, int sender, Arrivals& arrivals) const {
+  /// Tensors on this GPU need only be waited for, and on the CPU those from another node are ours
+  /// already. The rest are copied in while the stage goes on computing.
+  Tensors bring_in(Tensors tensors, int sender, const Ready& ready, Arrivals& arrivals) const {
+    if (ready) {
+      arrivals.writes.push_back(*ready);
+      return tensors;
+    }
     const Job& job = stage().job();
     const bool same_process = job.address_of(sender).node == stage().exchange().id();
-    if (!same_process || job.stage_of(sender) == stage().index()) return tensors;
+    if (stage().device().is_cpu() && (!same_process || job.stage_of(sender) == stage().index())) {
+      return tensors;
+    }
     for (Tensor& tensor : tensors) {
       if (!tensor.defined()) continue;
       const Tensor own =
           copy(stage().copy_stream(), stage().compute_stream(), {tensor.detach()})[0];
-      tensor = arrivals.copies.emplace_back(own.requires_grad_(tensor.requires_grad()));
+      tensor = own.requires_grad_(tensor.requires_grad());
     }
+    arrivals.writes.push_back(stage().copy_stream()->record());
     return tensors;
   }
 
@@ -129,9 +137,7 @@ class PartitionActor final : public StageMember {
   static std::optional<Computed> perform(const Stage& stage, Stage::Contents& contents,
                                          const Pass& pass, const Action& action,
                                          Arrivals arrivals) {
-    if (const NoGrad ordering_only; !arrivals.copies.empty()) {
-      wait(stage.copy_stream(), stage.compute_stream(), std::exchange(arrivals.copies, {}));
-    }
+    for (const Event& write : arrivals.writes) stage.compute_stream()->wait(write);
     Partition& partition = contents.partitions.at(action.partition);
     Computed results{{}, pass, action.microbatch};
     if (action.kind == Action::Kind::weight_gradient) {
@@ -145,6 +151,7 @@ class PartitionActor final : public StageMember {
       results.gradients = partition.backward(pass, action.microbatch, std::move(arrivals.gradients),
                                              action.kind == Action::Kind::input_gradient);
     }
+    results.ready = stage.mark();
     return results;
   }
 
@@ -152,14 +159,17 @@ class PartitionActor final : public StageMember {
     const Pass& pass = results.pass;
     const Job& job = stage().job();
     for (auto& [wire, batch] : results.values) {
-      stage().exchange().send(job.address_of(ports(pass).out.at(wire)),
-                              Activations{pass, results.microbatch, wire, std::move(batch)});
+      const int layer = ports(pass).out.at(wire);
+      stage().dispatch(job.stage_of(layer), job.address_of(layer),
+                       Activations{pass, results.microbatch, wire, std::move(batch)},
+                       results.ready);
     }
     for (auto& [wire, tensors] : results.gradients) {
       const int source = ports(pass).in.at(wire);
       if (source == Wiring::driver && pass.with_loss) continue;
-      stage().exchange().send(job.address_of(source),
-                              Gradients{pass, results.microbatch, wire, std::move(tensors)});
+      stage().dispatch(job.stage_of(source), job.address_of(source),
+                       Gradients{pass, results.microbatch, wire, std::move(tensors)},
+                       results.ready);
     }
   }
 

@@ -28,7 +28,9 @@ std::function<double(int64_t)> warmup_cosine(double peak, double floor, int64_t 
   };
 }
 
-std::vector<Capacity> survey(Cluster& cluster) { return pipeline::Coordinator(cluster).survey(); }
+std::vector<Capacity> survey(Cluster& cluster, const Devices& devices) {
+  return pipeline::Coordinator(cluster).survey(devices);
+}
 
 Pipe::Pipe(Cluster& cluster, const ModelSpec& model, const PipeOptions& options)
     : impl_(std::make_shared<Impl>(cluster, model, model.make(), options)) {}
@@ -99,6 +101,7 @@ void Pipe::save(const std::filesystem::path& path) { write_safetensors(path, wei
 void Pipe::load(const std::filesystem::path& path) { load(read_safetensors(path)); }
 int64_t Pipe::steps() const { return impl_->steps(); }
 const Plan& Pipe::plan() const { return impl_->plan(); }
+const std::vector<Device>& Pipe::devices() const { return impl_->devices(); }
 
 std::vector<MemoryStats> Pipe::memory() {
   std::vector<MemoryStats> stats;

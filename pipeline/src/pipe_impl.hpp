@@ -26,6 +26,7 @@ class Pipe::Impl : public std::enable_shared_from_this<Impl> {
 
   int64_t steps() const { return steps_; }
   const Plan& plan() const { return plan_; }
+  const std::vector<Device>& devices() const { return coordinator_.job().devices; }
   std::vector<pipeline::Done> sync();
 
  private:

@@ -72,8 +72,11 @@ Pipe::Impl::Microbatches Pipe::Impl::run(Pass& pass, const Microbatches& inputs,
 }
 
 void Pipe::Impl::send_schedule(const Pass& pass, const Schedule& schedule) {
+  const Job& job = coordinator_.job();
+  const std::vector<Transfer> transfers = pass_transfers(job, wiring_, pass, schedule);
   for (int stage = 0; stage < coordinator_.stages(); ++stage) {
-    coordinator_.tell(coordinator_.job().stage_address(stage), Run{pass, schedule.actions[stage]});
+    coordinator_.tell(job.stage_address(stage),
+                      Run{pass, schedule.actions[stage], transfers_of(stage, transfers)});
   }
 }
 

@@ -24,7 +24,9 @@ Job describe(const ModelSpec& spec, const Model& model, const PipeOptions& optio
           .loss = options.loss,
           .groups = options.groups,
           .seed = options.seed,
-          .recompute = options.recompute};
+          .recompute = options.recompute,
+          .graphs = options.graphs,
+          .precision = options.precision};
   for (const std::string& pattern : options.frozen) expect_match(job.inventory, pattern);
   for (const ParameterGroup& group : job.groups) expect_match(job.inventory, group.pattern);
   job.groups.push_back({"*", options.optimizer});
@@ -63,7 +65,7 @@ Pipe::Impl::Impl(Cluster& cluster, const ModelSpec& spec, const Model& model,
   if (steps_ < 0) throw InputError("a pipe cannot have taken {} steps", steps_);
   if (!(clip_ >= 0)) throw InputError("the clip is {}; use 0 for none", clip_);
   Job job = describe(spec, model, options);
-  plan_ = plan_for(model, options, coordinator_.survey());
+  plan_ = plan_for(model, options, coordinator_.survey(options.devices));
   job.placement = plan_.placement;
   job.balance = plan_.balance;
   coordinator_.start(std::move(job));
@@ -98,7 +100,7 @@ void Pipe::Impl::load(const Weights& weights, bool all) {
   for (int index = 0; index < std::ssize(job.inventory); ++index) {
     const TensorInfo& info = job.inventory[index];
     if (!weights.contains(info.owner.name)) continue;
-    const Tensor value = weights.at(info.owner.name).read();
+    const Tensor value = weights.at(info.owner.name).read().detach().to(Device{});
     for (const int stage : job.stages_of(info)) {
       coordinator_.tell(job.stage_address(stage), Assign{index, value});
     }

@@ -2,19 +2,41 @@
 
 #include <set>
 
+#include "cargo.hpp"
+
 namespace troupe::pipeline {
+namespace {
+
+/// The text of the exception being handled, with what to do about it if memory ran out.
+std::string current_cause(bool fatal) {
+  try {
+    throw;
+  } catch (const OutOfMemory& error) {
+    // Building and updating hold only weights and their state; the rest is mostly activations.
+    return fmt::format("{}; use {}", error.what(),
+                       fatal ? "more stages, each on a device of its own"
+                             : "more microbatches, a smaller batch, recomputation or more stages");
+  } catch (...) {
+    return current_error();
+  }
+}
+
+}  // namespace
 
 Stage::Stage(Exchange& exchange, Job job, int index)
     : exchange_(&exchange),
       job_(std::move(job)),
       index_(index),
-      compute_(exchange.node().new_stream(job_.threads)),
-      copy_(exchange.node().new_stream(1)) {}
+      compute_(exchange.node().new_stream(job_.threads, device())),
+      copy_(exchange.node().new_stream(1, device())),
+      link_(device().is_cuda() ? exchange.node().new_stream(1, device()) : nullptr),
+      download_(device().is_cuda() ? exchange.node().new_stream(1, device()) : nullptr),
+      links_(device(), index) {}
 
 // The node may now be idle for long, so it does not hold on to the job's memory.
 Stage::~Stage() {
   contents_ = {};
-  release_cached_memory();
+  release_cached_memory(device());
 }
 
 Wiring Stage::build() {
@@ -55,6 +77,36 @@ void Stage::link(const Wiring& wiring) const {
   }
 }
 
+Ready Stage::mark() const { return device().is_cuda() ? Ready(compute_->record()) : std::nullopt; }
+
+void Stage::dispatch(int to, const Address& address, Cargo cargo, const Ready& ready) {
+  if (job_.on_two_gpus(index_, to)) {
+    const Transfer transfer = transfer_of(cargo, index_, to);
+    caf::anon_send(exchange_->find(job_.port_address(index_).name),
+                   Outbound{{}, transfer, address, std::move(cargo), ready.value()});
+  } else if (!ready || (to != Wiring::driver && address.node == exchange_->id())) {
+    deliver(*exchange_, address, std::move(cargo), ready);
+  } else {
+    const auto work = [=, this](Contents&) {
+      download_->wait(*ready);
+      Tensors tensors = tensors_in(cargo);
+      for (Tensor& x : tensors) {
+        if (x.defined()) x = x.to_host(x.dtype()).requires_grad_(x.requires_grad());
+      }
+      deliver(*exchange_, address, with_tensors(cargo, tensors));
+    };
+    download_->enqueue(task(epoch_of(cargo), [] { return "reading its results"; }, work));
+  }
+}
+
+void Stage::drain() const {
+  for (const StreamPtr& stream : {link_, copy_, compute_, download_}) try {
+      if (stream) stream->synchronize();
+    } catch (const Error&) {
+      continue;  // It is of the epoch that ended. A device that has failed will say so again.
+    }
+}
+
 Stream::Job Stage::task(uint64_t epoch, std::function<std::string()> what,
                         std::function<void(Contents&)> work, bool fatal) {
   return [=, self = shared_from_this(), what = std::move(what), work = std::move(work)] {
@@ -64,7 +116,7 @@ Stream::Job Stage::task(uint64_t epoch, std::function<std::string()> what,
     } catch (...) {
       self->advance((fatal ? lasting : epoch) + 1);
       self->reply(
-          Failure{epoch, self->index_, fmt::format("{}: {}", what(), current_error()), fatal});
+          Failure{epoch, self->index_, fmt::format("{}: {}", what(), current_cause(fatal)), fatal});
     }
   };
 }
@@ -75,9 +127,14 @@ void Stage::advance(uint64_t epoch) {
   }
 }
 
+void Stage::abandon_before(uint64_t epoch) {
+  advance(epoch);
+  links_.abort_before(epoch);
+}
+
 void Stage::fail() {
+  reply(Failure{.stage = index_, .cause = current_cause(false), .fatal = true});
   cancel();
-  reply(Failure{.stage = index_, .cause = current_error(), .fatal = true});
 }
 
 StageMember::StageMember(caf::actor_config& config, std::shared_ptr<Stage> stage)

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "agenda.hpp"
+#include "gpu_links.hpp"
 #include "messages.hpp"
 #include "partition.hpp"
 #include "stage_weights.hpp"
@@ -33,9 +34,22 @@ class Stage : public std::enable_shared_from_this<Stage> {
   Exchange& exchange() const { return *exchange_; }
   const Job& job() const { return job_; }
   int index() const { return index_; }
+  Device device() const { return job_.devices[index_]; }
   const StreamPtr& compute_stream() const { return compute_; }
-  /// Brings in tensors that another stage of this process owns, while the stage computes.
+  /// Brings in tensors from the host or from another stage of this process, while the stage
+  /// computes.
   const StreamPtr& copy_stream() const { return copy_; }
+  /// For transfers to and from other GPUs. Null on the CPU.
+  const StreamPtr& link_stream() const { return link_; }
+  GpuLinks& links() { return links_; }
+
+  /// Called in a job, for `dispatch`: when what the job has computed will be there.
+  Ready mark() const;
+  /// Sends what the stage has computed to an actor of stage `to`, or of the driver. From a GPU it
+  /// goes to another GPU through the port, and to another process through host memory.
+  void dispatch(int to, const Address& address, Cargo cargo, const Ready& ready);
+  /// Called in a job: waits until every stream is idle, and forgets what went wrong on them.
+  void drain() const;
 
   /// Links to the stages that this one exchanges tensors with, and builds its layers. It blocks, so
   /// it is the first job. Returns the model's wiring.
@@ -48,7 +62,9 @@ class Stage : public std::enable_shared_from_this<Stage> {
 
   /// Ends every epoch before this one.
   void advance(uint64_t epoch);
-  void cancel() { advance(lasting + 1); }
+  /// Likewise, and calls off the transfers between GPUs, which makes other stages fail too.
+  void abandon_before(uint64_t epoch);
+  void cancel() { abandon_before(lasting + 1); }
   /// Reports the exception that is being handled, and gives up.
   void fail();
 
@@ -65,6 +81,9 @@ class Stage : public std::enable_shared_from_this<Stage> {
   int index_;
   StreamPtr compute_;
   StreamPtr copy_;
+  StreamPtr link_;
+  StreamPtr download_;  // Takes results from a GPU to host memory.
+  GpuLinks links_;
   std::atomic<uint64_t> oldest_epoch_ = 0;
   Contents contents_;
 };
@@ -75,11 +94,25 @@ struct Offered : LocalMessage {
   Offer offer;
 };
 
+/// From a stage's actor to its port: these come next, in this order.
+struct Expect : LocalMessage {
+  std::vector<Transfer> transfers;
+};
+
+/// To a stage's port: send this to an actor of a stage on another GPU.
+struct Outbound : LocalMessage {
+  Transfer transfer;
+  Address to;
+  Cargo cargo;
+  Event ready;
+};
+
 void spawn_stage(const std::shared_ptr<Stage>& stage);
 caf::actor spawn_partition(const std::shared_ptr<Stage>& stage, const caf::actor& supervisor,
                            const Wiring& wiring, int index);
+caf::actor spawn_port(const std::shared_ptr<Stage>& stage);
 
-/// The base of both: whatever a handler throws reaches the coordinator.
+/// The base of all three: whatever a handler throws reaches the coordinator.
 class StageMember : public caf::event_based_actor {
  public:
   StageMember(caf::actor_config& config, std::shared_ptr<Stage> stage);

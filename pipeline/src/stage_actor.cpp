@@ -21,9 +21,10 @@ class StageActor final : public StageMember {
   const char* name() const override { return "troupe.stage"; }
 
   void on_exit() override {
-    for (const caf::actor& partition : std::exchange(partitions_, {})) {
-      send_exit(partition, caf::exit_reason::user_shutdown);
+    for (const caf::actor& member : std::exchange(members_, {})) {
+      send_exit(member, caf::exit_reason::user_shutdown);
     }
+    port_ = nullptr;
     agenda_.clear();
     terms_.clear();
     StageMember::on_exit();
@@ -33,13 +34,16 @@ class StageActor final : public StageMember {
     return {
         [this](Begin) { build(); },
         [this](const Built& built) { open(built.wiring); },
-        [this](const Run& run) { agenda_.add(run.pass.id, run.actions); },
+        [this](const Run& run) {
+          expect(run.transfers);
+          agenda_.add(run.pass.id, run.actions);
+        },
         [this](Offered& offered) {
           if (offered.epoch == epoch_) agenda_.offer(std::move(offered.offer));
         },
         [this](const Measure&) { measure(); },
         [this](TiedGradient& tied) {
-          if (tied.epoch == epoch_) terms_.push_back(std::move(tied.term));
+          if (tied.epoch == epoch_) terms_.push_back(std::move(tied));
           agenda_.poll();
         },
         [this](const Commit& commit) { end_step(commit); },
@@ -78,9 +82,14 @@ class StageActor final : public StageMember {
     agenda_.add([job = std::move(job)]() mutable { return std::move(job); });
   }
 
+  void expect(const std::vector<Transfer>& transfers) {
+    if (!transfers.empty()) send(port_, Expect{{}, transfers});
+  }
+
   void acknowledge() {
     in_turn("reporting", [&stage = stage(), epoch = epoch_](Contents&) {
-      stage.reply(Done{epoch, stage.index(), memory_stats()});
+      stage.compute_stream()->synchronize();
+      stage.reply(Done{epoch, stage.index(), memory_stats(stage.device())});
     });
   }
 
@@ -97,24 +106,40 @@ class StageActor final : public StageMember {
     const auto self = caf::actor_cast<caf::actor>(this);
     for (int i = 0; i < std::ssize(stage().job().placement); ++i) {
       if (stage().job().placement[i] != stage().index()) continue;
-      partitions_.push_back(spawn_partition(stage().shared_from_this(), self, wiring, i));
+      members_.push_back(spawn_partition(stage().shared_from_this(), self, wiring, i));
     }
+    if (stage().device().is_cuda())
+      members_.push_back(port_ = spawn_port(stage().shared_from_this()));
     acknowledge();
   }
 
   void measure() {
+    expect(tie_transfers_);
     in_turn("sharing tied gradients", [&stage = stage(), epoch = epoch_](Contents& c) {
       c.weights->share_ties([&](int other, TiedTerm term) {
-        stage.exchange().send(stage.job().stage_address(other),
-                              TiedGradient{epoch, std::move(term)});
+        stage.dispatch(other, stage.job().stage_address(other),
+                       TiedGradient{epoch, std::move(term)}, stage.mark());
       });
     });
     agenda_.add([this]() -> Stream::Job {
       if (terms_.size() < terms_due_) return nullptr;
       return task("measuring the gradients",
                   [&stage = stage(), epoch = epoch_, terms = std::exchange(terms_, {})](
-                      Contents& c) { stage.reply(Measured{epoch, c.weights->measure(terms)}); });
+                      Contents& c) { stage.reply(Measured{epoch, norms(stage, c, terms)}); });
     });
+  }
+
+  static std::vector<SquaredNorm> norms(const Stage& stage, Contents& contents,
+                                        const std::vector<TiedGradient>& received) {
+    std::vector<TiedTerm> terms;
+    for (const TiedGradient& tied : received) {
+      if (tied.ready) stage.compute_stream()->wait(*tied.ready);
+      terms.push_back(tied.term);
+    }
+    std::vector<SquaredNorm> norms = contents.weights->measure(terms);
+    // Before the step is decided, the device must have reported any fault and read those terms.
+    stage.compute_stream()->synchronize();
+    return norms;
   }
 
   // Other stages may have committed already, so nothing can undo this, and no later failure may
@@ -132,11 +157,12 @@ class StageActor final : public StageMember {
   }
 
   void start_over(const Reset& reset) {
-    stage().advance(epoch_ = reset.epoch);
+    stage().abandon_before(epoch_ = reset.epoch);
     agenda_.clear();
     terms_.clear();
-    for (const caf::actor& partition : partitions_) send(partition, reset);
-    in_turn("cleaning up", [reset](Contents& c) {
+    for (const caf::actor& member : members_) send(member, reset);
+    in_turn("cleaning up", [&stage = stage(), reset](Contents& c) {
+      stage.drain();
       for (auto& [index, partition] : c.partitions) partition.forget_all();
       if (!reset.drop_gradients) return;
       c.weights->drop_gradients();
@@ -154,9 +180,12 @@ class StageActor final : public StageMember {
   }
 
   uint64_t epoch_ = 0;
-  std::vector<caf::actor> partitions_;
+  std::vector<caf::actor> members_;  // The partitions, and the port.
+  caf::actor port_;
   Agenda agenda_{[this](Stream::Job job) { stage().compute_stream()->enqueue(std::move(job)); }};
-  std::vector<TiedTerm> terms_;
+  std::vector<Transfer> tie_transfers_ =
+      transfers_of(stage().index(), tie_transfers(stage().job()));
+  std::vector<TiedGradient> terms_;
   size_t terms_due_ = StageWeights::terms_due(stage().job(), stage().index());
 };
 

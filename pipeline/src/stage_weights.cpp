@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "troupe/tensor/indexing.hpp"
+
 namespace troupe::pipeline {
 
 StageWeights::StageWeights(const Job& job, const Model& model, int stage,
@@ -23,7 +25,8 @@ StageWeights::StageWeights(const Job& job, const Model& model, int stage,
     if (layers.contains(owner)) {
       held.tensor.set_data(layers.at(owner)->tensor(name));
     } else if (!info.given) {
-      held.tensor.set_data(BuiltLayer(model, owner, job.seed).tensor(name));
+      held.tensor.set_data(
+          BuiltLayer(model, owner, job.seed).tensor(name).detach().to(job.devices[stage]));
     }
     for (const Tensor& handle : held.handles) {
       if (!handle.defined()) continue;
@@ -46,7 +49,10 @@ void StageWeights::assign(int tensor, const Tensor& value) {
   held_.at(tensor).tensor.detach().copy_(value.detach());
 }
 
-Tensor StageWeights::fetch(int tensor) const { return held_.at(tensor).tensor.detach().clone(); }
+Tensor StageWeights::fetch(int tensor) const {
+  const Tensor value = held_.at(tensor).tensor.detach();
+  return value.device().is_cpu() ? value.clone() : value.to_host(value.dtype());
+}
 
 void StageWeights::share_ties(const std::function<void(int, TiedTerm)>& send) const {
   for (const auto& [index, held] : held_) {
@@ -85,10 +91,11 @@ void StageWeights::sum_tie(int index, const Held& held, const std::vector<TiedTe
   Tensor total;
   for (const Tensor& term : terms) {
     if (!term.defined()) continue;
+    const Tensor here = term.to(held.tensor.device());
     if (total.defined()) {
-      total += term;
+      total += here;
     } else {
-      total = shared ? term.clone() : term;
+      total = shared ? here.clone() : here;
     }
   }
   held.tensor.set_grad(total);
@@ -96,13 +103,19 @@ void StageWeights::sum_tie(int index, const Held& held, const std::vector<TiedTe
 
 std::vector<SquaredNorm> StageWeights::measure(const std::vector<TiedTerm>& received) {
   std::vector<SquaredNorm> norms;
+  Tensors squares;
   for (const auto& [index, held] : held_) {
     if (held.handles.size() > 1) sum_tie(index, held, received);
     const Tensor gradient = held.tensor.grad();
     if (gradient.defined() && job_->stage_of(job_->inventory[index].owner.layer) == stage_) {
-      norms.push_back({index, optim::sum_of_squares(gradient).item()});
+      norms.push_back({index});
+      squares.push_back(optim::sum_of_squares(gradient));
     }
   }
+  if (norms.empty()) return norms;
+  // Read all at once, since each read waits for the device.
+  for (size_t i = 0; const double value : stack(squares).to_vector<double>())
+    norms[i++].value = value;
   return norms;
 }
 

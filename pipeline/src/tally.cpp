@@ -5,16 +5,19 @@
 namespace troupe::pipeline {
 namespace {
 
-Tensor scalar(const Operand& value) {
-  return full({}, value.is_tensor() ? value.tensor().detach().reshape({}) : value, DType::f64);
+Tensor scalar(const Operand& value, Device device) {
+  return full({}, value.is_tensor() ? value.tensor().detach().reshape({}) : value,
+              {DType::f64, device});
 }
 
 }  // namespace
 
 Batch Tally::pack(const Loss& loss) {
   if (loss.sum.numel() != 1) throw ShapeError("its sum is {}, not one number", loss.sum.shape());
-  std::vector<Value> values{loss.sum.reshape({}).to(DType::f64), scalar(loss.count)};
-  for (const auto& [name, sum] : loss.metrics) values.insert(values.end(), {name, scalar(sum)});
+  const Device device = loss.sum.device();
+  std::vector<Value> values{loss.sum.reshape({}).to(DType::f64), scalar(loss.count, device)};
+  for (const auto& [name, sum] : loss.metrics)
+    values.insert(values.end(), {name, scalar(sum, device)});
   return values;
 }
 

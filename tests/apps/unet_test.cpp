@@ -6,6 +6,7 @@
 #include <gmock/gmock.h>
 
 #include "harness/harness.hpp"
+#include "support/devices.hpp"
 #include "support/expect.hpp"
 #include "troupe/pipeline/chain.hpp"
 #include "troupe/pipeline/pipe.hpp"
@@ -88,6 +89,20 @@ TEST(Unet, StateIsBitIdenticalAcrossProcesses) {
   }
 }
 
+TEST(DeviceUnet, StateInBf16IsBitIdenticalWhenSplitAndReplayed) {
+  PipeOptions options{.precision = Precision::bf16};
+  if (test_device().is_cuda()) options.devices = Devices::all_gpus();
+  Cluster one({.stages = 1, .in_process = true});
+  const UnetState expected = train_unet(one, options, 2);
+  Cluster two({.stages = 2, .in_process = true});
+  options.graphs = true;
+  for (const char* name : {"1f1b", "zb-v"}) {
+    SCOPED_TRACE(name);
+    options.schedule = schedules::find(name);
+    expect_same_state(train_unet(two, options, 2), expected);
+  }
+}
+
 // Only the first BatchNorm's input is the same whether or not the batch is split.
 TEST(Unet, RunningStatisticsAreThoseOfTheWholeBatch) {
   Chain whole(unet::make_model(tiny_unet));
@@ -108,10 +123,10 @@ class UnetProgram : public testing::Test {
     return header + std::string(size_t{5} * 28 * 28, 100);
   }
 
-  Process start() const {
-    return {std::filesystem::read_symlink("/proc/self/exe").parent_path() / "unet",
-            {"--data", folder.path(), "--picture", folder / "out.png", "--steps", "2", "--batch",
-             "5", "--channels", "2"}};
+  Process start(std::vector<std::string> flags = {}) const {
+    flags.insert(flags.end(), {"--data", folder.path(), "--picture", folder / "out.png", "--steps",
+                               "2", "--batch", "5", "--channels", "2"});
+    return {std::filesystem::read_symlink("/proc/self/exe").parent_path() / "unet", flags};
   }
 
   void expect_refusal(const std::string& reason) const {
@@ -133,6 +148,23 @@ TEST_F(UnetProgram, TrainsOnThreeStagesAndWritesAPicture) {
   EXPECT_THAT(program.out(), testing::HasSubstr("stages: 3;"));
   EXPECT_THAT(program.out(), testing::HasSubstr("PSNR of 5 test images"));
   EXPECT_THAT(read_file(folder / "out.png"), testing::StartsWith("\x89PNG"));
+}
+
+using DeviceUnetProgram = UnetProgram;
+
+TEST_F(DeviceUnetProgram, TakesADeviceAPrecisionAndGraphs) {
+  write_file(train, image_file(5));
+  write_file(folder / "t10k-images-idx3-ubyte.gz", image_file(5));
+  Process program =
+      start({"--device", to_string(test_device()), "--precision", "bf16", "--graphs"});
+  ASSERT_EQ(program.wait(), 0) << program.err();
+  EXPECT_THAT(program.out(),
+              testing::HasSubstr(test_device().is_cuda() ? "stages: 1;" : "stages: 3;"));
+  EXPECT_THAT(read_file(folder / "out.png"), testing::StartsWith("\x89PNG"));
+
+  Process refused = start({"--device", "cuda:999"});
+  EXPECT_EQ(refused.wait(), 2);
+  EXPECT_THAT(refused.err(), testing::MatchesRegex("[^\n]*cuda[^\n]*\n"));
 }
 
 TEST_F(UnetProgram, MissingOrDamagedDataIsRefusedWithThePackagesName) {

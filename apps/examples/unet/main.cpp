@@ -29,6 +29,9 @@ struct Flags {
   double noise = 0.25;
   Settings model;
   troupe::ClusterOptions cluster;
+  troupe::Devices devices;
+  troupe::Precision precision = troupe::Precision::fp32;
+  bool graphs = false;
 };
 
 /// A noisy image as the input, and the clean one as the target.
@@ -87,7 +90,9 @@ void denoise(Flags flags) {
   expect_writable(flags.picture);
 
   // The cluster starts this same program once for each stage, unless it is given running nodes.
-  if (flags.cluster.stages == 0 && flags.cluster.nodes.empty()) flags.cluster.stages = 3;
+  if (flags.cluster.stages == 0 && flags.cluster.nodes.empty()) {
+    flags.cluster.stages = flags.devices.is_cuda() ? flags.devices.local_stages() : 3;
+  }
   troupe::Cluster cluster(flags.cluster);
 
   // The pipe cuts the model where the stages come out even. By default it goes by the parameters,
@@ -98,7 +103,10 @@ void denoise(Flags flags) {
                     {.microbatches = microbatches,
                      .loss = "mse",
                      .optimizer = troupe::optim::AdamW{},
-                     .costs = measured_costs(model.make(), microbatch)});
+                     .costs = measured_costs(model.make(), microbatch),
+                     .graphs = flags.graphs,
+                     .devices = flags.devices,
+                     .precision = flags.precision});
   fmt::print("stages: {}; schedule: {}; layers per partition: {}\n", cluster.workers().size(),
              pipe.plan().schedule_name, fmt::join(pipe.plan().balance, " "));
 
@@ -134,6 +142,12 @@ int main(int argc, char** argv) {
   top.option("--lr", flags.lr, {}, "The peak learning rate");
   top.option("--noise", flags.noise, {0.001, 10}, "The noise's deviation; pixels are from 0 to 1");
   top.option("--channels", flags.model.channels, {1, 256}, "Channels at full size");
+  top.option("--device", "DEVICES",
+             "cpu (the default), cuda for one stage per GPU, or a list such as cuda:0,cuda:1",
+             [&](const std::string& text) { flags.devices = troupe::Devices::parse(text); });
+  top.option("--precision", "TYPE", "fp32 (the default), or bf16 with fp32 weights",
+             [&](const std::string& text) { flags.precision = troupe::parse_precision(text); });
+  top.flag("--graphs", flags.graphs, "Replay the training passes from captured graphs");
   top.cluster_options(flags.cluster);
   top.action([&] { unet::denoise(flags); });
   return program.run(argc, argv);

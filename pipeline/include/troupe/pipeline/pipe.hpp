@@ -11,10 +11,12 @@
 
 #include "troupe/actors/cluster.hpp"
 #include "troupe/pipeline/data.hpp"
+#include "troupe/pipeline/devices.hpp"
 #include "troupe/pipeline/loss.hpp"
 #include "troupe/pipeline/model.hpp"
 #include "troupe/pipeline/optimizer.hpp"
 #include "troupe/pipeline/plan.hpp"
+#include "troupe/tensor/precision.hpp"
 
 namespace troupe {
 
@@ -41,6 +43,14 @@ struct PipeOptions {
   std::vector<int> balance;  ///< Layers per partition; by default worked out from `costs`.
   std::vector<Cost> costs;   ///< One per layer; by default `estimated_costs`.
   Recompute recompute = Recompute::never;
+  /// Whether a stage replays its training passes from graphs, once their shapes repeat. Layers and
+  /// the loss must then do nothing on the host that matters, such as reading a tensor's value.
+  bool graphs = false;
+
+  // These do change the results, though on any one kind of device the split still does not.
+
+  Devices devices;  ///< Batches, results and weights are in host memory all the same.
+  Precision precision = Precision::fp32;
 };
 
 /// Sums over some examples, each divided by the count.
@@ -72,8 +82,8 @@ std::function<double(int64_t)> warmup_cosine(double peak, double floor, int64_t 
                                              int64_t steps);
 
 /// Asks each running node for its speed and free memory, as a `Pipe` does before it plans. Local
-/// nodes share one machine, so they count as equal.
-std::vector<Capacity> survey(Cluster& cluster);
+/// nodes on the CPU count as equal, and GPUs count as equally fast.
+std::vector<Capacity> survey(Cluster& cluster, const Devices& devices = {});
 
 /// A layer, a loss or an optimizer threw. The message names the stage, layer and microbatch.
 class StageError : public Error {
@@ -127,7 +137,9 @@ class Pipe {
 
   int64_t steps() const;
   const Plan& plan() const;
-  /// Each stage's allocator. Stages that share a process report the same one.
+  /// Where each stage computes. A GPU has the number that it has in the stage's process.
+  const std::vector<Device>& devices() const;
+  /// The allocator of each stage's device. Stages that share that and a process report the same.
   std::vector<MemoryStats> memory();
 
  private:

@@ -1,0 +1,32 @@
+#include "gpu_links.hpp"
+
+#include <algorithm>
+
+#include "troupe/tensor/backend.hpp"
+
+namespace troupe::pipeline {
+
+std::shared_ptr<Communicator> GpuLinks::find(int peer) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = by_peer_.find(peer);
+  return found == by_peer_.end() ? nullptr : found->second;
+}
+
+std::shared_ptr<Communicator> GpuLinks::open(uint64_t epoch, int peer, const std::string& id) {
+  std::shared_ptr<Communicator> link;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (epoch < oldest_epoch_) throw Error("the pass was called off");
+    by_peer_[peer] = link = backend(device_).communicator(id, 1 - rank_of(peer), 2);
+  }
+  link->join();
+  return link;
+}
+
+void GpuLinks::abort_before(uint64_t epoch) {
+  const std::scoped_lock lock(mutex_);
+  oldest_epoch_ = std::max(oldest_epoch_, epoch);
+  for (const auto& [peer, link] : std::exchange(by_peer_, {})) link->abort();
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "troupe/tensor/communicator.hpp"
+
+namespace troupe::pipeline {
+
+/// One stage's communicators, one for each stage on another GPU that it exchanges tensors with.
+/// Pairs, since no communicator may hold two of the stages that share a GPU. Any thread may call
+/// it.
+class GpuLinks {
+ public:
+  GpuLinks(Device device, int stage) : device_(device), stage_(stage) {}
+
+  /// Null until it is opened.
+  std::shared_ptr<Communicator> find(int peer) const;
+  /// Blocks until `peer` has opened it too. Throws if `epoch` has ended, or ends meanwhile.
+  std::shared_ptr<Communicator> open(uint64_t epoch, int peer, const std::string& id);
+  /// Which of the two ranks `peer` is.
+  int rank_of(int peer) const { return peer > stage_ ? 1 : 0; }
+
+  /// Aborts them all, since a transfer of an epoch that has ended may never be matched.
+  void abort_before(uint64_t epoch);
+
+ private:
+  Device device_;
+  int stage_;
+  mutable std::mutex mutex_;
+  uint64_t oldest_epoch_ = 0;
+  std::map<int, std::shared_ptr<Communicator>> by_peer_;
+};
+
+}  // namespace troupe::pipeline
