@@ -44,6 +44,8 @@ class Pipe::Impl : public std::enable_shared_from_this<Impl> {
   /// Sends the microbatches and the stages' lists. `pass` says what kind of pass it is.
   Microbatches run(pipeline::Pass& pass, const Microbatches& inputs, const Batch* target);
   Tensors backward(const pipeline::Pass& pass, const std::vector<Tensors>& gradients);
+  /// A GPU gives results even after a bad index, and reports that only when it is asked.
+  void raise_late_faults();
   void send_schedule(const pipeline::Pass& pass, const Schedule& schedule);
   const Schedule& training_schedule(int microbatches);
 

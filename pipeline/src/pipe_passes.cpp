@@ -68,7 +68,12 @@ Pipe::Impl::Microbatches Pipe::Impl::run(Pass& pass, const Microbatches& inputs,
   for (Activations& result : coordinator_.await<Activations>(count)) {
     outputs.at(result.microbatch) = for_sending(result.batch, false);
   }
+  if (!pass.with_loss || !pass.for_backward) raise_late_faults();  // Or else the step does.
   return outputs;
+}
+
+void Pipe::Impl::raise_late_faults() {
+  if (devices().front().is_cuda()) coordinator_.sync();
 }
 
 void Pipe::Impl::send_schedule(const Pass& pass, const Schedule& schedule) {
@@ -195,6 +200,7 @@ Tensors Pipe::Impl::backward(const Pass& pass, const std::vector<Tensors>& gradi
     for (const Gradients& reply : replies) {
       std::ranges::copy(reply.tensors, std::back_inserter(returned));
     }
+    raise_late_faults();
     pending_.from_caller = true;
     return returned;
   });

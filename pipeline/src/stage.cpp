@@ -12,8 +12,10 @@ std::string current_cause(bool fatal) {
   try {
     throw;
   } catch (const OutOfMemory& error) {
-    // Building and updating hold only weights and their state; the rest is mostly activations.
-    return fmt::format("{}; use {}", error.what(),
+    // An allocator's own remedy knows nothing of pipelines. What is fatal, building and updating,
+    // needs room for weights and their state; the rest needs it mostly for activations.
+    const std::string_view cause = error.what();
+    return fmt::format("{}; use {}", cause.substr(0, cause.rfind("; use ")),
                        fatal ? "more stages, each on a device of its own"
                              : "more microbatches, a smaller batch, recomputation or more stages");
   } catch (...) {

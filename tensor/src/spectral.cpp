@@ -27,6 +27,40 @@ int64_t signal_length(std::string_view name, const Tensor& x) {
   return x.size(-1);
 }
 
+/// `x` with `margin` samples mirrored at each end, about its first and its last.
+Tensor reflected(const Tensor& x, int64_t margin) {
+  if (margin == 0) return x;
+  const Tensor backwards = arange(margin - 1, -1, -1, x.device());
+  const auto mirror = [&](int64_t start) {
+    return index_select(x.narrow(-1, start, margin), -1, backwards);
+  };
+  return cat({mirror(1), x, mirror(x.size(-1) - 1 - margin)}, -1);
+}
+
+/// A view without history, [..., frames, frame], in which the frames may overlap.
+Tensor frames_of(const Tensor& x, int64_t frame, int64_t hop) {
+  Shape shape = x.shape();
+  Strides strides = x.strides();
+  shape.back() = (x.size(-1) - frame) / hop + 1;
+  shape.push_back(frame);
+  strides.back() *= std::min(hop, x.size(-1));
+  strides.push_back(x.stride(-1));
+  return {x.storage(), x.dtype(), shape, strides, x.offset()};
+}
+
+Tensor framed(const Tensor& x, int64_t frame, int64_t hop) {
+  const auto backward = [=, shape = x.shape()](const Tensor& grad, Needs) -> Gradients {
+    const Tensor sums = zeros(shape, {compute_type(grad.dtype()), grad.device()});
+    // One hop of every frame at a time, since that meets no sample twice.
+    for (int64_t start = 0, width = std::min(hop, frame); start < frame; start += width) {
+      frames_of(sums, frame, hop).slice(-1, start, start + width) +=
+          grad.slice(-1, start, start + width);
+    }
+    return {sums};
+  };
+  return autograd::record("stft", {x}, frames_of(x, frame, hop), backward);
+}
+
 }  // namespace
 
 Tensor rfft(const Tensor& x) {
@@ -62,15 +96,7 @@ Tensor stft(const Tensor& x, int64_t frame, const StftOptions& options) {
                      frame);
   }
 
-  // Which sample each place of each frame reads, [frames, frame], reflected at both ends.
-  const Tensor starts = arange(-margin, length + margin - frame + 1, hop, x.device());
-  const Tensor places = abs(starts.unsqueeze(1) + arange(frame, x.device()));
-  const Tensor samples = length - 1 - abs(length - 1 - places);
-  Shape shape = x.shape();
-  shape.back() = starts.numel();
-  shape.push_back(frame);
-  Tensor frames = index_select(x, -1, samples.flatten()).view(shape);
-
+  Tensor frames = framed(reflected(x, margin), frame, hop);
   if (const Tensor& window = options.window; window.defined()) {
     if (window.shape() != Shape{frame}) {
       throw ShapeError("stft: the window {} does not fit frames of {}", window.shape(), frame);

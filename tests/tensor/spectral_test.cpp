@@ -31,17 +31,25 @@ TEST(DeviceSpectral, TransformAndItsGradientFollowTheDefinitionAtAnyLength) {
   EXPECT_EQ(rfft(noise({0, 4})).shape(), (Shape{0, 3, 2}));
 }
 
-TEST(DeviceSpectral, FramesAreReflectedHoppedAndWindowed) {
-  const Tensor x = noise({2, 6});
-  const Tensor window = noise({4});
-  const auto from_frames = [&](const std::vector<int64_t>& samples) {
-    const Tensor frames = index_select(x, 1, tensor(samples).to(x.device())).view({2, -1, 4});
-    return defined_transform(frames * window).transpose(1, 2);
+TEST(DeviceSpectral, FramesAndTheirGradientsAreReflectedHoppedAndWindowed) {
+  const Tensor x = weight({2, 6});
+  const Tensor window = weight({4});
+  const std::vector<std::pair<StftOptions, std::vector<int64_t>>> cases{
+      {{.hop = 3, .window = window}, {2, 1, 0, 1, 1, 2, 3, 4, 4, 5, 4, 3}},
+      {{.hop = 5, .window = window}, {2, 1, 0, 1, 3, 4, 5, 4}},
+      {{.hop = INT64_MAX, .window = window}, {2, 1, 0, 1}},
+      {{.window = window, .centred = false}, {0, 1, 2, 3, 1, 2, 3, 4, 2, 3, 4, 5}},
   };
-  EXPECT_TRUE(close(stft(x, 4, {.hop = 3, .window = window}),
-                    from_frames({2, 1, 0, 1, 1, 2, 3, 4, 4, 5, 4, 3}), 0, 1e-5));
-  EXPECT_TRUE(close(stft(x, 4, {.window = window, .centred = false}),
-                    from_frames({0, 1, 2, 3, 1, 2, 3, 4, 2, 3, 4, 5}), 0, 1e-5));
+  for (const auto& [options, samples] : cases) {
+    const Tensor frames = index_select(x, 1, tensor(samples).to(x.device())).view({2, -1, 4});
+    const Tensor expected = defined_transform(frames * window).transpose(1, 2);
+    const Tensor actual = stft(x, 4, options);
+    EXPECT_TRUE(close(actual, expected, 0, 1e-5));
+    const Tensor mix = noise(expected.shape());
+    const Tensors wanted = autograd::grad(sum(expected * mix), {x, window});
+    const Tensors grads = autograd::grad(sum(actual * mix), {x, window});
+    for (const int i : {0, 1}) EXPECT_TRUE(close(grads[i], wanted[i], 0, 1e-4));
+  }
 }
 
 TEST(Spectral, BadArgumentsAreRefused) {
