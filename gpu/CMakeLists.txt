@@ -45,7 +45,7 @@ add_library(troupe_cuda MODULE "${CMAKE_CURRENT_BINARY_DIR}/kernels.cu")
 target_include_directories(troupe_cuda PRIVATE src/nvcc)
 # fmt 9 takes nvcc for a compiler without constexpr, and then fails in C++20.
 target_compile_definitions(troupe_cuda PRIVATE FMT_USE_CONSTEXPR=1)
-target_compile_options(troupe_cuda PRIVATE -std=c++20 --expt-relaxed-constexpr --threads=0
+target_compile_options(troupe_cuda PRIVATE -std=c++20 --expt-relaxed-constexpr --threads=0 -Xcompiler=-O1
   "$<$<BOOL:${TROUPE_WERROR}>:--Werror=all-warnings>")
 target_link_libraries(troupe_cuda PRIVATE
   troupe_gpu_host CUDA::cudart CUDA::cublasLt CUDA::cudnn CUDA::cufft CUDA::nccl)

@@ -7,6 +7,8 @@
 
 #include "support/devices.hpp"
 #include "support/expect.hpp"
+#include "troupe/tensor/backend.hpp"
+#include "troupe/tensor/formulas.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "troupe/tensor/stream.hpp"
 
@@ -69,6 +71,42 @@ TEST_F(CudaKernels, ConvertBetweenAllTypesAsTheCpuDoes) {
       EXPECT_TRUE(same_bits(full({3}, number, {to, cuda()}), full({3}, number, to)));
     }
   }
+}
+
+/// The parts that `F` has, as `MapKernel` numbers them.
+template <class F>
+std::vector<int> parts_of() {
+  return []<int... I>(std::integer_sequence<int, I...>) {
+    std::vector<int> parts{MapKernel::value};
+    if (!std::is_void_v<decltype(formulas::evaluate<F, 0, float>(float{I}...))>) parts.push_back(0);
+    if (!std::is_void_v<decltype(formulas::evaluate<F, 1, float>(float{I}...))>) parts.push_back(1);
+    if (!std::is_void_v<decltype(formulas::evaluate<F, 2, float>(float{I}...))>) parts.push_back(2);
+    return parts;
+  }(std::make_integer_sequence<int, F::arity + 1>{});
+}
+
+// Contiguous vectors have a kernel for each part of each formula, and all other layouts share one.
+TEST_F(CudaKernels, EveryFormulaGivesTheSameBitsInBothKindsOfMap) {
+  const auto all = []<class... Fs>(formulas::List<Fs...>) {
+    return std::vector{parts_of<Fs>()...};
+  }(formulas::All{});
+  const auto run = [](MapKernel kernel, const Tensor& x) {
+    const Tensor out = empty_like(x[0]);
+    backend(cuda()).map(kernel, out, {x[0], x[1], 0.3, x[2]});
+    return out;
+  };
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const Tensor spaced = rand({3, 40, 2}, {dtype, cuda()}).select(2, 0);
+    for (int formula = 0; formula < std::ssize(all); ++formula) {
+      for (const int part : all[formula]) {
+        EXPECT_TRUE(same_bits(run({formula, part}, spaced.clone()), run({formula, part}, spaced)))
+            << "part " << part << " of formula " << formula << " in " << to_string(dtype);
+      }
+    }
+  }
+  const Tensor x = randn({40});
+  EXPECT_TRUE(
+      same_bits(x.to(cuda()).to(DType::bf16).to(DType::f32), x.to(DType::bf16).to(DType::f32)));
 }
 
 TEST_F(CudaKernels, TransposeByTilesWithRaggedEdges) {
