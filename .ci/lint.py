@@ -93,8 +93,10 @@ def check_cpp(build: Path, files: list[Path]) -> bool:
     print(f"lint: clang-tidy on {len(due)} of {len(stamps)} units", flush=True)
 
     def tidy(name: str) -> bool:
-        flag = "--extra-arg=-Wno-unknown-warning-option"  # The commands are written for GCC.
-        clean = passes("clang-tidy-19", "--quiet", flag, "-p", build, name)
+        flags = ["--extra-arg=-Wno-unknown-warning-option"]  # The commands are written for GCC.
+        if "/emulator.dir/" in name or "/gpu/emulator/" in name:  # It defines NVIDIA's functions.
+            flags.append("--checks=-readability-inconsistent-declaration-parameter-name")
+        clean = passes("clang-tidy-19", "--quiet", *flags, "-p", build, name)
         if clean:
             stamps[name].touch()
         return clean

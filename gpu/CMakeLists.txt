@@ -19,6 +19,8 @@ endif()
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 enable_language(CUDA)
+# Kernels are debugged on the emulator, so all build types can share one cached compilation.
+set(CMAKE_CUDA_FLAGS_DEBUG "${CMAKE_CUDA_FLAGS_RELEASE}")
 
 # The headers of the tensor library and of NVIDIA's, without their code.
 add_library(troupe_gpu_headers INTERFACE)
@@ -35,13 +37,7 @@ target_link_libraries(troupe_gpu_host PUBLIC troupe_gpu_headers)
 set_target_properties(troupe_gpu_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
 troupe_settings(troupe_gpu_host)
 
-# One unit, since nvcc reads the headers anew for each file and architecture.
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cu)
-list(TRANSFORM kernel_sources REPLACE ".*/(.+)" "#include \"kernels/\\1\"\n" OUTPUT_VARIABLE includes)
-list(JOIN includes "" includes)
-file(CONFIGURE OUTPUT kernels.cu CONTENT "${includes}")
-
-add_library(troupe_cuda MODULE "${CMAKE_CURRENT_BINARY_DIR}/kernels.cu")
+add_library(troupe_cuda MODULE src/nvcc/kernels.cu)
 target_include_directories(troupe_cuda PRIVATE src/nvcc)
 # fmt 9 takes nvcc for a compiler without constexpr, and then fails in C++20.
 target_compile_definitions(troupe_cuda PRIVATE FMT_USE_CONSTEXPR=1)

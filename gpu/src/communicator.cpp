@@ -59,6 +59,7 @@ class NcclRank {
     Queue::current(device_).expect_live("communicating");
     Work work(device_);
     std::vector<void*> addresses;
+    addresses.reserve(operations.size());
     for (const NcclOperation& operation : operations) {
       addresses.push_back(operation.kind == NcclOperation::Kind::send
                               ? const_cast<std::byte*>(work.reads<std::byte>(operation.tensor).data)

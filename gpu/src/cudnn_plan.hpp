@@ -25,9 +25,10 @@ class CudnnDescriptor {
   CudnnDescriptor& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
                        const T& value) {
     if constexpr (requires { value.begin(); }) {
-      check_cudnn(cudnnBackendSetAttribute(get(), name, type, value.size(), &*value.begin()));
+      check_cudnn(cudnnBackendSetAttribute(get(), name, type, value.size(),
+                                           static_cast<const void*>(&*value.begin())));
     } else {
-      check_cudnn(cudnnBackendSetAttribute(get(), name, type, 1, &value));
+      check_cudnn(cudnnBackendSetAttribute(get(), name, type, 1, static_cast<const void*>(&value)));
     }
     return *this;
   }

@@ -44,9 +44,14 @@ file(GLOB backend_sources CONFIGURE_DEPENDS backend/*.cpp)
 gpu_suite(gpu_tests cuda ${backend_sources} LIBRARIES GTest::gmock_main)
 add_dependencies(gpu_tests troupe_cuda troupe_cuda_emulated)
 
+if(TROUPE_BUILD_APPS)
+  gpu_suite(training_tests cuda training_test.cpp LIBRARIES test_harness troupe::lm unet_model)
+  add_dependencies(training_tests troupe_cuda_emulated)
+endif()
+
 # Runs the suites for GPUs once more, on the emulator. See support/devices.hpp.
 function(emulate_tests)
-  foreach(folder gpu tensor actors rpc pipeline apps)
+  foreach(folder gpu tensor actors rpc pipeline apps training)
     if(NOT TARGET ${folder}_tests)
       continue()
     endif()

@@ -34,6 +34,9 @@ std::string read_file(const std::filesystem::path& path) {
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
-std::filesystem::path source_dir() { return TROUPE_SOURCE_DIR; }
+std::filesystem::path source_dir() {
+  const char* moved = std::getenv("TROUPE_TEST_FILES");
+  return moved != nullptr ? moved : TROUPE_SOURCE_DIR;
+}
 
 }  // namespace troupe::test

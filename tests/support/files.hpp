@@ -25,7 +25,7 @@ class TempDir {
 void write_file(const std::filesystem::path& path, std::string_view contents);
 std::string read_file(const std::filesystem::path& path);
 
-/// The root of the repository.
+/// The root of the repository, or of the copy of its files that TROUPE_TEST_FILES names.
 std::filesystem::path source_dir();
 
 }  // namespace troupe::test

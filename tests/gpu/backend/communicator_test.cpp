@@ -14,6 +14,7 @@ namespace {
 void on_ranks(int ranks, const std::function<void(Communicator&, int rank)>& work) {
   const std::string id = backend(cuda()).communicator_id();
   std::vector<std::jthread> threads;
+  threads.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     threads.emplace_back([&, rank] {
       const auto communicator = backend(cuda(rank)).communicator(id, rank, ranks);

@@ -105,8 +105,8 @@ TEST_F(CudaMemory, ViewsCrossTheBusInBothDirectionsAndConvertOnTheWay) {
 
 TEST_F(CudaMemory, HostTensorMayChangeAsSoonAsItsCopyIsIssued) {
   const Tensor x = empty({1000});
-  Tensors copies;
-  for (int i = 0; i < 50; ++i) copies.push_back(x.copy_(i).to(cuda()));
+  Tensors copies(50);
+  for (int i = 0; i < 50; ++i) copies[i] = x.copy_(i).to(cuda());
   for (int i = 0; i < 50; ++i) EXPECT_TRUE(same_bits(copies[i], x.copy_(i)));
 }
 

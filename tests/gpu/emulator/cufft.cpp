@@ -106,7 +106,7 @@ cufftResult cufftSetAutoAllocation(cufftHandle /*plan*/, int allocates) {
   return allocates == 0 ? CUFFT_SUCCESS : CUFFT_NOT_SUPPORTED;
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): cufft.h declares it so.
+// NOLINTBEGIN(readability-non-const-parameter): cufft.h declares it so.
 cufftResult cufftMakePlanMany64(cufftHandle plan, int rank, long long* n, long long* in_sizes,
                                 long long /*in_stride*/, long long /*in_step*/,
                                 long long* out_sizes, long long /*out_stride*/,
@@ -118,6 +118,7 @@ cufftResult cufftMakePlanMany64(cufftHandle plan, int rank, long long* n, long l
   return emulator::with_transform(plan,
                                   [&](emulator::Transform& t) { t = {t.device, *n, rows, type}; });
 }
+// NOLINTEND(readability-non-const-parameter)
 
 cufftResult cufftSetStream(cufftHandle plan, cudaStream_t stream) {
   return emulator::with_transform(plan, [&](emulator::Transform& t) { t.stream = stream; });

@@ -1,6 +1,7 @@
 // NCCL in its non-blocking mode. A group is on its stream only once the communicator has been asked
 // for its state, as it may be in the real one.
 
+#include <atomic>
 #include <cstring>
 #include <random>
 
@@ -22,6 +23,7 @@ namespace troupe::emulator {
 namespace {
 
 thread_local int open_groups = 0;
+std::atomic<uint64_t> launches = 0;
 
 /// Calls `f(T{})` with the type that stores `type`.
 ncclResult_t with_nccl_type(ncclDataType_t type, const auto& f) {
@@ -75,6 +77,7 @@ ncclResult_t launch_group(const Lock& lock, const std::shared_ptr<Exchange>& exc
     operation.accesses.push_back({transfer.data, static_cast<int64_t>(transfer.bytes),
                                   transfer.sends != Message::Kind::data});
   }
+  ++launches;
   const uint64_t before = exchange->stream->issued();
   const cudaError_t status = issue(lock, exchange->stream, std::move(operation));
   if (exchange->stream->issued() > before) exchange->rank->launched.push_back(exchange.get());
@@ -97,6 +100,9 @@ ncclResult_t advance(ncclComm& communicator) {
 }  // namespace troupe::emulator
 
 namespace emulator = troupe::emulator;
+
+/// For tests that must know that their tensors went this way.
+extern "C" uint64_t emulated_nccl_launches() { return emulator::launches; }
 
 const char* ncclGetErrorString(ncclResult_t status) {
   if (status == ncclUnhandledCudaError) return emulator::failure();
