@@ -41,6 +41,7 @@ void eval(const EvalFlags& flags) {
   constexpr int64_t tokens_per_microbatch = 256;
   require_flag(!flags.model.empty(), "eval", "--model");
   require_flag(!flags.data.empty(), "eval", "--data");
+  flags.check_devices();
   const lm::ModelFolder model = open_model(flags.model);
   const lm::Corpus corpus = read_corpus(flags.data, model);
   const int64_t seq = choose_length(flags.seq, 256, model.config, corpus);
@@ -54,10 +55,8 @@ void eval(const EvalFlags& flags) {
 
   const PipeOptions options = flags.pipe_options(model.weights);
   ClusterOptions stages = flags.cluster;
-  if (stages.stages == 0 && stages.nodes.empty()) {
-    stages.stages = std::min({default_stage_count(stages.threads), options.microbatches,
-                              static_cast<int>(model.config.layers)});
-  }
+  stages.stages = flags.stages(std::min({default_stage_count(stages.threads), options.microbatches,
+                                         static_cast<int>(model.config.layers)}));
   Cluster cluster(stages);
   Pipe pipe(cluster, lm::model_spec(model.config), options);
   const int64_t batch = flags.batch.value_or(options.microbatches *

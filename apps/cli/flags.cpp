@@ -62,11 +62,26 @@ void add_data_option(Command& command, std::filesystem::path& data) {
 
 void StageFlags::add_to(Command& command) {
   command.cluster_options(cluster);
-  command.option("--device", device, {"cpu"}, "Where the stages compute");
-  command.option("--precision", precision, {"fp32"}, "The type that they compute in");
+  command.option("--device", "DEVICES",
+                 "cpu (the default), cuda for one stage per GPU, or a list such as cuda:0,cuda:1",
+                 [this](const std::string& text) { devices = Devices::parse(text); });
+  command.option("--precision", "TYPE", "fp32 (the default), or bf16 with fp32 weights",
+                 [this](const std::string& text) { precision = parse_precision(text); });
 }
 
-PipeOptions StageFlags::pipe_options(const Weights& weights) const { return {.weights = weights}; }
+void StageFlags::check_devices() const {
+  if (cluster.nodes.empty()) devices.local_stages();
+}
+
+int StageFlags::stages(int on_cpu) const {
+  if (cluster.stages > 0) return cluster.stages;
+  if (!cluster.nodes.empty()) return static_cast<int>(cluster.nodes.size());
+  return devices.is_cuda() ? devices.local_stages() : on_cpu;
+}
+
+PipeOptions StageFlags::pipe_options(const Weights& weights) const {
+  return {.weights = weights, .devices = devices, .precision = precision};
+}
 
 void TrainFlags::add_to(Command& command) {
   add_model_option(command, model);
@@ -114,6 +129,7 @@ void TrainFlags::add_to(Command& command) {
   command.option("--schedule", schedule, schedule_names, "The order of a step's work");
   command.option("--recompute", recompute, {"never", "except-last", "always"},
                  "Run forward passes again, to keep less");
+  command.flag("--graphs", graphs, "Replay the training passes from captured graphs");
   command.option(
       "--balance", "HOW",
       "Cut by estimate, parameters or time, or give the layers per partition, as 6,4",

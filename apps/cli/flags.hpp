@@ -18,10 +18,14 @@ void add_data_option(Command& command, std::filesystem::path& data);
 /// Where and how a command's stages compute.
 struct StageFlags {
   ClusterOptions cluster;
-  std::string device = "cpu";
-  std::string precision = "fp32";
+  Devices devices;
+  Precision precision = Precision::fp32;
 
   void add_to(Command& command);
+  /// Throws an `InputError` if local stages could not have their devices.
+  void check_devices() const;
+  /// What the flags say; or else one for each GPU, or `on_cpu`.
+  int stages(int on_cpu) const;
   /// For a pipe that computes so, and starts from `weights`.
   PipeOptions pipe_options(const Weights& weights) const;
 };
@@ -34,6 +38,7 @@ struct TrainFlags : StageFlags {
 
   std::string schedule = "auto";
   std::string recompute = "never";
+  bool graphs = false;
   std::string balance = "estimate";
   std::vector<int> layers_per_partition;  ///< If `--balance` gave a list.
 

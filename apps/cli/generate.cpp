@@ -45,16 +45,20 @@ void check_prompt(const lm::Ids& prompt, const lm::ModelConfig& config) {
   }
 }
 
-/// Stages take turns here, so by default there is one, and it has all the cores.
-ClusterOptions for_generating(ClusterOptions cluster) {
-  if (cluster.stages != 0 || !cluster.nodes.empty()) return cluster;
-  cluster.stages = 1;
-  if (cluster.threads == 0) cluster.threads = default_stage_count(1);
+/// Stages take turns here, so on the CPU there is by default one, which has all the cores.
+ClusterOptions for_generating(const StageFlags& flags) {
+  ClusterOptions cluster = flags.cluster;
+  if (cluster.stages == 0 && cluster.nodes.empty() && cluster.threads == 0 &&
+      !flags.devices.is_cuda()) {
+    cluster.threads = default_stage_count(1);
+  }
+  cluster.stages = flags.stages(1);
   return cluster;
 }
 
 void generate(const GenerateFlags& flags) {
   require_flag(!flags.model.empty(), "generate", "--model");
+  flags.check_devices();
   const lm::ModelFolder model = open_model(flags.model);
   const lm::TextFormat format = model.text_format();
   const lm::Ids prompt = encode_prompt(flags, format);
@@ -77,7 +81,7 @@ void generate(const GenerateFlags& flags) {
     if (std::ranges::count(format.stops, id) == 0) emit(detokenizer.add(id));
   };
 
-  Cluster cluster(for_generating(flags.cluster));
+  Cluster cluster(for_generating(flags));
   PipeOptions options = flags.pipe_options(model.weights);
   // Only memory is worth balancing among stages that never work at once.
   options.costs = parameter_costs(lm::make_model(model.config));

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "commands.hpp"
+#include "progress.hpp"
 #include "recipe.hpp"
 
 namespace troupe::cli {
@@ -21,16 +22,16 @@ std::string layers_on(int stage, const Plan& plan, const Model& model) {
 }  // namespace
 
 // The cuts are those that `train` would choose. The prediction for them comes from timing each
-// layer on this machine.
+// layer on this machine's CPU.
 void plan(const TrainFlags& flags) {
   const Recipe recipe(flags);
   const Model model = lm::make_model(recipe.model.config);
   const PipeOptions& options = recipe.pipe;
   std::vector<Capacity> stages(recipe.cluster.stages);
   Plan chosen = recipe.plan;
-  if (!recipe.cluster.nodes.empty()) {
+  if (!recipe.cluster.nodes.empty() || flags.devices.is_cuda()) {
     Cluster cluster(recipe.cluster);
-    stages = survey(cluster);
+    stages = survey(cluster, flags.devices);
     chosen =
         make_plan(options.costs, stages,
                   {options.microbatches, options.schedule, options.balance, options.recompute});
@@ -48,6 +49,9 @@ void plan(const TrainFlags& flags) {
       "schedule {}, {} microbatches: about {:.3g} s and {:.0f} tokens/s, before the optimizer\n\n",
       chosen.schedule_name, options.microbatches, timeline.duration,
       static_cast<double>(flags.batch * recipe.seq) / timeline.duration);
+  if (flags.devices.is_cuda() || flags.precision != Precision::fp32) {
+    say("the times and memory are those of this machine's CPU, in fp32");
+  }
   fmt::print("stage   idle     memory  layers\n");
   for (int index = 0; const Timeline::Stage& stage : timeline.stages) {
     fmt::print("{:>5}  {:>4.0f}%  {:>5} MiB  {}\n", index,

@@ -29,6 +29,7 @@ void choose_lora(const TrainFlags& flags, lm::ModelFolder& model) {
 }
 
 lm::ModelFolder read_model(const TrainFlags& flags) {
+  flags.check_devices();
   lm::ModelFolder model = open_model(flags.model);
   choose_lora(flags, model);
   if (lm::ModelConfig& config = model.config; flags.dropout) {
@@ -92,14 +93,14 @@ Recompute recompute_mode(const std::string& name) {
 /// Unless the flags imply a count: no more stages than microbatches, which would only wait, or than
 /// blocks to give them.
 int choose_stages(const TrainFlags& flags, const lm::ModelConfig& config, int microbatches) {
-  if (!flags.cluster.nodes.empty()) return static_cast<int>(flags.cluster.nodes.size());
-  if (const auto partitions = static_cast<int>(flags.layers_per_partition.size()); partitions > 0) {
+  const auto partitions = static_cast<int>(flags.layers_per_partition.size());
+  if (partitions > 0 && flags.cluster.nodes.empty()) {
     if (flags.schedule == "auto") return partitions;
     const auto per_stage = static_cast<int>(schedules::find(flags.schedule)(1, 1).placement.size());
     return std::max(partitions / per_stage, 1);
   }
-  return std::min(
-      {default_stage_count(flags.cluster.threads), microbatches, static_cast<int>(config.layers)});
+  return flags.stages(std::min(
+      {default_stage_count(flags.cluster.threads), microbatches, static_cast<int>(config.layers)}));
 }
 
 }  // namespace
@@ -130,6 +131,7 @@ Recipe::Recipe(const TrainFlags& flags)
   if (flags.schedule != "auto") pipe.schedule = schedules::find(flags.schedule);
   pipe.balance = flags.layers_per_partition;
   pipe.recompute = recompute_mode(flags.recompute);
+  pipe.graphs = flags.graphs;
   if (cluster.stages == 0) cluster.stages = choose_stages(flags, model.config, pipe.microbatches);
 
   const Model layers = lm::make_model(model.config);

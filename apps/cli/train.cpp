@@ -74,7 +74,9 @@ class Trainer {
     progress_.note(fmt::format("schedule {}, {} microbatches, layers cut as {}", plan.schedule_name,
                                recipe_->pipe.microbatches, fmt::join(plan.balance, ",")));
     for (int stage = 0; const Cluster::Worker& worker : cluster_.workers()) {
-      progress_.note(fmt::format("stage {} is on {}", stage++, printable(worker.name)));
+      const Device device = pipe_.devices().at(stage);
+      progress_.note(fmt::format("stage {} is on {}{}", stage++, printable(worker.name),
+                                 device.is_cpu() ? "" : fmt::format(", with {}", device)));
     }
     if (flags_->out.empty())
       progress_.note("nothing will be saved; pass --out DIR to keep the model");

@@ -141,6 +141,16 @@ TEST_F(Corpora, ConversationsAreWrittenAsTheModelsTemplateWritesThem) {
   }
 }
 
+TEST_F(Corpora, TemplateOfAnotherFormatIsNotTakenForAKnownOne) {
+  std::filesystem::copy(reference("qwen2"), folder.path());
+  write_file(folder / "chat_template.jinja", "[INST] {{ messages[0].content }} [/INST]");
+  EXPECT_FALSE(lm::TextFormat::read(folder.path()).chat);
+  write_file(folder / "chat_template.jinja", "<|im_start|>assistant\n<think></think><|im_end|>");
+  EXPECT_FALSE(lm::TextFormat::read(folder.path()).chat);
+  write_file(folder / "chat_template.jinja", "");
+  EXPECT_ERROR(lm::TextFormat::read(folder.path()), InputError, "chat_template.jinja is empty");
+}
+
 TEST(TokenizeCommand, SavedIdsAreThoseThatItPrints) {
   const TempDir folder;
   const auto tokenize = [](const std::filesystem::path& data, const Words& more = {}) {

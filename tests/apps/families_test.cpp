@@ -1,5 +1,7 @@
 // The Llama family and LoRA, against what `transformers` and PEFT gave for tiny models.
 
+#include <gmock/gmock.h>
+
 #include "cli.hpp"
 #include "support/expect.hpp"
 #include "troupe/lm/model_folder.hpp"
@@ -89,6 +91,22 @@ TEST_P(Families, SplittingChangesNoBit) {
               weights_under("--stages 3 --schedule zb-h1 --recompute always"));
 }
 
+TEST_P(Families, GraphsChangeNoBit) {
+  const auto weights_with = [&](const std::string& flags) {
+    train(model, reference("text/chats.jsonl"), "--dropout 0.1 " + flags);
+    return read_file(out / "model.safetensors");
+  };
+  EXPECT_TRUE(weights_with("") == weights_with("--graphs"));
+}
+
+TEST_P(Families, Bf16StaysCloseToFp32) {
+  const auto steps = train(adapter, text, "--seq 37 --precision bf16");
+  for (size_t i = 0; const nlohmann::json& step : expected.at("adapter_steps")) {
+    const double gap = steps.at(i++).at("loss").get<double>() - step.at("loss").get<double>();
+    EXPECT_THAT(std::abs(gap), testing::AllOf(testing::Gt(0), testing::Lt(0.05)));
+  }
+}
+
 TEST_P(Families, AdapterOfPeftEvaluatesMergesAndTrainsAsItDoesThere) {
   EXPECT_NEAR(loss_of(adapter), expected.at("adapter_loss"), 1e-5);
   troupe_json({"merge", "--model", adapter, "--out", out});
@@ -106,6 +124,7 @@ TEST_P(Families, NewAdapterStartsAsItsBaseAndLearns) {
   const auto steps = train(model, text, "--seq 37 --lora-rank 2 --lora-targets q_proj,up_proj");
   EXPECT_NEAR(steps.at(0).at("loss"), expected.at("text_steps").at(0).at("loss"), 1e-5);
   EXPECT_EQ(read_safetensors(out / "adapter_model.safetensors").size(), 2 * 2 * 2);
+  EXPECT_EQ(lm::ModelFolder::read(out).text_format().stops, lm::TextFormat::read(model).stops);
   EXPECT_LT(loss_of(out), expected.at("loss").get<double>() - 0.01);
 }
 

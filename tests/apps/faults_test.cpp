@@ -47,6 +47,8 @@ TEST(Faults, WrongFlagsGiveOneLineAndStatusTwo) {
            {"train --stages 2 --balance 5,4", "add up to the 10 layers"},
            {"train --eval-every 5", "--val-fraction"},
            {"train --val-fraction 1e-5", "holds out"},
+           {"train --precision fp8", "--precision: "},
+           {"eval --device tpu", "--device: "},
            {"train --lora-rank 4", "needs a --model with trained weights"},
            {"train --lora-alpha 4", "need --lora-rank"},
            {"eval --data x", "eval needs --model"},

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "cli.hpp"
+#include "support/devices.hpp"
 #include "support/expect.hpp"
 #include "troupe/lm/model_folder.hpp"
 #include "troupe/lm/sample.hpp"
@@ -46,6 +47,24 @@ TEST(Sampling, CacheChangesNoTokenEvenPastTheContext) {
 
     pipe.predict({zeros({1, 2}, DType::i64), 0});
     EXPECT_ERROR(pipe.predict({zeros({1, 1}, DType::i64), 3}), StageError, "holds 2 positions");
+  }
+}
+
+TEST(DeviceModels, CachedLogitsAreThoseOfTheCpuInBothPrecisions) {
+  Cluster cluster({.stages = 2, .in_process = true});
+  const Tensor ids = tensor<int64_t>({5, 7, 9, 11}, {1, -1});
+  for (const char* family : {"gpt2", "llama", "qwen2"}) {
+    const lm::ModelFolder model = lm::ModelFolder::read(reference(family));
+    const ModelSpec spec = lm::model_spec(model.config);
+    const Tensor expected = Pipe(cluster, spec, {.weights = model.weights}).predict(ids).tensor();
+    for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+      Pipe pipe(cluster, spec,
+                {.weights = model.weights, .devices = {test_device()}, .precision = precision});
+      pipe.predict({ids.slice(1, 0, 3), 0});
+      EXPECT_TRUE(close(pipe.predict({ids.slice(1, 3), 3})[0].tensor(), expected.slice(1, 3), 0,
+                        precision == Precision::fp32 ? 1e-4 : 0.1))
+          << family;
+    }
   }
 }
 

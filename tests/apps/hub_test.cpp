@@ -129,6 +129,7 @@ TEST_F(Downloads, WhatIsNoModelIsRefusedByName) {
   for (const char* name : {"../name", "org/name@../x", "org/", "/name", "org/a b", "a/b/c"}) {
     EXPECT_ERROR(hub.locate(name), InputError, "a model is a folder");
   }
+  EXPECT_ERROR(hub.locate(std::string(".\0x", 3)), InputError, "cannot hold a NUL");
   server.behave({.commit = "../elsewhere"});
   EXPECT_ERROR(hub.locate("org/name"), Error, "does not give the commit");
 

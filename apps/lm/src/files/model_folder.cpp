@@ -57,17 +57,19 @@ void add_weights(ModelFolder& model, const Weights& stored, const fs::path& conf
   });
 }
 
-std::vector<fs::path> companions_in(const fs::path& folder) {
-  std::vector<fs::path> paths;
+/// Each takes the place of any that has its name.
+void add_companions(ModelFolder& model, const fs::path& folder) {
   for (const char* name : companion_files) {
-    if (is_present(folder / name)) paths.push_back(InputFile(folder / name).path());
+    if (!is_present(folder / name)) continue;
+    std::erase_if(model.companions, [&](const fs::path& path) { return path.filename() == name; });
+    model.companions.push_back(InputFile(folder / name).path());
   }
-  return paths;
 }
 
 ModelFolder read_whole(const std::string& name, const fs::path& folder) {
-  ModelFolder model{.companions = companions_in(folder),
-                    .origin = folder == name ? fs::canonical(folder).string() : name};
+  ModelFolder model{.origin = folder == name ? fs::canonical(folder).string() : name,
+                    .location = folder};
+  add_companions(model, folder);
   const fs::path config = folder / config_file;
   model.config_text = read_text(config, max_settings_bytes);
   model.config =
@@ -116,7 +118,8 @@ ModelFolder ModelFolder::open(const std::string& model, const Hub& hub) {
   }
   add_weights(result, read_safetensors(folder / adapter_weights_file),
               folder / adapter_config_file);
-  if (is_present(folder / "tokenizer.json")) result.companions = companions_in(folder);
+  add_companions(result, folder);
+  result.base_location = std::exchange(result.location, folder);
   return result;
 }
 
@@ -127,8 +130,7 @@ bool ModelFolder::has_tokenizer() const {
 }
 
 TextFormat ModelFolder::text_format() const {
-  if (origin.empty()) return {};
-  return TextFormat::read(companions.empty() ? fs::path(origin) : companions[0].parent_path());
+  return location.empty() ? TextFormat() : TextFormat::read(location, base_location);
 }
 
 ModelFolder ModelFolder::merged() const {
@@ -155,11 +157,11 @@ TokenizerFolder TokenizerFolder::open(const std::string& model, const Hub& hub) 
   const fs::path own = hub.locate(model, Hub::Part::without_weights);
   const std::optional<Adapter> adapter = adapter_in(own);
   const fs::path base = adapter ? locate_base(own, *adapter, hub, Hub::Part::without_weights) : own;
-  const bool has_own = is_present(own / "tokenizer.json");
-  TextFormat format = TextFormat::read(has_own ? own : base);
+  TextFormat format = TextFormat::read(own, base);
   const int64_t size = format.tokenizer.size();
   const fs::path path = base / config_file;
-  const Json config = has_own && !is_present(path) ? Json() : read_object(path);
+  const bool is_tokenizer_alone = is_present(own / "tokenizer.json") && !is_present(path);
+  const Json config = is_tokenizer_alone ? Json() : read_object(path);
   return {std::move(format), within(path.native(), [&] {
             return setting(config, "vocab_size", size, {1, token_ids.high + 1});
           })};

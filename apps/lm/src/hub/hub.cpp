@@ -184,6 +184,7 @@ class Repository {
 }  // namespace
 
 fs::path Hub::locate(const std::string& model, Part part) const {
+  if (model.find('\0') != std::string::npos) throw InputError("a model's name cannot hold a NUL");
   if (std::error_code error; fs::is_directory(model, error)) return model;
   const size_t at = model.find('@');
   const std::string id = model.substr(0, at);

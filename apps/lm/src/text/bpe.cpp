@@ -1,5 +1,6 @@
 #include "text/bpe.hpp"
 
+#include <algorithm>
 #include <numeric>
 #include <optional>
 #include <queue>
@@ -27,12 +28,6 @@ std::optional<std::string> unspell(std::string_view token) {
     bytes += static_cast<char>(byte_of[c.code]);
   }
   return bytes;
-}
-
-int32_t id_in(const Json& vocabulary, const std::string& token) {
-  const Json& id = member(vocabulary, token);
-  if (id.is_null()) throw InputError("the token {} is not in the vocabulary", excerpt(token));
-  return id.get<int32_t>();
 }
 
 /// Old files write a merge as "a b", and new ones as ["a", "b"].
@@ -67,6 +62,7 @@ Bpe::Bpe(const Json& model, Spellings& spellings)
 
   const bool ignores_merges = setting(model, "ignore_merges", false);
   bytes_.fill(none);
+  spellings.reserve(vocabulary.size());
   for (const auto& [token, value] : vocabulary.get_ref<const Json::object_t&>()) {
     const auto id = static_cast<int32_t>(checked<int64_t>("a token's id", value, token_ids));
     const std::optional<std::string> bytes = unspell(token);
@@ -75,32 +71,47 @@ Bpe::Bpe(const Json& model, Spellings& spellings)
     if (bytes && ignores_merges) whole_words_[*bytes] = id;
   }
   const auto unknown = setting<std::string>(model, "unk_token", "");
-  if (vocabulary.contains(unknown)) unknown_ = id_in(vocabulary, unknown);
+  if (vocabulary.contains(unknown)) unknown_ = vocabulary[unknown];
   within("merges", [&] { read_merges(model); });
 }
 
 void Bpe::read_merges(const Json& model) {
-  const Json& vocabulary = member(model, "vocab");
-  for (int32_t rank = 0; const Json& merge : list_member(model, "merges")) {
+  const auto& vocabulary = member(model, "vocab").get_ref<const Json::object_t&>();
+  std::unordered_map<std::string_view, int32_t> ids(vocabulary.size());
+  for (const auto& [token, id] : vocabulary) ids.emplace(token, id.get<int32_t>());
+  const auto id_of = [&](const std::string& token) {
+    const auto found = ids.find(token);
+    if (found == ids.end()) throw InputError("{} is not in the vocabulary", excerpt(token));
+    return found->second;
+  };
+  const Json::array_t& merges = list_member(model, "merges");
+  merges_.reserve(merges.size());
+  for (int32_t rank = 0; const Json& merge : merges) {
     const auto [left, right] = sides_of(merge);
-    const uint64_t key = pair_key(id_in(vocabulary, left), id_in(vocabulary, right));
-    merges_[key] = {rank++, id_in(vocabulary, left + right)};
+    merges_[pair_key(id_of(left), id_of(right))] = {rank++, id_of(left + right)};
   }
 }
 
 void Bpe::encode(std::string_view word, std::vector<int64_t>& ids) {
   constexpr size_t most_recent = 1 << 16;
-  constexpr size_t longest_recent = 48;
-  if (const auto whole = whole_words_.find(word); whole != whole_words_.end()) {
-    ids.push_back(whole->second);
-  } else if (const auto seen = recent_.find(word); seen != recent_.end()) {
-    ids.insert(ids.end(), seen->second.begin(), seen->second.end());
-  } else {
-    std::vector<int32_t> tokens = merges_.empty() ? start(word) : merge(start(word));
-    ids.insert(ids.end(), tokens.begin(), tokens.end());
-    if (recent_.size() == most_recent) recent_.clear();
-    if (word.size() <= longest_recent) recent_.emplace(word, std::move(tokens));
+  recent_.resize(most_recent);
+  Recent& recent = recent_[std::hash<std::string_view>()(word) % most_recent];
+  if (word == std::string_view(recent.word.data(), recent.bytes)) {
+    std::copy_n(recent.tokens.begin(), recent.count, std::back_inserter(ids));
+    return;
   }
+  const std::vector<int32_t> tokens = tokens_of(word);
+  ids.insert(ids.end(), tokens.begin(), tokens.end());
+  if (word.size() > recent.word.size() || tokens.size() > recent.tokens.size()) return;
+  recent.bytes = word.copy(recent.word.data(), word.size());
+  recent.count = tokens.size();
+  std::ranges::copy(tokens, recent.tokens.begin());
+}
+
+std::vector<int32_t> Bpe::tokens_of(std::string_view word) const {
+  const auto whole = whole_words_.find(std::string(word));
+  if (whole != whole_words_.end()) return {whole->second};
+  return merges_.empty() ? start(word) : merge(start(word));
 }
 
 Bpe::Merge Bpe::merge_of(int32_t left, int32_t right) const {

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -33,14 +32,17 @@ class Bpe {
     int32_t id = none;
   };
 
-  struct Hash : std::hash<std::string_view> {
-    using is_transparent = void;
+  /// A short word and its tokens, in one cache line.
+  struct Recent {
+    std::array<char, 22> word{};
+    uint8_t bytes = 0;
+    uint8_t count = 0;
+    std::array<int32_t, 10> tokens{};
   };
-  template <class T>
-  using ByWord = std::unordered_map<std::string, T, Hash, std::equal_to<>>;
 
   void read_merges(const Json& model);
   Merge merge_of(int32_t left, int32_t right) const;
+  std::vector<int32_t> tokens_of(std::string_view word) const;
   std::vector<int32_t> start(std::string_view word) const;
   std::vector<int32_t> merge(std::vector<int32_t> tokens) const;
 
@@ -48,8 +50,8 @@ class Bpe {
   int32_t unknown_ = none;  // For a byte without a token. With none, such a byte is dropped.
   bool fuses_unknown_ = false;
   std::unordered_map<uint64_t, Merge> merges_;
-  ByWord<int32_t> whole_words_;  // Under ignore_merges, every token.
-  ByWord<std::vector<int32_t>> recent_;
+  std::unordered_map<std::string, int32_t> whole_words_;  // Under ignore_merges, every token.
+  std::vector<Recent> recent_;  // By the word's hash. A newer word takes an older one's place.
 };
 
 }  // namespace troupe::lm

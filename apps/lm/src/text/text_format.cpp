@@ -10,25 +10,33 @@ namespace fs = std::filesystem;
 /// It lists the added tokens too, of which some models have thousands.
 constexpr int64_t max_tokenizer_config_bytes = 16 << 20;
 
+struct Folders {
+  fs::path own, base;
+
+  fs::path operator/(const char* name) const {
+    return (base.empty() || is_present(own / name) ? own : base) / name;
+  }
+};
+
 Json read_if_present(const fs::path& path) {
   return is_present(path) ? read_object(path, max_tokenizer_config_bytes) : Json();
 }
 
-Tokenizer find_tokenizer(const fs::path& folder) {
-  if (is_present(folder / "tokenizer.json")) return Tokenizer::read(folder / "tokenizer.json");
+Tokenizer find_tokenizer(const Folders& folders) {
+  if (is_present(folders / "tokenizer.json")) return Tokenizer::read(folders / "tokenizer.json");
   for (const char* name : {"tokenizer.model", "vocab.json", "vocab.txt", "tokenizer_config.json"}) {
-    if (!is_present(folder / name)) continue;
+    if (!is_present(folders / name)) continue;
     throw InputError(
         "{} has {} but no tokenizer.json; save the tokenizer again with transformers, or give "
         "token ids as .bin",
-        folder.string(), name);
+        (folders / name).parent_path().string(), name);
   }
   return {};
 }
 
 /// The spelling of a special token, which is a string or an object with a "content".
-std::string special_token(const fs::path& folder, const Json& settings, const char* key) {
-  const Json older = read_if_present(folder / "special_tokens_map.json");
+std::string special_token(const Folders& folders, const Json& settings, const char* key) {
+  const Json older = read_if_present(folders / "special_tokens_map.json");
   const Json& token = member(settings.contains(key) ? settings : older, key);
   const Json& content = token.is_object() ? member(token, "content") : token;
   return content.is_string() ? content.get<std::string>() : "";
@@ -44,9 +52,11 @@ void add_listed_stops(const fs::path& path, Ids& stops) {
 }
 
 /// Empty if there is none.
-std::string find_jinja(const fs::path& folder, const Json& settings) {
-  if (const fs::path own = folder / "chat_template.jinja"; is_present(own)) {
-    return read_text(own, max_settings_bytes);
+std::string find_jinja(const Folders& folders, const Json& settings) {
+  if (const fs::path own = folders / "chat_template.jinja"; is_present(own)) {
+    std::string jinja = read_text(own, max_settings_bytes);
+    if (jinja.empty()) throw InputError("{} is empty", own.string());
+    return jinja;
   }
   const Json& listed = member(settings, "chat_template");
   for (const Json& entry : listed) {
@@ -66,15 +76,16 @@ std::optional<ChatTemplate> chat_by_tokens(const Tokenizer& tokenizer, const std
 
 }  // namespace
 
-TextFormat TextFormat::read(const fs::path& folder) {
-  TextFormat format{.tokenizer = find_tokenizer(folder), .eos = {}, .stops = {}};
-  const Json settings = read_if_present(folder / "tokenizer_config.json");
-  if (const auto id = format.tokenizer.id_of(special_token(folder, settings, "eos_token"))) {
+TextFormat TextFormat::read(const fs::path& folder, const fs::path& base) {
+  const Folders folders{folder, base};
+  TextFormat format{.tokenizer = find_tokenizer(folders), .eos = {}, .stops = {}};
+  const Json settings = read_if_present(folders / "tokenizer_config.json");
+  if (const auto id = format.tokenizer.id_of(special_token(folders, settings, "eos_token"))) {
     format.stops.push_back(*id);
   }
-  add_listed_stops(folder / "generation_config.json", format.stops);
-  add_listed_stops(folder / "config.json", format.stops);
-  if (!is_present(folder / "tokenizer.json")) {
+  add_listed_stops(folders / "generation_config.json", format.stops);
+  add_listed_stops(folders / "config.json", format.stops);
+  if (!is_present(folders / "tokenizer.json")) {
     // A config that was made for bytes often keeps the EOS of a larger vocabulary.
     std::erase_if(format.stops, [&](int64_t id) { return id >= format.tokenizer.size(); });
     if (format.stops.empty()) return {};
@@ -84,8 +95,8 @@ TextFormat TextFormat::read(const fs::path& folder) {
   }
   if (!format.stops.empty()) format.eos = format.stops.front();
 
-  const std::string jinja = find_jinja(folder, settings);
-  const std::string bos = special_token(folder, settings, "bos_token");
+  const std::string jinja = find_jinja(folders, settings);
+  const std::string bos = special_token(folders, settings, "bos_token");
   format.chat =
       jinja.empty() ? chat_by_tokens(format.tokenizer, bos) : ChatTemplate::recognize(jinja, bos);
   if (const auto end =

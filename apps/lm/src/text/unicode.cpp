@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <span>
 #include <vector>
 
 #include <utf8proc.h>
@@ -24,6 +26,15 @@ std::string lowercase(std::string_view text) {
   return result;
 }
 
+/// By their classes, and otherwise as they came.
+void order_marks(std::span<int32_t> marks) {
+  if (std::ranges::is_sorted(marks, {}, combining_class)) return;
+  std::map<int, std::vector<int32_t>> by_class;
+  for (const int32_t mark : marks) by_class[combining_class(mark)].push_back(mark);
+  auto next = marks.begin();
+  for (const auto& [rank, alike] : by_class) next = std::ranges::copy(alike, next).out;
+}
+
 /// `utf8proc_map` does the same, but sorts a run of marks in quadratic time.
 void append_normalized(std::string_view text, utf8proc_option_t options, std::string& result) {
   std::vector<int32_t> codes;
@@ -37,7 +48,7 @@ void append_normalized(std::string_view text, utf8proc_option_t options, std::st
   for (auto end = codes.begin(); end != codes.end();) {
     const auto marks = std::find_if(end, codes.end(), combining_class);
     end = std::find_if_not(marks, codes.end(), combining_class);
-    std::ranges::stable_sort(marks, end, {}, combining_class);
+    order_marks({marks, end});
   }
   codes.resize(utf8proc_normalize_utf32(codes.data(), std::ssize(codes), options));
   for (const int32_t code : codes) append_character(code, result);

@@ -23,6 +23,8 @@ struct ModelFolder {
   std::vector<std::filesystem::path> companions;
   /// Where the whole model is, and so an adapter's base: an absolute path, or a name on the Hub.
   std::string origin;
+  /// Where this was read from, and an adapter's base.
+  std::filesystem::path location, base_location;
 
   /// Throws an `InputError` for anything missing, damaged or unsupported.
   static ModelFolder read(const std::filesystem::path& folder);

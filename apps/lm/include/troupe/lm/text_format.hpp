@@ -17,8 +17,10 @@ struct TextFormat {
   Ids stops{0};
   std::optional<ChatTemplate> chat;
 
-  /// From a model's folder. Throws an `InputError` for a tokenizer that is not supported.
-  static TextFormat read(const std::filesystem::path& folder);
+  /// From a model's folder; what an adapter's folder lacks comes from that of its `base`. Throws an
+  /// `InputError` for a tokenizer that is not supported.
+  static TextFormat read(const std::filesystem::path& folder,
+                         const std::filesystem::path& base = {});
 
   /// These throw an `InputError` if the model has none.
   int64_t required_eos() const;
