@@ -38,7 +38,11 @@ Stage::Stage(Exchange& exchange, Job job, int index)
 // The node may now be idle for long, so it does not hold on to the job's memory.
 Stage::~Stage() {
   contents_ = {};
-  release_cached_memory(device());
+  try {
+    release_cached_memory(device());
+  } catch (const Error&) {
+    return;  // The device has failed, which the stage has reported.
+  }
 }
 
 Wiring Stage::build() {

@@ -107,13 +107,19 @@ void Module::freeze(bool frozen) {
   for (const Tensor& parameter : parameters()) parameter.requires_grad_(!frozen);
 }
 
-// NOLINTNEXTLINE(readability-make-member-function-const): it writes through the handles.
-void Module::to(TensorOptions options) {
-  if (!is_floating(options.dtype)) throw TypeError("to: {} is not floating point", options.dtype);
+// NOLINTBEGIN(readability-make-member-function-const): they write through the handles.
+void Module::to(TensorOptions options) { convert(options.dtype, options.device); }
+void Module::to(Device device) { convert(std::nullopt, device); }
+void Module::to(DType dtype) { convert(dtype, std::nullopt); }
+// NOLINTEND(readability-make-member-function-const)
+
+void Module::convert(std::optional<DType> dtype, std::optional<Device> device) const {
+  if (dtype && !is_floating(*dtype)) throw TypeError("to: {} is not floating point", *dtype);
   for (const NamedTensor& named : named_tensors()) {
     const Tensor& x = named.tensor;
+    const DType type = is_floating(x.dtype()) ? dtype.value_or(x.dtype()) : x.dtype();
     x.set_grad({});
-    x.set_data(x.detach().to({is_floating(x.dtype()) ? options.dtype : x.dtype(), options.device}));
+    x.set_data(x.detach().to({type, device.value_or(x.device())}));
   }
 }
 

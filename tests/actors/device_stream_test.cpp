@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "job_queue.hpp"
 #include "support/devices.hpp"
 #include "support/expect.hpp"
 #include "troupe/actors/node.hpp"
@@ -129,6 +130,35 @@ TEST(Event, OnADeviceIsIssuedFirstAndCompleteOnlyWhenTheMarkerIsReached) {
   marker->reached = true;
   called.wait();
   EXPECT_TRUE(event.is_complete());
+}
+
+/// A device that only notes what it is told to wait for.
+class NotingQueue final : public DeviceQueue {
+ public:
+  std::shared_ptr<const Marker> mark() override { return std::make_shared<WatchedMarker>(); }
+  void wait(const Marker& marker) override { awaited.push_back(&marker); }
+  void synchronize() override { ADD_FAILURE() << "the host waited for the device"; }
+  void keep(const Storage& /*storage*/) override {}
+
+  std::vector<const Marker*> awaited;
+};
+
+TEST(JobQueue, OnADeviceGoesOnOnceTheAwaitedWorkIsIssuedAndLeavesTheWaitingToTheDevice) {
+  const auto device = std::make_shared<NotingQueue>();
+  actors::JobQueue jobs{
+      [&](const Event& event) { event.then([&](const std::exception_ptr&) { jobs.resume(); }); },
+      direct_stream(cuda(), device)};
+  const Event other;
+  bool ran = false;
+  jobs.push(actors::JobQueue::Wait{other});
+  jobs.push([&] { ran = true; });
+  EXPECT_FALSE(ran);
+
+  const auto marker = std::make_shared<WatchedMarker>();
+  other.complete_at(marker);
+  EXPECT_TRUE(ran);
+  EXPECT_EQ(device->awaited, std::vector<const Marker*>{marker.get()});
+  EXPECT_EQ(marker->questions, 0);
 }
 
 TEST(DeviceStreams, ActorRunsJobsOnItsOwnThreadAndQueue) {

@@ -1,7 +1,9 @@
 // Pipelines on the device under test: on the CPU, or on GPUs that are real or emulated.
 
 #include <atomic>
+#include <csignal>
 
+#include "harness/harness.hpp"
 #include "models.hpp"
 #include "support/devices.hpp"
 #include "support/expect.hpp"
@@ -213,6 +215,54 @@ TEST(DevicePipe, RunningOutOfMemoryNamesStageSizeAndRemedyAndThePipeGoesOn) {
     EXPECT_EQ(pipe.train_step(x, -x).loss, spared.train_step(x, -x).loss);
   }
   EXPECT_TRUE(same_weights(pipe.weights(), spared.weights()));
+}
+
+TEST(DevicePipe, FailureAnywhereInAPassLeavesNoTransferBehind) {
+  std::atomic<int> until_fault = 0;
+  const auto count_down = [&] {
+    if (--until_fault == 0) throw Error("a planned fault");
+  };
+  const auto faulty = [&](const Batch& x) -> Batch {
+    count_down();
+    return autograd::record("faulty", {x.tensor()}, x.tensor(),
+                            [&](const Tensor& grad, autograd::Needs) {
+                              return count_down(), autograd::Gradients{grad};
+                            });
+  };
+  Model layers;
+  for (int i = 0; i < 3; ++i) {
+    layers.add<nn::Linear>(fmt::format("linear{}", i), 3, 3);
+    layers.add<Lambda>(fmt::format("faulty{}", i), faulty);
+  }
+  const ModelSpec model = registered(std::move(layers));
+  const Tensor x = randn({3, 3});
+  Cluster cluster = threads_for(3);
+  for (const auto& [name, scheduler] : schedules::all()) {
+    PipeOptions options = device_options();
+    options.schedule = scheduler;
+    Pipe spared(cluster, model, options);
+    Pipe pipe(cluster, model, options);
+    for (const int calls : {1, 6, 11, 18}) {  // 3 layers, 3 microbatches and 2 directions.
+      until_fault = calls;
+      EXPECT_ERROR(pipe.train_step(x, -x), StageError, "a planned fault") << name << " " << calls;
+      EXPECT_EQ(pipe.train_step(x, -x).loss, spared.train_step(x, -x).loss);
+    }
+  }
+}
+
+TEST(DevicePipe, DeadPeerFailsTheStepAndTheSurvivorServesOn) {
+  const Process first("/proc/self/exe", {"node"});
+  const Process second("/proc/self/exe", {"node"});
+  const Tensor x = randn({4, 3});
+  {
+    Cluster cluster({.nodes = {first.address(), second.address()}});
+    Pipe pipe(cluster, eventful_net(), device_options());
+    pipe.train_step(x, x);
+    second.signal(SIGKILL);
+    EXPECT_ERROR(pipe.train_step(x, x), NodeError, "stage 1");
+  }
+  Cluster next({.nodes = {first.address()}});
+  EXPECT_TRUE(Pipe(next, eventful_net(), device_options()).train_step(x, x).applied);
 }
 
 TEST(DevicePipe, TargetOutOfRangeFailsTheStepAndChangesNoWeight) {

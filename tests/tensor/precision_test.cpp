@@ -99,6 +99,15 @@ TEST(DevicePrecision, MasterWeightsKeepUpdatesThatAreTooSmallForBf16) {
   EXPECT_EQ(w.item(), 1 - 1.0 / 64);
 }
 
+TEST(DevicePrecision, ModuleChangesItsTypeAndItsDeviceSeparately) {
+  nn::Linear layer(2, 2);
+  layer.to(DType::bf16);
+  layer.to(test_device());
+  EXPECT_EQ(layer.weight.dtype(), DType::bf16);
+  layer.to(DType::f64);
+  EXPECT_EQ(layer.weight.device(), test_device());
+}
+
 // In f32 too, which is how a processor without bf16 checks the layouts that oneDNN is given.
 TEST(Precision, PrimitiveOfOneDnnTakesEveryLayout) {
   const auto matrices = [](int64_t rows, int64_t columns, bool by_columns) {

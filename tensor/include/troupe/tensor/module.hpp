@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -110,8 +111,10 @@ class Module {
   void eval() { train(false); }
   /// Stops, or resumes, the recording of gradients for all parameters.
   void freeze(bool frozen = true);
-  /// Moves everything to the device, and converts what is floating point.
+  /// Moves everything to the device, and converts what is floating point; or only one of the two.
   void to(TensorOptions options);
+  void to(Device device);
+  void to(DType dtype);
 
  protected:
   /// A matrix may get gaps between its rows, which makes matmul faster; `reshape` still works.
@@ -135,6 +138,7 @@ class Module {
  private:
   friend class Observations;
 
+  void convert(std::optional<DType> dtype, std::optional<Device> device) const;
   void adopt(std::string name, std::unique_ptr<Module> child);
   void check_name(const std::string& name) const;
 
