@@ -40,10 +40,11 @@ void Send::backward(const Tensors& gradients, const autograd::BackwardOptions& o
 
 class Recv::Node final : public autograd::Node {
  public:
-  explicit Node(const Tensors& tensors)
-      : autograd::Node("recv", {}, tensors), sums_(tensors.size()) {}
+  Node(const Tensors& tensors, std::function<void()> check)
+      : autograd::Node("recv", {}, tensors), sums_(tensors.size()), check_(std::move(check)) {}
 
   autograd::Gradients backward(const Tensors& grads) override {
+    if (check_) check_();
     for (size_t i = 0; i < grads.size(); ++i) {
       if (!grads[i].defined()) continue;
       sums_[i] = standard_layout(sums_[i].defined() ? sums_[i] + grads[i] : grads[i]);
@@ -55,15 +56,19 @@ class Recv::Node final : public autograd::Node {
 
  private:
   Tensors sums_;
+  std::function<void()> check_;
 };
 
-Recv::Recv(const Tensors& received) : node_(std::make_shared<Node>(received)) {
+Recv::Recv(const Tensors& received, std::function<void()> check)
+    : node_(std::make_shared<Node>(received, std::move(check))) {
   for (int i = 0; const Tensor& tensor : received) {
     const Tensor value = standard_layout(tensor);
     values_.push_back(autograd::is_recorded({tensor}) ? autograd::attach(value, node_, i) : value);
     ++i;
   }
 }
+
+const autograd::Node& Recv::node() const { return *node_; }
 
 Tensors Recv::take_gradients() { return node_->take(); }
 

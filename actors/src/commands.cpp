@@ -38,11 +38,17 @@ void Command::node_options(NodeOptions& options) {
            if (text != "auto" && text != "tcp") throw InputError("'{}' is not auto or tcp", text);
            options.shared_memory = text == "auto";
          });
-  option("--patience", "SECONDS", "How long a node may be silent before it is lost (default: 10)",
-         [&options](const std::string& text) {
-           options.patience = std::chrono::round<std::chrono::milliseconds>(
-               std::chrono::duration<double>(parse_real(text, {0.1, 86400})));
-         });
+  seconds("--patience", {0.1, 86400},
+          "How long a node may be silent before it is lost (default: 10)",
+          [&options](std::chrono::milliseconds time) { options.patience = time; });
+}
+
+void Command::seconds(const std::string& name, Range range, const std::string& help,
+                      std::function<void(std::chrono::milliseconds)> take) {
+  option(name, "SECONDS", help, [range, take = std::move(take)](const std::string& text) {
+    const std::chrono::duration<double> time(parse_real(text, range));
+    take(std::chrono::round<std::chrono::milliseconds>(time));
+  });
 }
 
 void Command::cluster_options(ClusterOptions& options) {

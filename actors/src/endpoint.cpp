@@ -18,6 +18,9 @@ using Control = std::variant<Hello, Welcome, Segment, Ping>;
 
 struct Beat : LocalMessage {};
 
+/// The network has had its turn, so the links may go on sending.
+struct Turn : LocalMessage {};
+
 // Silence is counted in this node's own heartbeats and not by the clock. So a node that was itself
 // suspended, as by Ctrl-Z, does not wake to blame its peers.
 constexpr int beats_of_patience = 20;
@@ -34,10 +37,10 @@ struct Peer {
   std::vector<std::shared_ptr<std::promise<NodeId>>> diallers;
 };
 
-class Endpoint final : public caf::event_based_actor {
+class Endpoint final : public NetworkActor {
  public:
   Endpoint(caf::actor_config& config, Exchange* exchange, NodeOptions options)
-      : event_based_actor(config), exchange_(exchange), options_(std::move(options)) {}
+      : NetworkActor(config), exchange_(exchange), options_(std::move(options)) {}
 
   const char* name() const override { return "troupe.endpoint"; }
   void on_exit() override { peers_.clear(); }
@@ -52,6 +55,11 @@ class Endpoint final : public caf::event_based_actor {
         },
         [this](Post& post) {
           if (Peer* peer = linked(post.node)) peer->link->send(std::move(post.letter));
+          pump();
+        },
+        [this](Turn) {
+          turn_is_due_ = false;
+          pump();
         },
         [this](const Watch& watch) { add_watcher(watch); },
         [this](Beat) { beat(); },
@@ -93,10 +101,41 @@ class Endpoint final : public caf::event_based_actor {
         transmit(from, Segment{});
       } else if (peer.link) {
         peer.link->receive(std::get<Segment>(std::move(control)), frame.payload);
+        pump();
       }
     }
   } catch (...) {
     hang_up(from.address(), fmt::format("its message could not be taken in: {}", current_error()));
+  }
+
+  /// Pauses after each large chunk, so that the peer copies it out while the next is copied in.
+  void pump() {
+    if (turn_is_due_) return;
+    for (auto& [address, peer] : peers_) turn_is_due_ |= peer.link && peer.link->pump();
+    if (!turn_is_due_) return;
+    backend().post([self = caf::actor_cast<caf::actor>(this)] { caf::anon_send(self, Turn{}); });
+  }
+
+  Link::Recipient recipient_for(NodeId sender) {
+    return {
+        .inspect =
+            [this](const Letter& letter) {
+              actors::check_limits(letter.parcel, options_.max_message_bytes);
+              decoders().find(letter.type).inspect(letter.parcel);
+            },
+        .deliver =
+            [this](const Letter& letter) {
+              exchange_->deliver(letter.to, letter.type,
+                                 decoders().find(letter.type).open(letter.parcel));
+            },
+        .refuse =
+            [this, sender](const Letter& letter, const std::exception_ptr& error) {
+              if (letter.ticket == 0) std::rethrow_exception(error);
+              exchange_->deliver(
+                  letter.to, "refused",
+                  caf::make_message(Refused{{}, sender, letter.type, letter.ticket, error}));
+            },
+    };
   }
 
   // -- The handshake -----------------------------------------------------------------------------
@@ -146,7 +185,7 @@ class Endpoint final : public caf::event_based_actor {
         [this, &peer](Segment segment, Pieces payload) {
           transmit(peer.endpoint, std::move(segment), std::move(payload));
         },
-        [this](const Letter& letter) { exchange_->deliver(letter.to, letter.type, open(letter)); });
+        recipient_for(node));
     for (const auto& dialler : std::exchange(peer.diallers, {})) dialler->set_value(node);
   }
 
@@ -202,12 +241,13 @@ class Endpoint final : public caf::event_based_actor {
   NodeOptions options_;
   std::map<caf::actor_addr, Peer> peers_;
   bool beat_is_due_ = false;
+  bool turn_is_due_ = false;
 };
 
 }  // namespace
 
 caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options) {
-  return exchange.system().spawn<Endpoint>(&exchange, options);
+  return spawn_on_network<Endpoint>(exchange.system(), &exchange, options);
 }
 
 }  // namespace troupe::actors

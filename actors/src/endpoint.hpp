@@ -4,7 +4,8 @@
 #include <memory>
 
 #include "link.hpp"
-#include "troupe/actors/caf.hpp"
+#include "troupe/actors/caf/exchange.hpp"
+#include "troupe/actors/registry.hpp"
 
 namespace troupe::actors {
 
@@ -31,8 +32,8 @@ struct Watch : LocalMessage {
 
 caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options);
 
-/// The CAF message that `letter` encodes.
-caf::message open(const Letter& letter);
+/// By the messages' names.
+Registry<Decoder>& decoders();
 
 /// Spawns and enrolls every registered service.
 void start_services(Exchange& exchange);

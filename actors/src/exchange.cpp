@@ -1,16 +1,12 @@
+#include "troupe/actors/caf/exchange.hpp"
+
 #include <random>
 
 #include "endpoint.hpp"
-#include "troupe/actors/caf.hpp"
 #include "troupe/actors/registry.hpp"
 
 namespace troupe {
 namespace {
-
-Registry<caf::message (*)(const Parcel&)>& decoders() {
-  static Registry<caf::message (*)(const Parcel&)> registry("message");
-  return registry;
-}
 
 Registry<std::function<caf::actor(Exchange&)>>& services() {
   static Registry<std::function<caf::actor(Exchange&)>> registry("service");
@@ -46,6 +42,11 @@ caf::actor Exchange::find(const std::string& name) const {
   return found == actors_.end() ? nullptr : found->second;
 }
 
+std::map<std::string, caf::actor> Exchange::enrolled() const {
+  const std::scoped_lock lock(mutex_);
+  return actors_;
+}
+
 void Exchange::watch(NodeId node, const caf::actor& watcher) const {
   if (node != id_) caf::anon_send(find(actors::endpoint_name), actors::Watch{{}, node, watcher});
 }
@@ -70,9 +71,15 @@ void Exchange::deliver(const std::string& name, std::string_view type, caf::mess
   }
 }
 
-void Exchange::post(const Address& to, std::string_view type, Parcel parcel) const {
-  caf::anon_send(find(actors::endpoint_name),
-                 actors::Post{{}, to.node, {to.name, std::string(type), std::move(parcel)}});
+void Exchange::post(const Address& to, std::string_view type, Parcel parcel,
+                    uint64_t ticket) const {
+  if (!parcel.attachments.empty()) {
+    throw TypeError("send: the message '{}' holds a remote reference, which only RPC can carry",
+                    type);
+  }
+  caf::anon_send(
+      find(actors::endpoint_name),
+      actors::Post{{}, to.node, {to.name, std::string(type), std::move(parcel), ticket}});
 }
 
 void Exchange::end_actors() {
@@ -83,16 +90,17 @@ void Exchange::end_actors() {
   }
 }
 
-void register_decoder(std::string_view name, caf::message (*decoder)(const Parcel&)) {
-  decoders().add(std::string(name), decoder);
+void register_decoder(std::string_view name, Decoder decoder) {
+  actors::decoders().add(std::string(name), decoder);
 }
 
 void register_service(const std::string& name, std::function<caf::actor(Exchange&)> spawn) {
   services().add(name, std::move(spawn));
 }
 
-caf::message actors::open(const Letter& letter) {
-  return decoders().find(letter.type)(letter.parcel);
+Registry<Decoder>& actors::decoders() {
+  static Registry<Decoder> registry("message");
+  return registry;
 }
 
 void actors::start_services(Exchange& exchange) {

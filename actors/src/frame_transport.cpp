@@ -8,6 +8,7 @@ namespace {
 class FrameTransport final : public Transport {
  public:
   Pieces put(Pieces chunk) override { return chunk; }
+  void skip(int64_t /*bytes*/) override {}
 
   void take(const Pieces& payload, const Pieces& chunk) override {
     auto next = payload.begin();

@@ -12,7 +12,7 @@ namespace troupe::actors {
 
 /// Raise this with any change to what nodes send each other. `Hello` and `Welcome` themselves must
 /// keep their form, so that any two versions can tell that they differ.
-inline constexpr int protocol_version = 1;
+inline constexpr int protocol_version = 2;
 
 /// From the node that dials, once TLS has shown that both belong to one cluster.
 struct Hello {

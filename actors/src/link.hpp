@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -17,26 +18,37 @@ struct Letter {
   std::string to;
   std::string type;
   Parcel parcel;
+  uint64_t ticket = 0;
 };
 
-/// What one end of a link tells the other. Each one with `chunk` set carries the next chunk of the
-/// present letter's tensors; both ends know how long that is. An empty one is a heartbeat.
+/// Throws an `InputError` if `parcel` is past a limit of size, and otherwise returns its bytes.
+int64_t check_limits(const Parcel& parcel, int64_t max_tensor_bytes);
+
+/// What one end of a link tells the other. An empty one is a heartbeat.
 struct Segment {
   struct Layout {
     DType dtype = DType::f32;
-    Shape shape;
+    std::vector<int64_t> shape;
     TROUPE_FIELDS(dtype, shape)
   };
 
   /// Begins a letter.
   struct Head {
     std::string to, type, body;
+    uint64_t ticket = 0;
     std::vector<Layout> tensors;
-    TROUPE_FIELDS(to, type, body, tensors)
+    TROUPE_FIELDS(to, type, body, ticket, tensors)
+  };
+
+  /// The next bytes of the present letter's tensors.
+  struct Chunk {
+    int64_t bytes = 0;
+    bool is_last = false;
+    TROUPE_FIELDS(bytes, is_last)
   };
 
   std::optional<Head> head;
-  bool chunk = false;
+  std::optional<Chunk> chunk;
   int64_t credit = 0;  ///< Bytes that the sender of this has taken in since it last said so.
 
   TROUPE_FIELDS(head, chunk, credit)
@@ -47,11 +59,21 @@ struct Segment {
 class Link {
  public:
   using Transmit = std::function<void(Segment, Pieces payload)>;
-  using Deliver = std::function<void(Letter)>;
 
-  Link(std::unique_ptr<Transport> transport, Transmit transmit, Deliver deliver);
+  struct Recipient {
+    /// Sees a letter with stand-ins for its tensors, before they are allocated, and may throw.
+    std::function<void(const Letter&)> inspect;
+    std::function<void(const Letter&)> deliver;
+    /// Is told of a letter that is passed over. The link goes on, unless this throws.
+    std::function<void(const Letter&, const std::exception_ptr& error)> refuse;
+  };
 
+  Link(std::unique_ptr<Transport> transport, Transmit transmit, Recipient recipient);
+
+  /// Queues a letter for `pump`.
   void send(Letter letter);
+  /// Transmits up to about a chunk's worth. Returns whether it stopped only for that reason.
+  bool pump();
   /// Throws if the segment breaks the protocol; the link is of no more use then.
   void receive(Segment segment, const Pieces& payload);
 
@@ -61,16 +83,18 @@ class Link {
     Letter letter;
     size_t tensor = 0;
     int64_t offset = 0;
+    bool is_refused = false;
 
     Pieces next_chunk();
     bool done() const { return tensor == letter.parcel.tensors.size(); }
   };
 
-  void pump();
+  Transfer admit(Segment::Head head) const;
+  void take(Segment::Chunk chunk, const Pieces& payload);
 
   std::unique_ptr<Transport> transport_;
   Transmit transmit_;
-  Deliver deliver_;
+  Recipient recipient_;
   std::deque<Letter> waiting_;
   std::optional<Transfer> sending_;
   std::optional<Transfer> receiving_;

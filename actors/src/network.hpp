@@ -8,6 +8,8 @@
 
 #include <caf/actor.hpp>
 #include <caf/actor_system_config.hpp>
+#include <caf/io/broker.hpp>
+#include <caf/io/middleman.hpp>
 
 #include "troupe/actors/address.hpp"
 #include "troupe/actors/credentials.hpp"
@@ -25,6 +27,17 @@ class SystemConfig : public caf::actor_system_config {
 
   std::vector<Descriptor> files_;
 };
+
+/// An actor that runs on the network's own thread. Each change of thread on a message's way costs
+/// as much as the network does, so the actors that every message passes are of this kind. Their
+/// handlers must be short.
+using NetworkActor = caf::io::broker;
+
+template <std::derived_from<NetworkActor> T, class... Args>
+caf::actor spawn_on_network(caf::actor_system& system, Args... arguments) {
+  caf::actor_config config(&system.middleman().backend());
+  return system.spawn_class<T, caf::no_spawn_options>(config, std::move(arguments)...);
+}
 
 /// Returns the port.
 uint16_t publish(const caf::actor& actor, const HostPort& address);

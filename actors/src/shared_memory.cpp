@@ -27,10 +27,12 @@ class Cursor {
         const int64_t count = std::min(std::ssize(rest), window_bytes - position_);
         copy(rest.data(), ring_ + position_, count);
         rest = rest.subspan(count);
-        position_ = (position_ + count) % window_bytes;
+        skip(count);
       }
     }
   }
+
+  void skip(int64_t bytes) { position_ = (position_ + bytes) % window_bytes; }
 
  private:
   std::byte* ring_;
@@ -61,6 +63,8 @@ class SharedMemory final : public Transport {
   void take(const Pieces& /*payload*/, const Pieces& chunk) override {
     in_.advance(chunk, [](auto* piece, auto* ring, int64_t n) { std::copy_n(ring, n, piece); });
   }
+
+  void skip(int64_t bytes) override { in_.skip(bytes); }
 
  private:
   Descriptor fd_;  // Open for the peer to find.

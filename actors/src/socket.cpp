@@ -1,5 +1,6 @@
 #include "socket.hpp"
 
+#include <array>
 #include <cerrno>
 #include <memory>
 
@@ -57,6 +58,19 @@ Descriptor connected_socket(const HostPort& address, std::chrono::milliseconds p
     ::getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size);
     return error;
   });
+}
+
+std::string host_towards(const HostPort& address, std::chrono::milliseconds patience) {
+  const Descriptor socket = connected_socket(address, patience);
+  sockaddr_storage own{};
+  socklen_t size = sizeof own;
+  std::array<char, NI_MAXHOST> host{};
+  auto* generic = reinterpret_cast<sockaddr*>(&own);
+  if (::getsockname(socket.get(), generic, &size) != 0 ||
+      ::getnameinfo(generic, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
+    throw Error("this machine's own address is unknown");
+  }
+  return host.data();
 }
 
 }  // namespace troupe::actors

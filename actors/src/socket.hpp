@@ -1,6 +1,6 @@
 #pragma once
 
-// Non-blocking TCP sockets. Both functions throw an `Error` that gives only the cause.
+// Non-blocking TCP sockets. These throw an `Error` that gives only the cause.
 
 #include <chrono>
 
@@ -11,5 +11,8 @@ namespace troupe::actors {
 
 Descriptor listening_socket(const HostPort& address);
 Descriptor connected_socket(const HostPort& address, std::chrono::milliseconds patience);
+
+/// This machine's own address on the way to `address`. Throws likewise if nothing listens there.
+std::string host_towards(const HostPort& address, std::chrono::milliseconds patience);
 
 }  // namespace troupe::actors

@@ -36,6 +36,8 @@ class Transport {
   virtual Pieces put(Pieces chunk) = 0;
   /// At the other end: fills `chunk`, given what travelled inside the frame.
   virtual void take(const Pieces& payload, const Pieces& chunk) = 0;
+  /// Or else passes over a chunk of that size.
+  virtual void skip(int64_t bytes) = 0;
 };
 
 /// The bytes travel inside the frames, over TLS.

@@ -10,6 +10,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(troupe ${sources} embedded_text.cpp)
 troupe_settings(troupe)
 target_include_directories(troupe PRIVATE .)
-target_link_libraries(troupe PRIVATE troupe::lm nlohmann_json::nlohmann_json)
+target_link_libraries(troupe PRIVATE troupe_bench troupe::lm nlohmann_json::nlohmann_json)
 set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/embedded_text.cpp"
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,4 +1,5 @@
 #include "commands.hpp"
+#include "rpc_bench.hpp"
 #include "troupe/lm/models.hpp"
 
 int main(int argc, char** argv) {
@@ -20,5 +21,6 @@ int main(int argc, char** argv) {
   cli::add_tokenize(program);
   cli::add_merge(program);
 
+  bench::add_command(program);
   return program.run(argc, argv);
 }

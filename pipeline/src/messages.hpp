@@ -13,7 +13,7 @@
 
 #include "job.hpp"
 #include "transfers.hpp"
-#include "troupe/actors/caf.hpp"
+#include "troupe/actors/caf/exchange.hpp"
 
 namespace troupe::pipeline {
 

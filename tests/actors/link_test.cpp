@@ -1,5 +1,7 @@
 #include "link.hpp"
 
+#include <gmock/gmock.h>
+
 #include "handshake.hpp"
 #include "support/expect.hpp"
 #include "troupe/tensor/ops.hpp"
@@ -18,13 +20,30 @@ class Links : public testing::TestWithParam<bool> {
   struct End {
     std::deque<std::pair<Segment, Pieces>> outbox;
     std::vector<Letter> delivered;
+    std::vector<std::string> refusals;
     std::optional<Link> link;
 
     void open(std::unique_ptr<actors::Transport> transport) {
       link.emplace(
           std::move(transport),
           [this](Segment s, Pieces p) { outbox.emplace_back(std::move(s), std::move(p)); },
-          [this](Letter letter) { delivered.push_back(std::move(letter)); });
+          Link::Recipient{[](const Letter& letter) {
+                            actors::check_limits(letter.parcel, 64 << 20);
+                            if (letter.type == "garbage") throw Error("it makes no sense");
+                          },
+                          [this](const Letter& letter) { delivered.push_back(letter); },
+                          [this](const Letter&, const std::exception_ptr&) {
+                            refusals.push_back(current_error());
+                          }});
+    }
+
+    void send(Letter letter) {
+      link->send(std::move(letter));
+      pump();
+    }
+
+    void pump() {
+      while (link->pump()) continue;
     }
   };
 
@@ -37,6 +56,7 @@ class Links : public testing::TestWithParam<bool> {
   static void flush(End& from, End& to) {
     for (auto& [segment, payload] : std::exchange(from.outbox, {}))
       to.link->receive(segment, payload);
+    to.pump();
   }
 
   void settle() {
@@ -57,7 +77,7 @@ TEST_P(Links, LettersArriveWholeAndInOrderBothWays) {
                                       {randn({700, 999}) > 0}};
   for (End* end : {&a, &b}) {
     for (int i = 0; const Tensors& tensors : contents)
-      end->link->send({"to", "type", {std::to_string(i++), tensors}});
+      end->send({"to", "type", {std::to_string(i++), tensors}});
   }
   settle();
   for (const End* end : {&a, &b}) {
@@ -74,7 +94,7 @@ TEST_P(Links, LettersArriveWholeAndInOrderBothWays) {
 
 TEST_P(Links, SenderStopsAtTheWindowUntilTheReceiverCatchesUp) {
   const Tensor large = ones({16 * actors::chunk_bytes}, DType::u8);
-  a.link->send({"to", "type", {"", {large}}});
+  a.send({"to", "type", {"", {large}}});
   EXPECT_LE(std::ssize(a.outbox) * actors::chunk_bytes, actors::window_bytes);
   EXPECT_EQ(a.outbox.front().second.empty(), GetParam()) << "shared memory leaves frames empty";
   settle();
@@ -82,7 +102,50 @@ TEST_P(Links, SenderStopsAtTheWindowUntilTheReceiverCatchesUp) {
 }
 
 TEST_P(Links, ChunkWithoutALetterIsRefused) {
-  EXPECT_ERROR(b.link->receive({.chunk = true}, {}), Error, "out of order");
+  EXPECT_ERROR(b.link->receive({.chunk = Segment::Chunk{}}, {}), Error, "out of order");
+}
+
+TEST_P(Links, RefusedLetterAllocatesNothingAndTheNextOneArrives) {
+  const Tensor large = empty({65 << 20}, DType::u8);
+  const Tensor small = randn({300'000});
+  const int64_t before = memory_stats().in_use;
+  for (const Letter& letter :
+       {Letter{"to", "type", {"", {large}}}, Letter{"to", "garbage", {"", {small}}}}) {
+    a.send(letter);
+    flush(a, b);
+    EXPECT_EQ(memory_stats().in_use, before);
+    settle();
+  }
+  a.send({"to", "type", {"", {small}}});
+  settle();
+  EXPECT_THAT(b.refusals,
+              testing::ElementsAre(testing::HasSubstr("past the limit of 67108864 bytes"),
+                                   "it makes no sense"));
+  ASSERT_EQ(b.delivered.size(), 1);
+  EXPECT_TRUE(same_bits(b.delivered[0].parcel.tensors[0], small));
+}
+
+TEST_P(Links, ImpossibleLayoutsAreRefused) {
+  const std::vector<std::pair<std::vector<Segment::Layout>, std::string>> cases{
+      {{{DType::f32, {-1}}}, "negative size"},
+      {{{DType::f32, {INT64_MAX, 2}}}, "too many elements"},
+      {{{DType::f64, {int64_t{1} << 58}}}, "past the limit"},
+      {{{DType::u8, {40 << 20}}, {DType::u8, {40 << 20}}}, "past the limit"},
+      {{{DType::f32, std::vector<int64_t>(max_rank + 1, 1)}}, "dimensions"},
+      {{{std::bit_cast<DType>(uint8_t{200}), {1}}}, "not an element type"},
+      {std::vector<Segment::Layout>(wire::max_tensors + 1), "65537 tensors"},
+  };
+  for (const auto& [layouts, cause] : cases) {
+    b.link->receive({Segment::Head{.tensors = layouts}, Segment::Chunk{0, true}}, {});
+    EXPECT_THAT(std::exchange(b.refusals, {}), testing::ElementsAre(testing::HasSubstr(cause)));
+  }
+  EXPECT_TRUE(b.delivered.empty());
+}
+
+TEST_P(Links, ChunkThatDoesNotFitItsLetterIsRefused) {
+  const Segment::Head head{.tensors = {{DType::f32, {4}}}};
+  EXPECT_ERROR(b.link->receive({head, Segment::Chunk{15, true}}, {}), Error, "does not fit");
+  EXPECT_ERROR(a.link->receive({head, Segment::Chunk{-1, true}}, {}), Error, "claims -1 bytes");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Links, testing::Bool());

@@ -12,7 +12,7 @@
 #include "harness/harness.hpp"
 #include "socket.hpp"
 #include "support/expect.hpp"
-#include "troupe/actors/caf.hpp"
+#include "troupe/actors/caf/exchange.hpp"
 #include "troupe/actors/cluster.hpp"
 #include "troupe/actors/credentials.hpp"
 #include "troupe/tensor/ops.hpp"

@@ -15,7 +15,8 @@ TEST(Layers, IncludeOnlyWhatTheyMayKnow) {
       {"tensor", {"caf/", "cuda", "troupe/actors/", "troupe/pipeline/", "troupe/lm/"}},
       {"actors", {"cuda", "troupe/pipeline/", "troupe/lm/"}},
       {"pipeline", {"cuda", "troupe/lm/"}},
-      {"apps", {"caf/", "cuda", "troupe/actors/caf.hpp"}},
+      {"gpu", {"caf/", "troupe/actors/", "troupe/pipeline/", "troupe/lm/"}},
+      {"apps", {"caf/", "cuda"}},
   };
   int includes = 0;
   for (const auto& [layer, unknown] : forbidden) {
@@ -24,8 +25,9 @@ TEST(Layers, IncludeOnlyWhatTheyMayKnow) {
       const std::string path = entry.path().lexically_relative(source_dir());
       std::vector<std::string> banned = unknown;
       banned.emplace_back("../");  // The only way to another target's private headers.
-      if (path.find("/include/") != std::string::npos && !path.ends_with("actors/caf.hpp")) {
-        banned.insert(banned.end(), {"caf/", "troupe/actors/caf.hpp", "oneapi/", "hwy/"});
+      if (path.find("/include/") != std::string::npos &&
+          path.find("/actors/caf") == std::string::npos) {
+        banned.insert(banned.end(), {"caf/", "troupe/actors/caf", "cuda", "oneapi/", "hwy/"});
       }
       std::istringstream text(read_file(entry.path()));
       for (std::string line; std::getline(text, line);) {

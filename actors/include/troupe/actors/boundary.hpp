@@ -8,6 +8,7 @@
 // Tensors cross in one standard layout, both ways, whether or not a process boundary lies between.
 // So what follows a boundary computes the same bits wherever it runs.
 
+#include <functional>
 #include <memory>
 
 #include "troupe/tensor/autograd.hpp"
@@ -34,7 +35,10 @@ class Send {
 
 class Recv {
  public:
-  explicit Recv(const Tensors& received);
+  /// `check` is called as each gradient arrives, and may throw to stop a pass that would strand it.
+  explicit Recv(const Tensors& received, std::function<void()> check = nullptr);
+
+  const autograd::Node& node() const;
 
   /// The tensors to compute with. Those that were marked require a gradient. Call it once.
   Tensors take_values() { return std::exchange(values_, {}); }

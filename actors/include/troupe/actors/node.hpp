@@ -20,6 +20,8 @@ struct NodeOptions {
   bool shared_memory = true;
   /// How long connecting may take, and how long a peer may be silent before it counts as lost.
   std::chrono::milliseconds patience = std::chrono::seconds(10);
+  /// The most that one message's tensors may hold. A larger one is refused before it is allocated.
+  int64_t max_message_bytes = int64_t{16} << 30;
 };
 
 /// One process's actor system, with its links to other nodes. Every link is mutual TLS. Any thread

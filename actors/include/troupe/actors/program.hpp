@@ -44,6 +44,10 @@ class Command {
            [&value, range](const std::string& text) { value = parse<T>(text, range); });
   }
 
+  /// A number of seconds, which need not be whole.
+  void seconds(const std::string& name, Range range, const std::string& help,
+               std::function<void(std::chrono::milliseconds)> take);
+
   template <class T>
   void option(const std::string& name, std::optional<T>& value, Range range,
               const std::string& help) {
@@ -55,7 +59,9 @@ class Command {
   void option(const std::string& name, const std::string& placeholder, const std::string& help,
               Parser parser);
 
-  /// --stages, --nodes, --threads, --credentials and --transport.
+  /// --credentials, --transport and --patience.
+  void node_options(NodeOptions& options);
+  /// Those, and --stages, --nodes and --threads.
   void cluster_options(ClusterOptions& options);
 
   /// What to do once the flags are read.
@@ -78,8 +84,6 @@ class Command {
   }
   static int64_t parse_integer(const std::string& text, Range range);
   static double parse_real(const std::string& text, Range range);
-
-  void node_options(NodeOptions& options);
 
   CLI::App* app_;
 };

@@ -25,18 +25,30 @@ class Registry {
   explicit Registry(std::string kind) : kind_(std::move(kind)) {}
 
   void add(const std::string& name, T value) {
+    add_built_in(name, std::move(value));
+    announce_name(kind_, name);
+  }
+
+  /// For what the protocol's version stands for already. Nodes do not compare it, so it may be
+  /// added at any time.
+  void add_built_in(const std::string& name, T value) {
     const std::scoped_lock lock(mutex_);
     if (!entries_.emplace(name, std::move(value)).second) {
       throw Error("the {} '{}' is registered twice", kind_, name);
     }
-    announce_name(kind_, name);
+  }
+
+  /// Null if there is none.
+  const T* find_if_any(const std::string& name) const {
+    const std::scoped_lock lock(mutex_);
+    const auto found = entries_.find(name);
+    return found == entries_.end() ? nullptr : &found->second;
   }
 
   const T& find(const std::string& name) const {
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = entries_.find(name); found != entries_.end()) return found->second;
+    if (const T* found = find_if_any(name)) return *found;
     std::string known;
-    for (const auto& [other, value] : entries_) known += (known.empty() ? "" : ", ") + other;
+    for (const auto& [other, value] : entries()) known += (known.empty() ? "" : ", ") + other;
     throw InputError("no {} is registered as '{}'; there is: {}", kind_, name,
                      known.empty() ? "none" : known);
   }

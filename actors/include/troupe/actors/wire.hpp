@@ -45,6 +45,9 @@ struct Codec;
 template <class T>
 concept Encodable = requires { sizeof(Codec<T>); };
 
+// The limits of one message. `NodeOptions` has the one for its tensors' bytes.
+inline constexpr int64_t max_body_bytes = 64 << 20;
+inline constexpr int64_t max_tensors = 1 << 16;
 /// How many lists and maps may lie inside each other.
 inline constexpr int max_nesting = 64;
 
@@ -175,7 +178,7 @@ struct Codec<Tensor> {
   static void read(Reader& in, Tensor& tensor);
 };
 
-template <class T>
+template <Encodable T>
 struct Codec<std::vector<T>> {
   static void write(Writer& out, const std::vector<T>& values) {
     const Nested level = out.nest();
@@ -189,7 +192,7 @@ struct Codec<std::vector<T>> {
   }
 };
 
-template <class K, class V>
+template <Encodable K, Encodable V>
 struct Codec<std::map<K, V>> {
   static void write(Writer& out, const std::map<K, V>& entries) {
     const Nested level = out.nest();
@@ -213,7 +216,7 @@ struct Codec<T> {
   static void read(Reader& in, T& values) { std::apply(in, values); }
 };
 
-template <class T>
+template <Encodable T>
 struct Codec<std::optional<T>> {
   static void write(Writer& out, const std::optional<T>& value) {
     out(value.has_value());

@@ -1,0 +1,135 @@
+#pragma once
+
+// Actors of your own, on RPC's workers:
+//
+//     struct Add { Tensor x; TROUPE_MESSAGE("add", x) };
+//
+//     class Total : public rpc::Actor {
+//      public:
+//       using Actor::Actor;
+//       caf::behavior make_behavior() override {
+//         return handlers([this](const Add& add) { return sum_ = sum_ + add.x; });
+//       }
+//      private:
+//       Tensor sum_ = zeros({});
+//     };
+//
+//     register_messages<Add>();                                       // at the start of main
+//     rpc::register_actor<Total>("total");
+//
+//     const rpc::ActorHandle total = rpc::spawn<Total>("worker1", "scores").wait();
+//     const Tensor so_far = total.ask<Tensor>(Add{x}).wait();
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "troupe/actors/caf/exchange.hpp"
+#include "troupe/actors/rpc.hpp"
+
+namespace troupe::rpc {
+
+/// An actor on any worker. It is only a name, so it may be sent anywhere, and keeps nothing alive.
+///
+/// Messages from one sender arrive in order, with the sender's autograd context. Their tensors are
+/// copies. Outside a handler, sending blocks while the receiver is too far behind.
+struct ActorHandle {
+  int worker = 0;  ///< Its rank.
+  std::string name;
+
+  /// The future of what the handler returns or throws.
+  template <class Answer = void, Message T>
+  Future<Answer> ask(const T& message) const {
+    return Future<Answer>(post(T::message_name, encode(message, wire::TensorMode::live), true));
+  }
+
+  /// Without an answer. If the handler throws, the actor ends, with that as the reason.
+  template <Message T>
+  void send(const T& message) const {
+    post(T::message_name, encode(message, wire::TensorMode::live), false);
+  }
+
+  /// Monitors the actor: says why it has ended, once it has, or once its worker is lost.
+  Future<std::string> ended() const;
+  /// Ends it, after the messages that were sent before.
+  void stop() const;
+
+  TROUPE_FIELDS(worker, name)
+
+ private:
+  AnyFuture post(std::string_view type, Parcel parcel, bool wants_answer) const;
+};
+
+/// The base of such an actor, which is an ordinary event-based CAF actor otherwise. It has CAF's
+/// default handler to itself.
+class Actor : public caf::event_based_actor {
+ public:
+  explicit Actor(caf::actor_config& config);
+
+  const ActorHandle& handle() const { return handle_; }
+
+ protected:
+  /// A behavior whose handlers each take one message, and return the answer to `ask`: nothing,
+  /// anything sendable, or a `Future` of it.
+  template <class... Handlers>
+  caf::behavior handlers(Handlers... each) {
+    return {answering(std::move(each), detail::SignatureOf<Handlers>())...};
+  }
+
+  /// `future.then(next)`, with `next` run by this actor between two of its messages. This is how a
+  /// handler waits; calling `wait` there is an error, unless the actor has a thread of its own.
+  template <class T, class Next>
+  auto then(const Future<T>& future, Next next) {
+    return future.then(std::move(next), mailbox_runner());
+  }
+
+ private:
+  template <class Handler, class R, class T>
+  auto answering(Handler handler, detail::Signature<R, T> /*signature*/) {
+    return [this, handler = std::move(handler)](std::remove_cvref_t<T>& message) {
+      answer_ = outcome_of([&]() -> R { return handler(std::move(message)); });
+    };
+  }
+
+  AnyFuture::Runner mailbox_runner();
+  void take(caf::message message);
+  AnyFuture handle_now(const Value::Object& message);
+
+  ActorHandle handle_;
+  std::optional<AnyFuture> answer_;  // Of the handler that has just run.
+};
+
+namespace detail {
+
+ActorHandle start_actor(const std::string& name,
+                        const std::function<caf::actor(caf::actor_system&)>& spawn);
+
+}  // namespace detail
+
+/// Registers the constructor `A(caf::actor_config&, Params...)`. Actors share two threads per
+/// worker, so one that computes for long or blocks should be registered with `caf::detached`.
+template <std::derived_from<Actor> A, class... Params>
+void register_actor(const std::string& type, caf::spawn_options options = caf::no_spawn_options) {
+  const auto start = [options](const std::string& name, const Params&... arguments) {
+    return detail::start_actor(name, [&](caf::actor_system& system) -> caf::actor {
+      return caf::has_detach_flag(options) ? system.spawn<A, caf::detached>(arguments...)
+                                           : system.spawn<A>(arguments...);
+    });
+  };
+  detail::add_function(type, &detail::class_key<A>, detail::make_function(start));
+}
+
+/// Starts an actor, which lives until it quits, is stopped, or its worker ends. `name` must be free
+/// on that worker; if it is empty, one is made up.
+template <std::derived_from<Actor> A, class... Args>
+  requires std::constructible_from<A, caf::actor_config&, const Args&...>
+Future<ActorHandle> spawn(const Callee& callee, const std::string& name, const Args&... given) {
+  return Future<ActorHandle>(call_async(callee, detail::name_of(&detail::class_key<A>, typeid(A)),
+                                        {name, Value(given)...}));
+}
+
+/// Fails with an `InputError` if that worker has no such actor.
+Future<ActorHandle> find_actor(const Callee& callee, const std::string& name);
+
+}  // namespace troupe::rpc

@@ -1,0 +1,149 @@
+#pragma once
+
+// Actors exchange plain structs. Within a node a struct is an ordinary CAF message, and its tensors
+// pass by reference. Between nodes the endpoints encode it, move its tensors and deliver it as the
+// same struct. Either way, a sent tensor must not be changed afterwards.
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include <caf/actor.hpp>
+#include <caf/actor_system.hpp>
+#include <caf/allowed_unsafe_message_type.hpp>
+#include <caf/event_based_actor.hpp>
+#include <caf/send.hpp>
+
+#include "troupe/actors/node.hpp"
+#include "troupe/actors/wire.hpp"
+
+/// Inside a struct, makes it a message: `TROUPE_MESSAGE("point", x, y)`. Its name must be unique in
+/// the program. Pass the type to `register_messages`.
+#define TROUPE_MESSAGE(name, ...)                        \
+  static constexpr std::string_view message_name = name; \
+  TROUPE_FIELDS(__VA_ARGS__)
+
+namespace troupe {
+
+/// The base of a message that never leaves its node, and so may hold anything that can be copied.
+struct LocalMessage {};
+
+template <class T>
+concept Message = requires { T::message_name; };
+
+}  // namespace troupe
+
+// CAF itself never serializes either kind.
+template <class T>
+  requires troupe::Message<T> || std::is_base_of_v<troupe::LocalMessage, T>
+struct caf::allowed_unsafe_message_type<T> : std::true_type {};
+
+namespace troupe {
+
+/// What `Exchange::watch` sends.
+struct NodeLost {
+  NodeId node = 0;
+  std::string cause;
+
+  TROUPE_MESSAGE("node.lost", node, cause)
+};
+
+/// Comes in place of a message that had a ticket, and was malformed or past a limit.
+struct Refused : LocalMessage {
+  NodeId sender = 0;
+  std::string type;
+  uint64_t ticket = 0;
+  std::exception_ptr error;
+};
+
+/// A node's actors by name, and the way to any other node's. Any thread may call it.
+class Exchange {
+ public:
+  Exchange(Node& node, caf::actor_system& system);
+
+  Node& node() const { return *node_; }
+  NodeId id() const { return id_; }
+  caf::actor_system& system() const { return *system_; }
+
+  /// Makes `actor` reachable as `name` until it quits. It is told to exit when the node ends.
+  Address enroll(const std::string& name, const caf::actor& actor);
+  /// Null if no live actor of this node has that name.
+  caf::actor find(const std::string& name) const;
+  /// All of them.
+  std::map<std::string, caf::actor> enrolled() const;
+
+  /// Never blocks. Messages from one sender to one node arrive in order. One for a missing actor or
+  /// an unlinked node is dropped, so whoever waits for an answer must `watch` the node.
+  ///
+  /// If the other node refuses the message, it ends the link, so that nobody waits in vain. With a
+  /// `ticket` other than 0 it tells the actor with a `Refused` instead.
+  template <Message T>
+  void send(const Address& to, T message, uint64_t ticket = 0) {
+    if (to.node != id_) {
+      post(to, T::message_name, encode(message), ticket);
+    } else {
+      deliver(to.name, T::message_name, caf::make_message(std::move(message)));
+    }
+  }
+
+  /// Sends `watcher` one `NodeLost` when the link to `node` ends, or at once if there is none.
+  void watch(NodeId node, const caf::actor& watcher) const;
+
+  /// For tests that watch or reorder messages. From now on, each message for an actor of this node
+  /// goes to `courier`, and arrives when that calls `deliver`, from any thread. Null ends this.
+  using Courier = std::function<void(std::string_view type, std::function<void()> deliver)>;
+  void intercept(Courier courier);
+
+  /// For the endpoint.
+  void deliver(const std::string& name, std::string_view type, caf::message message) const;
+
+ private:
+  friend class Node;
+
+  void post(const Address& to, std::string_view type, Parcel parcel, uint64_t ticket) const;
+  void end_actors();
+
+  Node* node_;
+  caf::actor_system* system_;
+  NodeId id_;
+  mutable std::mutex mutex_;
+  std::map<std::string, caf::actor> actors_;
+  Courier courier_;
+  bool ending_ = false;
+};
+
+// Every node of a cluster registers the same things, before it starts.
+
+/// How a node takes in one type of message.
+struct Decoder {
+  caf::message (*open)(const Parcel&);
+  /// Throws if the message is malformed. It runs before any tensor is allocated, on stand-ins of
+  /// the right types and shapes, and calls the message's `check()` if it has one.
+  void (*inspect)(const Parcel&);
+
+  template <Message T>
+  static Decoder of() {
+    return {[](const Parcel& parcel) { return caf::make_message(decode<T>(parcel)); },
+            [](const Parcel& parcel) {
+              [[maybe_unused]] const auto message = decode<T>(parcel);
+              if constexpr (requires { message.check(); }) message.check();
+            }};
+  }
+};
+
+/// For `register_messages`.
+void register_decoder(std::string_view name, Decoder decoder);
+
+template <Message... Ts>
+void register_messages() {
+  (register_decoder(Ts::message_name, Decoder::of<Ts>()), ...);
+}
+
+/// Every node spawns this actor when it starts, and enrolls it as `name`.
+void register_service(const std::string& name, std::function<caf::actor(Exchange&)> spawn);
+
+}  // namespace troupe

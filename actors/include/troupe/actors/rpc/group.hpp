@@ -1,0 +1,95 @@
+#pragma once
+
+// The workers: processes that run the same program, and can each call any other.
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "troupe/actors/program.hpp"
+#include "troupe/actors/rpc/future.hpp"
+
+namespace troupe::rpc {
+
+inline constexpr int max_workers = 1024;
+
+struct Worker {
+  std::string name;
+  int rank = 0;
+  HostPort address;  ///< Its node, which a `Cluster` can use as well.
+
+  TROUPE_FIELDS(name, rank, address)
+};
+
+struct Options {
+  // A worker's place comes from these three, or else from the environment that torchrun, Open MPI
+  // or Slurm has set. With no rank from either, this process is rank 0 and starts the others
+  // itself.
+
+  std::optional<int> rank;
+  std::optional<int> world_size;
+  std::optional<HostPort> rendezvous;  ///< Where rank 0 listens.
+
+  /// The world size if nothing else gives one.
+  int workers = 2;
+  /// The arguments for the workers that this process starts; by default its own.
+  std::optional<std::vector<std::string>> arguments;
+
+  /// This worker's name; by default `names[rank]`, or else "worker" and its rank.
+  std::string name;
+  std::vector<std::string> names;
+  /// The host to listen on; by default the one from which the rendezvous is reached.
+  std::string host;
+
+  /// How long `init` waits for all the workers.
+  Duration startup = std::chrono::seconds(60);
+  /// For calls that give none. Without one, a call waits for as long as its callee lives.
+  std::optional<Duration> timeout;
+  /// How many calls run here at once. Calls that those make are not held up by this.
+  int concurrency = 16;
+  /// Each call that runs here draws random numbers of its own, from this.
+  uint64_t seed = 0;
+  /// By callee: which of its GPUs a tensor from each of ours arrives on. Results come back the same
+  /// way. A GPU that is not listed keeps its number.
+  std::map<std::string, std::map<int, int>> device_maps;
+  NodeOptions node;
+};
+
+/// Makes this process a worker, and returns once all workers are linked.
+void init(const Options& options = {});
+
+/// Serves calls until every worker has called `join` and nothing is in flight, and then ends RPC.
+/// Returns what became of each worker that was lost instead. A second call does nothing.
+std::vector<std::string> join();
+
+/// Ends RPC without waiting for the others, to whom this worker is then lost.
+void leave();
+
+/// Waits until every worker has called it. Throws a `NodeError` if one is lost or has joined.
+void barrier();
+
+Worker self();
+std::vector<Worker> workers();
+
+/// What this worker keeps at present.
+struct Census {
+  int64_t calls = 0;  ///< Its own that are unanswered.
+  int64_t contexts = 0;
+  int64_t objects = 0;  ///< That it owns, and that references keep alive.
+
+  TROUPE_FIELDS(calls, contexts, objects)
+};
+
+Census census();
+
+/// --rank, --world-size, --rendezvous, --name, --host, --startup, --timeout and a node's flags.
+void add_options(Command command, Options& options);
+
+/// The whole of `main` for most programs: reads those flags, and calls `init`, `work` and `join`.
+/// Every worker runs `work`. The exit status is as for `Program::run`, and 1 if a worker was lost.
+int run(int argc, const char* const* argv, const std::function<void()>& work, Options options = {});
+
+}  // namespace troupe::rpc

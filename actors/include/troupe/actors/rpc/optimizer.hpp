@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "troupe/actors/optimizer_spec.hpp"
+#include "troupe/actors/rpc/context.hpp"
+#include "troupe/actors/rpc/ref.hpp"
+
+namespace troupe::rpc {
+
+/// Trains parameters that any workers own. Each owner keeps its own parameters' state, and updates
+/// them from its own gradients in a context, so no tensor travels.
+class Optimizer {
+ public:
+  Optimizer(const std::vector<Ref<Tensor>>& parameters, const OptimizerSpec& rule);
+
+  /// Updates each parameter that has a gradient in `context`. Steps on one worker never overlap,
+  /// but they change the parameters in place, so other contexts must not be between a forward and a
+  /// backward pass over them.
+  void step(const Context& context, std::optional<double> lr = {}) const {
+    step_async(context, lr).wait();
+  }
+  Future<void> step_async(const Context& context, std::optional<double> lr = {}) const;
+
+ private:
+  std::vector<Ref<>> shards_;
+};
+
+/// References to this worker's `parameters`, such as a module's.
+std::vector<Ref<Tensor>> share_each(const Tensors& parameters);
+
+}  // namespace troupe::rpc

@@ -1,0 +1,38 @@
+#pragma once
+
+// What a worker can be asked to run.
+
+#include <string>
+
+#include "troupe/actors/rpc/function.hpp"
+
+namespace troupe::rpc {
+
+enum class RunsOn : uint8_t {
+  executor,
+  agent,  ///< At once and in the order of arrival, so it must be short and never block.
+};
+
+struct Callable {
+  detail::Function function;
+  RunsOn place = RunsOn::executor;
+};
+
+/// A user's function hides a built-in one of the same name, though not from typed calls.
+void add_built_in(const std::string& name, const void* key, detail::Function function,
+                  RunsOn place = RunsOn::executor);
+
+/// Throws an `InputError` that names it if there is none.
+const Callable& find_callable(const std::string& name);
+
+/// Matches the arguments to the parameters, or throws a `TypeError`, and calls the function.
+AnyFuture invoke(const Callable& callable, List positional, Dict named, bool rehearsal = false);
+
+// Each part of RPC adds its built-in functions with one of these.
+void add_operations();
+void add_reference_functions();
+void add_backward_functions();
+void add_optimizer_functions();
+void add_actor_functions();
+
+}  // namespace troupe::rpc

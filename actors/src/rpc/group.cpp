@@ -1,0 +1,110 @@
+#include "troupe/actors/rpc/group.hpp"
+
+#include <cstdlib>
+
+#include "endpoint.hpp"
+#include "functions.hpp"
+#include "membership.hpp"
+
+namespace troupe::rpc {
+namespace {
+
+template <Message... Ts>
+void add_built_in_messages() {
+  (actors::decoders().add_built_in(std::string(Ts::message_name), Decoder::of<Ts>()), ...);
+}
+
+void add_built_ins() {
+  add_built_in_messages<Call, Reply, Deferred, AddHold, DropHold, EnterContext, EndContext, Enlist,
+                        Roster, Report>();
+  add_operations();
+  add_reference_functions();
+  add_backward_functions();
+  add_optimizer_functions();
+  add_actor_functions();
+}
+
+struct CurrentMembership {
+  std::mutex mutex;
+  std::shared_ptr<Membership> membership;
+
+  static CurrentMembership& get() {
+    static auto* const current =
+        new CurrentMembership;  // A call that exits cannot wait for itself.
+    return *current;
+  }
+
+  static std::shared_ptr<Membership> exchange(std::shared_ptr<Membership> next) {
+    const std::scoped_lock lock(get().mutex);
+    return std::exchange(get().membership, std::move(next));
+  }
+
+  static std::shared_ptr<Membership> share() {
+    const std::scoped_lock lock(get().mutex);
+    return get().membership;
+  }
+};
+
+void expect_own_thread(std::string_view operation) {
+  if (Scope::current().level > 0 || !may_block()) {
+    throw Error(
+        "{}: a remote call, a continuation or an actor cannot do this; it would wait for itself",
+        operation);
+  }
+}
+
+}  // namespace
+
+void init(const Options& options) {
+  if (runtime_if_any()) throw Error("RPC has been initialized already");
+  if (options.concurrency < 1)
+    throw InputError("the concurrency is {}, but must be at least 1", options.concurrency);
+  const Placement place = find_placement(options, process_environment);
+  if (process_environment(rank_variable)) take_program_name();
+  static std::once_flag once;
+  std::call_once(once, add_built_ins);
+
+  const auto membership = std::make_shared<Membership>(options, place);
+  membership->barrier();
+  CurrentMembership::exchange(membership);
+  // For a program that never joins. Registered now, it runs before the clean-up of what the node
+  // uses.
+  [[maybe_unused]] static const int at_exit = std::atexit([] {
+    if (Scope::current().level == 0) CurrentMembership::exchange(nullptr);
+  });
+}
+
+std::vector<std::string> join() {
+  expect_own_thread("join");
+  const auto membership = CurrentMembership::share();
+  if (!membership) return {};
+  std::vector<std::string> losses = membership->join();
+  CurrentMembership::exchange(nullptr);
+  return losses;
+}
+
+void leave() {
+  expect_own_thread("leave");
+  CurrentMembership::exchange(nullptr);
+}
+
+void barrier() {
+  runtime();
+  if (const auto membership = CurrentMembership::share()) membership->barrier();
+}
+
+Worker self() { return runtime()->self(); }
+
+std::vector<Worker> workers() {
+  const auto worker = runtime();
+  std::vector<Worker> all;
+  for (const Member& member : worker->mail.members()) all.push_back(member.worker);
+  return all;
+}
+
+Census census() {
+  const auto worker = runtime();
+  return {worker->calls.count(), worker->contexts.count(), worker->objects.count()};
+}
+
+}  // namespace troupe::rpc

@@ -1,0 +1,42 @@
+#include "scope.hpp"
+
+#include <atomic>
+
+namespace troupe::rpc {
+namespace {
+
+thread_local std::shared_ptr<ContextState> thread_context;
+thread_local int64_t thread_level = 0;
+thread_local MayBlock thread_blocking = MayBlock::yes;
+
+std::atomic<uint64_t> next_scope_key = 0;
+
+}  // namespace
+
+Scope Scope::current() {
+  return {thread_context, thread_level, grad_enabled(), current_precision()};
+}
+
+bool may_block() { return thread_blocking == MayBlock::yes; }
+
+std::shared_ptr<ContextState> exchange_context(std::shared_ptr<ContextState> context) {
+  return std::exchange(thread_context, std::move(context));
+}
+
+UseScope::UseScope(const Scope& scope, MayBlock blocking)
+    : outer_context_(exchange_context(scope.context)),
+      outer_level_(std::exchange(thread_level, scope.level)),
+      outer_blocking_(std::exchange(thread_blocking, blocking)),
+      grad_mode_(scope.records),
+      precision_(scope.precision),
+      random_key_(random_key({next_scope_key++})) {}
+
+UseScope::~UseScope() {
+  thread_context = std::move(outer_context_);
+  thread_level = outer_level_;
+  thread_blocking = outer_blocking_;
+}
+
+void seed_scopes(uint64_t key) { next_scope_key = key; }
+
+}  // namespace troupe::rpc

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/precision.hpp"
+#include "troupe/tensor/random.hpp"
+
+namespace troupe::rpc {
+
+class ContextState;
+
+/// What a thread's calls and continuations inherit from it.
+struct Scope {
+  std::shared_ptr<ContextState> context;
+  /// How many calls and continuations deep the thread is. Work waits only for deeper work, so
+  /// limits that hold per level bound threads and memory without ever causing a deadlock.
+  int64_t level = 0;
+  bool records = true;
+  Precision precision = Precision::fp32;
+
+  /// The calling thread's.
+  static Scope current();
+};
+
+enum class MayBlock : bool { no, yes };
+
+/// False in an actor that shares its thread.
+bool may_block();
+
+/// Makes `context` the calling thread's, and returns the one that was.
+std::shared_ptr<ContextState> exchange_context(std::shared_ptr<ContextState> context);
+
+/// Runs a piece of work in `scope`, with random numbers of its own, on synchronous streams.
+class [[nodiscard]] UseScope {
+ public:
+  UseScope(const Scope& scope, MayBlock blocking);
+  UseScope(const UseScope&) = delete;
+  UseScope& operator=(const UseScope&) = delete;
+  ~UseScope();
+
+ private:
+  std::shared_ptr<ContextState> outer_context_;
+  int64_t outer_level_;
+  MayBlock outer_blocking_;
+  GradMode grad_mode_;
+  UsePrecision precision_;
+  UseRandomKey random_key_;
+  UseStream stream_{default_stream()};
+};
+
+/// Sets the key from which each `UseScope` derives its own.
+void seed_scopes(uint64_t key);
+
+}  // namespace troupe::rpc
