@@ -6,6 +6,7 @@
 #include "frame.hpp"
 #include "handshake.hpp"
 #include "network.hpp"
+#include "shortcut.hpp"
 #include "troupe/actors/registry.hpp"
 
 namespace troupe::actors {
@@ -25,15 +26,22 @@ struct Turn : LocalMessage {};
 // suspended, as by Ctrl-Z, does not wake to blame its peers.
 constexpr int beats_of_patience = 20;
 
+/// From a peer, by its shortcut.
+struct Nearby : LocalMessage {
+  caf::actor_addr peer;
+  Shortcut::Frames frames;
+};
+
 struct Peer {
   caf::actor endpoint;
   NodeId node = 0;
   std::optional<Link> link;  // Set once the handshake is done.
+  std::unique_ptr<Shortcut> shortcut;
   int silent_beats = 0;
   std::vector<caf::actor_addr> watchers;
 
   // While this node dials.
-  std::unique_ptr<Transport> offered;
+  Neighbourhood offered;
   std::vector<std::shared_ptr<std::promise<NodeId>>> diallers;
 };
 
@@ -46,13 +54,20 @@ class Endpoint final : public NetworkActor {
   void on_exit() override { peers_.clear(); }
 
   caf::behavior make_behavior() override {
-    set_down_handler(
-        [this](const caf::down_msg& down) { drop(down.source, "its connection closed"); });
+    set_down_handler([this](const caf::down_msg& down) {
+      // Its last words may still be in the shortcut.
+      if (const auto peer = peers_.find(down.source);
+          peer != peers_.end() && peer->second.shortcut) {
+        receive_nearby(down.source, peer->second.shortcut->take());
+      }
+      drop(down.source, "its connection closed");
+    });
     return {
         [this](Dial& dial) { greet(dial); },
         [this](const Frame& frame) {
           receive(caf::actor_cast<caf::actor>(current_sender()), frame);
         },
+        [this](const Nearby& nearby) { receive_nearby(nearby.peer, nearby.frames); },
         [this](Post& post) {
           if (Peer* peer = linked(post.node)) peer->link->send(std::move(post.letter));
           pump();
@@ -84,8 +99,8 @@ class Endpoint final : public NetworkActor {
     return nullptr;
   }
 
-  void transmit(const caf::actor& endpoint, const Control& control, Pieces payload = {}) {
-    send(endpoint, Frame{encode(control).body, std::move(payload)});
+  void transmit(const caf::actor& endpoint, const Control& control) {
+    send(endpoint, Frame{encode(control).body});
   }
 
   void receive(const caf::actor& from, const Frame& frame) try {
@@ -106,6 +121,14 @@ class Endpoint final : public NetworkActor {
     }
   } catch (...) {
     hang_up(from.address(), fmt::format("its message could not be taken in: {}", current_error()));
+  }
+
+  void receive_nearby(const caf::actor_addr& address, const Shortcut::Frames& frames) {
+    for (const std::string& control : frames) {
+      if (const auto peer = peers_.find(address); peer != peers_.end()) {
+        receive(caf::actor(peer->second.endpoint), Frame{control});
+      }
+    }
   }
 
   /// Pauses after each large chunk, so that the peer copies it out while the next is copied in.
@@ -149,8 +172,8 @@ class Endpoint final : public NetworkActor {
     peer.diallers.push_back(dial.answer);
     if (peer.diallers.size() > 1) return;
     Hello hello{.node = exchange_->id(), .names = registered_names()};
-    if (options_.shared_memory) peer.offered = offer_shared_memory(hello.memory.emplace());
-    if (!peer.offered) hello.memory.reset();
+    if (options_.shared_memory) peer.offered = Neighbourhood::offer(hello.memory.emplace());
+    if (!peer.offered.memory) hello.memory.reset();
     transmit(peer.endpoint, hello);
   }
 
@@ -161,9 +184,9 @@ class Endpoint final : public NetworkActor {
       Peer& peer = peer_at(from);
       // If both dial at once, the hello from the lower id is the one that counts.
       if (!peer.diallers.empty() && exchange_->id() < hello.node) return;
-      auto shared =
-          hello.memory && options_.shared_memory ? accept_shared_memory(*hello.memory) : nullptr;
-      welcome.shares_memory = shared != nullptr;
+      auto shared = hello.memory && options_.shared_memory ? Neighbourhood::accept(*hello.memory)
+                                                           : Neighbourhood();
+      welcome.shares_memory = shared.memory != nullptr;
       establish(peer, hello.node, std::move(shared));
     }
     transmit(from, welcome);
@@ -173,17 +196,27 @@ class Endpoint final : public NetworkActor {
     if (!welcome.refusal.empty()) {
       hang_up(peer.endpoint.address(), welcome.refusal);
     } else if (!peer.link) {
-      establish(peer, welcome.node, welcome.shares_memory ? std::move(peer.offered) : nullptr);
+      establish(peer, welcome.node,
+                welcome.shares_memory ? std::move(peer.offered) : Neighbourhood());
     }
   }
 
-  void establish(Peer& peer, NodeId node, std::unique_ptr<Transport> shared) {
+  void establish(Peer& peer, NodeId node, Neighbourhood shared) {
     peer.node = node;
-    peer.offered.reset();
+    peer.offered = {};
+    peer.shortcut = std::move(shared.shortcut);
+    if (peer.shortcut) {
+      peer.shortcut->listen(
+          system(), [this, from = peer.endpoint.address()](Shortcut::Frames frames) {
+            caf::anon_send(caf::actor_cast<caf::actor>(this), Nearby{{}, from, std::move(frames)});
+          });
+    }
     peer.link.emplace(
-        shared ? std::move(shared) : frame_transport(),
+        shared.memory ? std::move(shared.memory) : frame_transport(),
         [this, &peer](Segment segment, Pieces payload) {
-          transmit(peer.endpoint, std::move(segment), std::move(payload));
+          Frame frame{encode(Control(std::move(segment))).body, std::move(payload)};
+          if (!peer.shortcut || !peer.shortcut->try_send(frame.control))
+            send(peer.endpoint, std::move(frame));
         },
         recipient_for(node));
     for (const auto& dialler : std::exchange(peer.diallers, {})) dialler->set_value(node);

@@ -104,7 +104,7 @@ bool Link::pump() {
       segment.head = head_of(sending_->letter);
     }
     Pieces chunk = sending_->next_chunk();
-    segment.chunk = {bytes_in(chunk), sending_->done()};
+    segment.chunk = {bytes_in(chunk), sending_->done(), chunks_sent_++};
     if (sending_->done()) sending_.reset();
     in_flight_ += cost(segment);
     transmit_(std::move(segment), transport_->put(std::move(chunk)));
@@ -115,6 +115,15 @@ bool Link::pump() {
 void Link::receive(Segment segment, const Pieces& payload) {
   in_flight_ -= segment.credit;
   if (!segment.chunk) return;
+  const uint64_t number = segment.chunk->number;
+  early_.try_emplace(number, std::move(segment), payload);
+  while (auto next = early_.extract(chunks_received_)) {
+    ++chunks_received_;
+    receive_in_order(std::move(next.mapped().first), next.mapped().second);
+  }
+}
+
+void Link::receive_in_order(Segment segment, const Pieces& payload) {
   if (segment.head.has_value() == receiving_.has_value()) throw Error("a segment is out of order");
   if (segment.chunk->bytes < 0 || segment.chunk->bytes > chunk_bytes) {
     throw Error("a segment claims {} bytes", segment.chunk->bytes);

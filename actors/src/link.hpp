@@ -4,6 +4,7 @@
 #include <deque>
 #include <exception>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -44,7 +45,8 @@ struct Segment {
   struct Chunk {
     int64_t bytes = 0;
     bool is_last = false;
-    TROUPE_FIELDS(bytes, is_last)
+    uint64_t number = 0;  ///< From 0, since segments may take two ways and overtake each other.
+    TROUPE_FIELDS(bytes, is_last, number)
   };
 
   std::optional<Head> head;
@@ -89,6 +91,7 @@ class Link {
     bool done() const { return tensor == letter.parcel.tensors.size(); }
   };
 
+  void receive_in_order(Segment segment, const Pieces& payload);
   Transfer admit(Segment::Head head) const;
   void take(Segment::Chunk chunk, const Pieces& payload);
 
@@ -98,6 +101,9 @@ class Link {
   std::deque<Letter> waiting_;
   std::optional<Transfer> sending_;
   std::optional<Transfer> receiving_;
+  std::map<uint64_t, std::pair<Segment, Pieces>> early_;  // The window bounds these.
+  uint64_t chunks_sent_ = 0;
+  uint64_t chunks_received_ = 0;
   int64_t in_flight_ = 0;  // Sent, and not yet credited.
   int64_t owed_ = 0;       // Received, and not yet credited.
 };

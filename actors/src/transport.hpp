@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -48,8 +49,9 @@ struct MemoryOffer {
   int process = 0;
   int descriptor = 0;
   std::string name;
+  std::array<int, 2> pipes{};  ///< Of its `Shortcut`.
 
-  TROUPE_FIELDS(process, descriptor, name)
+  TROUPE_FIELDS(process, descriptor, name, pipes)
 };
 
 /// The bytes travel through a ring in shared memory, one per direction. The memory has no name in

@@ -92,6 +92,16 @@ TEST_P(Links, LettersArriveWholeAndInOrderBothWays) {
   }
 }
 
+TEST_P(Links, SegmentsThatOvertakeEachOtherArePutInOrder) {
+  const Tensors sent{randn({400'000}), randn({3}), randn({70'000})};
+  for (const Tensor& x : sent) a.send({"to", "type", {"", {x}}});
+  std::ranges::reverse(a.outbox);
+  settle();
+  ASSERT_EQ(b.delivered.size(), sent.size());
+  for (size_t i = 0; i < sent.size(); ++i)
+    EXPECT_TRUE(same_bits(b.delivered[i].parcel.tensors[0], sent[i]));
+}
+
 TEST_P(Links, SenderStopsAtTheWindowUntilTheReceiverCatchesUp) {
   const Tensor large = ones({16 * actors::chunk_bytes}, DType::u8);
   a.send({"to", "type", {"", {large}}});
@@ -135,8 +145,8 @@ TEST_P(Links, ImpossibleLayoutsAreRefused) {
       {{{std::bit_cast<DType>(uint8_t{200}), {1}}}, "not an element type"},
       {std::vector<Segment::Layout>(wire::max_tensors + 1), "65537 tensors"},
   };
-  for (const auto& [layouts, cause] : cases) {
-    b.link->receive({Segment::Head{.tensors = layouts}, Segment::Chunk{0, true}}, {});
+  for (uint64_t number = 0; const auto& [layouts, cause] : cases) {
+    b.link->receive({Segment::Head{.tensors = layouts}, Segment::Chunk{0, true, number++}}, {});
     EXPECT_THAT(std::exchange(b.refusals, {}), testing::ElementsAre(testing::HasSubstr(cause)));
   }
   EXPECT_TRUE(b.delivered.empty());

@@ -13,7 +13,8 @@ using Actors = Workers;
 struct Note {
   float number = 0;
   Tensor x;
-  TROUPE_MESSAGE("test.note", number, x)
+  std::string padding;
+  TROUPE_MESSAGE("test.note", number, x, padding)
 };
 
 struct Order {
@@ -103,7 +104,8 @@ TEST_ON_EVERY_WORKER(Actors, MessagesArriveInOrderAndBitForBit) {
   const std::vector<uint32_t> patterns{0x7FC12345, 0x7F800000, 0xFF800000, 0x80000000, 1};
   const Tensor x = zeros({2});
   for (int i = 0; i < 200; ++i) {
-    clerk.send(Note{std::bit_cast<float>(patterns[i % 5]), x});
+    // Long messages take another way to a neighbour than short ones do.
+    clerk.send(Note{std::bit_cast<float>(patterns[i % 5]), x, std::string(i % 3 * 5000, ' ')});
     x += 1;
   }
   const auto notes = clerk.ask<std::vector<Note>>(Order{"list"}).wait();
