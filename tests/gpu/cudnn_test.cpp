@@ -3,6 +3,9 @@
 
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
 #include "cudnn_plan.hpp"
 #include "support/expect.hpp"
@@ -66,6 +69,11 @@ constexpr std::array passes{ConvolutionArgs::output, ConvolutionArgs::input,
                             ConvolutionArgs::weight};
 
 TEST(RealCudnn, AcceptsEveryPassAndHasADeterministicEngineForIt) {
+#ifdef __SANITIZE_ADDRESS__
+  // Without a GPU, cuDNN leaks in libraries that it loads, and unloads one before a suppression
+  // could name it. The emulated tests check this code of ours for leaks.
+  const __lsan::ScopedDisabler inside_cudnn;
+#endif
   const gpu::CudnnDescriptor profile = device_profile();
   const gpu::CudnnTarget target{.profile = &profile};
   for (const Problem& problem : problems) {
