@@ -26,7 +26,7 @@ std::vector<Transfer> pass_transfers(const Job& job, const Wiring& wiring, const
   for (const auto& stage : simulate(schedule, std::vector<Cost>(job.placement.size())).stages) {
     spans.insert(spans.end(), stage.spans.begin(), stage.spans.end());
   }
-  std::ranges::stable_sort(spans, {}, &Timeline::Span::end);
+  std::ranges::sort(spans, {}, &Timeline::Span::end);
 
   std::vector<Transfer> order;
   for (const auto& [action, begin, end] : spans) {

@@ -106,7 +106,8 @@ TEST(Transfers, NoScheduleDeadlocksWithoutBuffering) {
 
 TEST(Transfers, TwoStagesThatBothSendFirstDoDeadlock) {
   Rendezvous crossing(schedules::one_f_one_b(2, 4), 2);
-  std::ranges::stable_partition(crossing.lists[1], [](const Transfer& t) { return t.from == 1; });
+  const auto first_send = std::ranges::find(crossing.lists[1], 1, &Transfer::from);
+  std::iter_swap(first_send, first_send - 1);  // It now comes before a receive.
   EXPECT_FALSE(crossing.finishes());
 }
 

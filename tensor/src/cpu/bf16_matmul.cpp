@@ -12,8 +12,10 @@ namespace {
 dnnl::memory dnnl_matrix(const Tensor& x, int64_t index) {
   const int64_t rows = x.size(-2);
   const int64_t columns = x.size(-1);
-  const int64_t across = columns > 1 ? x.stride(-1) : rows > 1 && x.stride(-2) == 1 ? rows : 1;
-  const int64_t down = rows > 1 ? x.stride(-2) : across == 1 ? columns : 1;
+  int64_t down = x.stride(-2);
+  int64_t across = x.stride(-1);
+  if (columns == 1) across = rows > 1 && down == 1 ? rows : 1;
+  if (rows == 1) down = across == 1 ? columns : 1;
   return {{{rows, columns}, dnnl_type(x), {down, across}},
           engine(),
           x.raw_data() + matrix_offset(x, index) * size_of(x.dtype())};
