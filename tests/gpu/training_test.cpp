@@ -76,7 +76,7 @@ Trained train_unsplit(const Task& task, const Devices& devices) {
 
 /// In this process. Only the emulator can tell.
 uint64_t nccl_launches() {
-  void* plugin = ::dlopen(environment("TROUPE_CUDA_PLUGIN").data(), RTLD_NOW | RTLD_NOLOAD);
+  void* plugin = ::dlopen(std::getenv("TROUPE_CUDA_PLUGIN"), RTLD_NOW | RTLD_NOLOAD);
   return reinterpret_cast<uint64_t (*)()>(::dlsym(plugin, "emulated_nccl_launches"))();
 }
 
