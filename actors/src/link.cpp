@@ -19,8 +19,8 @@ int64_t bytes_in(const Pieces& chunk) {
   return bytes;
 }
 
-Segment::Head head_of(Letter& letter) {
-  Segment::Head head{letter.to, letter.type, std::move(letter.parcel.body), letter.ticket};
+Head head_of(Letter& letter) {
+  Head head{letter.to, letter.type, std::move(letter.parcel.body), letter.ticket};
   for (const Tensor& x : letter.parcel.tensors) {
     head.tensors.push_back({x.dtype(), {x.shape().begin(), x.shape().end()}});
   }
@@ -34,7 +34,7 @@ void check_tensor_count(int64_t count) {
 }
 
 /// A tensor of zeros that takes no memory. Throws if no tensor can have that layout.
-Tensor stand_in(const Segment::Layout& layout) {
+Tensor stand_in(const TensorLayout& layout) {
   class Zero final : public Storage {
    public:
     Zero() : Storage({}, reinterpret_cast<std::byte*>(&zero_), sizeof zero_) {}
@@ -135,7 +135,7 @@ void Link::receive_in_order(Segment segment, const Pieces& payload) {
   if (owed_ >= chunk_bytes) transmit_({.credit = std::exchange(owed_, 0)}, {});
 }
 
-Link::Transfer Link::admit(Segment::Head head) const {
+Link::Transfer Link::admit(Head head) const {
   Transfer transfer{
       {std::move(head.to), std::move(head.type), {std::move(head.body)}, head.ticket}};
   Tensors& tensors = transfer.letter.parcel.tensors;
@@ -152,7 +152,7 @@ Link::Transfer Link::admit(Segment::Head head) const {
   return transfer;
 }
 
-void Link::take(Segment::Chunk chunk, const Pieces& payload) {
+void Link::take(Chunk chunk, const Pieces& payload) {
   if (receiving_->is_refused) {
     transport_->skip(chunk.bytes);
   } else {

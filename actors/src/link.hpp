@@ -25,9 +25,7 @@ struct Letter {
 /// Throws an `InputError` if `parcel` is past a limit of size, and otherwise returns its bytes.
 int64_t check_limits(const Parcel& parcel, int64_t max_tensor_bytes);
 
-/// What one end of a link tells the other. An empty one is a heartbeat.
-struct Segment {
-  struct Layout {
+  struct TensorLayout {
     DType dtype = DType::f32;
     std::vector<int64_t> shape;
     TROUPE_FIELDS(dtype, shape)
@@ -37,7 +35,7 @@ struct Segment {
   struct Head {
     std::string to, type, body;
     uint64_t ticket = 0;
-    std::vector<Layout> tensors;
+    std::vector<TensorLayout> tensors;
     TROUPE_FIELDS(to, type, body, ticket, tensors)
   };
 
@@ -49,6 +47,8 @@ struct Segment {
     TROUPE_FIELDS(bytes, is_last, number)
   };
 
+/// What one end of a link tells the other. An empty one is a heartbeat.
+struct Segment {
   std::optional<Head> head;
   std::optional<Chunk> chunk;
   int64_t credit = 0;  ///< Bytes that the sender of this has taken in since it last said so.
@@ -92,8 +92,8 @@ class Link {
   };
 
   void receive_in_order(Segment segment, const Pieces& payload);
-  Transfer admit(Segment::Head head) const;
-  void take(Segment::Chunk chunk, const Pieces& payload);
+  Transfer admit(Head head) const;
+  void take(Chunk chunk, const Pieces& payload);
 
   std::unique_ptr<Transport> transport_;
   Transmit transmit_;

@@ -31,6 +31,12 @@ class Server {
     return answer;
   }
 
+  /// Without one of the trainers no step can end, so the others are told.
+  void abandon(const std::exception_ptr& error) {
+    const std::scoped_lock lock(mutex_);
+    next_weights_.fail(error);
+  }
+
  private:
   int trainers_;
   std::mutex mutex_;
@@ -60,6 +66,9 @@ void direct() {
   std::vector<rpc::Future<double>> losses;
   for (int rank = 1; rank <= trainers; ++rank) {
     losses.push_back(rpc::call_async<train>(rank, server, 100));
+    losses.back().then([server](const rpc::Future<double>& done) {
+      if (done.error()) server.local()->abandon(done.error());
+    });
   }
   for (int rank = 1; const double loss : rpc::wait_all(losses)) {
     fmt::print("trainer {}: loss {:.6f}\n", rank++, loss);

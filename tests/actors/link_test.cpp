@@ -112,7 +112,7 @@ TEST_P(Links, SenderStopsAtTheWindowUntilTheReceiverCatchesUp) {
 }
 
 TEST_P(Links, ChunkWithoutALetterIsRefused) {
-  EXPECT_ERROR(b.link->receive({.chunk = Segment::Chunk{}}, {}), Error, "out of order");
+  EXPECT_ERROR(b.link->receive({.chunk = actors::Chunk{}}, {}), Error, "out of order");
 }
 
 TEST_P(Links, RefusedLetterAllocatesNothingAndTheNextOneArrives) {
@@ -136,26 +136,26 @@ TEST_P(Links, RefusedLetterAllocatesNothingAndTheNextOneArrives) {
 }
 
 TEST_P(Links, ImpossibleLayoutsAreRefused) {
-  const std::vector<std::pair<std::vector<Segment::Layout>, std::string>> cases{
+  const std::vector<std::pair<std::vector<actors::TensorLayout>, std::string>> cases{
       {{{DType::f32, {-1}}}, "negative size"},
       {{{DType::f32, {INT64_MAX, 2}}}, "too many elements"},
       {{{DType::f64, {int64_t{1} << 58}}}, "past the limit"},
       {{{DType::u8, {40 << 20}}, {DType::u8, {40 << 20}}}, "past the limit"},
       {{{DType::f32, std::vector<int64_t>(max_rank + 1, 1)}}, "dimensions"},
       {{{std::bit_cast<DType>(uint8_t{200}), {1}}}, "not an element type"},
-      {std::vector<Segment::Layout>(wire::max_tensors + 1), "65537 tensors"},
+      {std::vector<actors::TensorLayout>(wire::max_tensors + 1), "65537 tensors"},
   };
   for (uint64_t number = 0; const auto& [layouts, cause] : cases) {
-    b.link->receive({Segment::Head{.tensors = layouts}, Segment::Chunk{0, true, number++}}, {});
+    b.link->receive({actors::Head{.tensors = layouts}, actors::Chunk{0, true, number++}}, {});
     EXPECT_THAT(std::exchange(b.refusals, {}), testing::ElementsAre(testing::HasSubstr(cause)));
   }
   EXPECT_TRUE(b.delivered.empty());
 }
 
 TEST_P(Links, ChunkThatDoesNotFitItsLetterIsRefused) {
-  const Segment::Head head{.tensors = {{DType::f32, {4}}}};
-  EXPECT_ERROR(b.link->receive({head, Segment::Chunk{15, true}}, {}), Error, "does not fit");
-  EXPECT_ERROR(a.link->receive({head, Segment::Chunk{-1, true}}, {}), Error, "claims -1 bytes");
+  const actors::Head head{.tensors = {{DType::f32, {4}}}};
+  EXPECT_ERROR(b.link->receive({head, actors::Chunk{15, true}}, {}), Error, "does not fit");
+  EXPECT_ERROR(a.link->receive({head, actors::Chunk{-1, true}}, {}), Error, "claims -1 bytes");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Links, testing::Bool());

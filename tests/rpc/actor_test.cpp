@@ -66,9 +66,16 @@ class Clerk : public rpc::Actor {
          }},
         {"watch",
          [&] { return then(order.other->ended(), [](const std::string& why) { return why; }); }},
+        {"meet", [&] { return meet(); }},
         {"learn", [&] { return learn(order.x); }},
     };
     return orders.at(order.what)();
+  }
+
+  /// Answers once there are two callers.
+  rpc::Future<void> meet() {
+    if (++met_ == 2) both_here_.set();
+    return both_here_.future();
   }
 
   rpc::Future<Tensor> learn(const Tensor& x) {
@@ -82,6 +89,8 @@ class Clerk : public rpc::Actor {
 
   Tensor weight_;
   std::vector<Note> notes_;
+ int met_ = 0;
+ rpc::Promise<void> both_here_;
 };
 
 struct Loner : Clerk {
@@ -133,6 +142,7 @@ TEST_F(Actors, MistakesAreNamedAndTheActorLivesOn) {
 TEST_F(Actors, HandlersThatWaitHoldUpNeitherTheSchedulerNorTheirActor) {
   std::vector<rpc::ActorHandle> clerks;
   std::vector<rpc::Future<int>> waiting;
+waiting.reserve(10);
   for (int i = 0; i < 10; ++i)
     waiting.push_back(clerks.emplace_back(hire(1)).ask<int>(Order{"wait"}));
   for (const rpc::ActorHandle& clerk : clerks) clerk.ask(Note{}).wait();
@@ -180,6 +190,14 @@ TEST_F(Actors, AnActorThatEndsFailsThoseWhoWaitForIt) {
   EXPECT_ERROR(clerk.ask(Note{}).wait(), Error, "'clerk'");
   open_gate();
   EXPECT_THROW(waiting.wait(), Error);
+}
+
+TEST_F(Actors, ALargeMessageThatIsAnsweredLaterMakesRoomForTheNext) {
+  const rpc::ActorHandle clerk = hire(1);
+  const Order order{"meet", zeros({40 << 20}, DType::u8)};
+  const rpc::Future<void> first = clerk.ask(order);
+  clerk.ask(order).wait();
+  EXPECT_NO_THROW(first.wait());
 }
 
 TEST_F(Actors, ASlowActorHoldsBackAFastSender) {

@@ -188,6 +188,7 @@ TEST_F(Autograd, SeveralRootsAddUpAndUnusedResultsHoldNothingUp) {
 TEST_F(Autograd, ConcurrentContextsAreIndependent) {
   const Tensor x = leaf();
   std::vector<std::jthread> threads;
+threads.reserve(24);
   for (int i = 0; i < 24; ++i) {
     threads.emplace_back([&, i] {
       const rpc::ContextScope context;
@@ -209,7 +210,10 @@ TEST_F(Autograd, ARetainedGraphAccumulatesAndAFreedOneSaysSo) {
 
 TEST_F(Autograd, GradientsAreNeverStrandedUnseen) {
   const Tensor x = leaf();
+  const Tensor outside = rpc::call<sin>(1, x);
+  EXPECT_ERROR(sum(outside + x).backward(), Error, "outside any context");
   const rpc::ContextScope outer;
+  EXPECT_ERROR(outer.backward({sum(rpc::call<sin>(2, outside) + x)}), Error, "outside any context");
   const Tensor y = rpc::call<sin>(1, x);
   EXPECT_ERROR(sum(y).backward(), Error, "only that context's backward");
   const rpc::ContextScope inner;

@@ -62,6 +62,7 @@ const AtStart register_calls([] {
   rpc::register_function("increment", [](const Tensor& x) { x += 1; });
   rpc::register_function("is_recording", grad_enabled);
   rpc::register_function("join", [] { rpc::join(); });
+ rpc::register_function("barrier", rpc::barrier);
 });
 
 static_assert(rpc::Takes<weighted, Tensor, Tensor, int>);
@@ -146,15 +147,15 @@ TEST_ON_EVERY_WORKER(Calls, ClassesAreConstructedAndTheirMethodsCalled) {
 }
 
 TEST_ON_EVERY_WORKER(Calls, EachFutureGivesItsOwnResult) {
-  std::vector<rpc::Future<Tensor>> futures;
-  for (int i = 0; i < 100; ++i)
-    futures.push_back(rpc::call_async<add>(neighbour(), ones({i, i}), i));
+  std::vector<rpc::Future<Tensor>> futures(100);
+ for (int i = 0; i < 100; ++i) futures[i] = rpc::call_async<add>(neighbour(), ones({i, i}), i);
   for (int i = 99; i >= 0; --i) EXPECT_TRUE(same_bits(futures[i].wait(), ones({i, i}) + i));
 }
 
 TEST_ON_EVERY_WORKER(Calls, AThousandLightAndHeavyCallsRunAtOnce) {
   std::vector<rpc::Future<Tensor>> futures;
-  for (int i = 0; i < 1000; ++i) {
+ futures.reserve(1000);
+ for (int i = 0; i < 1000; ++i) {
     futures.push_back(i % 4 == 0 ? rpc::call_async<heavy>(neighbour(), eye(100) * i)
                                  : rpc::call_async<neg>(neighbour(), full({}, i)));
   }
@@ -188,6 +189,7 @@ TEST_F(Calls, WrongArgumentsAndUnknownNamesAreErrorsThatSaySo) {
   EXPECT_ERROR(rpc::call(-1, "nothing"), InputError, "no worker of rank -1");
   EXPECT_ERROR(rpc::call<neighbour>(1, 1), InputError, "is not registered");
   EXPECT_ERROR(rpc::call(1, "join"), Error, "it would wait for itself");
+ EXPECT_ERROR(rpc::call(1, "barrier"), Error, "it would wait for itself");
 }
 
 TEST_F(Calls, ExceptionsComeBackWithTheirTypeTextAndWorker) {
@@ -212,6 +214,7 @@ TEST_ON_EVERY_WORKER(Calls, NestedCallsCompleteHoweverDeepAndWide) {
   EXPECT_EQ(rpc::call<ping_pong>(neighbour(), self, 100), 100);
   EXPECT_EQ(rpc::call<ping_pong>(self, self, 40), 40);
   std::vector<rpc::Future<int>> many;
+many.reserve(50);
   for (int i = 0; i < 50; ++i) many.push_back(rpc::call_async<ping_pong>(neighbour(), self, 3));
   EXPECT_THAT(rpc::wait_all(many), testing::Each(3));
 }
@@ -235,13 +238,14 @@ TEST_F(Calls, GradModeGoesAlongAndRandomNumbersDiffer) {
 }
 
 TEST_F(Calls, ACallTimesOutAndTheCalleeGoesOnServing) {
-  const rpc::Future<void> patient = rpc::call_async<await_gate>({1, 1h});
+  const rpc::Future<void> patient = rpc::call_async<await_gate>({1, rpc::Duration::max()});
   EXPECT_ERROR(rpc::call<await_gate>({1, 50ms}), rpc::TimeoutError,
                "'await_gate' on worker1 timed out");
   EXPECT_ERROR(rpc::call<await_gate>({1, 20ms}), rpc::TimeoutError, "timed out");
   EXPECT_FALSE(patient.wait_for(1ms));
   rpc::call<open_gate>(1);
-  patient.wait();
+  EXPECT_TRUE(patient.wait_for(rpc::Duration::max()));
+ patient.wait();
   EXPECT_TRUE(all_is_released());
 }
 
@@ -307,6 +311,15 @@ TEST_ON_EVERY_WORKER(Calls, ValuesArriveBitForBit) {
       EXPECT_TRUE(same_bits(by_name("echo_value", {sent}), sent));
     }
   }
+}
+
+TEST_F(Calls, LongVectorsOfNumbersTakeTheirOwnSizeAndStillConvert) {
+  const std::vector<uint8_t> bytes(100'000, 7);
+  EXPECT_LT(encode(rpc::Value(bytes)).body.size(), bytes.size() + 100);
+  const rpc::Value back = rpc::call<echo_value>(1, bytes);
+  EXPECT_EQ(back.as<std::vector<uint8_t>>(), bytes);
+  EXPECT_EQ(back.as<std::vector<double>>(), std::vector<double>(bytes.size(), 7));
+  EXPECT_ERROR(rpc::Value(std::vector(100, 300)).as<std::vector<uint8_t>>(), TypeError, "but got 300");
 }
 
 // It needs 16 GiB of memory.

@@ -172,6 +172,14 @@ TEST(Launch, ALocalWorkerThatFailsToStartIsReportedAtOnce) {
   EXPECT_ERROR(rpc::self(), Error, "RPC has not been initialized");
 }
 
+TEST(Launch, AWorkerEndsCleanlyWithoutJoiningAndDespiteAStuckCall) {
+  Process forgetful("/proc/self/exe", {"worker", "forgetful"});
+  EXPECT_EQ(forgetful.wait(), 0) << forgetful.err();
+  Process stuck("/proc/self/exe", {"worker", "stuck", "--world-size=1"});
+  EXPECT_EQ(stuck.wait(), 1);
+  EXPECT_THAT(stuck.err(), testing::EndsWith("it gives up\n"));
+}
+
 std::filesystem::path example(const std::string& name) {
   return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
 }

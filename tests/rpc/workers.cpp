@@ -30,7 +30,17 @@ int serve(const std::string& mode, int argc, char** argv) {
   if (mode == "narrow") options.concurrency = 1;
   if (mode == "different") rpc::register_function("extra", [] {});
   if (mode == "stillborn") return 3;
-  return rpc::run(argc, argv, [] {}, options);
+  if (mode == "forgetful") {
+    rpc::init({.world_size = 1});
+    return 0;
+  }
+  const auto work = [&] {
+    if (mode != "stuck") return;
+    rpc::call_async<await_gate>(rpc::self());
+    rpc::call<gate_is_open>(rpc::self());
+    throw Error("it gives up");
+  };
+  return rpc::run(argc, argv, work, options);
 }
 
 }  // namespace
@@ -99,6 +109,7 @@ void register_body(const std::string& name, void (*body)()) {
       body();
     }
     std::vector<std::string> failures;
+failures.reserve(results.size());
     for (int i = 0; i < results.size(); ++i) {
       failures.push_back((testing::Message() << results.GetTestPartResult(i)).GetString());
     }

@@ -18,10 +18,12 @@ using namespace std::chrono_literals;
 using testing::HasSubstr;
 
 class Workers : public testing::Test {
+ public:
+  ~Workers() override;
+
  protected:
   /// `mode` goes to the other processes; see `main`.
   explicit Workers(const std::string& mode = "plain", rpc::Options options = {});
-  ~Workers() override;
 
   /// Runs a registered test body on all workers at once.
   static void run_everywhere(const std::string& body);

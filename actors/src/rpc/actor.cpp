@@ -91,25 +91,32 @@ Actor::Actor(caf::actor_config& config) : event_based_actor(config) {
   });
 }
 
-void Actor::take(caf::message message) {
-  const MayBlock blocking{getf(is_detached_flag)};
+Actor::resume_result Actor::resume(caf::execution_unit* unit, size_t most_messages) {
+  const UseScope use({.level = 1}, getf(is_detached_flag) ? MayBlock::yes : MayBlock::no);
+  return event_based_actor::resume(unit, most_messages);
+}
+
+void Actor::take(const caf::message& message) {
   if (message.match_elements<Resumption>()) {
-    const UseScope use({}, blocking);
     message.get_as<Resumption>(0).job();
   } else if (message.match_elements<Delivery>()) {
     const auto& delivery = message.get_as<Delivery>(0);
-    const UseScope use(delivery.scope, blocking);
+    const UseScope use(delivery.scope);
     const AnyPromise outcome;
     outcome.follow([&] { return handle_now(delivery.message); });
     if (delivery.wants_answer) {
       delivery.promise.follow([&] { return outcome.future(); });
+      if (const auto worker = runtime_if_any(); worker && !outcome.future().is_ready()) {
+        worker->mail.send(maker_of(delivery.scope.call), Deferred{delivery.scope.call});
+      }
       return;
     }
-    // Nobody waits for this one, so only the actor's monitors can be told of an error.
+    // Nobody waits for this one, so an error ends the actor.
     const auto end_on_error = [this](const Future<void>& done) {
       try {
         done.wait();
       } catch (...) {
+        fmt::print(stderr, "troupe: the actor '{}' has failed: {}\n", printable(handle_.name), printable(current_error()));
         quit(exit_with(current_error()));
       }
     };
@@ -167,7 +174,8 @@ ActorHandle detail::start_actor(const std::string& name,
 AnyFuture ActorHandle::post(std::string_view type, Parcel parcel, bool wants_answer) const {
   actors::decoders().find(std::string(type));  // Or a `send` would fail unseen.
   const Value message = Value::holding(Value::Object{std::string(type), std::move(parcel)});
-  return call_async(worker, "troupe.actor.deliver", {name, message, wants_answer});
+  const std::string subject = fmt::format("the actor '{}' with '{}'", name, type);
+  return request(*runtime(), worker, {"troupe.actor.deliver", {name, message, wants_answer}}, {.subject = subject});
 }
 
 Future<std::string> ActorHandle::ended() const {

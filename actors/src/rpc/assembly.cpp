@@ -4,6 +4,8 @@
 
 #include <fmt/ranges.h>
 
+#include "pending_calls.hpp"
+
 namespace troupe::rpc {
 namespace {
 
@@ -58,7 +60,7 @@ void Assembly::watch(NodeId node) { exchange_->watch(node, caf::actor_cast<caf::
 
 std::vector<Member> Assembly::convene(const Member& self, int world_size, Duration limit,
                                       const std::function<void()>& check) {
-  const auto deadline = Clock::now() + limit;
+  const auto deadline = deadline_after(limit);
   std::map<int, Member> present{{0, self}};
   std::vector<NodeId> nodes;
   while (std::ssize(present) < world_size && Clock::now() < deadline) {
@@ -107,7 +109,7 @@ std::vector<Member> Assembly::enlist(const Member& self, const Placement& place,
   watch(host);
   exchange_->send({host, assembly_name}, Enlist{self, place.world_size});
   // Rank 0 began to wait before this one came, so its word on who is missing comes first.
-  const auto deadline = Clock::now() + limit + 1s;
+  const auto deadline = deadline_after(limit) + 1s;
   while (!roster_ && !lost_.contains(host) && Clock::now() < deadline) receive(deadline);
   if (!roster_ && lost_.contains(host)) {
     throw NodeError("rank 0, at {}, was lost before all workers had come: {}", place.rendezvous,

@@ -93,7 +93,7 @@ class LocalPass {
     for (const Crossing& crossing : crossings_) {
       if (!std::holds_alternative<std::shared_ptr<Send>>(crossing.end)) continue;
       asked_.emplace(crossing.send,
-                     request(runtime, crossing.peer, {"troupe.backward", {key_, crossing.send}},
+                     request(runtime, {crossing.peer, runtime.options.timeout}, {"troupe.backward", {key_, crossing.send}},
                              {.is_internal = true}));
     }
   }
@@ -173,7 +173,7 @@ void run_backward(Runtime& runtime, const std::shared_ptr<ContextState>& context
     for (const int rank : ranks) {
       if (!reached.insert(rank).second) continue;
       outcomes.emplace_back(
-          request(runtime, rank, {"troupe.end_backward", {key}}, {.is_internal = true}));
+          request(runtime, {rank, runtime.options.timeout}, {"troupe.end_backward", {key}}, {.is_internal = true}));
     }
   };
   reach(local->peers());

@@ -41,12 +41,12 @@ AnyFuture request(Runtime& runtime, const Callee& callee, Invocation invocation,
 
   PendingCalls::Entry entry{.token = manner.is_standing ? nullptr : runtime.activity->begin(),
                             .callee = rank,
-                            .description = fmt::format("'{}' on {}", call.function, name),
+                            .description = manner.subject.empty() ? fmt::format("'{}' on {}", call.function, name) : fmt::format("{} on {}", manner.subject, name),
                             .level = scope.level,
                             .cost = manner.is_internal ? 0 : bytes + PendingCalls::bytes_per_call,
                             .context = scope.context,
                             .references = call.arguments.references};
-  if (timeout) entry.deadline = PendingCalls::Clock::now() + *timeout;
+  if (timeout) entry.deadline = deadline_after(*timeout);
   const AnyFuture future = entry.promise.future();
   const Id id = call.id;
   if (!runtime.calls.add(id, std::move(entry), may_block() && !manner.is_internal)) return future;
@@ -96,9 +96,7 @@ void Reply::check() const {
 }
 
 Value call(const Callee& callee, const std::string& function, List arguments, Dict named) {
-  if (!may_block()) {
-    throw Error("call: an actor's handler must not block; use call_async and the actor's then()");
-  }
+  expect_may_block("call", "call_async's future");
   Invocation invocation{function, std::move(arguments), std::move(named)};
   return Future<Value>(request(*runtime(), callee, std::move(invocation), {.is_awaited = true}))
       .wait();

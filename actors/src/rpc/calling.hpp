@@ -22,6 +22,8 @@ struct Manner {
   /// It may never be answered, so `join` does not wait for it.
   bool is_standing = false;
   Id keep_as = 0;
+  /// What errors call it, if not by the function's name.
+  std::string_view subject;
 };
 
 /// The future holds a `Value`.

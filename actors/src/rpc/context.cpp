@@ -12,7 +12,7 @@ namespace {
               self().name);
 }
 
-const std::shared_ptr<ContextState>& alive(const std::shared_ptr<ContextState>& state) {
+std::shared_ptr<ContextState> alive(std::shared_ptr<ContextState> state) {
   if (state->has_ended()) throw_unknown_context(state->id());
   return state;
 }
@@ -57,10 +57,7 @@ void Context::end() const {
 uint64_t Context::id() const { return state_->id(); }
 
 void Context::backward(const Tensors& roots, bool retain_graph) const {
-  if (!may_block()) {
-    throw Error(
-        "backward: an actor's handler must not block; use backward_async and the actor's then()");
-  }
+  expect_may_block("backward", "backward_async's future");
   check_roots(roots);
   run_backward(*runtime(), alive(state_), roots, retain_graph);
 }

@@ -12,10 +12,11 @@ void Executor::stop() {
   const std::scoped_lock lock(mutex_);
   node_ = nullptr;
   idle_.clear();
-  for (auto& [level, lane] : lanes_) dropped.push_back(std::exchange(lane.queue, {}));
+  dropped.reserve(lanes_.size());
+  for (auto& [id, lane] : lanes_) dropped.push_back(std::exchange(lane.queue, {}));
 }
 
-bool Executor::run(int64_t lane, Job job) {
+bool Executor::run(LaneId lane, Job job) {
   const auto task = std::make_shared<Task>(Task{activity_->begin(), std::move(job)});
   std::unique_lock lock(mutex_);
   if (node_ == nullptr) return false;
@@ -36,7 +37,7 @@ bool Executor::run(int64_t lane, Job job) {
   return true;
 }
 
-void Executor::drain(int64_t lane, Task task, const StreamPtr& stream) {
+void Executor::drain(LaneId lane, Task task, const StreamPtr& stream) {
   while (true) {
     std::exchange(task.job, nullptr)();
     const std::scoped_lock lock(mutex_);

@@ -20,8 +20,14 @@ class Executor {
  public:
   using Job = std::function<void()>;
 
+  struct LaneId {
+    int64_t level;
+    bool makes_objects;
+    friend auto operator<=>(const LaneId&, const LaneId&) = default;
+  };
+
   /// The lane whose jobs never queue.
-  static constexpr int64_t at_once = -1;
+  static constexpr LaneId at_once{-1, false};
   static constexpr int max_threads = 4096;
 
   Executor(int width, std::shared_ptr<Activity> activity)
@@ -32,7 +38,7 @@ class Executor {
   void stop();
 
   /// False if it is stopped. Throws if there is no thread to be had. `job` must not throw.
-  bool run(int64_t lane, Job job);
+  bool run(LaneId lane, Job job);
 
  private:
   struct Task {
@@ -45,13 +51,13 @@ class Executor {
     std::deque<Task> queue;
   };
 
-  void drain(int64_t lane, Task task, const StreamPtr& stream);
+  void drain(LaneId lane, Task task, const StreamPtr& stream);
 
   int width_;
   std::shared_ptr<Activity> activity_;
   std::mutex mutex_;
   Node* node_ = nullptr;
-  std::map<int64_t, Lane> lanes_;
+  std::map<LaneId, Lane> lanes_;
   std::vector<StreamPtr> idle_;  // The warmest is last.
   int busy_ = 0;
 };

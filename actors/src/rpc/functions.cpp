@@ -46,11 +46,11 @@ List bind_arguments(const detail::Function& function, List values, Dict named) {
   }
   for (const Parameter& parameter :
        std::span(parameters).subspan(std::min(given, parameters.size()))) {
-    const auto entry = named.extract(parameter.name);
+    auto entry = named.extract(parameter.name);
     if (!entry && !parameter.fallback) {
       throw TypeError("the argument '{}' is missing", parameter.name);
     }
-    values.push_back(entry ? std::move(entry.mapped()) : *parameter.fallback);
+    values.push_back(entry ? std::move(entry.mapped()) : Value(*parameter.fallback));
   }
   return values;
 }

@@ -34,7 +34,7 @@ struct AnyFuture::State {
   /// Callbacks complete further futures. A long chain of those runs as a loop, to spare the stack.
   static void call_back(const AnyFuture& future, std::vector<Callback> callbacks) {
     using Queue = std::deque<std::pair<AnyFuture, std::vector<Callback>>>;
-    thread_local Queue* running = nullptr;
+    static thread_local Queue* running = nullptr;
     if (running != nullptr) {
       running->emplace_back(future, std::move(callbacks));
       return;
@@ -62,14 +62,13 @@ bool AnyFuture::is_ready() const {
 
 bool AnyFuture::wait_for(Duration limit) const {
   std::unique_lock lock(state_->mutex);
-  return state_->changed.wait_for(lock, limit, [this] { return state_->ready; });
+  if (!state_->ready && limit > Duration::zero()) expect_may_block("wait_for", "the future");
+  return state_->changed.wait_until(lock, deadline_after(limit), [this] { return state_->ready; });
 }
 
 const Box& AnyFuture::result() const {
   std::unique_lock lock(state_->mutex);
-  if (!state_->ready && !may_block()) {
-    throw Error("wait: an actor's handler must not block; use call_async and the actor's then()");
-  }
+  if (!state_->ready) expect_may_block("wait", "the future");
   state_->changed.wait(lock, [this] { return state_->ready; });
   if (state_->error) std::rethrow_exception(state_->error);
   return state_->result;
@@ -97,14 +96,14 @@ AnyFuture AnyFuture::chain(Continuation next, Runner runner) const {
   ++scope.level;
   on_ready([=, next = std::move(next), runner = std::move(runner)](const AnyFuture& done) {
     const auto job = [=] {
-      const UseScope use(scope, MayBlock{may_block()});
+      const UseScope use(scope);
       promise.follow([&] { return next(done); });
     };
     try {
       if (runner) {
         runner(job);
       } else if (const auto worker = runtime_if_any();
-                 !worker || !worker->executor.run(scope.level, job)) {
+                 !worker || !worker->executor.run({scope.level, false}, job)) {
         job();  // RPC has ended, and its threads with it.
       }
     } catch (...) {

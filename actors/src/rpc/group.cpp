@@ -5,6 +5,7 @@
 #include "endpoint.hpp"
 #include "functions.hpp"
 #include "membership.hpp"
+#include "node_process.hpp"
 
 namespace troupe::rpc {
 namespace {
@@ -45,8 +46,22 @@ struct CurrentMembership {
   }
 };
 
+/// A process that this program has started runs `main` from the top, for one purpose.
+void check_process(const Options& options, const Placement& place) {
+  if (process_environment(NodeProcess::ready_variable)) {
+    throw Error("this process was started as a Cluster's node, but calls rpc::init; have main call rpc::run instead");
+  }
+  const bool was_started = process_environment(rank_variable).has_value();
+  const bool starts_itself = place.starts_others && place.world_size > 1 && !options.arguments;
+  static std::atomic<bool> has_run = false;
+  if ((was_started || starts_itself) && has_run.exchange(true)) {
+    throw Error("a program that starts its own workers can call rpc::init only once; to call it again, give each process a rank");
+  }
+  if (was_started) take_program_name();
+}
+
 void expect_own_thread(std::string_view operation) {
-  if (Scope::current().level > 0 || !may_block()) {
+  if (is_serving()) {
     throw Error(
         "{}: a remote call, a continuation or an actor cannot do this; it would wait for itself",
         operation);
@@ -60,7 +75,7 @@ void init(const Options& options) {
   if (options.concurrency < 1)
     throw InputError("the concurrency is {}, but must be at least 1", options.concurrency);
   const Placement place = find_placement(options, process_environment);
-  if (process_environment(rank_variable)) take_program_name();
+  check_process(options, place);
   static std::once_flag once;
   std::call_once(once, add_built_ins);
 
@@ -70,7 +85,7 @@ void init(const Options& options) {
   // For a program that never joins. Registered now, it runs before the clean-up of what the node
   // uses.
   [[maybe_unused]] static const int at_exit = std::atexit([] {
-    if (Scope::current().level == 0) CurrentMembership::exchange(nullptr);
+    if (!is_serving()) CurrentMembership::exchange(nullptr);
   });
 }
 
@@ -89,6 +104,7 @@ void leave() {
 }
 
 void barrier() {
+ expect_own_thread("barrier");
   runtime();
   if (const auto membership = CurrentMembership::share()) membership->barrier();
 }

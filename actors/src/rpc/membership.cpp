@@ -23,7 +23,7 @@ std::string name_for(const Options& options, int rank) {
 
 /// Waits until rank 0 listens, and returns this machine's address on the way there.
 std::string await_rendezvous(const HostPort& rendezvous, const Options& options) {
-  const auto deadline = std::chrono::steady_clock::now() + options.startup;
+  const auto deadline = deadline_after(options.startup);
   while (true) {
     try {
       return actors::host_towards(rendezvous, std::min(options.node.patience, options.startup));
@@ -40,7 +40,7 @@ std::string await_rendezvous(const HostPort& rendezvous, const Options& options)
 }  // namespace
 
 Membership::Membership(const Options& options, const Placement& place)
-    : runtime_(std::make_shared<Runtime>(options)), node_(options.node), assembly_(*node_) {
+    : runtime_(std::make_shared<Runtime>(options)), node_(std::make_unique<Node>(options.node)), assembly_(std::make_unique<Assembly>(*node_)) {
   const std::vector<Member> members = place.rank == 0 ? convene(place) : enlist(place);
   for (const auto& [name, map] : options.device_maps) {
     if (std::ranges::count(members, name,
@@ -54,8 +54,21 @@ Membership::Membership(const Options& options, const Placement& place)
   for (const Member& member : members) node_->exchange().watch(member.node, agent);
 }
 
+// On a thread of its own also because this may run at exit, when CAF's state for the main one is gone.
 Membership::~Membership() {
-  if (node_) runtime_->stop();
+  if (!node_) return;
+  std::packaged_task<void()> end([runtime = runtime_, assembly = std::move(assembly_), node = std::move(node_)]() mutable {
+    runtime->stop();
+    assembly.reset();
+    node.reset();
+  });
+  const std::future<void> ended = end.get_future();
+  std::thread thread(std::move(end));
+  if (ended.wait_for(std::chrono::seconds(3)) == std::future_status::ready) {
+    thread.join();
+  } else {
+    thread.detach();
+  }
 }
 
 Member Membership::listen(const HostPort& address, int rank) {

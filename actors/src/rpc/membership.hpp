@@ -19,6 +19,7 @@ class Membership {
   Membership(const Options& options, const Placement& place);
   Membership(const Membership&) = delete;
   Membership& operator=(const Membership&) = delete;
+  /// Gives the calls that still run a moment to end, and then leaves them behind.
   ~Membership();
 
   void barrier();
@@ -32,9 +33,9 @@ class Membership {
 
   std::shared_ptr<Runtime> runtime_;
   std::map<int, ChildProcess> children_;  // By rank.
-  std::optional<Node> node_;
+  std::unique_ptr<Node> node_;
   std::mutex assembly_mutex_;
-  std::optional<Assembly> assembly_;
+  std::unique_ptr<Assembly> assembly_;
 };
 
 }  // namespace troupe::rpc

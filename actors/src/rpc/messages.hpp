@@ -38,8 +38,9 @@ struct Payload {
   std::vector<Device> devices;  ///< Where each tensor goes; empty if all stay on the host.
   std::vector<Token> references;
   Id send = 0;  ///< Of the sender's `Send`, if it made one.
+  std::vector<uint32_t> severed;  ///< Without one: the tensors whose history stayed behind.
 
-  TROUPE_FIELDS(body, tensors, devices, references, send)
+  TROUPE_FIELDS(body, tensors, devices, references, send, severed)
 };
 
 /// From the numbers of one worker's GPUs to those of another's.

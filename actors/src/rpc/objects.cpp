@@ -22,7 +22,9 @@ void Objects::discard(Entry entry) const {
     entry.promise.fail(std::make_exception_ptr(
         NodeError("the object is gone: a worker that held it was lost while passing it on")));
   }
-  hooks_.dispose([](Entry last) { return last.promise.future(); }(std::move(entry)));
+  AnyFuture object = entry.promise.future();
+  entry = {};  // So that the share which is handed on is this thread's last.
+  hooks_.dispose(std::move(object));
 }
 
 void Objects::add_hold(const Token& token, int holder) {

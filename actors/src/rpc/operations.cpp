@@ -28,8 +28,7 @@ void extreme(const char* name, const Parameters& parameters, auto is_better) {
   const auto invoke = [=](const detail::Arguments& arguments) {
     const List& values = arguments.values();
     if (values.empty() || !is_number(values.front())) return reduce.invoke(arguments);
-    const Value best = std::ranges::min(values, is_better, &Value::as<double>);
-    return outcome_of([&] { return best; });
+    return AnyFuture(ready(std::ranges::min(values, is_better, &Value::as<double>)));
   };
   add_built_in(name, &detail::function_key<F>, {parameters, reduce.arity, invoke, is_number});
 }

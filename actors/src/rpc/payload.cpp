@@ -14,6 +14,19 @@ Tensor marked_like(const Tensor& model, const Tensor& x) {
   return x.detach().requires_grad_(model.requires_grad());
 }
 
+bool is_leaf(const Tensor& x) {
+  return dynamic_cast<autograd::Accumulator*>(autograd::gradient_edge(x).node.get()) != nullptr;
+}
+
+/// `x` with a history that says why no backward pass can go on.
+Tensor severed(const Tensor& x) {
+  const GradMode recording(true);
+  return autograd::record("severed", {x}, x, [](const Tensor&, autograd::Needs) -> autograd::Gradients {
+    throw Error("backward: a tensor came from another worker outside any context, so its history stayed there; "
+                "make the call within an rpc::ContextScope, or detach() the tensor");
+  });
+}
+
 Device destination(Device device, const DeviceMap* map) {
   if (device.is_cuda() && map != nullptr && map->contains(device.index)) {
     device.index = map->at(device.index);
@@ -30,6 +43,16 @@ Payload pack(Runtime& runtime, Parcel parcel, const Packing& packing) {
     payload.tensors = send->take_values();
     payload.send = runtime.mail.new_id();
     packing.context->add({packing.receiver, payload.send, send});
+  } else {
+    for (uint32_t i = 0; i < payload.tensors.size(); ++i) {
+      Tensor& x = payload.tensors[i];
+      if (!x.requires_grad() || is_leaf(x)) continue;
+      if (grad_enabled()) {
+        payload.severed.push_back(i);
+      } else {
+        x = x.detach();
+      }
+    }
   }
 
   const bool has_devices = !std::ranges::all_of(payload.tensors, &Device::is_cpu, &Tensor::device);
@@ -67,6 +90,7 @@ Parcel unpack(Payload payload, const std::vector<Value::Reference>& references,
   // Whoever takes them may be on any stream.
   for (const Device device : payload.devices) current_stream(device)->synchronize();
 
+  for (const uint32_t i : payload.severed) tensors.at(i) = severed(tensors.at(i));
   if (context && payload.send != 0) {
     const GradMode recording(true);
     const auto recv = std::make_shared<Recv>(tensors, context->guard());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <map>
@@ -14,6 +15,11 @@
 namespace troupe::rpc {
 
 class ContextState;
+
+/// Also for a `time` that the clock could not hold.
+inline std::chrono::steady_clock::time_point deadline_after(Duration time) {
+  return std::chrono::steady_clock::now() + std::clamp<Duration>(time, {}, std::chrono::years(100));
+}
 
 /// This worker's unanswered calls. Each ends with its reply, its deadline or its callee's loss;
 /// CAF's own requests would know only the first two. Any thread may call it.

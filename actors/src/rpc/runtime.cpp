@@ -30,7 +30,7 @@ Objects::Hooks object_hooks(Runtime& runtime) {
           },
       .dispose =
           [&runtime](AnyFuture object) {
-            runtime.executor.run(0, [object = std::move(object)] {});
+            runtime.executor.run({0, false}, [object = std::move(object)] {});
           },
   };
 }

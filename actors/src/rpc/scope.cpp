@@ -7,6 +7,7 @@ namespace {
 
 thread_local std::shared_ptr<ContextState> thread_context;
 thread_local int64_t thread_level = 0;
+thread_local uint64_t thread_call = 0;
 thread_local MayBlock thread_blocking = MayBlock::yes;
 
 std::atomic<uint64_t> next_scope_key = 0;
@@ -14,10 +15,17 @@ std::atomic<uint64_t> next_scope_key = 0;
 }  // namespace
 
 Scope Scope::current() {
-  return {thread_context, thread_level, grad_enabled(), current_precision()};
+  return {thread_context, thread_level, grad_enabled(), current_precision(), thread_call};
 }
 
+bool is_serving() { return thread_level > 0 || !may_block(); }
+
 bool may_block() { return thread_blocking == MayBlock::yes; }
+
+void expect_may_block(std::string_view operation, std::string_view instead) {
+  if (may_block()) return;
+  throw Error("{}: an actor's handler must not block; pass {} to the actor's then()", operation, instead);
+}
 
 std::shared_ptr<ContextState> exchange_context(std::shared_ptr<ContextState> context) {
   return std::exchange(thread_context, std::move(context));
@@ -26,7 +34,8 @@ std::shared_ptr<ContextState> exchange_context(std::shared_ptr<ContextState> con
 UseScope::UseScope(const Scope& scope, MayBlock blocking)
     : outer_context_(exchange_context(scope.context)),
       outer_level_(std::exchange(thread_level, scope.level)),
-      outer_blocking_(std::exchange(thread_blocking, blocking)),
+      outer_call_(std::exchange(thread_call, scope.call)),
+ outer_blocking_(std::exchange(thread_blocking, blocking)),
       grad_mode_(scope.records),
       precision_(scope.precision),
       random_key_(random_key({next_scope_key++})) {}
@@ -34,6 +43,7 @@ UseScope::UseScope(const Scope& scope, MayBlock blocking)
 UseScope::~UseScope() {
   thread_context = std::move(outer_context_);
   thread_level = outer_level_;
+ thread_call = outer_call_;
   thread_blocking = outer_blocking_;
 }
 

@@ -19,6 +19,7 @@ struct Scope {
   int64_t level = 0;
   bool records = true;
   Precision precision = Precision::fp32;
+  uint64_t call = 0;  ///< That it serves.
 
   /// The calling thread's.
   static Scope current();
@@ -26,8 +27,14 @@ struct Scope {
 
 enum class MayBlock : bool { no, yes };
 
+/// Whether the calling thread is running a call, a continuation or an actor.
+bool is_serving();
+
 /// False in an actor that shares its thread.
 bool may_block();
+
+/// Throws if it may not. `instead` is what to use then.
+void expect_may_block(std::string_view operation, std::string_view instead);
 
 /// Makes `context` the calling thread's, and returns the one that was.
 std::shared_ptr<ContextState> exchange_context(std::shared_ptr<ContextState> context);
@@ -35,7 +42,7 @@ std::shared_ptr<ContextState> exchange_context(std::shared_ptr<ContextState> con
 /// Runs a piece of work in `scope`, with random numbers of its own, on synchronous streams.
 class [[nodiscard]] UseScope {
  public:
-  UseScope(const Scope& scope, MayBlock blocking);
+  explicit UseScope(const Scope& scope, MayBlock blocking = may_block() ? MayBlock::yes : MayBlock::no);
   UseScope(const UseScope&) = delete;
   UseScope& operator=(const UseScope&) = delete;
   ~UseScope();
@@ -43,6 +50,7 @@ class [[nodiscard]] UseScope {
  private:
   std::shared_ptr<ContextState> outer_context_;
   int64_t outer_level_;
+  uint64_t outer_call_;
   MayBlock outer_blocking_;
   GradMode grad_mode_;
   UsePrecision precision_;

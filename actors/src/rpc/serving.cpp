@@ -16,12 +16,12 @@ class Service : public std::enable_shared_from_this<Service> {
       : runtime_(runtime.shared_from_this()),
         references_(adopt(runtime, call.arguments)),
         scope_{runtime.contexts.enter(call.context, maker_of(call.id)), call.level + 1,
-               call.records, call.precision},
+               call.records, call.precision, call.id},
         kept_(call.keeps ? runtime.objects.begin(call.id) : std::nullopt),
         call_(std::move(call)) {}
 
-  /// Objects of this worker's that the call refers to are made first, so it never holds a thread
-  /// that their making needs.
+  /// No call may hold a thread that the making of an object needs, since it may wait for that object. So
+  /// objects are made in a lane of their own, in order, and other calls wait outside theirs.
   void schedule() try {
     callable_ = &find_callable(call_.function);
     if (callable_->place == RunsOn::agent) {
@@ -29,14 +29,14 @@ class Service : public std::enable_shared_from_this<Service> {
       return;
     }
     for (const Value::Reference& reference : references_) {
-      if (reference->token().owner != runtime_->mail.rank()) continue;
+      if (call_.keeps || reference->token().owner != runtime_->mail.rank()) continue;
       if (const AnyFuture object = runtime_->objects.find(reference->token().object);
           !object.is_ready()) {
         object.on_ready([self = shared_from_this()](const AnyFuture&) { self->schedule(); });
         return;
       }
     }
-    runtime_->executor.run(scope_.level, [self = shared_from_this()] { self->run(MayBlock::yes); });
+    runtime_->executor.run({scope_.level, call_.keeps}, [self = shared_from_this()] { self->run(MayBlock::yes); });
   } catch (...) {
     fail(std::current_exception());
   }

@@ -1,5 +1,6 @@
 #include "troupe/actors/rpc/value.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include <cxxabi.h>
@@ -9,6 +10,8 @@
 namespace troupe {
 namespace rpc {
 namespace {
+
+constexpr auto packed_type = "list of numbers";
 
 template <class T>
 std::string describe(const T& held) {
@@ -46,6 +49,19 @@ std::string type_name(const std::string& mangled) {
   const std::unique_ptr<char, void (*)(void*)> name(
       abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr), std::free);
   return name ? name.get() : mangled;
+}
+
+Value detail::pack(const Numbers& numbers) {
+  return Value::holding(Value::Object{packed_type, encode(numbers)});
+}
+
+void detail::each_entry(const Value& list, const std::function<void(const Value&)>& visit) {
+  const auto visit_all = [&](const auto& entries) { std::ranges::for_each(entries, std::cref(visit)); };
+  if (const auto* object = list.get_if<Value::Object>(); object != nullptr && object->type == packed_type) {
+    std::visit(visit_all, decode<Numbers>(object->parcel));
+  } else {
+    visit_all(list.get<List>("a list"));
+  }
 }
 
 Value Convert<Dims>::to(const Dims& dims) { return std::vector(dims.begin(), dims.end()); }

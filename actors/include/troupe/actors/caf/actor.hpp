@@ -69,6 +69,8 @@ class Actor : public caf::event_based_actor {
 
   const ActorHandle& handle() const { return handle_; }
 
+  resume_result resume(caf::execution_unit* unit, size_t most_messages) override;
+
  protected:
   /// A behavior whose handlers each take one message, and return the answer to `ask`: nothing,
   /// anything sendable, or a `Future` of it.
@@ -93,7 +95,7 @@ class Actor : public caf::event_based_actor {
   }
 
   AnyFuture::Runner mailbox_runner();
-  void take(caf::message message);
+  void take(const caf::message& message);
   AnyFuture handle_now(const Value::Object& message);
 
   ActorHandle handle_;

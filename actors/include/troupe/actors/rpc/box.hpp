@@ -31,7 +31,8 @@ class Box {
   std::shared_ptr<T> get() const {
     if (kind_ == nullptr) return nullptr;
     if (*kind_->type == typeid(T)) return std::static_pointer_cast<T>(object_);
-    if constexpr (!Sendable<T>) {
+    if constexpr (std::is_class_v<T>) {
+      if (*kind_->type == typeid(Value)) return nullptr;  // As for every reply, so it must be quick.
       try {
         kind_->throw_address(object_.get());
       } catch (T* base) {  // NOLINT(misc-throw-by-value-catch-by-reference)
@@ -40,6 +41,13 @@ class Box {
       }
     }
     return nullptr;
+  }
+
+  /// The same, but throws a `TypeError` rather than give null.
+  template <class T>
+  std::shared_ptr<T> itself() const {
+    if (std::shared_ptr<T> same = get<T>()) return same;
+    refuse(typeid(T));
   }
 
   /// The object itself, or else a conversion of it. Throws a `TypeError` if there is neither.

@@ -75,12 +75,14 @@ class Arguments {
   bool is_rehearsal() const { return rehearsal_; }
 
   /// A reference to one of this worker's own objects stands for that object.
-  template <class T>
+  template <class Param, class T = std::remove_cvref_t<Param>>
   std::shared_ptr<T> get(size_t index) const try {
     const Value& value = values_[index];
     if constexpr (!is_ref<T> && !std::is_same_v<T, Value>) {
       if (const auto* reference = value.get_if<Value::Reference>()) {
-        return rehearsal_ ? nullptr : owned(*reference).to<T>();
+        if (rehearsal_) return nullptr;
+        // What a function may change must not be a converted copy.
+        return std::is_same_v<Param, T&> ? owned(*reference).itself<T>() : owned(*reference).to<T>();
       }
     }
     if constexpr (Sendable<T>) {
@@ -109,14 +111,18 @@ struct Function {
   bool (*is_variadic_for)(const Value&) = nullptr;
 };
 
+/// A function may move only from a copy, since its argument may be an object that references share.
+template <class Param>
+using Passed = std::conditional_t<std::is_rvalue_reference_v<Param>, std::remove_cvref_t<Param>, Param>;
+
 template <class F, class R, class... Params>
 Function erase_types(F function, Parameters parameters, Signature<R, Params...> /*signature*/) {
   const auto invoke = [function = std::move(function)]<size_t... I>(const Arguments& arguments,
                                                                     std::index_sequence<I...>) {
-    [[maybe_unused]] const std::tuple held{arguments.get<std::remove_cvref_t<Params>>(I)...};
+    [[maybe_unused]] const std::tuple held{arguments.get<Params>(I)...};
     if (arguments.is_rehearsal()) return AnyFuture::ready();
     return outcome_of([&]() -> decltype(auto) {
-      return std::invoke(function, static_cast<Params>(*std::get<I>(held))...);
+      return std::invoke(function, static_cast<Passed<Params>>(*std::get<I>(held))...);
     });
   };
   return {std::move(parameters), sizeof...(Params), [invoke](const Arguments& arguments) {

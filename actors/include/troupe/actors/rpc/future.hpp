@@ -90,6 +90,8 @@ AnyFuture outcome_of(const F& function) {
 template <class T>
 class Future : public AnyFuture {
  public:
+  /// One that has failed, until another is assigned to it.
+  Future() : AnyFuture(AnyPromise("the future is empty").future()) {}
   explicit Future(AnyFuture future) : AnyFuture(std::move(future)) {}
 
   /// Blocks until the result is there, and gives it or throws the error; any number of times.
@@ -103,14 +105,14 @@ class Future : public AnyFuture {
   /// skipped on an error; or it takes this future, and is called either way.
   template <class Next>
   auto then(Next next, const Runner& runner = nullptr) const {
-    const auto apply = [next = std::move(next)](const Future& done) {
-      if constexpr (std::is_void_v<T> && std::is_invocable_v<const Next&>) {
+    const auto apply = [next = std::make_shared<Next>(std::move(next))](const Future& done) {
+      if constexpr (std::is_void_v<T> && std::is_invocable_v<Next&>) {
         done.wait();
-        return next();
-      } else if constexpr (std::is_invocable_v<const Next&, T>) {
-        return next(done.wait());
+        return (*next)();
+      } else if constexpr (std::is_invocable_v<Next&, T>) {
+        return (*next)(done.wait());
       } else {
-        return next(done);
+        return (*next)(done);
       }
     };
     const auto continuation = [apply](const AnyFuture& done) {
@@ -137,7 +139,7 @@ class Promise {
   {
     promise_.set({});
   }
-  template <std::convertible_to<T> U>
+  template <std::convertible_to<T> U = T>
   void set(const U& result) const {
     promise_.set(Box::of([&]() -> T { return result; }));
   }

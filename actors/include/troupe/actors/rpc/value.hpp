@@ -5,6 +5,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <map>
 #include <memory>
@@ -197,14 +198,30 @@ struct Convert<std::optional<T>> {
   }
 };
 
+namespace detail {
+
+/// A long list of numbers, which as a `List` would take many times its size.
+using Numbers = std::variant<std::vector<uint8_t>, std::vector<int64_t>, std::vector<float>, std::vector<double>>;
+inline constexpr size_t shortest_packed = 64;
+
+Value pack(const Numbers& numbers);
+/// Of a `List`, or of packed numbers.
+void each_entry(const Value& list, const std::function<void(const Value&)>& visit);
+
+}  // namespace detail
+
 template <Sendable T>
 struct Convert<std::vector<T>> {
   static Value to(const std::vector<T>& values) {
+    if constexpr (std::is_arithmetic_v<T> && !std::is_same_v<T, bool> && !std::is_same_v<T, uint64_t>) {
+      using Packed = std::conditional_t<std::is_floating_point_v<T> || std::is_same_v<T, uint8_t>, T, int64_t>;
+      if (values.size() >= detail::shortest_packed) return detail::pack(std::vector<Packed>(values.begin(), values.end()));
+    }
     return Value::holding(List(values.begin(), values.end()));
   }
   static std::vector<T> from(const Value& value) {
     std::vector<T> values;
-    for (const Value& entry : value.get<List>("a list")) values.push_back(entry.as<T>());
+    detail::each_entry(value, [&](const Value& entry) { values.push_back(entry.as<T>()); });
     return values;
   }
 };
