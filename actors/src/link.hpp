@@ -25,27 +25,27 @@ struct Letter {
 /// Throws an `InputError` if `parcel` is past a limit of size, and otherwise returns its bytes.
 int64_t check_limits(const Parcel& parcel, int64_t max_tensor_bytes);
 
-  struct TensorLayout {
-    DType dtype = DType::f32;
-    std::vector<int64_t> shape;
-    TROUPE_FIELDS(dtype, shape)
-  };
+struct TensorLayout {
+  DType dtype = DType::f32;
+  std::vector<int64_t> shape;
+  TROUPE_FIELDS(dtype, shape)
+};
 
-  /// Begins a letter.
-  struct Head {
-    std::string to, type, body;
-    uint64_t ticket = 0;
-    std::vector<TensorLayout> tensors;
-    TROUPE_FIELDS(to, type, body, ticket, tensors)
-  };
+/// Begins a letter.
+struct Head {
+  std::string to, type, body;
+  uint64_t ticket = 0;
+  std::vector<TensorLayout> tensors;
+  TROUPE_FIELDS(to, type, body, ticket, tensors)
+};
 
-  /// The next bytes of the present letter's tensors.
-  struct Chunk {
-    int64_t bytes = 0;
-    bool is_last = false;
-    uint64_t number = 0;  ///< From 0, since segments may take two ways and overtake each other.
-    TROUPE_FIELDS(bytes, is_last, number)
-  };
+/// The next bytes of the present letter's tensors.
+struct Chunk {
+  int64_t bytes = 0;
+  bool is_last = false;
+  uint64_t number = 0;  ///< From 0, since segments may take two ways and overtake each other.
+  TROUPE_FIELDS(bytes, is_last, number)
+};
 
 /// What one end of a link tells the other. An empty one is a heartbeat.
 struct Segment {

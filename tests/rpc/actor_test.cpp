@@ -89,8 +89,8 @@ class Clerk : public rpc::Actor {
 
   Tensor weight_;
   std::vector<Note> notes_;
- int met_ = 0;
- rpc::Promise<void> both_here_;
+  int met_ = 0;
+  rpc::Promise<void> both_here_;
 };
 
 struct Loner : Clerk {
@@ -142,7 +142,7 @@ TEST_F(Actors, MistakesAreNamedAndTheActorLivesOn) {
 TEST_F(Actors, HandlersThatWaitHoldUpNeitherTheSchedulerNorTheirActor) {
   std::vector<rpc::ActorHandle> clerks;
   std::vector<rpc::Future<int>> waiting;
-waiting.reserve(10);
+  waiting.reserve(10);
   for (int i = 0; i < 10; ++i)
     waiting.push_back(clerks.emplace_back(hire(1)).ask<int>(Order{"wait"}));
   for (const rpc::ActorHandle& clerk : clerks) clerk.ask(Note{}).wait();

@@ -188,7 +188,7 @@ TEST_F(Autograd, SeveralRootsAddUpAndUnusedResultsHoldNothingUp) {
 TEST_F(Autograd, ConcurrentContextsAreIndependent) {
   const Tensor x = leaf();
   std::vector<std::jthread> threads;
-threads.reserve(24);
+  threads.reserve(24);
   for (int i = 0; i < 24; ++i) {
     threads.emplace_back([&, i] {
       const rpc::ContextScope context;

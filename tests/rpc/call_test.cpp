@@ -62,7 +62,7 @@ const AtStart register_calls([] {
   rpc::register_function("increment", [](const Tensor& x) { x += 1; });
   rpc::register_function("is_recording", grad_enabled);
   rpc::register_function("join", [] { rpc::join(); });
- rpc::register_function("barrier", rpc::barrier);
+  rpc::register_function("barrier", rpc::barrier);
 });
 
 static_assert(rpc::Takes<weighted, Tensor, Tensor, int>);
@@ -148,14 +148,14 @@ TEST_ON_EVERY_WORKER(Calls, ClassesAreConstructedAndTheirMethodsCalled) {
 
 TEST_ON_EVERY_WORKER(Calls, EachFutureGivesItsOwnResult) {
   std::vector<rpc::Future<Tensor>> futures(100);
- for (int i = 0; i < 100; ++i) futures[i] = rpc::call_async<add>(neighbour(), ones({i, i}), i);
+  for (int i = 0; i < 100; ++i) futures[i] = rpc::call_async<add>(neighbour(), ones({i, i}), i);
   for (int i = 99; i >= 0; --i) EXPECT_TRUE(same_bits(futures[i].wait(), ones({i, i}) + i));
 }
 
 TEST_ON_EVERY_WORKER(Calls, AThousandLightAndHeavyCallsRunAtOnce) {
   std::vector<rpc::Future<Tensor>> futures;
- futures.reserve(1000);
- for (int i = 0; i < 1000; ++i) {
+  futures.reserve(1000);
+  for (int i = 0; i < 1000; ++i) {
     futures.push_back(i % 4 == 0 ? rpc::call_async<heavy>(neighbour(), eye(100) * i)
                                  : rpc::call_async<neg>(neighbour(), full({}, i)));
   }
@@ -189,7 +189,7 @@ TEST_F(Calls, WrongArgumentsAndUnknownNamesAreErrorsThatSaySo) {
   EXPECT_ERROR(rpc::call(-1, "nothing"), InputError, "no worker of rank -1");
   EXPECT_ERROR(rpc::call<neighbour>(1, 1), InputError, "is not registered");
   EXPECT_ERROR(rpc::call(1, "join"), Error, "it would wait for itself");
- EXPECT_ERROR(rpc::call(1, "barrier"), Error, "it would wait for itself");
+  EXPECT_ERROR(rpc::call(1, "barrier"), Error, "it would wait for itself");
 }
 
 TEST_F(Calls, ExceptionsComeBackWithTheirTypeTextAndWorker) {
@@ -214,7 +214,7 @@ TEST_ON_EVERY_WORKER(Calls, NestedCallsCompleteHoweverDeepAndWide) {
   EXPECT_EQ(rpc::call<ping_pong>(neighbour(), self, 100), 100);
   EXPECT_EQ(rpc::call<ping_pong>(self, self, 40), 40);
   std::vector<rpc::Future<int>> many;
-many.reserve(50);
+  many.reserve(50);
   for (int i = 0; i < 50; ++i) many.push_back(rpc::call_async<ping_pong>(neighbour(), self, 3));
   EXPECT_THAT(rpc::wait_all(many), testing::Each(3));
 }
@@ -245,7 +245,7 @@ TEST_F(Calls, ACallTimesOutAndTheCalleeGoesOnServing) {
   EXPECT_FALSE(patient.wait_for(1ms));
   rpc::call<open_gate>(1);
   EXPECT_TRUE(patient.wait_for(rpc::Duration::max()));
- patient.wait();
+  patient.wait();
   EXPECT_TRUE(all_is_released());
 }
 
@@ -319,7 +319,8 @@ TEST_F(Calls, LongVectorsOfNumbersTakeTheirOwnSizeAndStillConvert) {
   const rpc::Value back = rpc::call<echo_value>(1, bytes);
   EXPECT_EQ(back.as<std::vector<uint8_t>>(), bytes);
   EXPECT_EQ(back.as<std::vector<double>>(), std::vector<double>(bytes.size(), 7));
-  EXPECT_ERROR(rpc::Value(std::vector(100, 300)).as<std::vector<uint8_t>>(), TypeError, "but got 300");
+  EXPECT_ERROR(rpc::Value(std::vector(100, 300)).as<std::vector<uint8_t>>(), TypeError,
+               "but got 300");
 }
 
 // It needs 16 GiB of memory.

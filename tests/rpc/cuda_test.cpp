@@ -29,7 +29,7 @@ TEST_F(CudaRpc, CallsFollowTheCallersStream) {
   const Tensor host = randn({64});
   const UseStream side(new_stream(cuda(0)));
   std::vector<rpc::Future<Tensor>> results;
-results.reserve(8);
+  results.reserve(8);
   for (int i = 0; i < 8; ++i) results.push_back(rpc::call_async<neg>(i % 4, host.to(cuda(0)) + i));
   for (int i = 0; const Tensor& result : rpc::wait_all(results)) {
     EXPECT_TRUE(same_bits((result * 2).to(Device()), -(host + i++) * 2));

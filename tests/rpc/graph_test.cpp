@@ -52,16 +52,21 @@ Tensors random_program(uint32_t seed, int depth, int rank, bool spreads, const T
     const auto venue = static_cast<Venue>(below(4));
     if (!spreads || venue == Venue::here) {
       outstanding.emplace_back(
-          [out = random_program(inner, depth - 1, venue == Venue::here ? rank : worker, spreads, x)] { return out; });
+          [out = random_program(inner, depth - 1, venue == Venue::here ? rank : worker, spreads,
+                                x)] { return out; });
     } else if (venue == Venue::call) {
-      outstanding.emplace_back(
-          [out = rpc::call<random_program>(worker, inner, depth - 1, worker, true, x)] { return out; });
+      outstanding.emplace_back([out = rpc::call<random_program>(worker, inner, depth - 1, worker,
+                                                                true, x)] { return out; });
     } else if (venue == Venue::future) {
-      outstanding.emplace_back([out = rpc::call_async<random_program>(
-                                    worker, inner, depth - 1, worker, true, x)] { return out.wait(); });
+      outstanding.emplace_back(
+          [out = rpc::call_async<random_program>(worker, inner, depth - 1, worker, true, x)] {
+            return out.wait();
+          });
     } else {
-      outstanding.emplace_back([out = rpc::remote<random_program>(worker, inner, depth - 1, worker, true,
-                                                                  x)] { return out.fetch(); });
+      outstanding.emplace_back(
+          [out = rpc::remote<random_program>(worker, inner, depth - 1, worker, true, x)] {
+            return out.fetch();
+          });
     }
     // A result may be collected later or never, so some calls are still running during backward.
     while (!outstanding.empty() && below(4) != 0) {
@@ -74,8 +79,10 @@ Tensors random_program(uint32_t seed, int depth, int rank, bool spreads, const T
   return outputs;
 }
 
-const AtStart register_graphs([] { rpc::register_function<random_program>("random_program");
- rpc::register_function<own_gradient>("own_gradient"); });
+const AtStart register_graphs([] {
+  rpc::register_function<random_program>("random_program");
+  rpc::register_function<own_gradient>("own_gradient");
+});
 
 TEST_F(RandomGraphs, GiveLocalAutogradsGradients) {
   const char* chosen = std::getenv("TROUPE_TEST_SEED");

@@ -54,7 +54,8 @@ Tensor fetch_it(const rpc::Ref<Tensor>& ref) { return ref.fetch(); }
 const AtStart register_refs([] {
   rpc::register_function<fetch_it>("fetch_it");
   rpc::register_function("append", [](std::vector<int>& list) { list.push_back(1); });
-  rpc::register_function("consume", [](std::string&& text) { return std::string(std::move(text)); });
+  rpc::register_function("consume",
+                         [](std::string&& text) { return std::string(std::move(text)); });
   rpc::register_class<Counter, int>("Counter");
   rpc::register_function<&Counter::add>("Counter.add", {"counter", "step"});
   rpc::register_function<keep>("keep");
@@ -115,7 +116,7 @@ TEST_F(Refs, ACreationErrorShowsOnEveryUse) {
 TEST_F(Refs, UsesOfAnUnfinishedObjectHoldNoThread) {
   const rpc::Ref<Tensor> slow = rpc::remote<slow_ones>(1);
   std::vector<rpc::Future<Tensor>> uses;
-uses.reserve(100);
+  uses.reserve(100);
   for (int i = 0; i < 100; ++i) uses.push_back(slow.call_async<neg>());
   rpc::call<open_gate>(1);
   for (const Tensor& result : rpc::wait_all(uses)) EXPECT_TRUE(same_bits(result, -ones({2})));
@@ -133,7 +134,8 @@ TEST_F(Refs, AFunctionChangesTheObjectItselfOrNothing) {
   const auto list = rpc::share(std::vector<int>());
   rpc::call(0, "append", {list});
   EXPECT_EQ(list.fetch().size(), 1);
-  EXPECT_ERROR(rpc::call(0, "append", {rpc::share(std::vector<int64_t>())}), TypeError, "but got a std::vector<long");
+  EXPECT_ERROR(rpc::call(0, "append", {rpc::share(std::vector<int64_t>())}), TypeError,
+               "but got a std::vector<long");
   const auto text = rpc::share(std::string(100, 'x'));
   rpc::call(0, "consume", {text});
   EXPECT_EQ(text.fetch().size(), 100);
@@ -150,7 +152,7 @@ TEST_F(Refs, AnObjectLivesUntilItsLastHolderDropsIt) {
 
 TEST_F(Refs, OnesThatRaceAroundTheRingAreNeitherLostNorLeaked) {
   std::vector<rpc::Future<int>> counts;
-counts.reserve(500);
+  counts.reserve(500);
   for (int i = 0; i < 500; ++i) {
     counts.push_back(rpc::call_async<relay>(i / 4 % 4, rpc::create<Counter>(i % 4, i), i % 7));
   }

@@ -109,7 +109,7 @@ void register_body(const std::string& name, void (*body)()) {
       body();
     }
     std::vector<std::string> failures;
-failures.reserve(results.size());
+    failures.reserve(results.size());
     for (int i = 0; i < results.size(); ++i) {
       failures.push_back((testing::Message() << results.GetTestPartResult(i)).GetString());
     }

@@ -116,7 +116,8 @@ void Actor::take(const caf::message& message) {
       try {
         done.wait();
       } catch (...) {
-        fmt::print(stderr, "troupe: the actor '{}' has failed: {}\n", printable(handle_.name), printable(current_error()));
+        fmt::print(stderr, "troupe: the actor '{}' has failed: {}\n", printable(handle_.name),
+                   printable(current_error()));
         quit(exit_with(current_error()));
       }
     };
@@ -175,7 +176,8 @@ AnyFuture ActorHandle::post(std::string_view type, Parcel parcel, bool wants_ans
   actors::decoders().find(std::string(type));  // Or a `send` would fail unseen.
   const Value message = Value::holding(Value::Object{std::string(type), std::move(parcel)});
   const std::string subject = fmt::format("the actor '{}' with '{}'", name, type);
-  return request(*runtime(), worker, {"troupe.actor.deliver", {name, message, wants_answer}}, {.subject = subject});
+  return request(*runtime(), worker, {"troupe.actor.deliver", {name, message, wants_answer}},
+                 {.subject = subject});
 }
 
 Future<std::string> ActorHandle::ended() const {

@@ -93,8 +93,8 @@ class LocalPass {
     for (const Crossing& crossing : crossings_) {
       if (!std::holds_alternative<std::shared_ptr<Send>>(crossing.end)) continue;
       asked_.emplace(crossing.send,
-                     request(runtime, {crossing.peer, runtime.options.timeout}, {"troupe.backward", {key_, crossing.send}},
-                             {.is_internal = true}));
+                     request(runtime, {crossing.peer, runtime.options.timeout},
+                             {"troupe.backward", {key_, crossing.send}}, {.is_internal = true}));
     }
   }
 
@@ -172,8 +172,8 @@ void run_backward(Runtime& runtime, const std::shared_ptr<ContextState>& context
   const auto reach = [&](const Ranks& ranks) {
     for (const int rank : ranks) {
       if (!reached.insert(rank).second) continue;
-      outcomes.emplace_back(
-          request(runtime, {rank, runtime.options.timeout}, {"troupe.end_backward", {key}}, {.is_internal = true}));
+      outcomes.emplace_back(request(runtime, {rank, runtime.options.timeout},
+                                    {"troupe.end_backward", {key}}, {.is_internal = true}));
     }
   };
   reach(local->peers());

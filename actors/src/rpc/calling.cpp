@@ -41,7 +41,9 @@ AnyFuture request(Runtime& runtime, const Callee& callee, Invocation invocation,
 
   PendingCalls::Entry entry{.token = manner.is_standing ? nullptr : runtime.activity->begin(),
                             .callee = rank,
-                            .description = manner.subject.empty() ? fmt::format("'{}' on {}", call.function, name) : fmt::format("{} on {}", manner.subject, name),
+                            .description = manner.subject.empty()
+                                               ? fmt::format("'{}' on {}", call.function, name)
+                                               : fmt::format("{} on {}", manner.subject, name),
                             .level = scope.level,
                             .cost = manner.is_internal ? 0 : bytes + PendingCalls::bytes_per_call,
                             .context = scope.context,

@@ -49,13 +49,17 @@ struct CurrentMembership {
 /// A process that this program has started runs `main` from the top, for one purpose.
 void check_process(const Options& options, const Placement& place) {
   if (process_environment(NodeProcess::ready_variable)) {
-    throw Error("this process was started as a Cluster's node, but calls rpc::init; have main call rpc::run instead");
+    throw Error(
+        "this process was started as a Cluster's node, but calls rpc::init; have main call "
+        "rpc::run instead");
   }
   const bool was_started = process_environment(rank_variable).has_value();
   const bool starts_itself = place.starts_others && place.world_size > 1 && !options.arguments;
   static std::atomic<bool> has_run = false;
   if ((was_started || starts_itself) && has_run.exchange(true)) {
-    throw Error("a program that starts its own workers can call rpc::init only once; to call it again, give each process a rank");
+    throw Error(
+        "a program that starts its own workers can call rpc::init only once; to call it again, "
+        "give each process a rank");
   }
   if (was_started) take_program_name();
 }
@@ -104,7 +108,7 @@ void leave() {
 }
 
 void barrier() {
- expect_own_thread("barrier");
+  expect_own_thread("barrier");
   runtime();
   if (const auto membership = CurrentMembership::share()) membership->barrier();
 }

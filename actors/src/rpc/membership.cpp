@@ -1,6 +1,8 @@
 #include "membership.hpp"
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 #include <fstream>
 #include <thread>
 
@@ -40,7 +42,9 @@ std::string await_rendezvous(const HostPort& rendezvous, const Options& options)
 }  // namespace
 
 Membership::Membership(const Options& options, const Placement& place)
-    : runtime_(std::make_shared<Runtime>(options)), node_(std::make_unique<Node>(options.node)), assembly_(std::make_unique<Assembly>(*node_)) {
+    : runtime_(std::make_shared<Runtime>(options)),
+      node_(std::make_unique<Node>(options.node)),
+      assembly_(std::make_unique<Assembly>(*node_)) {
   const std::vector<Member> members = place.rank == 0 ? convene(place) : enlist(place);
   for (const auto& [name, map] : options.device_maps) {
     if (std::ranges::count(members, name,
@@ -54,20 +58,29 @@ Membership::Membership(const Options& options, const Placement& place)
   for (const Member& member : members) node_->exchange().watch(member.node, agent);
 }
 
-// On a thread of its own also because this may run at exit, when CAF's state for the main one is gone.
+// On a thread of its own also because this may run at exit, when CAF's state for the main one is
+// gone.
 Membership::~Membership() {
   if (!node_) return;
-  std::packaged_task<void()> end([runtime = runtime_, assembly = std::move(assembly_), node = std::move(node_)]() mutable {
-    runtime->stop();
-    assembly.reset();
-    node.reset();
-  });
+  std::packaged_task<void()> end(
+      [runtime = runtime_, assembly = std::move(assembly_), node = std::move(node_)]() mutable {
+        runtime->stop();
+        assembly.reset();
+        node.reset();
+      });
   const std::future<void> ended = end.get_future();
   std::thread thread(std::move(end));
   if (ended.wait_for(std::chrono::seconds(3)) == std::future_status::ready) {
     thread.join();
   } else {
     thread.detach();
+    // Static destructors would now pull things from under those calls, or wait for them.
+    ::on_exit(
+        [](int status, void*) {
+          std::fflush(nullptr);
+          std::_Exit(status);
+        },
+        nullptr);
   }
 }
 

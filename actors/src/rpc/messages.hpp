@@ -37,7 +37,7 @@ struct Payload {
   Tensors tensors;
   std::vector<Device> devices;  ///< Where each tensor goes; empty if all stay on the host.
   std::vector<Token> references;
-  Id send = 0;  ///< Of the sender's `Send`, if it made one.
+  Id send = 0;                    ///< Of the sender's `Send`, if it made one.
   std::vector<uint32_t> severed;  ///< Without one: the tensors whose history stayed behind.
 
   TROUPE_FIELDS(body, tensors, devices, references, send, severed)

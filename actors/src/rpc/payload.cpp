@@ -21,10 +21,13 @@ bool is_leaf(const Tensor& x) {
 /// `x` with a history that says why no backward pass can go on.
 Tensor severed(const Tensor& x) {
   const GradMode recording(true);
-  return autograd::record("severed", {x}, x, [](const Tensor&, autograd::Needs) -> autograd::Gradients {
-    throw Error("backward: a tensor came from another worker outside any context, so its history stayed there; "
-                "make the call within an rpc::ContextScope, or detach() the tensor");
-  });
+  return autograd::record(
+      "severed", {x}, x, [](const Tensor&, autograd::Needs) -> autograd::Gradients {
+        throw Error(
+            "backward: a tensor came from another worker outside any context, so its history "
+            "stayed there; "
+            "make the call within an rpc::ContextScope, or detach() the tensor");
+      });
 }
 
 Device destination(Device device, const DeviceMap* map) {

@@ -24,7 +24,8 @@ bool may_block() { return thread_blocking == MayBlock::yes; }
 
 void expect_may_block(std::string_view operation, std::string_view instead) {
   if (may_block()) return;
-  throw Error("{}: an actor's handler must not block; pass {} to the actor's then()", operation, instead);
+  throw Error("{}: an actor's handler must not block; pass {} to the actor's then()", operation,
+              instead);
 }
 
 std::shared_ptr<ContextState> exchange_context(std::shared_ptr<ContextState> context) {
@@ -35,7 +36,7 @@ UseScope::UseScope(const Scope& scope, MayBlock blocking)
     : outer_context_(exchange_context(scope.context)),
       outer_level_(std::exchange(thread_level, scope.level)),
       outer_call_(std::exchange(thread_call, scope.call)),
- outer_blocking_(std::exchange(thread_blocking, blocking)),
+      outer_blocking_(std::exchange(thread_blocking, blocking)),
       grad_mode_(scope.records),
       precision_(scope.precision),
       random_key_(random_key({next_scope_key++})) {}
@@ -43,7 +44,7 @@ UseScope::UseScope(const Scope& scope, MayBlock blocking)
 UseScope::~UseScope() {
   thread_context = std::move(outer_context_);
   thread_level = outer_level_;
- thread_call = outer_call_;
+  thread_call = outer_call_;
   thread_blocking = outer_blocking_;
 }
 

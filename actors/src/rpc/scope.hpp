@@ -42,7 +42,8 @@ std::shared_ptr<ContextState> exchange_context(std::shared_ptr<ContextState> con
 /// Runs a piece of work in `scope`, with random numbers of its own, on synchronous streams.
 class [[nodiscard]] UseScope {
  public:
-  explicit UseScope(const Scope& scope, MayBlock blocking = may_block() ? MayBlock::yes : MayBlock::no);
+  explicit UseScope(const Scope& scope,
+                    MayBlock blocking = may_block() ? MayBlock::yes : MayBlock::no);
   UseScope(const UseScope&) = delete;
   UseScope& operator=(const UseScope&) = delete;
   ~UseScope();

@@ -20,8 +20,9 @@ class Service : public std::enable_shared_from_this<Service> {
         kept_(call.keeps ? runtime.objects.begin(call.id) : std::nullopt),
         call_(std::move(call)) {}
 
-  /// No call may hold a thread that the making of an object needs, since it may wait for that object. So
-  /// objects are made in a lane of their own, in order, and other calls wait outside theirs.
+  /// No call may hold a thread that the making of an object needs, since it may wait for that
+  /// object. So objects are made in a lane of their own, in order, and other calls wait outside
+  /// theirs.
   void schedule() try {
     callable_ = &find_callable(call_.function);
     if (callable_->place == RunsOn::agent) {
@@ -36,7 +37,8 @@ class Service : public std::enable_shared_from_this<Service> {
         return;
       }
     }
-    runtime_->executor.run({scope_.level, call_.keeps}, [self = shared_from_this()] { self->run(MayBlock::yes); });
+    runtime_->executor.run({scope_.level, call_.keeps},
+                           [self = shared_from_this()] { self->run(MayBlock::yes); });
   } catch (...) {
     fail(std::current_exception());
   }

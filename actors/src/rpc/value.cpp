@@ -56,8 +56,11 @@ Value detail::pack(const Numbers& numbers) {
 }
 
 void detail::each_entry(const Value& list, const std::function<void(const Value&)>& visit) {
-  const auto visit_all = [&](const auto& entries) { std::ranges::for_each(entries, std::cref(visit)); };
-  if (const auto* object = list.get_if<Value::Object>(); object != nullptr && object->type == packed_type) {
+  const auto visit_all = [&](const auto& entries) {
+    std::ranges::for_each(entries, std::cref(visit));
+  };
+  if (const auto* object = list.get_if<Value::Object>();
+      object != nullptr && object->type == packed_type) {
     std::visit(visit_all, decode<Numbers>(object->parcel));
   } else {
     visit_all(list.get<List>("a list"));

@@ -32,7 +32,8 @@ class Box {
     if (kind_ == nullptr) return nullptr;
     if (*kind_->type == typeid(T)) return std::static_pointer_cast<T>(object_);
     if constexpr (std::is_class_v<T>) {
-      if (*kind_->type == typeid(Value)) return nullptr;  // As for every reply, so it must be quick.
+      if (*kind_->type == typeid(Value))
+        return nullptr;  // As for every reply, so it must be quick.
       try {
         kind_->throw_address(object_.get());
       } catch (T* base) {  // NOLINT(misc-throw-by-value-catch-by-reference)

@@ -82,7 +82,8 @@ class Arguments {
       if (const auto* reference = value.get_if<Value::Reference>()) {
         if (rehearsal_) return nullptr;
         // What a function may change must not be a converted copy.
-        return std::is_same_v<Param, T&> ? owned(*reference).itself<T>() : owned(*reference).to<T>();
+        return std::is_same_v<Param, T&> ? owned(*reference).itself<T>()
+                                         : owned(*reference).to<T>();
       }
     }
     if constexpr (Sendable<T>) {
@@ -113,7 +114,8 @@ struct Function {
 
 /// A function may move only from a copy, since its argument may be an object that references share.
 template <class Param>
-using Passed = std::conditional_t<std::is_rvalue_reference_v<Param>, std::remove_cvref_t<Param>, Param>;
+using Passed =
+    std::conditional_t<std::is_rvalue_reference_v<Param>, std::remove_cvref_t<Param>, Param>;
 
 template <class F, class R, class... Params>
 Function erase_types(F function, Parameters parameters, Signature<R, Params...> /*signature*/) {

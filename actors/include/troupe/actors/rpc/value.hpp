@@ -201,7 +201,8 @@ struct Convert<std::optional<T>> {
 namespace detail {
 
 /// A long list of numbers, which as a `List` would take many times its size.
-using Numbers = std::variant<std::vector<uint8_t>, std::vector<int64_t>, std::vector<float>, std::vector<double>>;
+using Numbers = std::variant<std::vector<uint8_t>, std::vector<int64_t>, std::vector<float>,
+                             std::vector<double>>;
 inline constexpr size_t shortest_packed = 64;
 
 Value pack(const Numbers& numbers);
@@ -213,9 +214,12 @@ void each_entry(const Value& list, const std::function<void(const Value&)>& visi
 template <Sendable T>
 struct Convert<std::vector<T>> {
   static Value to(const std::vector<T>& values) {
-    if constexpr (std::is_arithmetic_v<T> && !std::is_same_v<T, bool> && !std::is_same_v<T, uint64_t>) {
-      using Packed = std::conditional_t<std::is_floating_point_v<T> || std::is_same_v<T, uint8_t>, T, int64_t>;
-      if (values.size() >= detail::shortest_packed) return detail::pack(std::vector<Packed>(values.begin(), values.end()));
+    if constexpr (std::is_arithmetic_v<T> && !std::is_same_v<T, bool> &&
+                  !std::is_same_v<T, uint64_t>) {
+      using Packed =
+          std::conditional_t<std::is_floating_point_v<T> || std::is_same_v<T, uint8_t>, T, int64_t>;
+      if (values.size() >= detail::shortest_packed)
+        return detail::pack(std::vector<Packed>(values.begin(), values.end()));
     }
     return Value::holding(List(values.begin(), values.end()));
   }
