@@ -159,7 +159,7 @@ TEST(TokenizeCommand, SavedIdsAreThoseThatItPrints) {
     return troupe_json(arguments);
   };
   const nlohmann::json ids = tokenize(reference("text/sample.txt"));
-  EXPECT_EQ(ids, read_json(reference("tokenizers/expected.json")).at("ids").at("llama").at(0));
+  EXPECT_EQ(ids, read_json(reference("bpe/expected.json")).at("ids").at("llama").at(0));
   tokenize(reference("text/sample.txt"), {"--out", folder / "ids.bin"});
   EXPECT_EQ(tokenize(folder / "ids.bin"), ids);
   EXPECT_EQ(tokenize(reference("text/chats.jsonl"), {"--labels"}),

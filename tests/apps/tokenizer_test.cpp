@@ -12,11 +12,11 @@ namespace {
 constexpr std::array tokenizer_kinds{"gpt2", "llama", "qwen2", "unusual"};
 
 lm::Tokenizer small_tokenizer(const std::string& kind) {
-  return lm::Tokenizer::read(reference("tokenizers/" + kind + ".json"));
+  return lm::Tokenizer::read(reference("bpe/" + kind + ".json"));
 }
 
 TEST(Tokenizer, GivesTheIdsOfTheTokenizersLibrary) {
-  const nlohmann::json expected = read_json(reference("tokenizers/expected.json"));
+  const nlohmann::json expected = read_json(reference("bpe/expected.json"));
   for (const char* kind : tokenizer_kinds) {
     const lm::Tokenizer tokenizer = small_tokenizer(kind);
     for (size_t i = 0; const std::string text : expected.at("texts")) {
@@ -56,7 +56,7 @@ TEST(Tokenizer, FileReadInPiecesGivesTheIdsOfTheWhole) {
 }
 
 TEST(Tokenizer, OtherKindsAndSettingsAreRefusedByName) {
-  const nlohmann::json gpt2 = read_json(reference("tokenizers/gpt2.json"));
+  const nlohmann::json gpt2 = read_json(reference("bpe/gpt2.json"));
   for (const auto& [changes, cause] : std::vector<std::pair<std::string, std::string>>{
            {R"({"model": {"type": "WordPiece"}})", "the tokenizer is WordPiece"},
            {R"({"model": {"type": "Unigram"}})", "the tokenizer is Unigram"},

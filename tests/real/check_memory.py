@@ -38,7 +38,9 @@ def peaks(words: list[str]) -> list[int]:
                 lists = Path(f"/proc/{driver.pid}/task").glob("*/children")
                 nodes = [int(pid) for path in lists for pid in path.read_text().split()]
                 for pid in (driver.pid, *nodes):
-                    if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+                    if found := re.search(
+                        r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()
+                    ):
                         seen[pid] = int(found[1]) // 1024
             time.sleep(0.02)
     if driver.returncode != 0:
@@ -55,7 +57,10 @@ def check(prose: str, scratch: Path) -> None:
         size = f"{name} of {large.num_parameters() / 1e6:.0f}M"
         del large
         for line, flags in (
-            ("train --steps 2 --batch 4 --microbatches 4 --seq 64 --overwrite", {"out": model / "out"}),
+            (
+                "train --steps 2 --batch 4 --microbatches 4 --seq 64 --overwrite",
+                {"out": model / "out"},
+            ),
             ("eval --seq 64", {}),
         ):
             one, four = (

@@ -48,7 +48,9 @@ def check_steps(name: str, theirs: Any, batches: list[peer.Batch], **flags: obje
 
 def check_lora(model: str, data: Path, batch: peer.Batch, scratch: Path) -> None:
     adapter, merged = scratch / "adapter", scratch / "merged"
-    troupe(f"{TRAIN} --lora-rank 4 --lr 1e-3 --batch 2 --seq 64", model=model, data=data, out=adapter)
+    troupe(
+        f"{TRAIN} --lora-rank 4 --lr 1e-3 --batch 2 --seq 64", model=model, data=data, out=adapter
+    )
     troupe("merge --overwrite", model=adapter, out=merged)
     by_peft = AutoPeftModelForCausalLM.from_pretrained(adapter, dtype=torch.float32)
     loss = peer.mean_loss(by_peft, [batch])
@@ -62,12 +64,16 @@ def check_chat(model: str, tokenizer: Any, scratch: Path) -> None:
     data = ROOT / "tests/reference/text/chats.jsonl"
     chats = [json.loads(line)["messages"] for line in data.read_text().splitlines()]
     theirs = load(model)
-    asked = tokenizer.apply_chat_template(chats[0][:1], add_generation_prompt=True, return_dict=False)
+    asked = tokenizer.apply_chat_template(
+        chats[0][:1], add_generation_prompt=True, return_dict=False
+    )
     line = "generate --stages 2 --chat --max-tokens 50 --temperature 0 --json"
     ids = troupe(line, model=model, prompt=chats[0][0]["content"])["ids"]
     expect(ids == peer.greedy(theirs, asked, 50), f"{model}: the same answer of {len(ids)} tokens")
     batches = [peer.chat_batch(tokenizer, chats)] * STEPS
-    check_steps(f"{model}, on messages", theirs, batches, model=model, data=data, out=scratch / "tuned")
+    check_steps(
+        f"{model}, on messages", theirs, batches, model=model, data=data, out=scratch / "tuned"
+    )
 
 
 def check(model: str, prose: str, scratch: Path) -> None:
@@ -84,7 +90,9 @@ def check(model: str, prose: str, scratch: Path) -> None:
     written = troupe(line, model=model, prompt=PROMPT)
     greedy = peer.greedy(theirs, tokenizer.encode(PROMPT), 50)
     text = tokenizer.decode(greedy, skip_special_tokens=True)
-    expect(written == {"ids": greedy, "text": text}, f"{model}: the same {len(greedy)} greedy tokens")
+    expect(
+        written == {"ids": greedy, "text": text}, f"{model}: the same {len(greedy)} greedy tokens"
+    )
 
     batches = peer.stream_batches(ids, 64, 2)[:STEPS]
     check_steps(model, theirs, batches, model=model, data=data, out=scratch / "tuned")

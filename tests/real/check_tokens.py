@@ -78,7 +78,7 @@ def measure(name: str, prose: str, scratch: Path) -> None:
 def check(models: list[str], prose: str, scratch: Path) -> None:
     published = {model: Path(hf_hub_download(model, "tokenizer.json")) for model in models}
     # The small ones have the patterns and normalizers of Llama 3 and Qwen2.
-    small = {name: ROOT / f"tests/reference/tokenizers/{name}.json" for name in ("llama", "qwen2")}
+    small = {name: ROOT / f"tests/reference/bpe/{name}.json" for name in ("llama", "qwen2")}
     for name, file in (published | small).items():
         compare(name, file, prose, scratch)
         measure(name, prose, scratch)

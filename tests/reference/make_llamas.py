@@ -137,7 +137,7 @@ def main() -> None:
         folder = HERE / name
         shutil.rmtree(folder, ignore_errors=True)
         write(folder)
-        shutil.copy(HERE / f"tokenizers/{name}.json", folder / "tokenizer.json")
+        shutil.copy(HERE / f"bpe/{name}.json", folder / "tokenizer.json")
         write_json(folder / "expected.json", results(folder, lora))
 
 

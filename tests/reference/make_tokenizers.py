@@ -22,7 +22,7 @@ TEXTS = [
     "",
     "a\u0323\u0307 a\u0307\u0323 \u0301x \u1100\u1161\u11a8 \u212b \u0958 z" + "\u0301\u0316" * 20,
     " " * 70 + "x" + "\n" * 9 + " \t \r\n\r\n y\u00a0\u3000\u180e\u180e \u0085\u2028z  ",
-    "e" * 131 + " " + "the" * 40 + "1" * 20 + "!" * 30 + "'S 'ſ\x01\x04\x7f",
+    "e" * 131 + " " + "the" * 40 + "1" * 20 + "!" * 30 + "'S '\u017f\x01\x04\x7f",
     "<|endoftext|>a<|begin_of_text|> <|im_start|>user\n<|im_end|<|im_end|><|eot_id|>",
     "a  <left> <right>  b tide tides _tide (tide) HARBOUR WALL <l<left>> x--y",
     " pencilled harbours",
@@ -96,10 +96,10 @@ def main() -> None:
     expected = {}
     for make in (gpt2, llama, qwen2, unusual):
         file = make()
-        (HERE / f"tokenizers/{make.__name__}.json").write_text(file + "\n")
+        (HERE / f"bpe/{make.__name__}.json").write_text(file + "\n")
         expected[make.__name__] = [Tokenizer.from_str(file).encode(text).ids for text in TEXTS]
     cases = json.dumps({"texts": TEXTS, "ids": expected}, separators=(",", ":"))
-    (HERE / "tokenizers/expected.json").write_text(cases + "\n")
+    (HERE / "bpe/expected.json").write_text(cases + "\n")
 
 
 if __name__ == "__main__":
