@@ -23,6 +23,7 @@ int64_t draw_token(const Tensor& logits, const SampleOptions& options) {
     ids.resize(kept);
   }
   std::vector<double> sums;
+  sums.reserve(ids.size());
   for (double sum = 0; const int64_t id : ids) sums.push_back(sum += weights[id]);
   const auto last = std::ranges::lower_bound(sums, std::min(options.top_p, 1.0) * sums.back());
   const double point = rand({}, DType::f64).item() * *last;

@@ -57,7 +57,7 @@ T checked(std::string_view name, const Json& value, Limits limits = {});
 
 /// The member `key`, or `fallback` where that is null.
 template <class T>
-T setting(const Json& object, std::string_view key, T fallback, Limits limits = {}) {
+T setting(const Json& object, std::string_view key, const T& fallback, Limits limits = {}) {
   const Json& value = member(object, key);
   return value.is_null() ? fallback : checked<T>(key, value, limits);
 }
