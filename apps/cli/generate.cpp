@@ -60,7 +60,7 @@ void generate(const GenerateFlags& flags) {
   require_flag(!flags.model.empty(), "generate", "--model");
   flags.check_devices();
   const lm::ModelFolder model = open_model(flags.model);
-  const lm::TextFormat format = model.text_format();
+  const lm::TextFormat format = read_text_format(model);
   const lm::Ids prompt = encode_prompt(flags, format);
   check_prompt(prompt, model.config);
   warn_if_untrained(model);

@@ -17,11 +17,26 @@ lm::ModelFolder open_model(const std::string& name) {
                       : lm::ModelFolder::open(name, lm::Hub::from_environment());
 }
 
+lm::TextFormat read_text_format(const lm::ModelFolder& model) {
+  // A model for bytes may have some special tokens too, or a padded vocabulary.
+  constexpr int64_t largest_for_bytes = 1024;
+  lm::TextFormat format = model.text_format();
+  if (!model.weights.empty() && !model.has_tokenizer() &&
+      model.config.vocabulary > largest_for_bytes) {
+    say(
+        fmt::format("the model has a vocabulary of {} but no tokenizer.json, so text is read as "
+                    "bytes; add the tokenizer that it was trained with",
+                    model.config.vocabulary));
+  }
+  return format;
+}
+
 lm::Corpus read_corpus(const std::filesystem::path& path, const lm::ModelFolder& model) {
   const int64_t vocabulary = model.config.vocabulary;
-  if (!path.empty()) return lm::Corpus::read(path, vocabulary, [&] { return model.text_format(); });
+  if (!path.empty())
+    return lm::Corpus::read(path, vocabulary, [&] { return read_text_format(model); });
   return lm::Corpus::of_text("the embedded text", embedded_text(), vocabulary,
-                             model.text_format().tokenizer);
+                             read_text_format(model).tokenizer);
 }
 
 int64_t choose_length(std::optional<int64_t> seq, int64_t usual, const lm::ModelConfig& config,
@@ -47,6 +62,15 @@ void report_overlong(const lm::Corpus& corpus, int64_t seq) {
 
 void warn_if_untrained(const lm::ModelFolder& model) {
   if (model.weights.empty()) say("the model has no saved weights, so they are random");
+}
+
+void warn_if_no_chat_template(const lm::ModelFolder& model) {
+  const lm::TextFormat format = model.text_format();
+  if (!format.chat_is_assumed) return;
+  say(
+      fmt::format("the model has no chat template, and none will be saved; other tools will need "
+                  "one whose turns end in {}, and that token's id in eos_token_id",
+                  format.required_chat().turn_end()));
 }
 
 void prepare_output(const std::filesystem::path& out, bool overwrite,

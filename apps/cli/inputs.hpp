@@ -18,6 +18,9 @@ void require_flag(bool given, std::string_view command, std::string_view flag);
 /// A folder or a name on the Hub; without either, the built-in model.
 lm::ModelFolder open_model(const std::string& name);
 
+/// Says so, if trained weights seem to have lost their tokenizer.
+lm::TextFormat read_text_format(const lm::ModelFolder& model);
+
 /// Without a path, the embedded text.
 lm::Corpus read_corpus(const std::filesystem::path& path, const lm::ModelFolder& model);
 
@@ -30,6 +33,9 @@ void report_overlong(const lm::Corpus& corpus, int64_t seq);
 
 /// Says so, if the model has no weights.
 void warn_if_untrained(const lm::ModelFolder& model);
+
+/// Says so, if conversations are written in a format that the model's files do not name.
+void warn_if_no_chat_template(const lm::ModelFolder& model);
 
 /// Finds out now, and not after the work, whether `model` can be saved in `out`.
 void prepare_output(const std::filesystem::path& out, bool overwrite, const lm::ModelFolder& model);

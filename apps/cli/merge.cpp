@@ -18,6 +18,10 @@ void merge(const MergeFlags& flags) {
   if (adapted.config.lora.rank == 0) {
     throw InputError("{} is no adapter: it has no adapter_config.json", flags.model);
   }
+  if (std::error_code ignored; equivalent(flags.out, adapted.location, ignored)) {
+    throw InputError("{} holds the adapter, which must stay; choose another --out",
+                     flags.out.string());
+  }
   prepare_output(flags.out, flags.overwrite, adapted);
   const lm::ModelFolder model = adapted.merged();
   model.write(flags.out, model.weights);

@@ -34,7 +34,7 @@ lm::ModelFolder read_model(const TrainFlags& flags) {
   choose_lora(flags, model);
   if (lm::ModelConfig& config = model.config; flags.dropout) {
     config.embedding_dropout = config.attention_dropout = config.residual_dropout = *flags.dropout;
-    if (config.lora.dropout > 0) config.lora.dropout = *flags.dropout;
+    if (config.lora.rank > 0) config.lora.dropout = *flags.dropout;
   }
   return model;
 }

@@ -12,6 +12,7 @@ struct TokenizeFlags {
   std::string model;
   std::filesystem::path data, out;
   bool labels = false;
+  bool overwrite = false;
   bool json = false;
 };
 
@@ -42,11 +43,25 @@ void write_ids(const lm::Tokens& tokens, int64_t width, AtomicFile& file) {
   file.commit();
 }
 
+/// Whether `path` is `place`, or lies under it.
+bool is_within(const std::filesystem::path& path, const std::filesystem::path& place) {
+  std::error_code ignored;
+  const std::filesystem::path way = relative(absolute(path), absolute(place), ignored);
+  return !way.empty() && *way.begin() != "..";
+}
+
 void check_output(const TokenizeFlags& flags) {
   if (!lm::Tokens::holds_ids(flags.out)) {
     throw InputError("--out {} must end in .bin, to be read as token ids", flags.out.string());
   }
   if (flags.labels) throw InputError("a .bin file cannot hold labels; give --labels or --out");
+  if (is_within(flags.out, flags.data)) {
+    throw InputError("--out {} would be part of --data {}; choose another --out",
+                     flags.out.string(), flags.data.string());
+  }
+  if (std::error_code ignored; !flags.overwrite && exists(flags.out, ignored)) {
+    throw InputError("{} exists; choose another --out, or pass --overwrite", flags.out.string());
+  }
   try {
     const AtomicFile trial(flags.out);
   } catch (const Error& error) {
@@ -84,6 +99,7 @@ void add_tokenize(Program& program) {
   add_model_option(command, flags->model);
   add_data_option(command, flags->data);
   command.option("--out", flags->out, "A .bin file for the ids (default: print a JSON list)");
+  command.flag("--overwrite", flags->overwrite, "Replace an earlier file at --out");
   command.flag("--labels", flags->labels, "Print -100 for each token that the loss leaves out");
   command.flag("--json", flags->json, "With --out, print the count as a JSON line");
   command.action([flags] { tokenize(*flags); });

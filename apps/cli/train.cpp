@@ -145,6 +145,7 @@ class Trainer {
 void train(const TrainFlags& flags) {
   const Recipe recipe(flags);
   if (!flags.out.empty()) prepare_output(flags.out, flags.overwrite, recipe.model);
+  if (!flags.out.empty() && recipe.corpus.has_conversations) warn_if_no_chat_template(recipe.model);
   Trainer(flags, recipe).run();
 }
 

@@ -151,6 +151,63 @@ TEST_F(Corpora, TemplateOfAnotherFormatIsNotTakenForAKnownOne) {
   EXPECT_ERROR(lm::TextFormat::read(folder.path()), InputError, "chat_template.jinja is empty");
 }
 
+TEST(ChatTemplates, ChatmlThatWouldBeWrittenOtherwiseIsNotRecognized) {
+  const auto recognizes = [](const std::string& part) {
+    return lm::ChatTemplate::recognize(part + "{{ '<|im_start|>' + m.role + '<|im_end|>' }}", "")
+        .has_value();
+  };
+  EXPECT_TRUE(recognizes(""));
+  EXPECT_TRUE(recognizes("{{ '<|im_start|>system\n' + messages[0]['content'] }}"));
+  EXPECT_TRUE(recognizes("{{ '<|im_start|>system\n' }}{{ '<|im_start|>system\nHi.<|im_end|>' }}"));
+  for (const char* part :
+       {"{{ m.content|trim }}", "{{ m.content.strip() }}", "{{ eos_token }}",
+        "{{ '<|im_start|>system\n' + 'Be content.' }}",
+        "{% set messages = [{'role': 'system', 'content': 'Hi.'}] + messages %}"}) {
+    EXPECT_FALSE(recognizes(part)) << part;
+  }
+}
+
+TEST_F(Corpora, PromptBesideTextIsRefused) {
+  EXPECT_ERROR(with("a.jsonl", R"({"prompt": "a", "text": "b"})"), InputError,
+               "both prompt and text");
+}
+
+TEST_F(Corpora, PointerIsNotTakenForIds) {
+  EXPECT_ERROR(with("a.bin", "version https://git-lfs.github.com/spec/v1\n"), InputError,
+               "Git LFS pointer");
+  write_file(folder / "a.bin", "\x1F\x8B");
+  EXPECT_EQ(ids_of(lm::Tokens::open(folder / "a.bin", 65536)), lm::Ids({0x8B1F}));
+}
+
+TEST_F(Corpora, TuningOnConversationsSaysIfNoTemplateWillBeSaved) {
+  std::filesystem::copy(reference("qwen2"), folder / "base");
+  const auto warns = [&](const std::string& data) {
+    const Outcome outcome = run_troupe(
+        words("train --stages 1 --steps 1 --batch 1 --overwrite",
+              {"--model", folder / "base", "--data", reference(data), "--out", folder / "out"}));
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome.err.find("has no chat template") != std::string::npos;
+  };
+  EXPECT_FALSE(warns("text/chats.jsonl"));
+  patch_json(folder / "base/tokenizer_config.json", {{"chat_template", nullptr}});
+  EXPECT_TRUE(warns("text/chats.jsonl"));
+  EXPECT_FALSE(warns("text/sample.txt"));
+}
+
+TEST(TokenizeCommand, ReplacesAFileOnlyWhenAskedAndNeverWritesIntoItsData) {
+  const TempDir folder;
+  write_file(folder / "books/a.txt", "a");
+  write_file(folder / "ids.bin", "kept");
+  const auto tokenize = [&](const std::string& line, const std::string& out) {
+    return words(line, {"--data", folder / "books/", "--out", folder / out});
+  };
+  expect_one_line(tokenize("tokenize --overwrite", "books/ids.bin"), 2, "part of --data");
+  expect_one_line(tokenize("tokenize", "ids.bin"), 2, "pass --overwrite");
+  EXPECT_EQ(read_file(folder / "ids.bin"), "kept");
+  troupe_json(tokenize("tokenize --overwrite", "ids.bin"));
+  EXPECT_EQ(read_file(folder / "ids.bin"), "a\0\0\0"s);
+}
+
 TEST(TokenizeCommand, SavedIdsAreThoseThatItPrints) {
   const TempDir folder;
   const auto tokenize = [](const std::filesystem::path& data, const Words& more = {}) {

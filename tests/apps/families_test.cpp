@@ -128,11 +128,18 @@ TEST_P(Families, NewAdapterStartsAsItsBaseAndLearns) {
   EXPECT_LT(loss_of(out), expected.at("loss").get<double>() - 0.01);
 }
 
+TEST_P(Families, NewAdapterTakesTheDropout) {
+  train(model, text, "--seq 16 --lora-rank 2 --dropout 0.25");
+  EXPECT_EQ(read_json(out / "adapter_config.json").at("lora_dropout"), 0.25);
+}
+
 TEST_P(Families, AdapterThatCannotBeHonouredIsRefusedByName) {
   expect_one_line({"train", "--model", model, "--lora-rank", "2", "--lora-targets", "c_attn"}, 2,
                   "LoRA cannot adapt 'c_attn'");
   expect_one_line({"train", "--model", adapter, "--lora-rank", "9"}, 2, "keeps its settings");
   expect_one_line({"merge", "--model", model, "--out", out}, 2, "is no adapter");
+  expect_one_line({"merge", "--model", adapter, "--out", adapter, "--overwrite"}, 2,
+                  "holds the adapter, which must stay");
 
   const Words merge{"merge", "--model", adapter, "--out", out, "--overwrite"};
   std::filesystem::copy(model, out);

@@ -5,6 +5,7 @@
 #include "cli.hpp"
 #include "mock_hub.hpp"
 #include "support/expect.hpp"
+#include "troupe/lm/model_folder.hpp"
 
 namespace troupe::test {
 namespace {
@@ -88,6 +89,24 @@ TEST_F(Downloads, DamagedFileIsNotKept) {
   EXPECT_ERROR(hub.locate("org/name"), Error, "its checksum is wrong");
   server.behave({});
   expect_whole(hub.locate("org/name"));
+}
+
+TEST_F(Downloads, FileThatTheStoreLacksIsNotRecordedAsAbsent) {
+  server.behave({.loses_files = true});
+  EXPECT_ERROR(hub.locate("org/name"), Error, "the host that stores it answers with status 404");
+  const std::filesystem::path absent = root / ".no_exist" / std::string(40, 'a');
+  EXPECT_TRUE(exists(absent / "vocab.json"));
+  EXPECT_FALSE(exists(absent / shard));
+  server.behave({});
+  expect_whole(hub.locate("org/name"));
+}
+
+TEST_F(Downloads, OnlyAnAdaptersBaseMayLackAnOrganization) {
+  std::filesystem::copy(reference("llama/adapter"), home / "adapter");
+  patch_json(home / "adapter/adapter_config.json", {{"base_model_name_or_path", "name"}});
+  EXPECT_EQ(lm::ModelFolder::open(home / "adapter", hub).base_location,
+            home / "hub/models--name/snapshots" / std::string(40, 'a'));
+  EXPECT_ERROR(hub.locate("name"), InputError, "a model is a folder");
 }
 
 TEST_F(Downloads, GatedModelNeedsTheTokenWhichGoesOnlyToTheHub) {

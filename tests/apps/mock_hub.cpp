@@ -80,7 +80,8 @@ std::string MockHub::answer_as_hub(const std::string& request, const std::string
   const auto refusal = [](int status, const std::string& reason) {
     return response(status, "X-Error-Code: " + reason + "\r\n", "no");
   };
-  if (!path.starts_with("/org/name/resolve/")) return refusal(401, "RepoNotFound");
+  if (!path.starts_with("/org/name/resolve/") && !path.starts_with("/name/resolve/"))
+    return refusal(401, "RepoNotFound");
   if (!behaviour_.token.empty() &&
       request.find("Authorization: Bearer " + behaviour_.token + "\r\n") == std::string::npos) {
     return refusal(401, "GatedRepo");
@@ -102,6 +103,7 @@ std::string MockHub::answer_as_hub(const std::string& request, const std::string
 }
 
 std::string MockHub::answer_as_store(const std::string& request, const std::string& path) const {
+  if (behaviour_.loses_files) return response(404, "");
   constexpr std::string_view range = "Range: bytes=";
   std::string bytes = read_file(folder_ / path.substr(1));
   if (behaviour_.damages) ++bytes.back();

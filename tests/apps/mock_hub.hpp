@@ -20,6 +20,7 @@ class MockHub {
     size_t most_bytes = SIZE_MAX;  ///< The store hangs up after this many.
     bool takes_ranges = true;
     bool damages = false;
+    bool loses_files = false;  ///< The store answers 404.
   };
 
   explicit MockHub(std::filesystem::path folder);

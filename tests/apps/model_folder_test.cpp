@@ -69,6 +69,36 @@ TEST_F(ModelFolders, OldCheckpointsWithoutPrefixAndWithMasksLoad) {
     EXPECT_TRUE(same_bits(weights.at(name).read(), tensor.read()));
 }
 
+TEST_F(ModelFolders, TiedHeadThatDiffersFromTheEmbeddingIsRefused) {
+  stored["lm_head.weight"] = LazyTensor::of(stored.at("transformer.wte.weight").read() * 2.0);
+  EXPECT_ERROR(with_weights(stored), InputError, "set tie_word_embeddings to false");
+}
+
+TEST_F(ModelFolders, CompanionMayNotBeALinkToOutside) {
+  const TempDir outside;
+  write_file(outside / "notes", "mine");
+  write_file(folder / "notes", "the model's");
+  std::filesystem::create_symlink("notes", folder / "merges.txt");
+  EXPECT_EQ(with_weights(stored).companions.size(), 1);
+  std::filesystem::create_symlink(outside / "notes", folder / "added_tokens.json");
+  EXPECT_ERROR(lm::ModelFolder::read(folder.path()), InputError, "outside the model's folder");
+}
+
+TEST_F(ModelFolders, TrainedModelThatLacksItsTokenizerSaysSoWhenItReadsText) {
+  stored["transformer.wte.weight"] = LazyTensor::of(zeros({2000, 21}));
+  write_safetensors(folder / "model.safetensors", stored);
+  write_file(folder / "config.json", read_file(reference_gpt2() / "config.json"));
+  patch_json(folder / "config.json", {{"vocab_size", 2000}});
+  const auto warns = [&](const std::filesystem::path& data) {
+    const Outcome outcome =
+        run_troupe(words("eval --stages 1", {"--model", folder.path(), "--data", data}));
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome.err.find("text is read as bytes") != std::string::npos;
+  };
+  EXPECT_TRUE(warns(reference("text/sample.txt")));
+  EXPECT_FALSE(warns(reference("gpt2/tokens.bin")));
+}
+
 TEST_F(ModelFolders, WeightsThatDoNotFitAreNeverPassedOver) {
   for (const std::string name : {"pytorch_model.bin", "model.fp16.safetensors", "last.pt"}) {
     write_file(folder / name, "");

@@ -38,11 +38,12 @@ def texts(prose: str) -> dict[str, str]:
 
 def seconds_to_tokenize(model: str, text: str, scratch: Path) -> float:
     """The least processor time of three runs of the whole command."""
-    (scratch / "timed.txt").write_text(text)
+    data = scratch / "timed.txt"
+    data.write_text(text)
 
     def once() -> float:
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        troupe("tokenize", model=model, data=scratch / "timed.txt", out=scratch / "timed.bin")
+        troupe("tokenize --overwrite", model=model, data=data, out=scratch / "timed.bin")
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
@@ -59,20 +60,20 @@ def compare(name: str, file: Path, prose: str, scratch: Path) -> None:
 
 
 def measure(name: str, prose: str, scratch: Path) -> None:
-    """These are figures and not checks, since they depend on the machine."""
+    """Speeds depend on the machine, so only their ratio is checked: time must stay near linear."""
     model = str(scratch)
     start = seconds_to_tokenize(model, "a", scratch)
 
-    def speed(text: str) -> str:
+    def speed(text: str) -> float:
         seconds = max(seconds_to_tokenize(model, text, scratch) - start, 1e-3)
-        return f"{len(text.encode()) / MEGABYTE / seconds:.1f}"
+        return len(text.encode()) / MEGABYTE / seconds
 
     many = prose * (10 * MEGABYTE // len(prose) + 1)
-    print(f"      {name}: loads in {start:.2f} s; MB/s for the prose {speed(prose)},", end=" ")
-    print(f"and repeated to 10 MB {speed(many)}")
+    print(f"      {name}: loads in {start:.2f} s; MB/s for the prose {speed(prose):.1f},", end=" ")
+    print(f"and repeated to 10 MB {speed(many):.1f}")
     for kind, unit in (("spaces", " "), ("letters", "a"), ("marks", "\u0301\u0316")):
-        runs = [unit * (size * MEGABYTE // len(unit.encode())) for size in (1, 4)]
-        print(f"      {name}: MB/s for 1 and 4 MB of {kind}: {', '.join(map(speed, runs))}")
+        short, long = (speed(unit * (size * MEGABYTE // len(unit.encode()))) for size in (1, 4))
+        expect(long >= short / 2, f"{name}: MB/s for 1 and 4 MB of {kind}: {short:.1f}, {long:.1f}")
 
 
 def check(models: list[str], prose: str, scratch: Path) -> None:

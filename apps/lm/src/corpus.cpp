@@ -59,6 +59,7 @@ class CorpusBuilder {
       return;
     }
     check(record.ids);
+    if (record.is_conversation) corpus_.has_conversations = true;
     ids_.append(record.ids);
     labels_.append(record.labels);
     const auto learned =

@@ -9,12 +9,25 @@
 #include "files/names.hpp"
 #include "files/shards.hpp"
 #include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/reductions.hpp"
 #include "troupe/tensor/safetensors.hpp"
 
 namespace troupe::lm {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// A tied weight may be stored under either name, or the same under both.
+void tie_head(Weights& weights, const std::string& embedding) {
+  const auto head = weights.extract("lm_head.weight");
+  if (head.empty()) return;
+  const auto [kept, is_alone] = weights.try_emplace(embedding, head.mapped());
+  if (is_alone || equal(kept->second.read().to(DType::f32), head.mapped().read().to(DType::f32)))
+    return;
+  throw InputError(
+      "'lm_head.weight' differs from '{}', to which it is tied; set tie_word_embeddings to false",
+      embedding);
+}
 
 /// Files from a model without a head lack the prefix, those from PEFT or `torch.compile` have a
 /// further one, and old ones carry constants that are computed here.
@@ -35,11 +48,7 @@ Weights in_own_names(const Weights& stored, const ModelConfig& config) {
     if (!name.starts_with(prefix) && !name.starts_with("lm_head.")) name.insert(0, prefix);
     if (!weights.emplace(name, tensor).second) throw InputError("it has '{}' twice", name);
   }
-  // A tied weight may be stored under either name, or both.
-  if (auto head = config.tied ? weights.extract("lm_head.weight") : Weights::node_type()) {
-    weights.try_emplace(prefix + (is_gpt2 ? "wte.weight" : "embed_tokens.weight"),
-                        std::move(head.mapped()));
-  }
+  if (config.tied) tie_head(weights, prefix + (is_gpt2 ? "wte.weight" : "embed_tokens.weight"));
   return weights;
 }
 
@@ -57,12 +66,24 @@ void add_weights(ModelFolder& model, const Weights& stored, const fs::path& conf
   });
 }
 
+/// Companions are copied into what is saved, so a link must not bring in an unrelated file.
+void refuse_outside_link(const fs::path& file, const fs::path& folder) {
+  const fs::path target = fs::canonical(file);
+  const fs::path home = target.parent_path();
+  const bool is_in_hub_cache =
+      home.filename() == "blobs" && home.parent_path().filename().native().starts_with("models--");
+  if (is_in_hub_cache || *target.lexically_relative(fs::canonical(folder)).begin() != "..") return;
+  throw InputError("{} is a link to {}, outside the model's folder; put a copy in its place",
+                   file.string(), target.string());
+}
+
 /// Each takes the place of any that has its name.
 void add_companions(ModelFolder& model, const fs::path& folder) {
   for (const char* name : companion_files) {
     if (!is_present(folder / name)) continue;
     std::erase_if(model.companions, [&](const fs::path& path) { return path.filename() == name; });
     model.companions.push_back(InputFile(folder / name).path());
+    refuse_outside_link(folder / name, folder);
   }
 }
 
@@ -91,7 +112,7 @@ fs::path locate_base(const fs::path& folder, const Adapter& adapter, const Hub& 
                      Hub::Part part) {
   return within(
       fmt::format("the base_model_name_or_path of {}", (folder / adapter_config_file).string()),
-      [&] { return hub.locate(adapter.base, part); });
+      [&] { return hub.locate(adapter.base, part, Hub::Organization::optional); });
 }
 
 }  // namespace

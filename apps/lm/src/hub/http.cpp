@@ -22,6 +22,11 @@ std::optional<std::string> header_of(CURL* curl, const char* name, int request) 
   return found->value;
 }
 
+/// The scheme, host and port.
+std::string_view origin_of(std::string_view url) {
+  return url.substr(0, url.find('/', url.find("//") + 2));
+}
+
 struct Reception {
   CURL* curl;
   const HttpClient::Sink* sink;
@@ -110,6 +115,14 @@ std::optional<std::string> HttpClient::earliest_header(const char* name) const {
     if (auto value = header_of(curl_.get(), name, request)) return value;
   }
   return {};
+}
+
+bool HttpClient::was_sent_away_from(std::string_view url) const {
+  long redirects = 0;
+  char* last = nullptr;
+  curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_COUNT, &redirects);
+  curl_easy_getinfo(curl_.get(), CURLINFO_EFFECTIVE_URL, &last);
+  return redirects > 0 && last != nullptr && origin_of(last) != origin_of(url);
 }
 
 std::string HttpClient::escape(const std::string& text) const {

@@ -36,6 +36,9 @@ class HttpClient {
   std::optional<std::string> header(const char* name) const;
   std::optional<std::string> earliest_header(const char* name) const;
 
+  /// Whether the last answer came from another server than that of `url`.
+  bool was_sent_away_from(std::string_view url) const;
+
   /// `text` as one part of a URL's path.
   std::string escape(const std::string& text) const;
 

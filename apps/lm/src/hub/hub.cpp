@@ -40,7 +40,7 @@ class Repository {
   Repository(const Hub& hub, std::string id, std::string revision)
       : hub_(&hub), http_(hub.token), id_(std::move(id)), revision_(std::move(revision)) {
     key_ = "models--" + id_;
-    key_.replace(key_.find('/'), 1, "--");
+    if (const size_t at = key_.find('/'); at != std::string::npos) key_.replace(at, 1, "--");
     root_ = hub.cache / key_;
   }
 
@@ -114,7 +114,6 @@ class Repository {
     if (is_cached()) return true;
     if (!online_ || (!commit_.empty() && is_present(absence(name)))) return false;
     const std::optional<RemoteFile> file = look_up(name);
-    if (!file && !commit_.empty()) note(absence(name), "");
     if (!file || is_cached()) return file.has_value();
 
     const fs::path blob = root_ / "blobs" / file->etag;
@@ -135,7 +134,16 @@ class Repository {
     };
     const int status = http_.head(url(), hub_->answer_timeout);
     const std::string reason = http_.header("x-error-code").value_or("");
-    if (status == 404 && (reason.empty() || reason == "EntryNotFound")) return {};
+    if (status == 404 && reason == "EntryNotFound") {
+      // Other tools trust this note for good, so nothing but the Hub's own word will do.
+      if (!commit_.empty()) note(absence(name), "");
+      return {};
+    }
+    if (status == 404 && reason.empty()) {
+      if (!http_.was_sent_away_from(url())) return {};
+      throw TransferError("cannot fetch {}: the host that stores it answers with status 404",
+                          url());
+    }
     if (status != 200) refuse(status, reason);
 
     if (commit_.empty()) commit_ = http_.earliest_header("x-repo-commit").value_or("");
@@ -183,14 +191,15 @@ class Repository {
 
 }  // namespace
 
-fs::path Hub::locate(const std::string& model, Part part) const {
+fs::path Hub::locate(const std::string& model, Part part, Organization organization) const {
   if (model.find('\0') != std::string::npos) throw InputError("a model's name cannot hold a NUL");
   if (std::error_code error; fs::is_directory(model, error)) return model;
   const size_t at = model.find('@');
   const std::string id = model.substr(0, at);
   const std::string revision = at == std::string::npos ? "main" : model.substr(at + 1);
-  if (is_present(model) || std::ranges::count(id, '/') != 1 || !is_plain_path(id) ||
-      !is_plain_path(revision)) {
+  const auto slashes = std::ranges::count(id, '/');
+  const bool is_name = slashes == 1 || (slashes == 0 && organization == Organization::optional);
+  if (is_present(model) || !is_name || !is_plain_path(id) || !is_plain_path(revision)) {
     throw InputError(
         "there is no folder {}; a model is a folder with a {}, or ORG/NAME on the Hugging Face Hub",
         model, config_file);

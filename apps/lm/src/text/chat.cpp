@@ -27,6 +27,19 @@ std::string literal_in(std::string_view jinja, std::string_view expression) {
   return match ? unescape(jinja.substr(match->begin, match->end - match->begin)) : "";
 }
 
+/// Whether a ChatML template trims messages, or writes the EOS token.
+bool alters_turns(std::string_view jinja) {
+  return Pattern(R"(\b(?:trim|[lr]?strip|eos_token)\b)").find(jinja, 0).has_value();
+}
+
+/// Whether it opens a system turn with something other than a message, or makes such a message up.
+bool has_own_system_message(std::string_view jinja) {
+  const Pattern turn(
+      R"(<\|im_start\|>system(?!(?:\n|\\n)['"]?\s*(?:[+~]|\{\{-?)\s*\w[\w\[\].'"]*content))");
+  const Pattern message(R"(['"]role['"]\s*:\s*['"]system)");
+  return turn.find(jinja, 0).has_value() || message.find(jinja, 0).has_value();
+}
+
 }  // namespace
 
 std::optional<ChatTemplate> ChatTemplate::recognize(std::string_view jinja, std::string_view bos) {
@@ -39,6 +52,8 @@ std::optional<ChatTemplate> ChatTemplate::recognize(std::string_view jinja, std:
     // A system turn that is all one literal, and not pieced together from the messages.
     chat.default_system =
         literal_in(jinja, R"(<\|im_start\|>system(?:\n|\\n)\K[^'"{<][^{<+~]*(?=<\|im_end\|>))");
+    if (alters_turns(jinja) || (chat.default_system.empty() && has_own_system_message(jinja)))
+      return {};
     return chat;
   }
   if (!has("<|start_header_id|>") || !has("<|eot_id|>")) return {};

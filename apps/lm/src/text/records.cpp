@@ -50,6 +50,7 @@ Record conversation_record(const Json& json, const TextFormat& format) {
     throw InputError("no message is the assistant's, so there is nothing to learn");
   }
   Record record;
+  record.is_conversation = true;
   for (const auto& [text, learned] : format.required_chat().render(std::move(messages))) {
     extend(record, format.tokenizer.encode(text), learned);
   }
@@ -71,6 +72,9 @@ Record completion_record(const Json& json, const TextFormat& format) {
 }
 
 Record text_record(const Json& json, const TextFormat& format) {
+  if (!member(json, "prompt").is_null()) {
+    throw InputError("it has both prompt and text; rename text to completion, or drop the prompt");
+  }
   Ids ids = format.tokenizer.encode(required<std::string>(json, "text"));
   if (ids.empty()) return {};
   const Tokenizer& tokenizer = format.tokenizer;

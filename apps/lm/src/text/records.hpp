@@ -15,6 +15,7 @@ struct Record {
   Ids ids;
   /// Each id where the loss covers it, and otherwise `ignore_index`. Empty for plain text.
   Ids labels;
+  bool is_conversation = false;
 };
 
 /// Calls `take` for each record of a JSON Lines file. An `InputError` names the file and the line.

@@ -36,7 +36,19 @@ constexpr std::array<Signature, 7> other_formats{{
     {"{\\rtf1", "in Rich Text Format; save it as plain text"},
 }};
 
+std::string start_of(const InputFile& file) {
+  return file.read(0, std::min<int64_t>(file.size(), 32));
+}
+
 }  // namespace
+
+void refuse_other_formats(const InputFile& file, size_t shortest_signature) {
+  const std::string start = start_of(file);
+  for (const auto& [signature, meaning] : other_formats) {
+    if (signature.size() < shortest_signature || !start.starts_with(signature)) continue;
+    throw InputError("{} is {}", file.path().string(), meaning);
+  }
+}
 
 TextFile::TextFile(const std::filesystem::path& path) : file_(path) {
   detect_encoding();
@@ -49,10 +61,8 @@ TextFile::TextFile(const std::filesystem::path& path) : file_(path) {
 }
 
 void TextFile::detect_encoding() {
-  const std::string start = file_.read(0, std::min<int64_t>(file_.size(), 32));
-  for (const auto& [signature, meaning] : other_formats) {
-    if (start.starts_with(signature)) throw InputError("{} is {}", file_.path().string(), meaning);
-  }
+  refuse_other_formats(file_);
+  const std::string start = start_of(file_);
   for (const auto& [mark, encoding] : byte_order_marks) {
     if (!start.starts_with(mark)) continue;
     encoding_ = encoding;

@@ -37,6 +37,10 @@ class TextFile {
 /// All of such a file, which may have at most `max_bytes`.
 std::string read_text(const std::filesystem::path& path, int64_t max_bytes);
 
+/// Throws an `InputError` that names the format, if `file` starts as an archive, a document or a
+/// Git LFS pointer does.
+void refuse_other_formats(const InputFile& file, size_t shortest_signature = 0);
+
 /// In lower case, with its dot.
 std::string extension_of(const std::filesystem::path& path);
 

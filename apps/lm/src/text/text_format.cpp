@@ -101,6 +101,7 @@ TextFormat TextFormat::read(const fs::path& folder, const fs::path& base) {
       jinja.empty() ? chat_by_tokens(format.tokenizer, bos) : ChatTemplate::recognize(jinja, bos);
   if (const auto end =
           format.chat ? format.tokenizer.id_of(format.chat->turn_end()) : std::nullopt) {
+    format.chat_is_assumed = jinja.empty();
     format.stops.push_back(*end);
   } else {
     format.chat.reset();
@@ -117,7 +118,7 @@ const ChatTemplate& TextFormat::required_chat() const {
   if (!chat) {
     throw InputError(
         "messages need a model whose chat template is ChatML or Llama 3's, and this one has "
-        "neither; give a plain prompt");
+        "neither, or a variant that is not supported; give a plain prompt");
   }
   return *chat;
 }

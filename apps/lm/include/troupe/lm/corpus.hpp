@@ -28,6 +28,7 @@ struct Corpus {
   std::vector<Exchange> exchanges;
   Tokens ids;
   Tokens labels;  ///< Each id where the loss covers it, and otherwise `ignore_index`.
+  bool has_conversations = false;
 
   /// Reads text, JSON Lines, ids in a .bin file, or a folder of these. `format` is called only if
   /// there is text. Throws an `InputError` that names the file, the line and the cause.

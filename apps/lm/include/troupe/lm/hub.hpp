@@ -11,6 +11,8 @@ namespace troupe::lm {
 /// Downloads models from the Hugging Face Hub, into the cache that Hugging Face's own tools use.
 struct Hub {
   enum class Part : uint8_t { all, without_weights };
+  /// The oldest models also go by a NAME alone, such as "gpt2".
+  enum class Organization : uint8_t { required, optional };
 
   std::string endpoint = "https://huggingface.co";
   std::filesystem::path cache;
@@ -30,7 +32,8 @@ struct Hub {
   /// reached, a copy that is in the cache will do.
   ///
   /// A model that does not exist, or may not be read, is an `InputError`.
-  std::filesystem::path locate(const std::string& model, Part part = Part::all) const;
+  std::filesystem::path locate(const std::string& model, Part part = Part::all,
+                               Organization organization = Organization::required) const;
 };
 
 }  // namespace troupe::lm

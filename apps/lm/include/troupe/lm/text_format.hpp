@@ -16,6 +16,7 @@ struct TextFormat {
   /// Where generation ends: at `eos`, at any other that the model names, and at a turn's end.
   Ids stops{0};
   std::optional<ChatTemplate> chat;
+  bool chat_is_assumed = false;  ///< The model has the tokens for `chat`, but no template.
 
   /// From a model's folder; what an adapter's folder lacks comes from that of its `base`. Throws an
   /// `InputError` for a tokenizer that is not supported.
