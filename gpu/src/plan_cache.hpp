@@ -20,19 +20,16 @@ class PlanCache {
   /// The plan for `key`, made from `arguments` if there is none. It lasts at least as long as
   /// `work`.
   Plan& find(Work& work, std::vector<int64_t> key, const auto&... arguments) {
-    constexpr size_t capacity = 1024;  // Only shapes that keep changing reach it.
     key.push_back(work.device());
     const std::scoped_lock lock(mutex_);
     auto found = entries_.find(key);
     if (found == entries_.end()) {
       work.expect_may_create(what_);
-      if (entries_.size() == capacity) {
-        entries_.erase(std::ranges::min_element(
-            entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
-      }
+      make_room();
       found = entries_.emplace(std::move(key), Entry{std::make_shared<Plan>(arguments...)}).first;
     }
     found->second.last_use = ++uses_;
+    found->second.awaits_capture = work.is_rehearsal();
     work.hold(found->second.plan);
     return *found->second.plan;
   }
@@ -41,7 +38,19 @@ class PlanCache {
   struct Entry {
     std::shared_ptr<Plan> plan;
     uint64_t last_use = 0;
+    bool awaits_capture = false;  // Which could not make it again.
   };
+
+  void make_room() {
+    constexpr size_t capacity = 1024;  // Only shapes that keep changing reach it.
+    while (entries_.size() >= capacity) {
+      const auto oldest = std::ranges::min_element(entries_, {}, [](const auto& entry) {
+        return std::pair(entry.second.awaits_capture, entry.second.last_use);
+      });
+      if (oldest->second.awaits_capture) return;
+      entries_.erase(oldest);
+    }
+  }
 
   std::string_view what_;
   std::mutex mutex_;

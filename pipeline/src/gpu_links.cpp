@@ -1,6 +1,8 @@
 #include "gpu_links.hpp"
 
 #include <algorithm>
+#include <thread>
+#include <vector>
 
 #include "troupe/tensor/backend.hpp"
 
@@ -26,7 +28,12 @@ std::shared_ptr<Communicator> GpuLinks::open(uint64_t epoch, int peer, const std
 void GpuLinks::abort_before(uint64_t epoch) {
   const std::scoped_lock lock(mutex_);
   oldest_epoch_ = std::max(oldest_epoch_, epoch);
-  for (const auto& [peer, link] : std::exchange(by_peer_, {})) link->abort();
+  // All at once, since NCCL's abort may wait for a kernel that only another link's abort ends.
+  std::vector<std::jthread> aborting;
+  aborting.reserve(by_peer_.size());
+  for (const auto& [peer, link] : std::exchange(by_peer_, {})) {
+    aborting.emplace_back(&Communicator::abort, link);
+  }
 }
 
 }  // namespace troupe::pipeline

@@ -41,6 +41,11 @@ const StreamPtr& lasting_stream(Device device) {
   return capture != nullptr ? capture->outer() : current_stream(device);
 }
 
+void note_saved(const Tensor& tensor) {
+  Capture* capture = Capture::current();
+  if (capture != nullptr && tensor.defined()) capture->memory().saved.insert(tensor.storage());
+}
+
 class FunctionNode final : public Node {
  public:
   FunctionNode(std::string_view name, const Tensors& inputs, const Tensors& outputs,
@@ -68,6 +73,7 @@ Saved::Saved(const Tensor& tensor) {
   tensor_ = tensor.detach();
   version_ = tensor.storage()->version();
   capture_ = Capture::current_id();
+  note_saved(tensor_);
 }
 
 const Tensor& Saved::operator*() const {
@@ -77,6 +83,7 @@ const Tensor& Saved::operator*() const {
     throw Error("backward: a tensor {}{} was changed in place after it was saved; clone() it first",
                 tensor_.dtype(), tensor_.shape());
   }
+  note_saved(tensor_);
   return tensor_;
 }
 

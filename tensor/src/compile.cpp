@@ -3,6 +3,7 @@
 #include <mutex>
 #include <optional>
 
+#include "capture.hpp"
 #include "layout.hpp"
 #include "signature.hpp"
 #include "subgraph.hpp"
@@ -40,6 +41,7 @@ class CapturedCall {
       operations_ = {};
       outputs_ = function(inputs_);
       roots_ = operations_.add_results(outputs_);
+      memory_ = Capture::current()->memory();
     });
     for (const Tensor& input : inputs_) {
       changed_.push_back(input.defined() && input.storage()->version() > 0);
@@ -47,9 +49,11 @@ class CapturedCall {
   }
 
   Tensors forward(const Tensors& arguments) {
+    expect_unshared(arguments);
     take_turn();
     refill(inputs_, arguments);
     forward_->replay();
+    note_versions();
     // What the function does to its arguments, it has done to their copies.
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (changed_[i]) refill({arguments[i]}, {inputs_[i]});
@@ -82,9 +86,12 @@ class CapturedCall {
     Reverse& reverse = reverses_[signature(grads)];
     if (!reverse.graph) {
       reverse.grads = snapshots(grads);
-      reverse.graph.emplace(device_,
-                            [&] { reverse.results = operations_.backward(roots_, reverse.grads); });
+      reverse.graph.emplace(device_, [&] {
+        reverse.results = operations_.backward(roots_, reverse.grads);
+        reverse.saved = Capture::current()->memory().saved;
+      });
     }
+    expect_unchanged(reverse.saved);
     refill(reverse.grads, grads);
     reverse.graph->replay();
     return end_turn(reverse.results);
@@ -93,8 +100,44 @@ class CapturedCall {
  private:
   struct Reverse {
     Tensors grads, results;
+    StorageSet saved;
     std::optional<Graph> graph;
   };
+
+  /// The function works on copies, so a change through one name would not show through another.
+  void expect_unshared(const Tensors& arguments) const {
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (!arguments[i].defined()) continue;
+      const std::shared_ptr<Storage>& storage = arguments[i].storage();
+      const auto shares = [&](const Tensor& x) { return x.defined() && x.storage() == storage; };
+      const bool clashes = changed_[i] ? std::ranges::count_if(arguments, shares) > 1 ||
+                                             memory_.used.contains(storage)
+                                       : memory_.written.contains(storage);
+      if (clashes) {
+        throw InputError(
+            "compile: argument {} shares memory with another or with a tensor that the "
+            "function closes over, and one of them is changed in place; clone() it first",
+            i);
+      }
+    }
+  }
+
+  void note_versions() {
+    for (const auto& saved : memory_.saved) {
+      if (const auto storage = saved.lock()) versions_[saved] = storage->version();
+    }
+  }
+
+  void expect_unchanged(const StorageSet& needed) const {
+    for (const auto& [saved, version] : versions_) {
+      const auto storage = saved.lock();
+      if (storage && storage->version() != version && needed.contains(saved)) {
+        throw Error(
+            "backward: a tensor that a compiled function closes over was changed in place "
+            "after it was saved; change it after the backward pass");
+      }
+    }
+  }
 
   /// Its memory is the same on every stream.
   void take_turn() {
@@ -115,6 +158,8 @@ class CapturedCall {
   std::optional<Event> done_;
   Tensors inputs_, outputs_;
   std::vector<bool> changed_;
+  Footprint memory_;                                                        // Of the forward pass.
+  std::map<std::weak_ptr<Storage>, uint64_t, std::owner_less<>> versions_;  // Of what it saved.
   autograd::Subgraph operations_;
   std::vector<autograd::Edge> roots_;
   std::optional<Graph> forward_;

@@ -19,7 +19,18 @@ Tensor as_flag(std::string_view name, const Tensor& condition) {
   if (condition.numel() != 1) {
     throw ShapeError("{}: the condition {} is not one element", name, condition.shape());
   }
+  if (is_capturing() && Capture::on(condition.device()) == nullptr) {
+    throw TypeError(
+        "{}: the condition is on {}, but a graph on {} can decide only by a tensor there", name,
+        condition.device(), Capture::current()->outer()->device());
+  }
   return condition.detach().reshape({1}) != 0;
+}
+
+/// A loop's state has memory of its own in every turn, as it must in a graph.
+Tensors own_state(Tensors state) {
+  for (Tensor& x : state) x = x.defined() ? x.clone() : x;
+  return state;
 }
 
 Tensors new_like(std::string_view name, const Tensors& tensors, Device device) {
@@ -143,7 +154,7 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
   }
   for (; flag.item<bool>(); random.calls += draws_per_turn) {
     const UseRandomKey turn(random);
-    state = checked_turn(body, state);
+    state = checked_turn(body, own_state(std::move(state)));
     flag = as_flag("while_loop", condition(state));
   }
   return state;

@@ -51,6 +51,8 @@ void transfer(const Tensor& out, const Operand& source) {
   }
   refuse_capture(from, "copy to another device", "return the tensor, and copy it afterwards");
   if (from.is_cpu()) {
+    if (const Capture* capture = Capture::on(to))
+      capture->expect_within_reach("copy", source.tensor());
     upload(out, source.tensor());
     return;
   }

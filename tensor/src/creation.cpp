@@ -1,5 +1,6 @@
 #include "troupe/tensor/creation.hpp"
 
+#include "capture.hpp"
 #include "cpu/backend.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/elementwise.hpp"
@@ -8,6 +9,7 @@ namespace troupe {
 
 Tensor empty(const Shape& shape, TensorOptions options) {
   auto storage = backend(options.device).allocate(shape.product() * size_of(options.dtype));
+  note_made(storage);
   return {std::move(storage), options.dtype, shape, contiguous_strides(shape)};
 }
 

@@ -32,6 +32,16 @@ std::shared_ptr<const Tensor> lasting_sum(const Tensor& leaf) {
   return sum;
 }
 
+/// Throws if any of `warm_up`'s memory is still held, or was used by the capture.
+void expect_forgotten(const StorageSet& warm_up, const StorageSet& used) {
+  const auto survived = [&](const auto& made) { return !made.expired() || used.contains(made); };
+  if (std::ranges::none_of(warm_up, survived)) return;
+  throw Error(
+      "Graph: the work kept a tensor from its warm-up, which runs no kernels, so that tensor has "
+      "no values and must be dropped; fill caches beforehand, and change state in place, as in "
+      "m += x");
+}
+
 }  // namespace
 
 class Graph::Impl {
@@ -40,8 +50,9 @@ class Graph::Impl {
       : outer_(current_stream(device)),
         stream_(new_stream(device)),
         key_(empty({2}, {DType::i64, device})) {
-    rehearse(work);
-    capture(work);
+    const StorageSet unfilled = rehearse(work);
+    const StorageSet used = capture(work);
+    expect_forgotten(unfilled, used);
     outer_ = nullptr;
   }
 
@@ -76,7 +87,8 @@ class Graph::Impl {
     draws_ = random_state().calls;
   }
 
-  void rehearse(const std::function<void()>& work) {
+  /// Returns the memory that the work made on the device and still holds.
+  StorageSet rehearse(const std::function<void()>& work) {
     Capture::Effects effects;
     const Undoing undo(effects.leaves);
     {
@@ -86,9 +98,15 @@ class Graph::Impl {
     for (const auto& [leaf, earlier] : effects.leaves) {
       sums_.push_back({leaf, lasting_sum(leaf)});
     }
+    std::erase_if(effects.memory.made, [&](const auto& made) {
+      const auto storage = made.lock();
+      return !storage || storage->device() != key_.device();
+    });
+    return std::move(effects.memory.made);
   }
 
-  void capture(const std::function<void()>& work) {
+  /// Returns the memory that the work used.
+  StorageSet capture(const std::function<void()>& work) {
     std::vector<Capture::Leaf> bound;
     const Undoing undo(bound);
     for (const Sum& sum : sums_) {
@@ -104,9 +122,10 @@ class Graph::Impl {
                                   [&](const auto& met) { return met.tensor.is(sum.leaf); });
     });
     for (Sum& sum : sums_) sum.after = sum.leaf.grad();
-    for (const auto& written : effects.written) {
+    for (const auto& written : effects.memory.written) {
       if (!written.expired()) written_.push_back(written);
     }
+    return std::move(effects.memory.used);
   }
 
   StreamPtr outer_;  // Only while capturing, so that a graph keeps no stream actor alive.

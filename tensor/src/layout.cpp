@@ -45,8 +45,11 @@ void begin_write(std::string_view operation, const Tensor& x) {
                        operation);
     }
   }
+  if (Capture* capture = Capture::current()) {
+    capture->expect_within_reach("change", x);
+    capture->memory().written.insert(x.storage());
+  }
   x.storage()->mark_changed();
-  if (Capture* capture = Capture::on(x.device())) capture->note_write(x);
 }
 
 Tensor as_index(std::string_view operation, const Tensor& index) {

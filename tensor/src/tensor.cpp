@@ -61,9 +61,15 @@ Device Tensor::device() const { return storage()->device(); }
 const Shape& Tensor::shape() const { return impl().view.shape; }
 const Strides& Tensor::strides() const { return impl().view.strides; }
 int64_t Tensor::offset() const { return impl().view.offset; }
-const std::shared_ptr<Storage>& Tensor::storage() const { return impl().view.storage; }
 std::byte* Tensor::raw_data() const { return storage()->data() + offset() * size_of(dtype()); }
 autograd::History& Tensor::history() const { return impl().history; }
+
+// Every operation comes here for each operand, if only to learn its device.
+const std::shared_ptr<Storage>& Tensor::storage() const {
+  const std::shared_ptr<Storage>& storage = impl().view.storage;
+  if (Capture* capture = Capture::current()) capture->memory().used.insert(storage);
+  return storage;
+}
 
 bool Tensor::is_contiguous() const {
   const Strides expected = contiguous_strides(shape());

@@ -196,6 +196,14 @@ TEST(DeviceLoop, GradientPassesOnlyOutsideAGraph) {
   EXPECT_ERROR(replayed.backward(), Error, "no gradient can pass through a loop in a graph");
 }
 
+TEST(DeviceLoop, BodyThatWorksInPlaceLeavesTheFirstStateAlone) {
+  const TensorFunction function = [](const Tensors& in) -> Tensors {
+    const auto body = of_first([](const Tensor& n) { return n -= 1; });
+    return {while_loop(turns_left, body, in)[0], in[0] * 1};
+  };
+  EXPECT_EQ(expect_replays_equal(function, {{number(3)}})[0][1].item(), 3);
+}
+
 TEST(DeviceLoop, BodyThatChangesAShapeIsAnError) {
   const TensorFunction growing = [](const Tensors& in) {
     return while_loop(turns_left, of_first([](const Tensor& n) { return n.unsqueeze(0); }), in);

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "graph_checks.hpp"
+#include "troupe/tensor/control_flow.hpp"
 #include "troupe/tensor/nn.hpp"
 #include "troupe/tensor/optim.hpp"
 
@@ -173,6 +174,84 @@ TEST(DeviceGraph, ThreadsWithStreamsOfTheirOwnShareOneFunction) {
       }
     });
   }
+}
+
+TEST(DeviceGraph, TensorThatOutlivesTheWarmUpIsAnError) {
+  Tensor cache;
+  Tensor state = noise({2});
+  Tensors log;
+  const std::vector<std::function<void(const Tensor&)>> keepers{
+      [&](const Tensor& x) { cache = cache.defined() ? cache : x * 2; },
+      [&](const Tensor& x) { state = state + x; },
+      [&](const Tensor& x) { log.push_back(x * 2); },
+  };
+  for (const auto& keep : keepers) {
+    const Tensor x = noise({2});
+    EXPECT_ERROR(Graph(test_device(), [&] { keep(x); }), Error, "kept a tensor from its warm-up");
+  }
+}
+
+TEST(DeviceGraph, ChangingAnArgumentThatHasAnotherNameIsAnError) {
+  const Tensor w = zeros({2}, test_device());
+  const TensorFunction writes_argument = compile([&](const Tensors& in) -> Tensors {
+    in[0] += 1;
+    return {in[1] * w};
+  });
+  const TensorFunction writes_weight = compile([&](const Tensors& in) -> Tensors {
+    w += 1;
+    return in;
+  });
+  const Tensor x = zeros_like(w);
+  EXPECT_ERROR(writes_argument({x, x}), InputError, "argument 0 shares memory");
+  EXPECT_ERROR(writes_argument({w, x}), InputError, "argument 0 shares memory");
+  EXPECT_ERROR(writes_weight({x, w}), InputError, "argument 1 shares memory");
+  writes_argument({x, w});
+  writes_weight({x, x});
+  EXPECT_EQ(sum(x + w).item(), 4);
+}
+
+TEST(DeviceGraph, BackwardRefusesAWeightThatItNeedsAndThatHasChanged) {
+  const Tensor w = noise({2});
+  const Tensor bias = weight({2});
+  const TensorFunction f = [&](const Tensors& in) -> Tensors { return {sum(in[0] * w + bias)}; };
+  for (const TensorFunction& chosen : {f, compile(f)}) {
+    const Tensor x = weight({2});
+    const Tensor harmless = chosen({x})[0];
+    bias.detach() += 1;
+    harmless.backward();
+    EXPECT_TRUE(same_bits(x.grad(), w));
+    const Tensor stale = chosen({x})[0];
+    w += 1;
+    EXPECT_ERROR(stale.backward(), Error, "changed in place after it was saved");
+  }
+}
+
+TEST(CudaGraph, HostTensorsThatAReplayWouldMissAreRefused) {
+  REQUIRE_CUDA(1);
+  const Tensor host = ones({1});
+  const auto never = [](const Tensors&) { return zeros({1}); };
+  EXPECT_ERROR(Graph(cuda(), [&] { host.to(cuda()); }), Error, "cannot copy an earlier tensor");
+  EXPECT_ERROR(Graph(cuda(), [&] { host += 1; }), Error, "cannot change an earlier tensor");
+  EXPECT_ERROR(Graph(cuda(), [&] { cond(host, std::identity{}, std::identity{}); }), TypeError,
+               "the condition is on cpu");
+  EXPECT_ERROR(Graph(cuda(), [&] { while_loop(never, std::identity{}, {}); }), TypeError,
+               "the condition is on cpu");
+  EXPECT_EQ(host.item(), 1);
+}
+
+TEST(CudaGraph, WarmUpMayNeedMorePlansThanTheCacheKeeps) {
+  REQUIRE_CUDA(1);
+  constexpr int64_t count = 1030;
+  const Tensor row = ones({1, count}, cuda());
+  const Tensor total = zeros({1, 1}, cuda());
+  const Graph graph(cuda(), [&] {
+    for (int64_t size = 1; size <= count; ++size) {
+      const Tensor part = row.slice(1, 0, size);
+      total += matmul(part, part.transpose());
+    }
+  });
+  graph.replay();
+  EXPECT_EQ(total.item<int64_t>(), count * (count + 1) / 2);
 }
 
 TEST(DeviceGraph, WhatCannotBeCapturedIsAnErrorAndTheStreamGoesOn) {

@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "capture.hpp"
 #include "cpu/arguments.hpp"
 #include "cpu/pool.hpp"
 #include "cpu/recorder.hpp"
@@ -151,10 +152,12 @@ Backend& backend() { return the_backend(); }
 
 Tensor host_filled(const Shape& shape, DType dtype,
                    const std::function<void(const Tensor&)>& fill) {
-  const Tensor host(the_backend().allocate_unplanned(shape.product() * size_of(dtype)), dtype,
-                    shape, contiguous_strides(shape));
+  Tensor host(the_backend().allocate_unplanned(shape.product() * size_of(dtype)), dtype, shape,
+              contiguous_strides(shape));
   fill(host);
-  return Recorder::current() != nullptr ? host.clone() : host;
+  if (Recorder::current() != nullptr) return host.clone();
+  note_made(host.storage());
+  return host;
 }
 
 }  // namespace troupe::cpu
