@@ -31,7 +31,17 @@ class SystemConfig : public caf::actor_system_config {
 /// An actor that runs on the network's own thread. Each change of thread on a message's way costs
 /// as much as the network does, so the actors that every message passes are of this kind. Their
 /// handlers must be short.
-using NetworkActor = caf::io::broker;
+class NetworkActor : public caf::io::broker {
+ public:
+  using broker::broker;
+
+  /// A broker's own leaves the mailbox open, and a message in there can keep the actor alive for
+  /// ever.
+  bool cleanup(caf::error&& reason, caf::execution_unit* host) override {
+    return scheduled_actor::cleanup(std::move(reason),
+                                    host);  // NOLINT(bugprone-parent-virtual-call)
+  }
+};
 
 template <std::derived_from<NetworkActor> T, class... Args>
 caf::actor spawn_on_network(caf::actor_system& system, Args... arguments) {

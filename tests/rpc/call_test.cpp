@@ -1,4 +1,5 @@
 #include <csignal>
+#include <cstring>
 #include <regex>
 #include <thread>
 
@@ -327,8 +328,8 @@ TEST_F(Calls, LongVectorsOfNumbersTakeTheirOwnSizeAndStillConvert) {
 TEST_F(Calls, DISABLED_FiveGibibytesArriveInOneTensor) {
   const Tensor x = arange(int64_t{5} << 27);
   const Tensor back = by_name("echo_value", {x});
-  EXPECT_TRUE(std::ranges::equal(std::span(back.raw_data(), back.bytes()),
-                                 std::span(x.raw_data(), x.bytes())));
+  ASSERT_EQ(back.bytes(), x.bytes());
+  EXPECT_EQ(std::memcmp(back.raw_data(), x.raw_data(), x.bytes()), 0);
 }
 
 void open_gate_later(int hops) {

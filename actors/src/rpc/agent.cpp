@@ -21,7 +21,7 @@ auto guarded(Handler handler) {
 class Agent final : public actors::NetworkActor {
  public:
   Agent(caf::actor_config& config, std::shared_ptr<Runtime> runtime)
-      : broker(config), runtime_(std::move(runtime)) {}
+      : NetworkActor(config), runtime_(std::move(runtime)) {}
 
   const char* name() const override { return "troupe.agent"; }
   void on_exit() override { runtime_.reset(); }
