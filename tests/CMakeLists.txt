@@ -35,6 +35,8 @@ troupe_tests(actors test_harness CAF::io CAF::openssl)
 troupe_tests(pipeline test_harness troupe::pipeline)
 troupe_tests(rpc test_harness troupe::pipeline CAF::io)
 target_include_directories(rpc_tests PRIVATE ../actors/src)
+# Looking into a mailbox inlines CAF's queue, which casts its own sentinel to a message.
+target_compile_options(rpc_tests PRIVATE -fno-sanitize=vptr)
 if(TROUPE_BUILD_APPS)
   add_dependencies(rpc_tests actor_app parameter_server)
   troupe_tests(apps test_harness troupe::lm unet_model nlohmann_json::nlohmann_json)

@@ -80,8 +80,9 @@ TEST(PipeMailboxes, MicrobatchesAndGradientsPassThroughThePartitions) {
 
   std::map<std::string, int> arrivals;
   while (step.wait_for(1ms) != std::future_status::ready) {
-    const Stall scheduler(
-        2, [&](const std::function<void()>& job) { exchange.system().spawn([job] { job(); }); });
+    const Stall scheduler(2, [&](const std::function<void()>& job) {
+      exchange.system().spawn([](const std::function<void()>& run) { run(); }, job);
+    });
     const std::scoped_lock lock(mutex);
     for (const auto& [type, deliver] : std::exchange(held, {})) {
       const size_t before = waiting_for(partitions);
