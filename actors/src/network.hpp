@@ -38,8 +38,8 @@ class NetworkActor : public caf::io::broker {
   /// A broker's own leaves the mailbox open, and a message in there can keep the actor alive for
   /// ever.
   bool cleanup(caf::error&& reason, caf::execution_unit* host) override {
-    return scheduled_actor::cleanup(std::move(reason),
-                                    host);  // NOLINT(bugprone-parent-virtual-call)
+    // NOLINTNEXTLINE(bugprone-parent-virtual-call)
+    return scheduled_actor::cleanup(std::move(reason), host);
   }
 };
 
