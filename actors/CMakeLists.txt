@@ -1,10 +1,16 @@
 find_package(CAF 0.17.6...<0.18 REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
+find_package(tomlplusplus 3.3 REQUIRED)
 
 troupe_library(actors)
 target_link_libraries(troupe_actors
   PUBLIC troupe::tensor CAF::core
-  PRIVATE CAF::io CAF::openssl CLI11::CLI11 OpenSSL::Crypto)
-# Reading flags takes no time, but optimizing CLI11 does.
-set_source_files_properties(src/program.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
+  PRIVATE CAF::io CAF::openssl $<BUILD_INTERFACE:CLI11::CLI11> OpenSSL::Crypto
+    tomlplusplus::tomlplusplus)
+
+# Reading flags takes no time, but optimizing CLI11 and toml++ does.
+set_source_files_properties(src/flags/program.cpp src/flags/settings_file.cpp PROPERTIES
+  COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(src/flags/program.cpp PROPERTIES
+  COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")

@@ -73,6 +73,7 @@ void Program::add_node_command() {
               [address](const std::string& text) { *address = HostPort::parse(text); });
   node.option("--threads", options->threads, thread_counts, "Compute threads per stage");
   node.node_options(*options);
+  node.example("--listen 0.0.0.0:7000 --credentials keys");
   node.action([options, address] { serve(*options, *address); });
 }
 
@@ -80,6 +81,7 @@ void Program::add_keygen_command() {
   const auto folder = std::make_shared<std::filesystem::path>();
   Command keygen = command("keygen", "Make a cluster's credentials");
   keygen.option("DIR", *folder, "A new folder, to copy to each machine and pass as --credentials");
+  keygen.example("keys");
   keygen.action([folder] {
     if (!Credentials::create(*folder)) {
       throw InputError("{} is not an empty folder; credentials are never overwritten",
@@ -92,6 +94,7 @@ int run(int argc, const char* const* argv, const std::function<void(Cluster&)>& 
   ClusterOptions options;
   Program program("");
   program.top().cluster_options(options);
+  program.top().example("--stages 2");
   program.top().action([&] {
     Cluster cluster(options);
     driver(cluster);

@@ -157,6 +157,7 @@ void add_command(Program& program) {
   bench.option("--echoes", settings->echoes, counts, "Samples per bandwidth figure");
   bench.flag("--json", settings->json, "Print the figures as one line of JSON");
   bench.node_options(settings->workers.node);
+  bench.example("rpc --json");
   bench.action([settings] { run(*settings); });
 }
 

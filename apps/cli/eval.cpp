@@ -86,6 +86,7 @@ void add_eval(Program& program) {
                  "Samples at a time (default: about 2,048 tokens)");
   command.flag("--json", flags->json, "Print the result as a JSON line");
   flags->add_to(command);
+  command.example("--model my-model --data held-out.txt --seq 256");
   command.action([flags] { eval(*flags); });
 }
 

@@ -110,6 +110,7 @@ void add_generate(Program& program) {
   command.option("--seed", flags->seed, {}, "For the draws");
   command.flag("--json", flags->json, "Print the text and its ids as a JSON line");
   flags->add_to(command);
+  command.example("--model my-model --prompt 'It was' --max-tokens 100");
   command.action([flags] { generate(*flags); });
 }
 

@@ -10,10 +10,13 @@ int main(int argc, char** argv) {
   cli::TrainFlags flags;
   Command train = program.command("train", "Train or fine-tune a language model");
   flags.add_to(train);
+  train.example("--model distilbert/distilgpt2 --data book.txt --stages 2 --out my-model");
+  train.example("--config run.toml --lr 3e-4");
   train.action([&] { cli::train(flags); });
 
   Command plan = program.command("plan", "Draw the cuts and the timeline that train would use");
   flags.add_to(plan);
+  plan.example("--model distilbert/distilgpt2 --stages 2 --batch 16");
   plan.action([&] { cli::plan(flags); });
 
   cli::add_eval(program);

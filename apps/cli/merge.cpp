@@ -36,6 +36,7 @@ void add_merge(Program& program) {
   add_model_option(command, flags->model);
   command.option("--out", flags->out, "The folder for the merged model");
   command.flag("--overwrite", flags->overwrite, "Replace an earlier model in --out");
+  command.example("--model my-adapter --out my-model");
   command.action([flags] { merge(*flags); });
 }
 

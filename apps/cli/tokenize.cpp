@@ -102,6 +102,7 @@ void add_tokenize(Program& program) {
   command.flag("--overwrite", flags->overwrite, "Replace an earlier file at --out");
   command.flag("--labels", flags->labels, "Print -100 for each token that the loss leaves out");
   command.flag("--json", flags->json, "With --out, print the count as a JSON line");
+  command.example("--model my-model --data book.txt --out book.bin");
   command.action([flags] { tokenize(*flags); });
 }
 

@@ -33,6 +33,7 @@ void add_options(Command command, Options& options) {
 int run(int argc, const char* const* argv, const std::function<void()>& work, Options options) {
   Program program("");
   add_options(program.top(), options);
+  program.top().example(fmt::format("--world-size {}", options.workers));
   program.top().action([&] {
     init(options);
     work();

@@ -149,6 +149,7 @@ int main(int argc, char** argv) {
              [&](const std::string& text) { flags.precision = troupe::parse_precision(text); });
   top.flag("--graphs", flags.graphs, "Replay the training passes from captured graphs");
   top.cluster_options(flags.cluster);
+  top.example("--steps 300 --picture denoised.png");
   top.action([&] { unet::denoise(flags); });
   return program.run(argc, argv);
 }

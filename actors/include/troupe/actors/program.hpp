@@ -12,11 +12,9 @@
 
 #include "troupe/actors/cluster.hpp"
 
-namespace CLI {
-class App;
-}
-
 namespace troupe {
+
+struct CommandSpec;
 
 /// The values that a numeric flag takes, both ends included.
 struct Range {
@@ -25,12 +23,13 @@ struct Range {
 };
 
 /// The flags of a program or of one of its commands. Each flag writes to a variable, whose value
-/// beforehand is the default. The variables must outlive `Program::run`.
+/// beforehand is the default. The variables must outlive `Program::run`. A `Command` is a handle,
+/// whose copies are valid while its `Program` lives.
+///
+/// `--config FILE` gives flags in TOML, as `min-lr = 1e-4`, and the command line overrides them.
 class Command {
  public:
   using Parser = std::function<void(const std::string&)>;
-
-  explicit Command(CLI::App& app) : app_(&app) {}
 
   void flag(const std::string& name, bool& value, const std::string& help);
   void option(const std::string& name, std::filesystem::path& value, const std::string& help);
@@ -55,7 +54,9 @@ class Command {
            [&value, range](const std::string& text) { value = parse<T>(text, range); });
   }
 
-  /// `parser` throws an `InputError` for a value that it does not take.
+  /// `parser` throws an `InputError` for a value that it does not take. In TOML, the value is a
+  /// number if the placeholder is N, X or SECONDS, and otherwise a string. A name without dashes
+  /// makes a required argument, which only the command line gives.
   void option(const std::string& name, const std::string& placeholder, const std::string& help,
               Parser parser);
 
@@ -67,8 +68,17 @@ class Command {
   /// What to do once the flags are read.
   void action(std::function<void()> action);
 
+  /// Adds an example to --help. `arguments` is what follows the program's and the command's name.
+  void example(const std::string& arguments);
+
+  /// Within the action: the flags that this run was given, on the command line or by --config, as
+  /// TOML that --config reads back. It leaves out defaults, and the flags named in `without`.
+  std::string settings(const std::vector<std::string>& without = {}) const;
+
  private:
   friend class Program;
+
+  explicit Command(CommandSpec& spec) : spec_(&spec) {}
 
   template <class T>
   static constexpr const char* placeholder = std::integral<T> ? "N" : "X";
@@ -85,10 +95,11 @@ class Command {
   static int64_t parse_integer(const std::string& text, Range range);
   static double parse_real(const std::string& text, Range range);
 
-  CLI::App* app_;
+  CommandSpec* spec_;
 };
 
-/// A command line that has the commands `node` and `keygen`, and whatever the caller adds.
+/// A command line that has the commands `node`, `keygen` and `status`, the flags --help, --version
+/// and --config, and whatever the caller adds.
 class Program {
  public:
   explicit Program(const std::string& description);
@@ -107,8 +118,9 @@ class Program {
  private:
   void add_node_command();
   void add_keygen_command();
+  void add_status_command();
 
-  std::unique_ptr<CLI::App> app_;
+  std::unique_ptr<CommandSpec> top_;
 };
 
 /// The whole of `main` for most programs. As `PROGRAM node` it serves; otherwise it makes a cluster

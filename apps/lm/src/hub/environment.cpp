@@ -8,6 +8,7 @@
 
 #include "text/text_file.hpp"
 #include "text/unicode.hpp"
+#include "troupe/actors/terminal.hpp"
 #include "troupe/lm/hub.hpp"
 #include "troupe/tensor/error.hpp"
 
@@ -53,7 +54,7 @@ void show_progress(const std::string& file, int64_t done, int64_t size, bool on_
 /// Redraws a line on a terminal, and otherwise adds one now and then.
 auto progress_on_stderr() {
   using Clock = std::chrono::steady_clock;
-  const bool on_terminal = ::isatty(STDERR_FILENO) == 1 && variable({"TERM"}) != "dumb";
+  const bool on_terminal = can_redraw();
   return [on_terminal, shown = Clock::now()](const std::string& file, int64_t done,
                                              int64_t size) mutable {
     if (done < size && Clock::now() - shown < std::chrono::milliseconds(on_terminal ? 100 : 5000)) {

@@ -1,0 +1,95 @@
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
+#include "flags/number.hpp"
+#include "flags/settings_file.hpp"
+#include "flags/spec.hpp"
+#include "troupe/actors/program.hpp"
+
+namespace troupe {
+namespace {
+
+template <class T>
+T number_in_range(const std::string& text, Range range, std::string_view kind) {
+  if (const std::optional<T> value = as_number<T>(text)) {
+    const auto wide = static_cast<double>(*value);
+    if (wide >= range.low && wide <= range.high) return *value;
+  }
+  if (range.high >= 0x1p63) throw InputError("'{}' is not {} from {} up", text, kind, range.low);
+  throw InputError("'{}' is not {} from {} to {}", text, kind, range.low, range.high);
+}
+
+}  // namespace
+
+std::string FlagSpec::key() const {
+  const size_t dashes = name.find("--");
+  if (dashes == std::string::npos) return "";
+  const std::string rest = name.substr(dashes + 2);
+  return rest.substr(0, rest.find(','));
+}
+
+std::vector<std::string> CommandSpec::keys() const {
+  std::vector<std::string> keys;
+  for (const FlagSpec& flag : flags) {
+    if (!flag.key().empty()) keys.push_back(flag.key());
+  }
+  return keys;
+}
+
+bool CommandSpec::has(std::string_view key) const {
+  return !key.empty() && std::ranges::find(flags, key, &FlagSpec::key) != flags.end();
+}
+
+int64_t Command::parse_integer(const std::string& text, Range range) {
+  return number_in_range<int64_t>(text, range, "a whole number");
+}
+
+double Command::parse_real(const std::string& text, Range range) {
+  return number_in_range<double>(text, range, "a number");
+}
+
+void Command::flag(const std::string& name, bool& value, const std::string& help) {
+  spec_->flags.push_back(
+      {name, "", help, [&value](const std::string& text) { value = text == "true"; }});
+}
+
+void Command::option(const std::string& name, const std::string& placeholder,
+                     const std::string& help, Parser parser) {
+  spec_->flags.push_back(
+      {name, placeholder.empty() ? "TEXT" : placeholder, help, std::move(parser)});
+}
+
+void Command::option(const std::string& name, std::filesystem::path& value,
+                     const std::string& help) {
+  option(name, "PATH", help, [&value](const std::string& text) {
+    if (text.empty()) throw InputError("the path is empty");
+    value = text;
+  });
+}
+
+void Command::option(const std::string& name, std::string& value,
+                     const std::vector<std::string>& choices, const std::string& help) {
+  option(name, fmt::to_string(fmt::join(choices, "|")),
+         fmt::format("{} (default: {})", help, value), [&value, choices](const std::string& text) {
+           if (std::ranges::find(choices, text) == choices.end()) {
+             throw InputError("'{}' is not one of: {}", text, fmt::join(choices, ", "));
+           }
+           value = text;
+         });
+}
+
+void Command::action(std::function<void()> action) { spec_->action = std::move(action); }
+
+void Command::example(const std::string& arguments) { spec_->examples.push_back(arguments); }
+
+std::string Command::settings(const std::vector<std::string>& without) const {
+  std::string text;
+  for (const FlagSpec& flag : spec_->flags) {
+    if (!flag.value || flag.key().empty()) continue;
+    if (std::ranges::find(without, "--" + flag.key()) == without.end()) text += setting_line(flag);
+  }
+  return text;
+}
+
+}  // namespace troupe

@@ -1,0 +1,47 @@
+#pragma once
+
+// A command line as data. `Command` writes it, and the command line and --config fill in values.
+
+#include <functional>
+#include <list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace troupe {
+
+struct FlagSpec {
+  /// As "--min-lr" or "-v,--verbose"; without dashes for a positional argument.
+  std::string name;
+  /// Empty for a switch, whose value is "true" or "false".
+  std::string placeholder;
+  std::string help;
+  std::function<void(const std::string&)> parser;
+
+  std::optional<std::string> value;
+  /// What an error about `value` names: the flag, or a file's line.
+  std::string origin;
+
+  bool is_switch() const { return placeholder.empty(); }
+  bool is_number() const {
+    return placeholder == "N" || placeholder == "X" || placeholder == "SECONDS";
+  }
+  /// The long name without its dashes; empty if there is none.
+  std::string key() const;
+};
+
+struct CommandSpec {
+  std::string name;
+  std::string description;
+  std::vector<FlagSpec> flags;
+  std::vector<std::string> examples;
+  std::function<void()> action;
+  std::list<CommandSpec> commands;
+
+  /// Those of its flags' keys that are not empty.
+  std::vector<std::string> keys() const;
+  bool has(std::string_view key) const;
+};
+
+}  // namespace troupe
