@@ -6,6 +6,7 @@
 
 #include <cuda.h>
 
+#include "allocator.hpp"
 #include "backend.hpp"
 #include "check.hpp"
 
@@ -40,6 +41,12 @@ Function* driver_function(const char* name) {
   return reinterpret_cast<Function*>(address);
 }
 
+void await_users(const Block& block) noexcept try {
+  for (const Lane* user : block.users()) user->mark()->synchronize();
+} catch (const Error&) {
+  return;  // The device has failed, which the next call on it reports.
+}
+
 class CudaPlugin final : public Plugin {
  public:
   int device_count() const override { return static_cast<int>(devices_.size()); }
@@ -62,6 +69,17 @@ class CudaPlugin final : public Plugin {
            driver_function<decltype(cuDevicePrimaryCtxGetState)>("cuDevicePrimaryCtxGetState")(
                device, &flags, &active) == CUDA_SUCCESS &&
            active != 0;
+  }
+
+  std::shared_ptr<Storage> borrow(int index, std::byte* data, int64_t bytes,
+                                  std::shared_ptr<void> owner) override {
+    const BlockPtr block(new Block(data, bytes, nullptr),
+                         [owner = std::move(owner)](const Block* freed) mutable {
+                           await_users(*freed);
+                           delete freed;
+                           owner.reset();
+                         });
+    return std::make_shared<BlockStorage>(Device{Device::Kind::cuda, index}, block, bytes);
   }
 
  private:

@@ -8,6 +8,13 @@
 namespace troupe {
 namespace {
 
+/// Two storages can, if both were imported.
+bool share_memory(const Storage& a, const Storage& b) {
+  constexpr std::less<> before;
+  return a.device() == b.device() && before(a.data(), b.data() + b.bytes()) &&
+         before(b.data(), a.data() + a.bytes());
+}
+
 /// Checks that `target` may be changed, and returns `source` in a form that the change leaves
 /// alone.
 Operand prepare(std::string_view operation, const Tensor& target, const Operand& source) {
@@ -25,9 +32,10 @@ Operand prepare(std::string_view operation, const Tensor& target, const Operand&
   if (!source.is_tensor()) return source;
 
   Tensor from = source.tensor().detach();
-  const bool same_elements = from.offset() == target.offset() && from.dtype() == target.dtype() &&
-                             from.shape() == target.shape() && from.strides() == target.strides();
-  if (from.storage() == target.storage() && !same_elements) from = from.clone();
+  const bool same_elements = from.raw_data() == target.raw_data() &&
+                             from.dtype() == target.dtype() && from.shape() == target.shape() &&
+                             from.strides() == target.strides();
+  if (share_memory(*from.storage(), *target.storage()) && !same_elements) from = from.clone();
   return from.expand(target.shape());
 }
 

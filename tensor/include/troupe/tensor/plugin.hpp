@@ -4,7 +4,9 @@
 // links. It is `libtroupe_cuda.so` beside the program or on the library path, or the file that the
 // environment variable TROUPE_CUDA_PLUGIN names. It calls this library's code in the program.
 
-#include "troupe/tensor/device.hpp"
+#include <memory>
+
+#include "troupe/tensor/storage.hpp"
 
 namespace troupe {
 
@@ -22,6 +24,9 @@ class Plugin {
   virtual Backend& backend(int index) = 0;
   /// Whether this process has a context on the device, which takes some of its memory.
   virtual bool has_context(int index) const = 0;
+  /// Another library's memory on a device. `owner` is let go once all kernels on it have run.
+  virtual std::shared_ptr<Storage> borrow(int index, std::byte* data, int64_t bytes,
+                                          std::shared_ptr<void> owner) = 0;
 };
 
 /// Loads it at the first call. Throws an `InputError` without the plug-in, a driver or a GPU.
