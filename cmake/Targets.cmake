@@ -6,6 +6,9 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+elseif(NOT CMAKE_CXX_FLAGS MATCHES "(^| )-O")
+  # A project that chose no build type would get kernels that are many times slower.
+  add_compile_options($<$<AND:$<CONFIG:>,$<COMPILE_LANGUAGE:CXX>>:-O2>)
 endif()
 
 # -O3 doubles the build time of code that waits on kernels anyway. The kernels ask for it themselves.
@@ -39,6 +42,8 @@ function(troupe_library name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
   add_library(troupe_${name} STATIC ${sources})
   add_library(troupe::${name} ALIAS troupe_${name})
-  target_include_directories(troupe_${name} PUBLIC include PRIVATE src)
+  target_include_directories(troupe_${name} PUBLIC
+    "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>" PRIVATE src)
+  set_target_properties(troupe_${name} PROPERTIES EXPORT_NAME ${name})
   troupe_settings(troupe_${name})
 endfunction()

@@ -49,5 +49,6 @@ target_link_libraries(troupe_cuda PRIVATE
 if(PROJECT_IS_TOP_LEVEL)
   set_target_properties(troupe_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 else()
-  target_link_options(troupe_tensor INTERFACE "LINKER:-rpath,${CMAKE_CURRENT_BINARY_DIR}")
+  target_link_options(troupe_tensor INTERFACE
+    "$<BUILD_INTERFACE:LINKER:-rpath,$<TARGET_FILE_DIR:troupe_cuda>>")
 endif()

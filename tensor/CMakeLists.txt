@@ -5,19 +5,20 @@ find_package(nlohmann_json 3.11 REQUIRED GLOBAL)
 find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 find_path(KISSFFT_INCLUDE_DIR kissfft/kissfft.hh REQUIRED)
-find_library(XXHASH_LIBRARY xxhash REQUIRED)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+troupe_import_library(XXHASH xxhash REQUIRED)
 
 troupe_library(tensor)
 target_link_libraries(troupe_tensor
   PUBLIC fmt::fmt Threads::Threads
-  PRIVATE DNNL::dnnl hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${XXHASH_LIBRARY}
-    ${CMAKE_DL_LIBS})
-target_include_directories(troupe_tensor SYSTEM PRIVATE "${KISSFFT_INCLUDE_DIR}")
+  PRIVATE DNNL::dnnl hwy::hwy $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> OpenMP::OpenMP_CXX
+    troupe::imported_xxhash ${CMAKE_DL_LIBS})
+target_include_directories(troupe_tensor SYSTEM PRIVATE "${DLPACK_INCLUDE_DIR}" "${KISSFFT_INCLUDE_DIR}")
 
 # The CUDA plug-in must share this library's state, such as each thread's current stream, so it has
 # no copy of its own. A program holds all of the library and lets the plug-in call it.
 target_link_options(troupe_tensor INTERFACE
-  "LINKER:--whole-archive,$<TARGET_FILE:troupe_tensor>,--no-whole-archive"
+  "LINKER:--whole-archive,$<TARGET_FILE:troupe::tensor>,--no-whole-archive"
   "LINKER:--export-dynamic-symbol=*6troupe*")
 
 # Integer tensors wrap around on overflow, as they do in PyTorch.

@@ -3,7 +3,7 @@ include(GoogleTest)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
-target_include_directories(test_support PUBLIC .)
+target_include_directories(test_support PUBLIC . harness/include)
 target_link_libraries(test_support PUBLIC troupe::tensor GTest::gmock)
 target_compile_definitions(test_support PRIVATE TROUPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
@@ -15,9 +15,8 @@ endfunction()
 
 test_settings(test_support)
 
-add_library(test_harness STATIC harness/harness.cpp)
-target_link_libraries(test_harness PUBLIC test_support troupe::actors)
-test_settings(test_harness)
+add_library(test_harness INTERFACE)
+target_link_libraries(test_harness INTERFACE test_support troupe::testing)
 
 # Makes <folder>_tests from <folder>/*.cpp. Its tests may include that layer's private headers.
 function(troupe_tests folder)
@@ -44,6 +43,7 @@ if(TROUPE_BUILD_APPS)
 endif()
 
 file(GLOB further CONFIGURE_DEPENDS */CMakeLists.txt)
+list(FILTER further EXCLUDE REGEX "/harness/CMakeLists.txt$")
 foreach(list IN LISTS further)
   cmake_path(GET list PARENT_PATH folder)
   add_subdirectory("${folder}")

@@ -1,4 +1,8 @@
 if(NOT TROUPE_CUDA_FOUND)
+  add_test(NAME Cuda.EveryTest COMMAND "${CMAKE_COMMAND}" -E echo
+    "Cuda.EveryTest: Skipped\nit needs CUDA 13, cuDNN 9 and NCCL when Troupe is built")
+  set_tests_properties(Cuda.EveryTest PROPERTIES
+    LABELS "cuda;cuda-emulated" SKIP_REGULAR_EXPRESSION Skipped)
   return()
 endif()
 find_package(Boost REQUIRED COMPONENTS context)

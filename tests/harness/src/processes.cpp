@@ -1,12 +1,12 @@
-#include "harness/harness.hpp"
+#include "troupe/testing/processes.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <fstream>
 #include <thread>
 
 #include <fcntl.h>
-#include <gmock/gmock.h>
 #include <netinet/in.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -18,12 +18,11 @@
 
 namespace troupe::test {
 
-int run_tests(int argc, char** argv) {
+int serve_or_test(int argc, const char* const* argv, const std::function<int()>& tests) {
   if (argc > 1 && std::string_view(argv[1]) == "node") return Program("").run(argc, argv);
   const TempDir config;
   ::setenv("XDG_CONFIG_HOME", config.path().c_str(), 1);
-  testing::InitGoogleMock(&argc, argv);
-  return RUN_ALL_TESTS();
+  return tests();
 }
 
 bool eventually(const std::function<bool()>& condition) {

@@ -1,0 +1,6 @@
+# troupe::testing, which is installed for users' tests, and so exists without Troupe's own.
+troupe_library(testing)
+target_link_libraries(troupe_testing PUBLIC troupe::actors)
+if(NOT TROUPE_INSTALL)
+  set_target_properties(troupe_testing PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
