@@ -15,6 +15,7 @@ target_link_libraries(fuzz_targets PUBLIC troupe::tensor nlohmann_json::nlohmann
 add_executable(fuzz_tests replay_test.cpp)
 test_settings(fuzz_tests)
 target_link_libraries(fuzz_tests PRIVATE fuzz_targets test_support troupe::lm GTest::gmock_main)
+add_dependencies(apps_tests fuzz_tests)  # They are one suite.
 gtest_discover_tests(fuzz_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS apps TIMEOUT 300)
 
 if(TROUPE_FUZZ)
