@@ -6,11 +6,10 @@ find_package(tomlplusplus 3.3 REQUIRED)
 troupe_library(actors)
 target_link_libraries(troupe_actors
   PUBLIC troupe::tensor CAF::core
-  PRIVATE CAF::io CAF::openssl $<BUILD_INTERFACE:CLI11::CLI11> OpenSSL::Crypto
-    tomlplusplus::tomlplusplus)
+  PRIVATE CAF::io $<BUILD_INTERFACE:CLI11::CLI11> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+    OpenSSL::SSL tomlplusplus::tomlplusplus)
+target_compile_definitions(troupe_actors PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 
 # Reading flags takes no time, but optimizing CLI11 and toml++ does.
 set_source_files_properties(src/flags/program.cpp src/flags/settings_file.cpp PROPERTIES
   COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
-set_source_files_properties(src/flags/program.cpp PROPERTIES
-  COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")

@@ -1,8 +1,12 @@
 // The commands and flags that every program has.
 
+#include <algorithm>
+#include <cstdio>
+
 #include <unistd.h>
 
 #include "node_process.hpp"
+#include "status.hpp"
 #include "troupe/actors/credentials.hpp"
 #include "troupe/actors/program.hpp"
 
@@ -11,6 +15,9 @@ namespace {
 
 constexpr Range thread_counts{1, 1024};
 constexpr Range stage_counts{1, 1024};
+constexpr Range patiences{0.1, 86400};
+constexpr auto credentials_help =
+    "The cluster's credentials (default: your own, made at first use)";
 
 std::vector<HostPort> parse_nodes(std::string_view list) {
   std::vector<HostPort> nodes;
@@ -19,6 +26,23 @@ std::vector<HostPort> parse_nodes(std::string_view list) {
     nodes.push_back(HostPort::parse(list.substr(0, comma)));
   }
   return nodes;
+}
+
+/// A port alone, as "7001" or ":7001", is on loopback.
+HostPort parse_listening(const std::string& text) {
+  const std::string port = text.substr(text.starts_with(':') ? 1 : 0);
+  const bool is_alone = !port.empty() && port.find_first_not_of("0123456789") == std::string::npos;
+  return HostPort::parse(is_alone ? HostPort().host + ':' + port : text);
+}
+
+void show_status(const std::vector<HostPort>& addresses, const NodeOptions& options, bool json) {
+  if (addresses.empty()) throw InputError("status: say which nodes, as --nodes H:P,H:P");
+  const std::vector<NodeStatus> nodes = ask_nodes(addresses, options);
+  fmt::print("{}", json ? actors::status_json(nodes) : actors::status_table(nodes));
+  const auto up = std::ranges::count(nodes, NodeStatus::Health::up, &NodeStatus::health);
+  if (up == std::ssize(nodes)) return;
+  std::fflush(stdout);
+  throw NodeError("{} of {} nodes cannot be used", std::ssize(nodes) - up, nodes.size());
 }
 
 [[noreturn]] void serve(const NodeOptions& options, const HostPort& address) {
@@ -30,16 +54,14 @@ std::vector<HostPort> parse_nodes(std::string_view list) {
 }  // namespace
 
 void Command::node_options(NodeOptions& options) {
-  option("--credentials", options.credentials,
-         "The cluster's credentials (default: your own, made at first use)");
+  option("--credentials", options.credentials, credentials_help);
   option("--transport", "auto|tcp",
          "Whether tensors on one host may use shared memory, or only TLS",
          [&options](const std::string& text) {
            if (text != "auto" && text != "tcp") throw InputError("'{}' is not auto or tcp", text);
            options.shared_memory = text == "auto";
          });
-  seconds("--patience", {0.1, 86400},
-          "How long a node may be silent before it is lost (default: 10)",
+  seconds("--patience", patiences, "How long a node may be silent before it is lost (default: 10)",
           [&options](std::chrono::milliseconds time) { options.patience = time; });
 }
 
@@ -69,8 +91,9 @@ void Program::add_node_command() {
   const auto options = std::make_shared<NodeOptions>();
   const auto address = std::make_shared<HostPort>();
   Command node = command("node", "Serve jobs, one after another, until stopped");
-  node.option("--listen", "H:P", "Where to listen; port 0 takes a free one (default: 127.0.0.1:0)",
-              [address](const std::string& text) { *address = HostPort::parse(text); });
+  node.option("--listen", "[H:]P",
+              "Where to listen; without a host, on loopback alone (default: a free port there)",
+              [address](const std::string& text) { *address = parse_listening(text); });
   node.option("--threads", options->threads, thread_counts, "Compute threads per stage");
   node.node_options(*options);
   node.example("--listen 0.0.0.0:7000 --credentials keys");
@@ -88,6 +111,24 @@ void Program::add_keygen_command() {
                        folder->string());
     }
   });
+}
+
+void Program::add_status_command() {
+  struct Flags {
+    std::vector<HostPort> nodes;
+    NodeOptions options;
+    bool json = false;
+  };
+  const auto flags = std::make_shared<Flags>();
+  Command status = command("status", "Show each node's health, memory and job");
+  status.option("--nodes", "H:P,H:P", "The nodes to ask",
+                [flags](const std::string& text) { flags->nodes = parse_nodes(text); });
+  status.flag("--json", flags->json, "Print one line of JSON");
+  status.option("--credentials", flags->options.credentials, credentials_help);
+  status.seconds("--patience", patiences, "How long to wait for an answer (default: 10)",
+                 [flags](std::chrono::milliseconds time) { flags->options.patience = time; });
+  status.example("--nodes 10.0.0.1:7001,10.0.0.2:7001 --credentials keys");
+  status.action([flags] { show_status(flags->nodes, flags->options, flags->json); });
 }
 
 int run(int argc, const char* const* argv, const std::function<void(Cluster&)>& driver) {

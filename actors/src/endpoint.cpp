@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "frame.hpp"
+#include "connection.hpp"
+#include "deadline.hpp"
 #include "handshake.hpp"
 #include "network.hpp"
 #include "shortcut.hpp"
 #include "troupe/actors/registry.hpp"
+#include "troupe/actors/status.hpp"
 
 namespace troupe::actors {
 namespace {
@@ -28,46 +30,59 @@ constexpr int beats_of_patience = 20;
 
 /// From a peer, by its shortcut.
 struct Nearby : LocalMessage {
-  caf::actor_addr peer;
+  ConnectionId connection = 0;
   Shortcut::Frames frames;
 };
 
+/// The other end has closed it, or the network has.
+struct Closed : LocalMessage {
+  ConnectionId connection = 0;
+};
+
+/// The other end of one connection.
 struct Peer {
-  caf::actor endpoint;
-  NodeId node = 0;
+  Card card;
+  std::optional<Connection> connection;
   std::optional<Link> link;  // Set once the handshake is done.
   std::unique_ptr<Shortcut> shortcut;
   int silent_beats = 0;
   std::vector<caf::actor_addr> watchers;
 
   // While this node dials.
+  std::shared_ptr<std::promise<NodeId>> dialler;
   Neighbourhood offered;
-  std::vector<std::shared_ptr<std::promise<NodeId>>> diallers;
+  ConnectionId awaited = 0;  // Another one to the same node, which may become the link.
+
+  ConnectionId id() const { return card.connection; }
+  void transmit(const Control& control) const { connection->send(encode(control).body); }
 };
 
 class Endpoint final : public NetworkActor {
  public:
-  Endpoint(caf::actor_config& config, Exchange* exchange, NodeOptions options)
-      : NetworkActor(config), exchange_(exchange), options_(std::move(options)) {}
+  Endpoint(caf::actor_config& config, Exchange* exchange, NodeOptions options, Card card)
+      : NetworkActor(config),
+        exchange_(exchange),
+        options_(std::move(options)),
+        card_(std::move(card)) {}
 
   const char* name() const override { return "troupe.endpoint"; }
-  void on_exit() override { peers_.clear(); }
+
+  void on_exit() override {
+    Connection::deliver_to(system(), nullptr);
+    peers_.clear();
+  }
 
   caf::behavior make_behavior() override {
-    set_down_handler([this](const caf::down_msg& down) {
-      // Its last words may still be in the shortcut.
-      if (const auto peer = peers_.find(down.source);
-          peer != peers_.end() && peer->second.shortcut) {
-        receive_nearby(down.source, peer->second.shortcut->take());
-      }
-      drop(down.source, "its connection closed");
-    });
+    Connection::deliver_to(system(), caf::actor_cast<caf::actor>(this));
     return {
-        [this](Dial& dial) { greet(dial); },
-        [this](const Frame& frame) {
-          receive(caf::actor_cast<caf::actor>(current_sender()), frame);
+        [this](Adopt& adopt) { take_over(adopt); },
+        [this](const Abandon& abandon) {
+          const Peer* peer = peer_on(abandon.connection);
+          if (peer != nullptr && peer->dialler) drop(abandon.connection, abandon.cause);
         },
-        [this](const Nearby& nearby) { receive_nearby(nearby.peer, nearby.frames); },
+        [this](const Closed& closed) { drop_after_last_words(closed.connection); },
+        [this](const Frame& frame) { receive(frame); },
+        [this](const Nearby& nearby) { receive_nearby(nearby.connection, nearby.frames); },
         [this](Post& post) {
           if (Peer* peer = linked(post.node)) peer->link->send(std::move(post.letter));
           pump();
@@ -82,59 +97,45 @@ class Endpoint final : public NetworkActor {
   }
 
  private:
-  Peer& peer_at(const caf::actor& endpoint) {
-    const auto [place, added] = peers_.try_emplace(endpoint.address());
-    if (added) {
-      place->second.endpoint = endpoint;
-      monitor(endpoint);
-      schedule_beat();
-    }
-    return place->second;
+  Peer* peer_on(ConnectionId connection) {
+    const auto found = peers_.find(connection);
+    return found == peers_.end() ? nullptr : &found->second;
   }
 
   Peer* linked(NodeId node) {
-    for (auto& [address, peer] : peers_) {
-      if (peer.link && peer.node == node) return &peer;
+    for (auto& [id, peer] : peers_) {
+      if (peer.link && peer.card.node == node) return &peer;
     }
     return nullptr;
   }
 
-  void transmit(const caf::actor& endpoint, const Control& control) {
-    send(endpoint, Frame{encode(control).body});
-  }
-
-  void receive(const caf::actor& from, const Frame& frame) try {
+  void receive(const Frame& frame) try {
+    Peer* peer = peer_on(frame.connection);
+    if (peer == nullptr) return;
+    peer->silent_beats = 0;
     auto control = decode<Control>({frame.control});
-    if (const auto* hello = std::get_if<Hello>(&control)) {
-      answer(from, *hello);
-    } else if (const auto known = peers_.find(from.address()); known != peers_.end()) {
-      Peer& peer = known->second;
-      peer.silent_beats = 0;
-      if (const auto* welcome = std::get_if<Welcome>(&control)) {
-        conclude(peer, *welcome);
-      } else if (std::holds_alternative<Ping>(control)) {
-        transmit(from, Segment{});
-      } else if (peer.link) {
-        peer.link->receive(std::get<Segment>(std::move(control)), frame.payload);
-        pump();
-      }
+    if (std::holds_alternative<Ping>(control)) {
+      peer->transmit(Segment{});
+    } else if (peer->link) {
+      peer->link->receive(std::get<Segment>(std::move(control)), frame.payload);
+      pump();
+    } else if (peer->dialler) {
+      conclude(*peer, std::get<Welcome>(control));
+    } else {
+      answer(*peer, std::get<Hello>(control));
     }
   } catch (...) {
-    hang_up(from.address(), fmt::format("its message could not be taken in: {}", current_error()));
+    drop(frame.connection, fmt::format("its message could not be taken in: {}", current_error()));
   }
 
-  void receive_nearby(const caf::actor_addr& address, const Shortcut::Frames& frames) {
-    for (const std::string& control : frames) {
-      if (const auto peer = peers_.find(address); peer != peers_.end()) {
-        receive(caf::actor(peer->second.endpoint), Frame{control});
-      }
-    }
+  void receive_nearby(ConnectionId connection, const Shortcut::Frames& frames) {
+    for (const std::string& control : frames) receive(Frame{connection, control});
   }
 
   /// Pauses after each large chunk, so that the peer copies it out while the next is copied in.
   void pump() {
     if (turn_is_due_) return;
-    for (auto& [address, peer] : peers_) turn_is_due_ |= peer.link && peer.link->pump();
+    for (auto& [id, peer] : peers_) turn_is_due_ |= peer.link && peer.link->pump();
     if (!turn_is_due_) return;
     backend().post([self = caf::actor_cast<caf::actor>(this)] { caf::anon_send(self, Turn{}); });
   }
@@ -163,63 +164,106 @@ class Endpoint final : public NetworkActor {
 
   // -- The handshake -----------------------------------------------------------------------------
 
-  void greet(const Dial& dial) {
-    Peer& peer = peer_at(dial.peer);
-    if (peer.link) {
-      dial.answer->set_value(peer.node);
-      return;
+  void take_over(Adopt& adopt) {
+    const ConnectionId id = adopt.peer.card.connection;
+    const auto [place, is_new] = peers_.try_emplace(id);
+    if (!is_new) return;
+    Peer& peer = place->second;
+    peer.card = adopt.peer.card;
+    peer.dialler = std::move(adopt.dialler);
+    try {
+      // Only now, so that this node knows every connection that the dialler can speak of.
+      if (!peer.dialler) write_packet(*adopt.peer.session, encode(card_).body);
+      peer.connection.emplace(system(), adopt.peer, [this, id] { send(this, Closed{{}, id}); });
+      if (peer.dialler) greet(peer);
+    } catch (...) {
+      drop(id, current_error());
     }
-    peer.diallers.push_back(dial.answer);
-    if (peer.diallers.size() > 1) return;
-    Hello hello{.node = exchange_->id(), .names = registered_names()};
-    if (options_.shared_memory) peer.offered = Neighbourhood::offer(hello.memory.emplace());
-    if (!peer.offered.memory) hello.memory.reset();
-    transmit(peer.endpoint, hello);
+    schedule_beat();
   }
 
-  void answer(const caf::actor& from, const Hello& hello) {
-    Welcome welcome{.node = exchange_->id(), .refusal = refusal(hello, registered_names())};
+  void greet(Peer& peer, ConnectionId lost = 0) {
+    const Peer* held = linked(peer.card.node);
+    Hello hello{
+        .names = registered_names(), .held = held == nullptr ? 0 : held->id(), .lost = lost};
+    if (options_.shared_memory) peer.offered = Neighbourhood::offer(hello.memory.emplace());
+    if (!peer.offered.memory) hello.memory.reset();
+    peer.awaited = 0;
+    peer.transmit(hello);
+  }
+
+  /// The connection that comes before any new one from that node, or 0.
+  ConnectionId standing(NodeId node, const Hello& hello) {
+    if (const Peer* peer = linked(node)) return peer->id();
+    if (peers_.contains(hello.held)) return hello.held;  // Its welcome is on the way here.
+    // If both dial at once, the call from the lower id is the one that counts.
+    for (const auto& [id, peer] : peers_) {
+      if (peer.dialler && peer.awaited == 0 && peer.card.node == node && card_.node < node)
+        return id;
+    }
+    return 0;
+  }
+
+  void answer(Peer& peer, const Hello& hello) {
+    Welcome welcome{.refusal = refusal(registered_names(), hello.names)};
     if (welcome.refusal.empty()) {
-      if (peer_at(from).link) drop(from.address(), "it began a new link");
-      Peer& peer = peer_at(from);
-      // If both dial at once, the hello from the lower id is the one that counts.
-      if (!peer.diallers.empty() && exchange_->id() < hello.node) return;
+      if (hello.lost != peer.id()) drop(hello.lost, "it began a new link");
+      welcome.link = standing(peer.card.node, hello);
+    }
+    if (welcome.refusal.empty() && welcome.link == 0) {
       auto shared = hello.memory && options_.shared_memory ? Neighbourhood::accept(*hello.memory)
                                                            : Neighbourhood();
+      welcome.link = peer.id();
       welcome.shares_memory = shared.memory != nullptr;
-      establish(peer, hello.node, std::move(shared));
+      establish(peer, std::move(shared));
     }
-    transmit(from, welcome);
+    peer.transmit(welcome);
   }
 
   void conclude(Peer& peer, const Welcome& welcome) {
+    const Peer* chosen = peer_on(welcome.link);
     if (!welcome.refusal.empty()) {
-      hang_up(peer.endpoint.address(), welcome.refusal);
-    } else if (!peer.link) {
-      establish(peer, welcome.node,
-                welcome.shares_memory ? std::move(peer.offered) : Neighbourhood());
+      drop(peer.id(), welcome.refusal);
+    } else if (chosen == nullptr) {
+      greet(peer, welcome.link);
+    } else if (chosen == &peer) {
+      if (const Peer* old = linked(peer.card.node)) drop(old->id(), "it had lost its link");
+      establish(peer, welcome.shares_memory ? std::move(peer.offered) : Neighbourhood());
+    } else if (chosen->link) {
+      const auto dialler = std::move(peer.dialler);
+      drop(peer.id(), "");
+      dialler->set_value(chosen->card.node);
+    } else {
+      peer.awaited = chosen->id();
     }
   }
 
-  void establish(Peer& peer, NodeId node, Neighbourhood shared) {
-    peer.node = node;
+  void establish(Peer& peer, Neighbourhood shared) {
     peer.offered = {};
     peer.shortcut = std::move(shared.shortcut);
     if (peer.shortcut) {
-      peer.shortcut->listen(
-          system(), [this, from = peer.endpoint.address()](Shortcut::Frames frames) {
-            caf::anon_send(caf::actor_cast<caf::actor>(this), Nearby{{}, from, std::move(frames)});
-          });
+      peer.shortcut->listen(system(), [this, id = peer.id()](Shortcut::Frames frames) {
+        caf::anon_send(caf::actor_cast<caf::actor>(this), Nearby{{}, id, std::move(frames)});
+      });
     }
     peer.link.emplace(
         shared.memory ? std::move(shared.memory) : frame_transport(),
-        [this, &peer](Segment segment, Pieces payload) {
-          Frame frame{encode(Control(std::move(segment))).body, std::move(payload)};
-          if (!peer.shortcut || !peer.shortcut->try_send(frame.control))
-            send(peer.endpoint, std::move(frame));
+        [&peer](Segment segment, Pieces payload) {
+          std::string control = encode(Control(std::move(segment))).body;
+          if (!peer.shortcut || !peer.shortcut->try_send(control))
+            peer.connection->send(std::move(control), std::move(payload));
         },
-        recipient_for(node));
-    for (const auto& dialler : std::exchange(peer.diallers, {})) dialler->set_value(node);
+        recipient_for(peer.card.node));
+    exchange_->node().duties().meet(peer.card.node, peer.card.owner);
+    if (peer.dialler) std::exchange(peer.dialler, nullptr)->set_value(peer.card.node);
+    settle(peer.id());
+  }
+
+  /// The fate of `connection` is known, so those that waited for it ask again.
+  void settle(ConnectionId connection) {
+    for (auto& [id, peer] : peers_) {
+      if (peer.awaited == connection) greet(peer);
+    }
   }
 
   // -- Losing a peer -----------------------------------------------------------------------------
@@ -242,45 +286,47 @@ class Endpoint final : public NetworkActor {
   }
 
   void beat() {
-    std::vector<caf::actor_addr> silent;
-    for (auto& [address, peer] : peers_) {
-      if (++peer.silent_beats > beats_of_patience) silent.push_back(address);
-      if (peer.link) transmit(peer.endpoint, Ping{});
+    std::vector<ConnectionId> silent;
+    for (auto& [id, peer] : peers_) {
+      if (++peer.silent_beats > beats_of_patience) silent.push_back(id);
+      if (peer.link) peer.transmit(Ping{});
     }
-    for (const caf::actor_addr& address : silent) hang_up(address, silence(options_.patience));
+    for (const ConnectionId id : silent) drop(id, silence(options_.patience));
     beat_is_due_ = false;
     schedule_beat();
   }
 
-  void hang_up(const caf::actor_addr& address, const std::string& cause) {
-    drop(address, cause);
-    if (address) disconnect(system(), address.node());
+  void drop_after_last_words(ConnectionId connection) {
+    if (const Peer* peer = peer_on(connection); peer != nullptr && peer->shortcut) {
+      receive_nearby(connection, peer->shortcut->take());
+    }
+    drop(connection, "its connection closed");
   }
 
-  void drop(const caf::actor_addr& address, const std::string& cause) {
-    const auto entry = peers_.extract(address);
+  void drop(ConnectionId connection, const std::string& cause) {
+    const auto entry = peers_.extract(connection);
     if (!entry) return;
     const Peer& peer = entry.mapped();
-    demonitor(peer.endpoint);
-    for (const auto& dialler : peer.diallers) {
-      dialler->set_exception(std::make_exception_ptr(NodeError(cause)));
-    }
+    if (peer.link) exchange_->node().duties().part(peer.card.node);
+    if (peer.dialler) peer.dialler->set_exception(std::make_exception_ptr(NodeError(cause)));
     for (const caf::actor_addr& watcher : peer.watchers) {
-      caf::anon_send(caf::actor_cast<caf::actor>(watcher), NodeLost{peer.node, cause});
+      caf::anon_send(caf::actor_cast<caf::actor>(watcher), NodeLost{peer.card.node, cause});
     }
+    settle(connection);
   }
 
   Exchange* exchange_;
   NodeOptions options_;
-  std::map<caf::actor_addr, Peer> peers_;
+  Card card_;
+  std::map<ConnectionId, Peer> peers_;
   bool beat_is_due_ = false;
   bool turn_is_due_ = false;
 };
 
 }  // namespace
 
-caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options) {
-  return spawn_on_network<Endpoint>(exchange.system(), &exchange, options);
+caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options, const Card& card) {
+  return spawn_on_network<Endpoint>(exchange.system(), &exchange, options, card);
 }
 
 }  // namespace troupe::actors

@@ -3,6 +3,7 @@
 #include <future>
 #include <memory>
 
+#include "card.hpp"
 #include "link.hpp"
 #include "troupe/actors/caf/exchange.hpp"
 #include "troupe/actors/registry.hpp"
@@ -14,10 +15,17 @@ inline constexpr auto endpoint_name = "endpoint";
 
 // What the rest of the node asks of it.
 
-/// Shake hands with this other endpoint.
-struct Dial : LocalMessage {
-  caf::actor peer;
-  std::shared_ptr<std::promise<NodeId>> answer;
+/// Take over this connection.
+struct Adopt : LocalMessage {
+  Acquaintance peer;
+  /// If this node has dialled. It is given the peer once the two have a link.
+  std::shared_ptr<std::promise<NodeId>> dialler;
+};
+
+/// Fail its dialler, unless that has its answer already.
+struct Abandon : LocalMessage {
+  ConnectionId connection = 0;
+  std::string cause;
 };
 
 struct Post : LocalMessage {
@@ -30,7 +38,7 @@ struct Watch : LocalMessage {
   caf::actor watcher;
 };
 
-caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options);
+caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options, const Card& card);
 
 /// By the messages' names.
 Registry<Decoder>& decoders();

@@ -9,7 +9,7 @@ namespace troupe::actors {
 caf::error inspect(caf::serializer& out, Frame& frame) {
   int64_t bytes = 0;
   for (const Piece& piece : frame.payload) bytes += std::ssize(piece.bytes);
-  caf::error error = out(frame.control, bytes);
+  caf::error error = out(frame.connection, frame.control, bytes);
   for (const Piece& piece : frame.payload) {
     if (!error) error = out.apply_raw(piece.bytes.size(), piece.bytes.data());
   }
@@ -18,7 +18,8 @@ caf::error inspect(caf::serializer& out, Frame& frame) {
 
 caf::error inspect(caf::deserializer& in, Frame& frame) {
   int64_t bytes = 0;
-  if (caf::error error = in(frame.control, bytes); error || bytes == 0) return error;
+  if (caf::error error = in(frame.connection, frame.control, bytes); error || bytes == 0)
+    return error;
   if (bytes < 0 || bytes > chunk_bytes) return caf::sec::invalid_argument;
   const Tensor buffer = empty({bytes}, DType::u8);
   frame.payload = {{buffer, {buffer.raw_data(), static_cast<size_t>(bytes)}}};

@@ -1,38 +1,45 @@
 #pragma once
 
-#include <cstdint>
+// How a connection becomes the link between two nodes. They have one link at a time, however often
+// and from whichever end they dial.
+//
+//     dialler                          other
+//     Hello      ───────────────▶
+//                ◀───────────────      Welcome: this is the link now, or
+//                                      Welcome: that other connection is, or is about to be
+//     Hello: I have lost that one ▶    (only if so)
+//
+// So only a dialler that is there to answer can end a link, and a hello that was long on its way
+// does no harm.
+
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "card.hpp"
 #include "transport.hpp"
-#include "troupe/actors/address.hpp"
 
 namespace troupe::actors {
 
-/// Raise this with any change to what nodes send each other. `Hello` and `Welcome` themselves must
-/// keep their form, so that any two versions can tell that they differ.
-inline constexpr int protocol_version = 2;
-
-/// From the node that dials, once TLS has shown that both belong to one cluster.
 struct Hello {
-  int protocol = protocol_version;
-  NodeId node = 0;
   std::vector<std::string> names;
   std::optional<MemoryOffer> memory;
+  ConnectionId held = 0;  ///< The dialler's link to this node, if it has one.
+  ConnectionId lost = 0;
 
-  TROUPE_FIELDS(protocol, node, names, memory)
+  TROUPE_FIELDS(names, memory, held, lost)
 };
 
 struct Welcome {
-  NodeId node = 0;
-  std::string refusal;  ///< Empty if the link is made.
+  std::string refusal;
+  ConnectionId link = 0;
   bool shares_memory = false;
 
-  TROUPE_FIELDS(node, refusal, shares_memory)
+  TROUPE_FIELDS(refusal, link, shares_memory)
 };
 
-/// Why a node that has registered `names` turns `hello` down, in words for the dialler; or empty.
-std::string refusal(const Hello& hello, const std::vector<std::string>& names);
+/// How a node that has registered `names` differs from the dialler, in words for that; or empty.
+std::string refusal(const std::vector<std::string>& names,
+                    const std::vector<std::string>& diallers);
 
 }  // namespace troupe::actors

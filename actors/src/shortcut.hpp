@@ -13,8 +13,8 @@
 
 namespace troupe::actors {
 
-/// A pipe each way between two endpoints on one host, for small frames. A frame through TLS takes
-/// some thirty system calls, and one through here takes four.
+/// A pipe each way between two endpoints on one host, for small frames. A frame through here is
+/// neither encrypted nor taken through the TCP stack.
 ///
 /// The pipes have no name. They are offered over the authenticated link and opened as shared memory
 /// is, which only the same user can do. Call it on the network's thread alone.

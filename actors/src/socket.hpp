@@ -4,13 +4,17 @@
 
 #include <chrono>
 
+#include "deadline.hpp"
 #include "troupe/actors/address.hpp"
 #include "troupe/tensor/file.hpp"
 
 namespace troupe::actors {
 
 Descriptor listening_socket(const HostPort& address);
-Descriptor connected_socket(const HostPort& address, std::chrono::milliseconds patience);
+Descriptor connected_socket(const HostPort& address, const Deadline& deadline);
+
+/// This end of `socket`.
+HostPort own_address(const Descriptor& socket);
 
 /// This machine's own address on the way to `address`. Throws likewise if nothing listens there.
 std::string host_towards(const HostPort& address, std::chrono::milliseconds patience);

@@ -1,8 +1,10 @@
 #include "host.hpp"
 
 #include <chrono>
+#include <map>
 
 #include "stage.hpp"
+#include "troupe/actors/status.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/matmul.hpp"
@@ -38,34 +40,86 @@ Surveyed answer(const Survey& survey) {
   return reply;
 }
 
+/// From a host to that of its driver, which answers with `StillHere`.
+struct StillThere {
+  Address host;
+  uint64_t rival = 0;
+  TROUPE_MESSAGE("pipeline.still-there", host, rival)
+};
+
+struct StillHere {
+  uint64_t rival = 0;
+  TROUPE_MESSAGE("pipeline.still-here", rival)
+};
+
+/// Longer than the default patience, by which a silent driver is lost.
+constexpr std::chrono::seconds longest_inquiry(15);
+
 /// Serves one driver at a time, with any number of stages.
+///
+/// The news of a driver's death may come after the next driver does. So a rival is turned away only
+/// once the present driver has shown that it lives.
 class Host final : public caf::event_based_actor {
  public:
   Host(caf::actor_config& config, Exchange* exchange)
-      : event_based_actor(config), exchange_(exchange) {}
+      : event_based_actor(config), exchange_(exchange), duties_(&exchange->node().duties()) {}
 
   const char* name() const override { return "troupe.host"; }
 
   caf::behavior make_behavior() override {
     return {
         [this](const Survey& survey) {
-          guarded(survey.coordinator, survey.stage, [&] { measure(survey); });
+          consider({survey.coordinator, survey.stage, [this, survey] { measure(survey); }});
         },
         [this](const Start& start) {
-          guarded(start.job.coordinator, start.stage, [&] { open(start); });
+          consider({start.job.coordinator, start.stage, [this, start] { open(start); }});
+        },
+        [this](const StillThere& asked) { exchange_->send(asked.host, StillHere{asked.rival}); },
+        [this](const StillHere& answer) {
+          if (const auto rival = rivals_.extract(answer.rival)) decide(rival.mapped());
+        },
+        [this](const NodeLost&) {
+          for (auto& [number, rival] : std::exchange(rivals_, {})) consider(std::move(rival));
         },
     };
   }
 
  private:
-  void guarded(const Address& coordinator, int stage, const auto& act) try {
-    std::erase_if(stages_, [this](const std::string& name) { return !exchange_->find(name); });
-    if (!stages_.empty() && coordinator.node != driver_) {
-      throw Error("the node is busy with another driver's job");
+  struct Request {
+    Address coordinator;
+    int stage = 0;
+    std::function<void()> grant;
+  };
+
+  std::optional<Duty> obstacle(const Request& request) const {
+    for (const Duty& duty : duties_->list()) {
+      if (duty.driver != request.coordinator.node) return duty;
     }
-    act();
+    return std::nullopt;
+  }
+
+  void consider(Request request) {
+    const std::optional<Duty> duty = obstacle(request);
+    if (!duty) {
+      decide(request);
+      return;
+    }
+    rivals_[++inquiries_] = std::move(request);
+    exchange_->watch(duty->driver, caf::actor_cast<caf::actor>(this));
+    exchange_->send({duty->driver, host_name},
+                    StillThere{{exchange_->id(), host_name}, inquiries_});
+    delayed_send(this, longest_inquiry, StillHere{inquiries_});
+  }
+
+  void decide(const Request& request) try {
+    if (const std::optional<Duty> duty = obstacle(request)) {
+      throw Error("the node is busy with another driver's job: {}; wait for it, or use other nodes",
+                  to_string(*duty));
+    }
+    request.grant();
   } catch (...) {
-    exchange_->send(coordinator, Failure{.stage = stage, .cause = current_error(), .fatal = true});
+    exchange_->send(request.coordinator,
+                    Failure{.stage = request.stage, .cause = current_error(), .fatal = true});
   }
 
   void measure(const Survey& survey) {
@@ -80,14 +134,22 @@ class Host final : public caf::event_based_actor {
   }
 
   void open(const Start& start) {
-    spawn_stage(std::make_shared<Stage>(*exchange_, start.job, start.stage));
-    driver_ = start.job.coordinator.node;
-    stages_.push_back(start.job.stage_address(start.stage).name);
+    const Job& job = start.job;
+    const std::string name = job.stage_address(start.stage).name;
+    spawn_stage(std::make_shared<Stage>(*exchange_, job, start.stage));
+    if (const caf::actor stage = exchange_->find(name)) {
+      duties_->begin(name, {.model = job.model.name,
+                            .stage = start.stage,
+                            .stages = static_cast<int>(job.workers.size()),
+                            .driver = job.coordinator.node});
+      stage->attach_functor([duties = duties_, name] { duties->end(name); });
+    }
   }
 
   Exchange* exchange_;
-  NodeId driver_ = 0;
-  std::vector<std::string> stages_;
+  Duties* duties_;
+  std::map<uint64_t, Request> rivals_;
+  uint64_t inquiries_ = 0;
 };
 
 }  // namespace
@@ -96,6 +158,7 @@ void register_host() {
   register_messages<NodeLost, Survey, Start, Run, Measure, Commit, Assign, Fetch, Sync, Forget,
                     Reset, Stop, Activations, Gradients, TiedGradient, Manifest, Surveyed, Done,
                     Measured, Fetched, Failure>();
+  register_messages<StillThere, StillHere>();
   register_service(host_name, [](Exchange& exchange) -> caf::actor {
     return exchange.system().spawn<Host>(&exchange);
   });

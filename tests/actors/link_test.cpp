@@ -169,13 +169,12 @@ TEST(SharedMemory, OfferFromAnotherHostIsDeclined) {
 
 TEST(Handshake, NamesWhatDiffersBetweenPrograms) {
   const std::vector<std::string> names{"loss 'a'", "model 'b'"};
-  EXPECT_EQ(refusal(actors::Hello{.names = names}, names), "");
-  EXPECT_EQ(refusal(actors::Hello{.names = {"loss 'a'"}}, names),
+  EXPECT_EQ(actors::refusal(names, names), "");
+  EXPECT_EQ(actors::refusal(names, {"loss 'a'"}),
             "it runs a different program, which also has the model 'b'");
-  EXPECT_EQ(refusal(actors::Hello{.names = names}, {"model 'b'"}),
+  EXPECT_EQ(actors::refusal({"model 'b'"}, names),
             "it runs a different program, which lacks the loss 'a'");
-  EXPECT_TRUE(refusal(actors::Hello{.protocol = 0, .names = names}, names)
-                  .starts_with("it speaks protocol"));
+  EXPECT_TRUE(refusal(actors::Card{.protocol = 0}).starts_with("it speaks protocol"));
 }
 
 }  // namespace

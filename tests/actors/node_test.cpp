@@ -6,13 +6,11 @@
 #include <caf/io/middleman.hpp>
 #include <caf/openssl/manager.hpp>
 #include <caf/openssl/remote_actor.hpp>
-#include <caf/scoped_actor.hpp>
 #include <gmock/gmock.h>
 
-#include "harness/harness.hpp"
+#include "echo.hpp"
 #include "socket.hpp"
 #include "support/expect.hpp"
-#include "troupe/actors/caf/exchange.hpp"
 #include "troupe/actors/cluster.hpp"
 #include "troupe/actors/credentials.hpp"
 #include "troupe/tensor/ops.hpp"
@@ -23,46 +21,9 @@ namespace {
 using namespace std::chrono_literals;
 using testing::HasSubstr;
 
-struct Echo {
-  Address sender;
-  Tensors tensors;
-  TROUPE_MESSAGE("test.echo", sender, tensors)
-};
-
 caf::behavior echo_back(caf::event_based_actor* /*self*/, Exchange* exchange) {
   return {[exchange](const Echo& echo) { exchange->send(echo.sender, echo); }};
 }
-
-/// An actor that the test's own thread drives.
-class Inbox {
- public:
-  explicit Inbox(Node& node) : exchange_(&node.exchange()), self_(exchange_->system()) {}
-
-  template <class T>
-  T next() {
-    T received;
-    self_->receive([&](T& message) { received = std::move(message); });
-    return received;
-  }
-
-  Tensors echo(NodeId node, const Tensors& tensors) {
-    watch(node);
-    exchange_->send({node, "echo"}, Echo{address_, tensors});
-    Tensors echoed;
-    self_->receive([&](const Echo& echo) { echoed = echo.tensors; },
-                   [](const NodeLost& lost) { ADD_FAILURE() << lost.cause; });
-    return echoed;
-  }
-
-  void watch(NodeId node) { exchange_->watch(node, caf::actor_cast<caf::actor>(self_)); }
-
- private:
-  Exchange* exchange_;
-  caf::scoped_actor self_;
-  Address address_ = exchange_->enroll("inbox", caf::actor_cast<caf::actor>(self_));
-};
-
-Process start_node() { return {"/proc/self/exe", {"node"}}; }
 
 bool maps_shared_memory() {
   std::ifstream maps("/proc/self/maps");
@@ -138,6 +99,7 @@ TEST(Node, UnreachableAddressAndTakenPortAreNamed) {
                to_string(unused_address()) + ": Connection refused");
   const HostPort address = node.listen({});
   EXPECT_ERROR(Node().listen(address), Error, to_string(address) + ": the port is taken");
+  EXPECT_ERROR(node.connect(address), NodeError, "it is this node");
 }
 
 TEST(Node, StrangersAreRefusedWithoutDisturbingALiveLink) {
@@ -145,7 +107,8 @@ TEST(Node, StrangersAreRefusedWithoutDisturbingALiveLink) {
   const HostPort address = peer.address();
   Node member;
   const NodeId id = member.connect(address);
-  actors::connected_socket(address, 10s);  // And hangs up at once, as a port scanner does.
+  actors::connected_socket(address,
+                           actors::Deadline(10s));  // And hangs up at once, as a port scanner does.
 
   const TempDir other;
   ASSERT_TRUE(Credentials::create(other.path()));

@@ -196,6 +196,7 @@ Program::Program(const std::string& description)
   });
   add_node_command();
   add_keygen_command();
+  add_status_command();
 }
 
 Program::~Program() = default;

@@ -3,12 +3,14 @@
 #include <chrono>
 #include <filesystem>
 #include <memory>
+#include <stop_token>
 
 #include "troupe/actors/address.hpp"
 #include "troupe/tensor/stream.hpp"
 
 namespace troupe {
 
+class Duties;
 class Exchange;
 
 struct NodeOptions {
@@ -40,13 +42,18 @@ class Node {
 
   /// Links to the node at `address`, unless it is linked already. Blocks, within the patience.
   /// Throws a `NodeError` if it is out of reach, has other credentials or runs another program.
-  NodeId connect(const HostPort& address);
+  ///
+  /// A link that either end has lost is made anew, and a failure leaves nothing behind, so it may
+  /// be tried again and again. It fails at once when `stop` is requested, or when the node ends.
+  NodeId connect(const HostPort& address, const std::stop_token& stop = {});
 
   /// An asynchronous stream: an actor with a thread of its own. 0 threads takes the node's.
   StreamPtr new_stream(int threads = 0, Device device = {});
 
   /// For code that has actors of its own; see troupe/actors/caf.hpp.
   Exchange& exchange();
+  /// What `status` shows as its job; see troupe/actors/status.hpp.
+  Duties& duties();
 
  private:
   struct Impl;
