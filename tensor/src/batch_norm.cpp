@@ -1,6 +1,7 @@
 // Batch normalization, as functions and as the layer that keeps running statistics.
 
 #include "layout.hpp"
+#include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/nn.hpp"
 #include "troupe/tensor/ops.hpp"
 
@@ -40,6 +41,26 @@ struct NormalizedBatch {
   Tensor mean, variance;  // [channels, 1]; the variance is the biased one.
 };
 
+/// `values` is `by_channel(x)`, without history.
+NormalizedBatch normalize_fused(ImageKernels* kernels, const Tensor& x, const Tensor& values,
+                                const Tensor& gain, const Tensor& shift, double eps) {
+  const BatchNormArgs args{values.contiguous(), gain.detach().contiguous(), empty_like(gain),
+                           empty_like(gain), eps};
+  const Tensor y = empty_like(values);
+  kernels->batch_norm(args, shift.detach().contiguous(), y);
+
+  const auto backward = [kernels, args, values = autograd::Saved(args.x),
+                         gain = autograd::Saved(args.gain)](const Tensor& grad,
+                                                            Needs) -> Gradients {
+    const Tensor grad_x = empty_like(*values);
+    const Tensor grad_affine = empty({2, gain->size(0), 1}, gain->options());
+    kernels->batch_norm_backward(args, by_channel(grad).contiguous(), grad_x, grad_affine);
+    return {grad_x.view(grad.shape()), grad_affine[0], grad_affine[1]};
+  };
+  return {record("batch_norm", {x, gain, shift}, y.view(x.shape()).to(x.dtype()), backward),
+          values.size(0) * values.size(2), args.mean, args.variance};
+}
+
 NormalizedBatch normalize_batch(const Tensor& x, const Tensor& weight, const Tensor& bias,
                                 double eps) {
   const Tensor values = by_channel(x.detach());
@@ -52,6 +73,11 @@ NormalizedBatch normalize_batch(const Tensor& x, const Tensor& weight, const Ten
   }
   const Tensor gain = per_channel(x, weight, 1);
   const Tensor shift = per_channel(x, bias, 0);
+  // The kernel takes a plane at a time, which does not pay for a few positions.
+  if (ImageKernels* kernels = backend(x.device()).image_kernels(values.dtype());
+      kernels != nullptr && values.size(2) >= 16) {
+    return normalize_fused(kernels, x, values, gain, shift, eps);
+  }
 
   const Tensor centre = channel_sums(values) / count;
   const Tensor centred = values - centre;

@@ -167,6 +167,7 @@ Tensor empty_sum(const Tensor& leaf) {
 void accumulate_grad(const Tensor& leaf, const Gradient& gradient) {
   const NoGrad no_grad;
   if (Capture* capture = Capture::on(leaf.device())) capture->note_gradient(leaf);
+  if (leaf.history().keep(leaf, gradient.rows())) return;
   if (const Tensor sum = leaf.grad(); sum.defined()) {
     gradient.write(sum, true);
     return;

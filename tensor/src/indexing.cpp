@@ -124,13 +124,18 @@ Tensor gather(const Tensor& x, int dim, const Tensor& index) {
   const Tensor positions = checked_index("gather", x, dim, index);
   const Tensor out = empty(index.shape(), x.options());
   backend(x.device()).gather(out, x, dim, positions);
-  return record("gather", {x}, out, [dim, at = Saved(positions)](const Tensor& grad, Needs) {
-    // As a recipe, an embedding's gradient touches only the rows that were looked up.
-    return Gradients{Gradient([=](const Tensor& sum, bool accumulate) {
-      if (!accumulate) sum.copy_(0);
-      backend(sum.device()).scatter_add(sum, dim, *at, grad);
-    })};
-  });
+  const bool takes_rows = x.rank() == 2 && dim == 0 && out.numel() > 0 &&
+                          out.size(1) == x.size(1) && positions.stride(1) == 0;
+  return record(
+      "gather", {x}, out, [dim, takes_rows, at = Saved(positions)](const Tensor& grad, Needs) {
+        // As a recipe, an embedding's gradient touches only the rows that were looked up.
+        const auto recipe = [=](const Tensor& sum, bool accumulate) {
+          if (!accumulate) sum.copy_(0);
+          backend(sum.device()).scatter_add(sum, dim, *at, grad);
+        };
+        return Gradients{
+            Gradient(recipe, takes_rows ? RowGradient{at->select(1, 0), grad} : RowGradient{})};
+      });
 }
 
 Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source) {

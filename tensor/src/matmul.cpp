@@ -70,14 +70,17 @@ Tensor project(std::string_view name, const Tensor& x, const Tensor& weight, con
 
   const Tensor rows = as_rows(x.detach().to(type));
   const Tensor out = empty(shape, {type, x.device()});
-  if (bias.defined()) {
-    if (bias.shape() != Shape{shape.back()}) {
-      throw ShapeError("{}: the bias {} does not fit the weight {}", name, bias.shape(),
-                       weight.shape());
-    }
-    out.copy_(bias.detach());
+  if (bias.defined() && bias.shape() != Shape{shape.back()}) {
+    throw ShapeError("{}: the bias {} does not fit the weight {}", name, bias.shape(),
+                     weight.shape());
   }
-  multiply(as_rows(out), rows, oriented(weight.detach().to(type)), bias.defined());
+  const Tensor matrix = oriented(weight.detach().to(type));
+  if (bias.defined() && type == DType::f32 && is_packed(rows) && is_packed(matrix)) {
+    backend(out.device()).affine(as_rows(out), rows, matrix, bias.detach());
+  } else {
+    if (bias.defined()) out.copy_(bias.detach());
+    multiply(as_rows(out), rows, matrix, bias.defined());
+  }
 
   // The weight is rounded again, since a copy for each microbatch in flight would be large.
   const auto backward = [oriented, type, shape = x.shape(), x_type = x.dtype(), w = Saved(weight),

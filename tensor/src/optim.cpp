@@ -16,6 +16,44 @@ FusedKernels* kernels_for_weights(const Tensor& x) {
   return x.dtype() == DType::bf16 ? nullptr : backend(x.device()).fused(x.dtype());
 }
 
+/// `grad_rows` is as in `AdamWArgs`.
+void apply_adamw(const AdamW& rule, const Update& update, const Tensor& grad_rows) {
+  const auto& [lr, beta1, beta2, eps, weight_decay, decay_from_rank] = rule;
+  const Tensor& parameter = update.parameter;
+  const Tensor& mean = update.remembered("mean");
+  const Tensor& mean_square = update.remembered("mean_square");
+  const auto steps = static_cast<double>(update.state->steps);
+  const double decay = parameter.rank() >= decay_from_rank ? 1 - update.lr * weight_decay : 1;
+  const double step_size = update.lr / (1 - std::pow(beta1, steps));
+  const double correction = 1 / std::sqrt(1 - std::pow(beta2, steps));
+
+  FusedKernels* fused = kernels_for_weights(parameter);
+  const bool has_rows =
+      parameter.is_contiguous() || (parameter.rank() == 2 && parameter.stride(1) == 1);
+  if (fused != nullptr && has_rows) {
+    const Tensor scalars =
+        tensor({update.grad_scale, decay, 1 - beta1, 1 - beta2, step_size, correction, eps});
+    begin_write("AdamW", parameter);
+    fused->adamw({as_rows(parameter), with_contiguous_rows(as_rows(update.grad)), as_rows(mean),
+                  as_rows(mean_square), scalars.to(parameter.options()), grad_rows});
+    return;
+  }
+  const Tensor grad = update.grad * update.grad_scale;
+  mean += (1 - beta1) * (grad - mean);
+  mean_square += (1 - beta2) * (square(grad) - mean_square);
+  parameter *= decay;
+  parameter -= step_size * mean / (sqrt(mean_square) * correction + eps);
+}
+
+/// Rows that were not looked up still decay and follow their momentum. They share a row of zeros.
+void apply_adamw(const AdamW& rule, Update update, const RowGradient& gradient) {
+  const Shape& table = update.parameter.shape();
+  update.grad = cat({zeros({1, table[1]}), gradient.values});
+  apply_adamw(
+      rule, update,
+      scatter_add(zeros({table[0]}, DType::i64), 0, gradient.rows, arange(1, update.grad.size(0))));
+}
+
 }  // namespace
 
 const Tensor& Update::remembered(const std::string& name) const {
@@ -36,32 +74,7 @@ void SGD::operator()(const Update& update) const {
   update.parameter -= update.lr * step;
 }
 
-void AdamW::operator()(const Update& update) const {
-  const Tensor& parameter = update.parameter;
-  const Tensor& mean = update.remembered("mean");
-  const Tensor& mean_square = update.remembered("mean_square");
-  const auto steps = static_cast<double>(update.state->steps);
-  const double decay = parameter.rank() >= decay_from_rank ? 1 - update.lr * weight_decay : 1;
-  const double step_size = update.lr / (1 - std::pow(beta1, steps));
-  const double correction = 1 / std::sqrt(1 - std::pow(beta2, steps));
-
-  FusedKernels* fused = kernels_for_weights(parameter);
-  const bool has_rows =
-      parameter.is_contiguous() || (parameter.rank() == 2 && parameter.stride(1) == 1);
-  if (fused != nullptr && has_rows) {
-    const Tensor scalars =
-        tensor({update.grad_scale, decay, 1 - beta1, 1 - beta2, step_size, correction, eps});
-    begin_write("AdamW", parameter);
-    fused->adamw({as_rows(parameter), with_contiguous_rows(as_rows(update.grad)), as_rows(mean),
-                  as_rows(mean_square), scalars.to(parameter.options())});
-    return;
-  }
-  const Tensor grad = update.grad * update.grad_scale;
-  mean += (1 - beta1) * (grad - mean);
-  mean_square += (1 - beta2) * (square(grad) - mean_square);
-  parameter *= decay;
-  parameter -= step_size * mean / (sqrt(mean_square) * correction + eps);
-}
+void AdamW::operator()(const Update& update) const { apply_adamw(*this, update, Tensor()); }
 
 void Optimizer::set_lr(double lr) {
   for (Group& group : groups_) group.lr = lr;
@@ -72,10 +85,17 @@ void Optimizer::step(double grad_scale) {
   for (Group& group : groups_) {
     for (size_t i = 0; i < group.parameters.size(); ++i) {
       const Tensor& parameter = group.parameters[i];
-      if (!parameter.grad().defined()) continue;
+      const auto* adamw = group.rule.target<AdamW>();
+      const bool takes_rows = adamw != nullptr && parameter.rank() == 2 && parameter.stride(1) == 1;
+      const auto rows = takes_rows ? row_gradient(parameter) : std::nullopt;
+      if (!rows && !parameter.grad().defined()) continue;
       refuse_capture(parameter.device(), "step an optimizer", "step it after the replay");
       ++group.states[i].steps;
-      group.rule({parameter, parameter.grad(), grad_scale, group.lr, &group.states[i]});
+      if (rows) {
+        apply_adamw(*adamw, {parameter, {}, grad_scale, group.lr, &group.states[i]}, *rows);
+      } else {
+        group.rule({parameter, parameter.grad(), grad_scale, group.lr, &group.states[i]});
+      }
     }
   }
 }

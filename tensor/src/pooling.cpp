@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "layout.hpp"
+#include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "window.hpp"
 
@@ -42,11 +43,30 @@ Tensor covered_pixels(const Pooling& pooling, Device device) {
   return where(covered < 0, max(covered, 0, true), covered);
 }
 
+Tensor max_pool_fused(std::string_view name, ImageKernels& kernels, const Tensor& x,
+                      const Pooling& pooling) {
+  const Tensor out = empty(pooling.result, x.options());
+  const Tensor pixels = empty(pooling.result, {DType::i64, x.device()});
+  const Shape stops{x.size(0), x.size(1), out.flatten(2).size(2) / out.size(-1), out.size(-1)};
+  kernels.max_pool(x.detach().contiguous().view(pooling.images), pooling.window, out.view(stops),
+                   pixels.view(stops));
+  return record(name, {x}, out,
+                [shape = x.shape(), pixels = autograd::Saved(pixels.flatten(2))](
+                    const Tensor& grad, Needs) -> Gradients {
+                  const Tensor sums = zeros(shape, grad.options());
+                  backend(grad.device()).scatter_add(sums.flatten(2), 2, *pixels, grad.flatten(2));
+                  return {sums};
+                });
+}
+
 // Looking the winners up gives the gradient too, and saves only their positions for it.
 Tensor max_pool(std::string_view name, int axes, const Tensor& x, const Extent& size,
                 const PoolOptions& options) {
   constexpr double lowest = -std::numeric_limits<double>::infinity();
   const Pooling pooling(name, axes, x, size, options);
+  if (ImageKernels* kernels = backend(x.device()).image_kernels(x.dtype())) {
+    return max_pool_fused(name, *kernels, x, pooling);
+  }
   const Tensor patches = unfold(x.detach().view(pooling.images), pooling.window, lowest);
   const Tensor places =
       argmax(patches, {2, 3}).flatten(2).unsqueeze(2);  // [batch, channels, 1, stops]

@@ -125,7 +125,10 @@ Tensor Tensor::requires_grad_(bool required) const {
   return *this;
 }
 
-Tensor Tensor::grad() const { return history().grad; }
+Tensor Tensor::grad() const {
+  history().gather_rows(*this);
+  return history().grad;
+}
 
 void Tensor::set_grad(Tensor grad) const {
   if (grad.defined() && (grad.shape() != shape() || grad.dtype() != dtype())) {
@@ -134,6 +137,7 @@ void Tensor::set_grad(Tensor grad) const {
   }
   if (Capture* capture = Capture::on(device())) capture->note_gradient(*this);
   history().grad = std::move(grad);
+  history().row_terms.clear();
 }
 
 void Tensor::backward(const Tensor& gradient, bool retain_graph) const {

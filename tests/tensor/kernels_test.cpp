@@ -173,6 +173,61 @@ TEST_F(DeviceKernels, AttentionTakesKeysThatHeadsShare) {
   expect_same_as_f64(shared, {randn({2, 3, 5, 1}), randn({2, 1, 7, 1})});
 }
 
+// Whole and ragged tiles, several runs of terms, and more than one block each way. Small integers
+// add up exactly in any order.
+TEST_F(DeviceKernels, MatmulIsExactAtEveryEdgeOfItsTilesAndBlocks) {
+  const std::vector<Shape> sizes{
+      {32, 32, 32}, {33, 129, 49}, {47, 45, 81}, {800, 35, 33}, {259, 391, 35}};
+  if (test_device().is_cuda()) GTEST_SKIP() << "these are the edges of the CPU's kernel";
+  for (const Shape& size : sizes) {
+    const auto integers = [](const Shape& shape) { return randint(-4, 5, shape).to(DType::f32); };
+    const Tensor a = integers({size[0], size[1]});
+    const Tensor b = integers({size[1], size[2]});
+    const Tensor bias = integers({size[2]});
+    const Tensor product = matmul(a.to(DType::f64), b.to(DType::f64)).to(DType::f32);
+    const auto by_columns = [](const Tensor& x) { return x.transpose().clone().transpose(); };
+    on_each_target_and_budget([&] {
+      SCOPED_TRACE(to_string(size));
+      EXPECT_TRUE(same_bits(matmul(a, b), product));
+      EXPECT_TRUE(same_bits(affine(by_columns(a), by_columns(b), bias), product + bias));
+      // Into the middle of a larger matrix, whose border must stay as it is.
+      const Tensor frame = ones({size[0] + 2, size[2] + 2});
+      const Tensor expected = frame.clone();
+      const auto middle = [](const Tensor& x) { return x.slice(0, 1, -1).slice(1, 1, -1); };
+      middle(expected) += product;
+      backend({}).matmul(middle(frame), by_columns(a), b, true);
+      EXPECT_TRUE(same_bits(frame, expected));
+    });
+  }
+}
+
+TEST_F(DeviceKernels, AttentionWithWideHeadsMatchesItsFallback) {
+  const Shape shape{1, 2, 100, 40};
+  expect_same_as_f64(
+      [](const Tensors& in) { return attention(in[0], in[1], in[2], {.causal = true}); },
+      {randn(shape), randn(shape), randn(shape)});
+}
+
+TEST_F(DeviceKernels, BatchNormMatchesItsFallbackFarFromZero) {
+  for (const Shape& shape : {Shape{1, 2, 16}, Shape{3, 5, 7, 9}, Shape{2, 3, 2051}}) {
+    expect_same_as_f64([](const Tensors& in) { return batch_norm(in[0], in[1], in[2], 0.01); },
+                       {randn(shape) + 100, randn({shape[1]}), randn({shape[1]})}, 5e-4);
+  }
+}
+
+TEST_F(DeviceKernels, MaxPoolingChoosesAmongEqualPixelsAsItsFallbackDoes) {
+  const Tensor images = randint(0, 4, {2, 3, 9, 7}).to(DType::f32);
+  expect_same_as_f64([](const Tensors& in) { return max_pool2d(in[0], 2); }, {images});
+  expect_same_as_f64(
+      [](const Tensors& in) {
+        return max_pool2d(in[0].transpose(), {3, 2}, {.stride = {2, 1}, .padding = 1});
+      },
+      {images});
+  expect_same_as_f64([](const Tensors& in) { return max_pool1d(in[0].flatten(2), 4); }, {images});
+  const Tensor spoiled = on_device(tensor({NAN, 1.F, 1.F, NAN, 1.F, 2.F}, {1, 1, 6}));
+  EXPECT_TRUE(same_bits(isnan(max_pool1d(spoiled, 2)).flatten(), tensor({true, true, false})));
+}
+
 TEST_F(DeviceKernels, FusedKernelsPassNaNOn) {
   const Tensor x = randn({1, 1, 2, 19}, test_device());
   x[0][0][1][17].copy_(NAN);

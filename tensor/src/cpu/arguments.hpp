@@ -12,6 +12,7 @@ namespace troupe::cpu {
 
 inline auto tensor_fields(RandomDraw& x) { return std::tie(x.key); }
 inline auto tensor_fields(NormArgs& x) { return std::tie(x.x, x.weight, x.statistics); }
+inline auto tensor_fields(BatchNormArgs& x) { return std::tie(x.x, x.gain, x.mean, x.variance); }
 inline auto tensor_fields(AttentionInputs& x) { return std::tie(x.query, x.key, x.value); }
 inline auto tensor_fields(AttentionArgs& x) {
   return std::tie(x.inputs, x.out, x.log_sum_exp, x.draw);
@@ -21,7 +22,7 @@ inline auto tensor_fields(CrossEntropyArgs& x) {
 }
 inline auto tensor_fields(ConvolutionArgs& x) { return std::tie(x.parts); }
 inline auto tensor_fields(AdamWArgs& x) {
-  return std::tie(x.parameter, x.grad, x.mean, x.mean_square, x.scalars);
+  return std::tie(x.parameter, x.grad, x.mean, x.mean_square, x.scalars, x.grad_rows);
 }
 
 /// Replaces each defined tensor `x` in `argument` by `change(x)`.

@@ -59,6 +59,21 @@ class CpuFusedKernels final : public FusedKernels {
   }
 };
 
+class CpuImageKernels final : public ImageKernels {
+ public:
+  void batch_norm(const BatchNormArgs& args, const Tensor& shift, const Tensor& out) override {
+    submit<cpu::batch_norm>(args, shift, out);
+  }
+  void batch_norm_backward(const BatchNormArgs& args, const Tensor& grad, const Tensor& grad_x,
+                           const Tensor& grad_affine) override {
+    submit<cpu::batch_norm_backward>(args, grad, grad_x, grad_affine);
+  }
+  void max_pool(const Tensor& images, const Window& window, const Tensor& out,
+                const Tensor& pixels) override {
+    submit<cpu::max_pool>(images, window, out, pixels);
+  }
+};
+
 class CpuBackend final : public Backend {
  public:
   DeviceInfo info() override {
@@ -82,6 +97,9 @@ class CpuBackend final : public Backend {
   FusedKernels* fused(DType dtype) override {
     return dtype == DType::f32 || dtype == DType::bf16 ? &fused_ : nullptr;
   }
+  ImageKernels* image_kernels(DType dtype) override {
+    return dtype == DType::f32 ? &images_ : nullptr;
+  }
 
   void copy(const Tensor& out, const Operand& source) override { submit<cpu::copy>(out, source); }
   void map(MapKernel kernel, const Tensor& out, std::vector<Operand> inputs) override {
@@ -92,6 +110,9 @@ class CpuBackend final : public Backend {
   }
   void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) override {
     submit<cpu::matmul>(out, a, b, accumulate);
+  }
+  void affine(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias) override {
+    submit<cpu::affine>(out, a, b, bias);
   }
   void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index) override {
     submit<cpu::gather>(out, source, dim, index);
@@ -138,6 +159,7 @@ class CpuBackend final : public Backend {
   Pool pool_;
   StreamPtr stream_ = direct_stream({}, nullptr);
   CpuFusedKernels fused_;
+  CpuImageKernels images_;
 };
 
 // Never destroyed, since tensors with static lifetime go back to its pool after main returns.

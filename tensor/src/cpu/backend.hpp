@@ -20,6 +20,7 @@ void map(MapKernel kernel, const Tensor& out, const std::vector<Operand>& inputs
 void random(const Tensor& out, const RandomDraw& draw, Distribution distribution);
 void reduce(Reduction reduction, const Tensor& out, const Tensor& in);
 void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
+void affine(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias);
 void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index);
 void scatter_add(const Tensor& out, int dim, const Tensor& index, const Tensor& source);
 void fft(const Tensor& signal, const Tensor& spectrum, bool inverse);
@@ -41,6 +42,10 @@ void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses);
 void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
                             const Tensor& grad_logits);
 void convolution(const ConvolutionArgs& args);
+void batch_norm(const BatchNormArgs& args, const Tensor& shift, const Tensor& out);
+void batch_norm_backward(const BatchNormArgs& args, const Tensor& grad, const Tensor& grad_x,
+                         const Tensor& grad_affine);
+void max_pool(const Tensor& images, const Window& window, const Tensor& out, const Tensor& pixels);
 void adamw(const AdamWArgs& args);
 void sum_of_squares(const Tensor& x, const Tensor& out);
 

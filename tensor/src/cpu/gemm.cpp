@@ -4,6 +4,7 @@
 
 #include "cpu/backend.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/simd.hpp"
 
 namespace troupe::cpu {
 namespace {
@@ -16,6 +17,20 @@ bool is_row_major(const Matrix<float>& m) {
 int64_t leading_stride(const Matrix<float>& m) {
   const Matrix<float> stored = is_row_major(m) ? m : m.transposed();
   return stored.rows == 1 ? stored.columns : stored.row_stride;
+}
+
+/// Returns false, having done nothing, where oneDNN is the better choice: on other processors, and
+/// for products so thin that a tile would be mostly padding.
+bool own_gemm([[maybe_unused]] const Matrix<float>& out, [[maybe_unused]] const Matrix<float>& a,
+              [[maybe_unused]] const Matrix<float>& b, [[maybe_unused]] const Matrix<float>& start,
+              [[maybe_unused]] float scale) {
+#ifdef __x86_64__
+  if (simd().has_avx512 && std::min({out.rows, out.columns, a.columns}) >= 32) {
+    gemm_avx512(out, a, b, start, scale);
+    return true;
+  }
+#endif
+  return false;
 }
 
 /// For f64 and i64, which are for checks and not for speed.
@@ -56,6 +71,7 @@ void gemm(const Matrix<float>& out, const Matrix<float>& a, const Matrix<float>&
     gemm(out.transposed(), b.transposed(), a.transposed(), accumulate, scale);
     return;
   }
+  if (own_gemm(out, a, b, accumulate ? out : Matrix<float>{}, scale)) return;
   const dnnl_status_t status =
       dnnl_sgemm(is_row_major(a) ? 'N' : 'T', is_row_major(b) ? 'N' : 'T', out.rows, out.columns,
                  a.columns, scale, a.data, leading_stride(a), b.data, leading_stride(b),
@@ -78,6 +94,17 @@ void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate
   } else {
     matmul_as<int64_t>(out, a, b, accumulate);
   }
+}
+
+void affine(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias) {
+  using Floats = Matrix<float>;
+  const Tensor start = bias.expand(out.shape());
+  if (out.dtype() == DType::f32 && bias.dtype() == DType::f32 && bias.stride(0) == 1 &&
+      own_gemm(Floats::of(out), Floats::of(a), Floats::of(b), Floats::of(start), 1)) {
+    return;
+  }
+  copy(out, start);
+  matmul(out, a, b, true);
 }
 
 }  // namespace troupe::cpu

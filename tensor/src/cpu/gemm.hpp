@@ -42,4 +42,9 @@ struct Matrix {
 void gemm(const Matrix<float>& out, const Matrix<float>& a, const Matrix<float>& b, bool accumulate,
           float scale = 1);
 
+/// out = start + scale * a b, on x86 with AVX-512. `out` and `start` have contiguous rows. `start`
+/// may be `out`, or repeat one row, or have no data and stand for zeros.
+void gemm_avx512(const Matrix<float>& out, const Matrix<float>& a, const Matrix<float>& b,
+                 const Matrix<float>& start, float scale);
+
 }  // namespace troupe::cpu

@@ -3,6 +3,9 @@
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+#undef TROUPE_IS_AVX512
+#define TROUPE_IS_AVX512 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
+
 constexpr hn::ScalableTag<float> tag;
 constexpr auto width = static_cast<int64_t>(hn::MaxLanes(tag));
 constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -57,6 +60,14 @@ struct Whole {
 struct Rest {
   int64_t first, count;
 
+  #if TROUPE_IS_AVX512
+  HWY_INLINE Lanes load(const float* x) const {
+    return hn::MaskedLoad(hn::FirstN(tag, count), tag, x + first);
+  }
+  HWY_INLINE void store(float* x, Lanes value) const {
+    hn::BlendedStore(value.v, hn::FirstN(tag, count), tag, x + first);
+  }
+#else
   HWY_INLINE Lanes load(const float* x) const {
     std::array<float, width> padded{};
     std::copy_n(x + first, count, padded.begin());
@@ -67,6 +78,7 @@ struct Rest {
     hn::StoreU(value.v, tag, padded.data());
     std::copy_n(padded.begin(), count, x + first);
   }
+#endif
   /// `value` in the lanes that hold elements, and `outside` in the padding.
   HWY_INLINE Lanes inside(Lanes value, Lanes outside) const {
     return select({hn::FirstN(tag, count)}, value, outside);
@@ -125,7 +137,19 @@ HWY_INLINE auto bounded(Lanes x, Lanes low, Lanes high) {
 
 HWY_INLINE Lanes exp(Lanes x) {
   // From -104 down the result is 0, and from 89 up it overflows by itself.
+#if TROUPE_IS_AVX512
+  // 2^n exp(r), in half the instructions. Of two operands, these bounds keep a NaN in the second.
+  const Lanes kept = smaller(89, larger(-105, x));
+  const Lanes n = hn::Round((kept * std::numbers::log2e).v);
+  const Lanes r = hn::MulAdd(n.v, Lanes(2.12194440e-4).v, hn::MulAdd(n.v, Lanes(-0.693359375).v, kept.v));
+  Lanes series = 1.0 / 5040;
+  for (const double term : {1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1.0, 1.0}) {
+    series = hn::MulAdd(series.v, r.v, Lanes(term).v);
+  }
+  return decltype(x.v){_mm512_scalef_ps(series.v.raw, n.v.raw)};
+#else
   return select(x == x, hn::Exp(tag, bounded(x, -105, 89)), x);
+#endif
 }
 
 HWY_INLINE Lanes log(Lanes x) {

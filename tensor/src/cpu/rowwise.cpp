@@ -98,9 +98,10 @@ void adamw(const AdamWArgs& args) {
   const Floats mean = Floats::of(args.mean);
   const Floats mean_square = Floats::of(args.mean_square);
   const auto* scalars = args.scalars.data<float>();
+  const int64_t* places = args.grad_rows.defined() ? args.grad_rows.data<int64_t>() : nullptr;
   each_row(parameter, [&](int64_t i) {
-    simd().adamw(parameter.row(i), grad.row(i), mean.row(i), mean_square.row(i), scalars,
-                 parameter.columns);
+    simd().adamw(parameter.row(i), grad.row(places != nullptr ? places[i] : i), mean.row(i),
+                 mean_square.row(i), scalars, parameter.columns);
   });
 }
 

@@ -64,6 +64,17 @@ double sum_of_squares(const float* x, int64_t n) {
   return result;
 }
 
+HWY_FLATTEN double centred_dot(const float* a, float a_centre, const float* b, float b_centre,
+                               int64_t n) {
+  double result = 0;
+  for (int64_t i = 0; i < n; i += stretch) {
+    result += sum_of(std::min(stretch, n - i), [&](auto at) HWY_ATTR {
+      return (at.load(a + i) - a_centre) * (at.load(b + i) - b_centre);
+    });
+  }
+  return result;
+}
+
 HWY_FLATTEN void sum_rows(float* out, const float* x, int64_t rows, int64_t stride, int64_t n) {
   std::copy_n(x, n, out);
   for (int64_t row = 1; row < rows; ++row) {
@@ -77,6 +88,12 @@ HWY_FLATTEN void multiply(float* x, const float* factors, int64_t n) {
 
 HWY_FLATTEN void rescale(float* x, float scale, float shift, int64_t n) {
   each(n, [&](auto at) HWY_ATTR { at.store(x, scale * at.load(x) + shift); });
+}
+
+HWY_FLATTEN void blend(float* out, const float* x, const float* y, Blend how, int64_t n) {
+  each(n, [&](auto at) HWY_ATTR {
+    at.store(out, how.x_scale * (at.load(x) - how.centre) + how.y_scale * at.load(y) + how.shift);
+  });
 }
 
 // -- Random numbers ------------------------------------------------------------------------------
@@ -205,13 +222,16 @@ HWY_FLATTEN void adamw(float* parameter, const float* grad, float* mean, float* 
 
 const Simd* loops() {
   static const Simd instance{
+      .has_avx512 = TROUPE_IS_AVX512,
       .map = MapLoops::of<Loop>(All{}),
       .sum = sum,
       .sum_of_squares = sum_of_squares,
       .dot = dot,
+      .centred_dot = centred_dot,
       .sum_rows = sum_rows,
       .multiply = multiply,
       .rescale = rescale,
+      .blend = blend,
       .uniform = uniform,
       .normal = normal,
       .to_dropout_mask = to_dropout_mask,

@@ -21,20 +21,28 @@ struct NormRow {
   bool centred = true;
 };
 
+/// x_scale * (x - centre) + y_scale * y + shift
+struct Blend {
+  float centre = 0, x_scale = 0, y_scale = 0, shift = 0;
+};
+
 /// The f32 inner loops, compiled for one instruction set. Each works on `n` contiguous elements at
 /// any alignment, and treats the last few exactly as it treats the rest.
 struct Simd {
+  bool has_avx512;
   MapLoops map;
 
   double (*sum)(const float* x, int64_t n);
   double (*sum_of_squares)(const float* x, int64_t n);
   float (*dot)(const float* a, const float* b, int64_t n);
+  double (*centred_dot)(const float* a, float a_centre, const float* b, float b_centre, int64_t n);
   /// `out` is the sum of `rows` rows that are `stride` apart.
   void (*sum_rows)(float* out, const float* x, int64_t rows, int64_t stride, int64_t n);
   /// x *= factors
   void (*multiply)(float* x, const float* factors, int64_t n);
   /// x = scale * x + shift
   void (*rescale)(float* x, float scale, float shift, int64_t n);
+  void (*blend)(float* out, const float* x, const float* y, Blend how, int64_t n);
 
   /// Numbers [first, first + n) of the sequence.
   void (*uniform)(float* out, RandomSequence sequence, int64_t first, int64_t n);

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "troupe/tensor/row_gradient.hpp"
 #include "troupe/tensor/stream.hpp"
 #include "troupe/tensor/tensor.hpp"
 
@@ -57,15 +58,19 @@ class Gradient {
   Gradient() = default;
   Gradient(Tensor tensor) : tensor_(std::move(tensor)) {}
   explicit Gradient(Recipe recipe) : recipe_(std::move(recipe)) {}
+  /// For a recipe that adds only these rows.
+  Gradient(Recipe recipe, RowGradient rows) : recipe_(std::move(recipe)), rows_(std::move(rows)) {}
 
   bool defined() const { return tensor_.defined() || recipe_ != nullptr; }
   /// Undefined for a recipe.
   const Tensor& tensor() const { return tensor_; }
+  const RowGradient& rows() const { return rows_; }
   void write(const Tensor& sum, bool accumulate) const;
 
  private:
   Tensor tensor_;
   Recipe recipe_;
+  RowGradient rows_;
 };
 
 using Gradients = std::vector<Gradient>;

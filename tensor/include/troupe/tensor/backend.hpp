@@ -92,6 +92,12 @@ class Backend {
   /// The leading sizes are equal, and each matrix has contiguous rows or contiguous columns.
   virtual void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) = 0;
 
+  /// One such product into a contiguous `out`, which starts from `bias`, [n], in every row.
+  virtual void affine(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias) {
+    copy(out, bias.expand(out.shape()));
+    matmul(out, a, b, true);
+  }
+
   /// out[i][j] = source[index[i][j]][j] for dim 0, and so on. `index` is i64, in `out`'s shape.
   virtual void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index) = 0;
 
@@ -110,6 +116,7 @@ class Backend {
 
   /// Null where the device has none for `dtype`; the operations then compose the kernels above.
   virtual FusedKernels* fused(DType dtype) = 0;
+  virtual ImageKernels* image_kernels(DType /*dtype*/) { return nullptr; }
 
   // -- Graphs ------------------------------------------------------------------------------------
   // The current stream is one from `new_stream` that only the calling thread uses, for nothing but

@@ -91,6 +91,34 @@ struct AdamWArgs {
 
   Tensor parameter, grad, mean, mean_square;
   Tensor scalars;
+  /// Only on the CPU, and optional: i64 [rows], the row of `grad` that each row takes.
+  Tensor grad_rows;
+};
+
+struct BatchNormArgs {
+  Tensor x;               ///< [batch, channels, positions]
+  Tensor gain;            ///< One element per channel, like the next two.
+  Tensor mean, variance;  ///< The forward pass writes them. The variance is the biased one.
+  double eps = 0;
+};
+
+/// Further kernels, in f32, for a device on which the general ones are slow at images.
+class ImageKernels {
+ public:
+  ImageKernels() = default;
+  ImageKernels(const ImageKernels&) = delete;
+  ImageKernels& operator=(const ImageKernels&) = delete;
+  virtual ~ImageKernels() = default;
+
+  virtual void batch_norm(const BatchNormArgs& args, const Tensor& shift, const Tensor& out) = 0;
+  /// `grad_affine` is [2, channels]: the gradients of the gain and of the shift.
+  virtual void batch_norm_backward(const BatchNormArgs& args, const Tensor& grad,
+                                   const Tensor& grad_x, const Tensor& grad_affine) = 0;
+
+  /// `pixels` is i64 in `out`'s shape: where in its plane, in row-major order, each value was. The
+  /// window has no dilation. NaN counts as the largest value, and the first of equal values wins.
+  virtual void max_pool(const Tensor& images, const Window& window, const Tensor& out,
+                        const Tensor& pixels) = 0;
 };
 
 class FusedKernels {
