@@ -45,10 +45,9 @@ void plan(const TrainFlags& flags) {
                 {options.microbatches, chosen.schedule, chosen.balance, options.recompute})
           .timeline;
 
-  fmt::print(
-      "schedule {}, {} microbatches: about {:.3g} s and {:.0f} tokens/s, before the optimizer\n\n",
-      chosen.schedule_name, options.microbatches, timeline.duration,
-      static_cast<double>(flags.batch * recipe.seq) / timeline.duration);
+  fmt::print("schedule {}, {} microbatches: about {:.3g} s and {:.0f} tokens/s\n\n",
+             chosen.schedule_name, options.microbatches, timeline.duration,
+             static_cast<double>(flags.batch * recipe.seq) / timeline.duration);
   if (flags.devices.is_cuda() || flags.precision != Precision::fp32) {
     say("the times and memory are those of this machine's CPU, in fp32");
   }
@@ -59,7 +58,7 @@ void plan(const TrainFlags& flags) {
                (stage.peak_bytes >> 20) + 1, layers_on(index, chosen, model));
     ++index;
   }
-  fmt::print("\n{}\nF forward, B backward, I input gradient, W weight gradient, . idle\n",
+  fmt::print("\n{}\nF forward, B backward, I input gradient, W weight gradient, U update, . idle\n",
              draw(timeline));
 }
 

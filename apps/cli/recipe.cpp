@@ -138,7 +138,9 @@ Recipe::Recipe(const TrainFlags& flags)
   if (flags.balance == "time") {
     pipe.costs = measured_costs(layers, microbatch(), std::max(cluster.threads, 1));
   } else {
-    pipe.costs = flags.balance == "parameters" ? parameter_costs(layers) : estimated_costs(layers);
+    const int64_t rows = flags.batch * seq / pipe.microbatches;
+    pipe.costs = flags.balance == "parameters" ? parameter_costs(layers, rows)
+                                               : estimated_costs(layers, rows);
   }
   // Nodes may change the cuts, but not whether there are any that work.
   plan = make_plan(pipe.costs, std::vector<Capacity>(cluster.stages),

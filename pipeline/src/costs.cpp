@@ -1,12 +1,14 @@
 // What each layer of a model costs.
 
 #include <chrono>
+#include <cmath>
 
 #include "built_layer.hpp"
 #include "inventory.hpp"
 #include "troupe/actors/boundary.hpp"
 #include "troupe/pipeline/plan.hpp"
 #include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/optim.hpp"
 #include "troupe/tensor/stream.hpp"
 #include "wiring.hpp"
 
@@ -71,53 +73,92 @@ std::pair<Cost, Flow> try_layer(const BuiltLayer& layer, Flow flow) {
   return {cost, std::move(flow)};
 }
 
-}  // namespace
-
-std::vector<Cost> parameter_costs(const Model& model) {
-  std::vector costs(model.layers.size(), Cost{0, 0, 0});
-  for (const pipeline::TensorInfo& info : pipeline::take_inventory(model)) {
+/// `update` is the time that the optimizer takes for one element.
+std::vector<Cost> costs_by_size(const pipeline::Inventory& inventory, size_t layers,
+                                double update) {
+  std::vector costs(layers, Cost{0, 0, 0});
+  for (const pipeline::TensorInfo& info : inventory) {
     const int64_t elements = info.shape.product();
     const auto work = static_cast<double>(info.is_parameter ? elements : 0);
+    const double trained = info.trained ? work : 0;
+    costs[info.owner.layer].update += update * trained;
     for (const auto& use : info.uses) {
       Cost& cost = costs[use.layer];
       cost.forward += work;
       cost.input_gradient += work;
-      cost.weight_gradient += info.trained ? work : 0;
+      cost.weight_gradient += trained;
       // A trained weight has a gradient and, under AdamW, two moments.
       cost.state_bytes += elements * size_of(info.dtype) * (info.trained ? 4 : 1);
+      if (use.layer != info.owner.layer && update * trained > cost.tied_update) {
+        cost.tied_to = info.owner.layer;
+        cost.tied_update = update * trained;
+      }
     }
   }
   return costs;
 }
 
-std::vector<Cost> estimated_costs(const Model& model) {
-  std::vector<Cost> costs = parameter_costs(model);
+constexpr int timing_trials =
+    3;  // The best counts, since the first warms up and any may be disturbed.
+
+/// Seconds per element for the norm and AdamW, timed on up to 4M of the model's elements.
+double time_update(const pipeline::Inventory& inventory) {
+  constexpr int64_t width = 1024;
+  int64_t elements = width;
+  for (const pipeline::TensorInfo& info : inventory)
+    elements += info.trained ? info.shape.product() : 0;
+  const Tensor weight = ones({std::min<int64_t>(elements / width, 4096), width});
+  weight.set_grad(ones_like(weight));
+  optim::Optimizer optimizer({weight}, optim::AdamW{});
+  double best = INFINITY;
+  for (int trial = 0; trial < timing_trials; ++trial) {
+    best = std::min(best, timed([&] {
+                      optim::sum_of_squares(weight.grad());
+                      optimizer.step();
+                    }));
+  }
+  return best / static_cast<double>(weight.numel());
+}
+
+}  // namespace
+
+std::vector<Cost> parameter_costs(const Model& model, int64_t rows) {
+  // The norm and AdamW move 32 bytes per element, in the time of about this many multiplications.
+  constexpr double update = 128;
+  return costs_by_size(pipeline::take_inventory(model), model.layers.size(),
+                       rows > 0 ? update / static_cast<double>(rows) : 0);
+}
+
+std::vector<Cost> estimated_costs(const Model& model, int64_t rows) {
+  std::vector<Cost> costs = parameter_costs(model, rows);
   for (size_t i = 0; i < costs.size(); ++i) {
     if (const std::optional<double> hint = model.layers[i].cost) {
-      costs[i] = {*hint, *hint, *hint, costs[i].state_bytes};
+      costs[i].forward = costs[i].input_gradient = costs[i].weight_gradient = *hint;
     }
   }
   return costs;
 }
 
 std::vector<Cost> measured_costs(const Model& model, const Batch& microbatch, int threads) {
-  constexpr int trials = 3;  // The best counts, since the first warms up and any may be disturbed.
   const pipeline::Wiring checked(model);
-  std::vector<Cost> costs = parameter_costs(model);
   const ThreadBudgetScope budget(threads);
+  const pipeline::Inventory inventory = pipeline::take_inventory(model);
+  std::vector<Cost> costs = costs_by_size(inventory, model.layers.size(), time_update(inventory));
   const GradMode recording(true);
   Flow flow{microbatch};
   for (int index = 0; Cost & cost : costs) {
     const BuiltLayer layer(model, index++, 0);
     auto [best, output] = try_layer(layer, flow);
-    for (int trial = 1; trial < trials; ++trial) {
+    for (int trial = 1; trial < timing_trials; ++trial) {
       const Cost again = try_layer(layer, flow).first;
       best.forward = std::min(best.forward, again.forward);
       best.input_gradient = std::min(best.input_gradient, again.input_gradient);
       best.weight_gradient = std::min(best.weight_gradient, again.weight_gradient);
     }
-    best.state_bytes = cost.state_bytes;
-    cost = best;
+    cost.forward = best.forward;
+    cost.input_gradient = best.input_gradient;
+    cost.weight_gradient = best.weight_gradient;
+    cost.activation_bytes = best.activation_bytes;
     flow = std::move(output);
   }
   return costs;

@@ -13,26 +13,17 @@ namespace {
 class Candidate {
  public:
   Candidate(const std::vector<Cost>& layers, const std::vector<Capacity>& stages, Schedule schedule,
-            Recompute recompute)
-      : layers_(&layers), stages_(&stages), schedule_(std::move(schedule)), recompute_(recompute) {}
+            const PlanOptions& options)
+      : layers_(&layers),
+        stages_(&stages),
+        schedule_(std::move(schedule)),
+        microbatches_(options.microbatches),
+        recompute_(options.recompute) {}
 
   const std::vector<int>& placement() const { return schedule_.placement; }
 
   Timeline simulate(const std::vector<int>& sizes) const {
-    std::vector<Cost> costs;
-    auto layer = layers_->begin();
-    for (size_t partition = 0; partition < sizes.size(); ++partition) {
-      const double speed = (*stages_)[placement()[partition]].speed;
-      Cost& sum = costs.emplace_back(Cost{0, 0, 0});
-      for (const auto end = layer + sizes[partition]; layer != end; ++layer) {
-        sum.forward += layer->forward / speed;
-        sum.input_gradient += layer->input_gradient / speed;
-        sum.weight_gradient += layer->weight_gradient / speed;
-        sum.state_bytes += layer->state_bytes;
-        sum.activation_bytes += layer->activation_bytes;
-      }
-    }
-    return troupe::simulate(schedule_, costs, recompute_);
+    return troupe::simulate(schedule_, partition_costs(sizes), recompute_);
   }
 
   /// Lower is better: first the bytes that do not fit, and then the time.
@@ -51,21 +42,85 @@ class Candidate {
                         (*stages_)[stage].bytes / std::ranges::count(placement(), stage)});
     }
     try {
-      return improve(balance(*layers_, shares));
+      return best_of_all(improve(balance(*layers_, shares)));
     } catch (const InputError&) {
       // The sizes are estimates, and too high for a pipe that only evaluates. So a model that seems
       // not to fit may still try. Any other fault is found again.
       for (Capacity& share : shares) share.bytes = Capacity().bytes;
-      return improve(balance(*layers_, shares));
+      return best_of_all(improve(balance(*layers_, shares)));
     }
   }
 
  private:
-  /// Moves one layer's worth from any partition to any other, for as long as that helps. The effort
-  /// is bounded in simulated actions, and not in time, so that the result is always the same.
-  std::vector<int> improve(std::vector<int> sizes) const {
+  /// The search is bounded in simulated actions, and not in time, so that the result is always the
+  /// same.
+  int64_t trial_budget() const {
     constexpr int64_t effort = 600'000;
-    int64_t trials = effort / (std::ssize(schedule_.actions) * std::ssize(schedule_.actions[0]));
+    return effort / (std::ssize(schedule_.actions) * std::ssize(schedule_.actions[0]));
+  }
+
+  std::vector<Cost> partition_costs(const std::vector<int>& sizes) const {
+    std::vector<int> partition_of;
+    for (int partition = 0; const int size : sizes)
+      partition_of.insert(partition_of.end(), size, partition++);
+    const auto speed = [&](int partition) { return (*stages_)[placement()[partition]].speed; };
+
+    std::vector costs(sizes.size(), Cost{0, 0, 0});
+    for (size_t index = 0; const Cost& layer : *layers_) {
+      const int own = partition_of[index++];
+      Cost& sum = costs[own];
+      sum.forward += layer.forward / speed(own);
+      sum.input_gradient += layer.input_gradient / speed(own);
+      sum.weight_gradient += layer.weight_gradient / speed(own);
+      sum.update += layer.update / speed(own);
+      sum.state_bytes += layer.state_bytes;
+      sum.activation_bytes += layer.activation_bytes;
+      const int other = layer.tied_to < 0 ? own : partition_of[layer.tied_to];
+      if (placement()[other] == placement()[own]) continue;
+      // Both stages update the weight, and exchanging its gradient takes each about as long again.
+      sum.update += 2 * layer.tied_update / speed(own);
+      costs[other].update += layer.tied_update / speed(other);
+    }
+    return costs;
+  }
+
+  /// No step is shorter than its busiest stage's work.
+  double least_duration(const std::vector<int>& sizes) const {
+    std::vector<double> busy(stages_->size());
+    for (size_t partition = 0; const Cost& cost : partition_costs(sizes)) {
+      busy[placement()[partition++]] += microbatches_ * cost.time() + cost.update;
+    }
+    return std::ranges::max(busy);
+  }
+
+  /// Tries every split, where there are few enough. Single moves miss those that need two at once.
+  std::vector<int> best_of_all(std::vector<int> sizes) const {
+    const auto layers = static_cast<int>(layers_->size());
+    const auto parts = static_cast<int>(sizes.size());
+    double splits = 1;
+    for (int i = 1; i < parts; ++i) splits *= static_cast<double>(layers - i) / i;
+    if (splits > static_cast<double>(trial_budget())) return sizes;
+
+    auto best = rate(simulate(sizes));
+    std::vector<uint8_t> cut_after(layers - 1);
+    std::fill_n(cut_after.begin(), parts - 1, 1);
+    for (bool more = true; more; more = std::ranges::prev_permutation(cut_after).found) {
+      std::vector<int> split{1};
+      for (const uint8_t cut : cut_after) ++(cut != 0 ? split.emplace_back() : split.back());
+      if (best.first == 0 && least_duration(split) >= best.second) continue;
+      // Within rounding, the earlier choice stays.
+      if (const auto rating = rate(simulate(split));
+          rating < std::pair(best.first, best.second * (1 - 1e-9))) {
+        best = rating;
+        sizes = std::move(split);
+      }
+    }
+    return sizes;
+  }
+
+  /// Moves one layer's worth from any partition to any other, for as long as that helps.
+  std::vector<int> improve(std::vector<int> sizes) const {
+    int64_t trials = trial_budget();
     auto best = rate(simulate(sizes));
     const size_t moves = sizes.size() * sizes.size();
     for (size_t move = 0, failures = 0; failures < moves && trials > 0; move = (move + 1) % moves) {
@@ -86,6 +141,7 @@ class Candidate {
   const std::vector<Cost>* layers_;
   const std::vector<Capacity>* stages_;
   Schedule schedule_;
+  int microbatches_;
   Recompute recompute_;
 };
 
@@ -98,9 +154,15 @@ void check(const std::vector<Cost>& layers, const std::vector<Capacity>& stages,
                      stages.size(), layers.size());
   }
   const auto usable = [](const Cost& cost) {
-    return std::isfinite(cost.time()) &&
-           std::min({cost.forward, cost.input_gradient, cost.weight_gradient}) >= 0;
+    return std::isfinite(cost.time() + cost.update + cost.tied_update) &&
+           std::min({cost.forward, cost.input_gradient, cost.weight_gradient, cost.update,
+                     cost.tied_update}) >= 0;
   };
+  for (const Cost& cost : layers) {
+    if (cost.tied_to >= std::ssize(layers)) {
+      throw InputError("split: a cost is tied to layer {}, of {}", cost.tied_to, layers.size());
+    }
+  }
   if (!std::ranges::all_of(layers, usable) ||
       !std::ranges::all_of(stages, [](const Capacity& stage) { return stage.speed > 0; })) {
     throw InputError("split: costs must be finite and not negative, and speeds positive");
@@ -140,7 +202,7 @@ Plan make_plan(const std::vector<Cost>& layers, const std::vector<Capacity>& sta
   std::string first_refusal;
   for (const auto& [name, scheduler] : choices) try {
       const Candidate candidate(layers, stages, scheduler(stage_count, options.microbatches),
-                                options.recompute);
+                                options);
       const size_t partitions = candidate.placement().size();
       if (!options.balance.empty() && options.balance.size() != partitions) {
         throw InputError("split: the balance has {} entries, but {} on {} stages has {} partitions",

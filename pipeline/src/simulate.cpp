@@ -33,8 +33,11 @@ class Simulation {
       for (const Action& action : actions)
         last_microbatch_ = std::max(last_microbatch_, action.microbatch);
     }
-    for (size_t i = 0; i < costs.size(); ++i)
+    for (size_t i = 0; i < costs.size(); ++i) {
       held_.at(schedule.placement[i]) += costs[i].state_bytes;
+      Timeline::Stage& stage = timeline_.stages[schedule.placement[i]];
+      stage.busy = stage.update += costs[i].update;
+    }
   }
 
   Timeline run() && {
@@ -98,7 +101,8 @@ class Simulation {
     const bool starts_backward = !is_forward && action.kind != Kind::weight_gradient;
     const bool repeats = recomputes(recompute_, action.microbatch, last_microbatch_ + 1);
 
-    const double begin = std::max(arrival, stage.spans.empty() ? 0 : stage.spans.back().end);
+    const double begin =
+        std::max(arrival, stage.spans.empty() ? stage.update : stage.spans.back().end);
     const double end =
         begin + duration_of(action.kind, cost) + (starts_backward && repeats ? cost.forward : 0);
     stage.spans.push_back({action, begin, end});
@@ -158,7 +162,8 @@ std::string draw(const Timeline& timeline, int width) {
   const size_t digits = fmt::formatted_size("{}", timeline.stages.size() - 1);
   std::string picture;
   for (size_t index = 0; const Timeline::Stage& stage : timeline.stages) {
-    std::string line(width, '.');
+    std::string line(column(stage.update), 'U');
+    line.resize(width, '.');
     for (const auto& [action, begin, end] : stage.spans) {
       const char letter = std::string_view("FBIW").at(static_cast<size_t>(action.kind));
       const auto length = static_cast<size_t>(column(end) - column(begin));

@@ -1,6 +1,7 @@
 #include "troupe/pipeline/plan.hpp"
 
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include <gmock/gmock.h>
@@ -76,6 +77,43 @@ TEST(Planner, GivesAFasterNodeMoreAndASmallerOneLess) {
   EXPECT_THAT(make_plan(layers, {{.bytes = 45}, {}}, options).balance, testing::ElementsAre(3, 9));
 }
 
+TEST(Planner, FindsTheBestOfAllCutsOfASmallModel) {
+  std::mt19937 random(2);
+  const std::vector<Capacity> stages(2);
+  for (int trial = 0; trial < 20; ++trial) {
+    constexpr int count = 10;
+    std::vector<Cost> layers(count);
+    for (Cost& layer : layers)
+      layer = {.forward = 1.0 * (random() % 30), .update = 1.0 * (random() % 30)};
+    PlanOptions options{.schedule = schedules::zb_v};
+    const double chosen = make_plan(layers, stages, options).timeline.duration;
+    for (int cuts = 0; cuts < count * count * count; ++cuts) {
+      options.balance = {cuts % count, cuts / count % count, cuts / count / count};
+      options.balance.push_back(count -
+                                std::reduce(options.balance.begin(), options.balance.end()));
+      if (std::ranges::min(options.balance) < 1) continue;
+      ASSERT_LE(chosen, make_plan(layers, stages, options).timeline.duration);
+    }
+  }
+}
+
+TEST(Planner, ChargesEachStageForItsOptimizerAndForTiesBetweenStages) {
+  std::vector<Cost> layers(4);
+  layers[0].update = 5;
+  const auto updates = [&](const Scheduler& schedule) {
+    const Timeline timeline = make_plan(layers, {{}, {}}, {.schedule = schedule}).timeline;
+    EXPECT_EQ(timeline.stages[0].spans[0].begin, timeline.stages[0].update);
+    return std::pair(timeline.stages[0].update, timeline.stages[1].update);
+  };
+  EXPECT_EQ(updates(schedules::one_f_one_b), std::pair(5.0, 0.0));
+  layers[3].tied_to = 0;
+  layers[3].tied_update = 5;
+  EXPECT_EQ(updates(schedules::one_f_one_b), std::pair(10.0, 10.0));
+  EXPECT_EQ(updates(schedules::zb_v), std::pair(5.0, 0.0)) << "both ends are on one stage";
+  layers[3].tied_to = 4;
+  EXPECT_ERROR(make_plan(layers, {{}}, {}), InputError, "tied to layer 4");
+}
+
 TEST(Planner, PlansSixtyFourStagesAndFiveHundredMicrobatches) {
   const Plan plan =
       make_plan(std::vector<Cost>(256), std::vector<Capacity>(64), {.microbatches = 512});
@@ -89,9 +127,12 @@ TEST(Costs, ComeFromHintsParametersOrMeasurement) {
   EXPECT_EQ(parameter_costs(model)[2].state_bytes, 401 * 2 * 16);
   EXPECT_EQ(estimated_costs(model)[1].forward, 401 * 400);
   EXPECT_EQ(estimated_costs(model)[2].forward, 7);
+  EXPECT_EQ(estimated_costs(model)[1].update, 0);
+  EXPECT_EQ(estimated_costs(model, 64)[1].update, 2 * 401 * 400);
   const std::vector<Cost> measured = measured_costs(model, randn({64, 8}));
   EXPECT_GT(
       std::min({measured[1].forward, measured[1].input_gradient, measured[1].weight_gradient}), 0);
+  EXPECT_GT(measured[1].update, measured[2].update);
   EXPECT_GE(measured[1].activation_bytes, 64 * 400 * 4);
 }
 

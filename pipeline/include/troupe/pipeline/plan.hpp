@@ -13,9 +13,10 @@ namespace troupe {
 
 /// One cost per layer: from `LayerSpec::cost`, where a layer gives it; from its number of
 /// parameters; or timed here, one layer at a time, on a microbatch like those that will come.
-/// Only the last knows the activations' sizes.
-std::vector<Cost> estimated_costs(const Model& model);
-std::vector<Cost> parameter_costs(const Model& model);
+/// Only the last knows the activations' sizes. The first two count multiplications per row, such
+/// as a token. They leave out the optimizer unless they are told how many `rows` a microbatch has.
+std::vector<Cost> estimated_costs(const Model& model, int64_t rows = 0);
+std::vector<Cost> parameter_costs(const Model& model, int64_t rows = 0);
 std::vector<Cost> measured_costs(const Model& model, const Batch& microbatch, int threads = 1);
 
 /// What one stage has to work with.

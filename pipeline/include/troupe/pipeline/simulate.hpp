@@ -15,6 +15,11 @@ struct Cost {
   double weight_gradient = 1;
   int64_t state_bytes = 0;       ///< Weights, their gradients and the optimizer's state.
   int64_t activation_bytes = 0;  ///< What a microbatch keeps from its forward to its last gradient.
+  double update = 0;             ///< Once per step: the gradients' norm, and the optimizer.
+  /// For a layer that shares an earlier or later one's weight: that layer, and the weight's
+  /// `update`, which is in that layer's and not in this one's.
+  int tied_to = -1;
+  double tied_update = 0;
 
   double time() const { return forward + input_gradient + weight_gradient; }
 };
@@ -28,6 +33,7 @@ struct Timeline {
 
   struct Stage {
     std::vector<Span> spans;
+    double update = 0;  ///< The step begins with the update from the one before.
     double busy = 0;
     int64_t peak_bytes = 0;
   };
