@@ -1,104 +1,183 @@
-"""Trains one workload with Troupe and with PyTorch in turn, and prints the ratio of their speeds.
+"""Runs Troupe and PyTorch in turn on the same work, on two cores, and prints how they compare.
 
-    python3 apps/bench/compare.py --workload small --schedules 1f1b auto
+    small, gpt2  speed and memory, against PyTorch's best eager pipeline and its best mode of all
+    long         speed at 1,024 tokens, against PyTorch's best eager pipeline
+    unet         speed of the U-Net example, against eager PyTorch
+    idle         each stage's idle share, with and without tied embeddings
+    start        the time from the launch to the first step
+    attention    how attention's memory grows from 512 to 1,024 tokens
+    tcp          what TCP and TLS cost, in place of shared memory
 
-Both use two one-thread stages in two processes, 8 microbatches, fp32, random tokens, untied
-embeddings and no dropout. The Python that runs this must have PyTorch.
+The first four need PyTorch in the Python that runs this.
 """
 
 from __future__ import annotations
 
 import argparse
-import array
-import json
-import random
+import importlib.util
+import os
 import statistics
-import subprocess
 import sys
-import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from torch_peer import WORKLOADS, Workload
+import runs
+from race import Contender, fastest, print_table, race, spread
+from workloads import WORKLOADS
 
-HERE = Path(__file__).resolve().parent
-WARMUP = 2
-
-
-def write_inputs(w: Workload, folder: Path) -> None:
-    config = {
-        "model_type": "gpt2",
-        "n_layer": w.layers,
-        "n_embd": w.width,
-        "n_head": w.heads,
-        "vocab_size": w.vocab,
-        "n_positions": w.positions,
-        "tie_word_embeddings": False,
-    }
-    (folder / "config.json").write_text(json.dumps(config))
-    ids = random.Random(0).choices(range(w.vocab), k=64 * w.batch * w.seq)
-    (folder / "tokens.bin").write_bytes(array.array("H", ids).tobytes())
+STEPS = {"small": 5, "gpt2": 2, "long": 2}  # Timed in each run.
+Options = argparse.Namespace
 
 
-def troupe_speed(args: argparse.Namespace, folder: Path, schedule: str) -> float:
-    w = WORKLOADS[args.workload]
-    metrics = folder / "metrics.jsonl"
-    metrics.unlink(missing_ok=True)
-    flags = {
-        "model": folder,
-        "data": folder / "tokens.bin",
-        "metrics": metrics,
-        "schedule": schedule,
-        "stages": 2,
-        "threads": 1,
-        "microbatches": 8,
-        "batch": w.batch,
-        "seq": w.seq,
-        "dropout": 0,
-        "steps": WARMUP + args.steps,
-    }
-    command = [args.troupe, "train", *(f"--{name}={value}" for name, value in flags.items())]
-    subprocess.run(command, check=True, capture_output=True)
-    steps = metrics.read_text().splitlines()[WARMUP:]
-    return statistics.median(float(json.loads(line)["tokens_per_s"]) for line in steps)
+def troupe(args: Options, workload: str, *flags: str, tied: bool = False) -> Contender:
+    steps, everything = args.steps or STEPS[workload], ["--stages=2", "--threads=1", *flags]
+    run = partial(runs.run_troupe, args.bin / "troupe", workload, steps, everything, tied)
+    return Contender(" ".join(["Troupe", *flags]), run)
 
 
-def torch_speed(args: argparse.Namespace) -> float:
-    command = [
-        sys.executable,
-        str(HERE / "torch_peer.py"),
-        "pipe",
-        "--schedule=1f1b",
-        "--keep-heap",
+def pytorch(args: Options, workload: str, name: str, *flags: str) -> Contender:
+    run = partial(runs.run_torch, workload, args.steps or STEPS[workload], flags)
+    return Contender(f"PyTorch {name}", run)
+
+
+def pipelines(args: Options, workload: str) -> tuple[dict[str, Contender], list[Contender]]:
+    """PyTorch's eager and compiled pipelines, each cut by the times that its layers take here."""
+    eager, compiled = {}, []
+    for schedule, cuts in runs.torch_peer(workload, ["cuts"]).items():
+        flags = ["pipe", f"--schedule={schedule}", "--split", *map(str, cuts)]
+        name = f"{schedule}, cut at {' '.join(f'{cut:g}' for cut in cuts)}"
+        eager[schedule] = pytorch(args, workload, name, *flags)
+        if schedule in ("1f1b", "interleaved"):  # A compiled backward pass cannot be split.
+            compiled.append(pytorch(args, workload, f"{schedule}, compiled", *flags, "--compile"))
+    return eager, compiled
+
+
+def fma_limit(args: Options) -> float:
+    """FLOP/s of two cores that are busy at once."""
+    measure = partial(runs.kernel_counter, args.bin / "kernel_bench", "fma_limit")
+    with ThreadPoolExecutor(2) as pool:
+        return max(sum(pool.map(measure, ["flops"] * 2)) for _ in range(3))
+
+
+def print_speeds(args: Options, workload: str, contenders: list[Contender]) -> None:
+    limit = fma_limit(args)
+    print_table(contenders, "tokens/s", limit / sum(WORKLOADS[workload].unit_flops()))
+    print(f"the FMA limit of two cores: {limit / 1e9:.0f} GFLOP/s")
+
+
+def print_idle(label: str, own: Contender) -> None:
+    stages = zip(*(run.idle for run in own.runs), strict=True)
+    print(f"idle share of each stage, {label}: {', '.join(spread(s, '.1%') for s in stages)}")
+
+
+def against_every_mode(workload: str, args: Options) -> None:
+    own = troupe(args, workload)
+    eager, others = pipelines(args, workload)
+    single, ddp = ("single", "--threads=2", "--microbatches=1"), ("ddp", "--microbatches=2")
+    others += [
+        pytorch(args, workload, "one process", *single),
+        pytorch(args, workload, "one process, compiled", *single, "--compile"),
+        pytorch(args, workload, "data parallel, compiled", *ddp, "--compile"),
     ]
-    command += [f"--workload={args.workload}", f"--steps={args.steps}", f"--warmup={WARMUP}"]
-    result = subprocess.run(command, check=True, capture_output=True, text=True)
-    return float(json.loads(result.stdout)["tokens_per_s"])
+    race([list(eager.values()), [own], others], args.rounds)
+    print_speeds(args, workload, [own, *eager.values(), *others])
+    pipeline = fastest(eager.values()).speed()
+    best = max(pipeline, fastest(others).speed())
+    print(f"speed over PyTorch's best eager pipeline: {own.speed() / pipeline:.2f}")
+    print(f"speed over its best mode of any kind: {own.speed() / best:.2f}")
+    print(f"memory over that of its 1f1b: {own.peak_mib() / eager['1f1b'].peak_mib():.2f}")
+    print_idle(workload, own)
+
+
+def long_sequences(args: Options) -> None:
+    own, eager = troupe(args, "long"), list(pipelines(args, "long")[0].values())
+    race([[own], eager], args.rounds)
+    print_speeds(args, "long", [own, *eager])
+    print(f"speed over PyTorch's best eager pipeline: {own.speed() / fastest(eager).speed():.2f}")
+
+
+def unet(args: Options) -> None:
+    own = Contender("Troupe", partial(runs.run_troupe_unet, args.bin / "unet"))
+    peers = [
+        Contender("PyTorch", partial(runs.run_torch_unet, [])),
+        Contender("PyTorch, channels last", partial(runs.run_torch_unet, ["--channels-last"])),
+    ]
+    race([[own], peers], args.rounds)
+    print_table([own, *peers], "images/s")
+
+
+def idle(args: Options) -> None:
+    for workload in ("small", "gpt2"):
+        untied, tied = troupe(args, workload), troupe(args, workload, tied=True)
+        race([[untied], [tied]], args.rounds)
+        print_idle(f"{workload} at {untied.speed():.0f} tokens/s", untied)
+        print_idle(f"{workload}, tied, at {tied.speed():.0f} tokens/s", tied)
+
+
+def start(args: Options) -> None:
+    launch = partial(runs.run_troupe, args.bin / "troupe", "small", 1, ["--stages=2", "--threads=1"])
+    seconds = [launch().start_s for _ in range(args.rounds)]
+    print(f"seconds from the launch to the first step of small: {spread(seconds, '.2f')}")
+
+
+def attention(args: Options) -> None:
+    short, long = (
+        runs.kernel_counter(args.bin / "kernel_bench", f"causal_attention/{tokens}", "bytes")
+        for tokens in (512, 1024)
+    )
+    print(f"MiB for a forward and a backward pass: {short / 2**20:.2f} and {long / 2**20:.2f}")
+    print(f"growth from 512 to 1,024 tokens: {long / short:.2f}")
+
+
+def tcp(args: Options) -> None:
+    shared, networked = troupe(args, "small"), troupe(args, "small", "--transport=tcp")
+    race([[shared], [networked]], args.rounds)
+    print_table([shared, networked], "tokens/s")
+    losses = [1 - b.speed / a.speed for a, b in zip(shared.runs, networked.runs, strict=True)]
+    print(f"speed lost, in the median round: {statistics.median(losses):.1%}")
+
+
+COMPARISONS: dict[str, Callable[[Options], None]] = {
+    "small": partial(against_every_mode, "small"),
+    "gpt2": partial(against_every_mode, "gpt2"),
+    "long": long_sequences,
+    "unet": unet,
+    "idle": idle,
+    "start": start,
+    "attention": attention,
+    "tcp": tcp,
+}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("use at least 1")
+    return int(text)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workload", choices=WORKLOADS, default="small")
-    parser.add_argument("--schedules", nargs="+", default=["1f1b", "auto"], help="Troupe's")
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each contender")
-    parser.add_argument("--steps", type=int, default=5, help="timed steps per run")
-    parser.add_argument("--troupe", default=str(HERE.parents[1] / "build/bin/troupe"))
+    form = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser("./run bench", description=__doc__, formatter_class=form)
+    parser.add_argument("names", nargs="*", metavar="COMPARISON", help="by default, all")
+    parser.add_argument("--rounds", type=positive, default=3, help="runs of the leading contenders")
+    parser.add_argument("--steps", type=positive, help="timed steps per run of a language model")
+    parser.add_argument("--bin", type=Path, default=runs.HERE.parents[1] / "build/bin")
     args = parser.parse_args()
+    names = args.names or list(COMPARISONS)
+    if unknown := [name for name in names if name not in COMPARISONS]:
+        parser.error(f"there is no comparison '{unknown[0]}'; use {', '.join(COMPARISONS)}")
+    if {"small", "gpt2", "long", "unet"} & set(names) and not importlib.util.find_spec("torch"):
+        parser.error(f"{sys.executable} has no PyTorch; set PEER_PYTHON to a Python that does")
 
-    peer = "PyTorch 1f1b"
-    speeds: dict[str, list[float]] = {peer: []}
-    with tempfile.TemporaryDirectory() as name:
-        write_inputs(WORKLOADS[args.workload], Path(name))
-        for _ in range(args.rounds):  # In turn, so that a noisy spell hits every contender.
-            speeds[peer].append(torch_speed(args))
-            for schedule in args.schedules:
-                speed = troupe_speed(args, Path(name), schedule)
-                speeds.setdefault(f"Troupe {schedule}", []).append(speed)
-
-    for contender, runs in speeds.items():
-        median = statistics.median(runs)
-        ratio = median / statistics.median(speeds[peer])
-        spread = f"{min(runs):.0f} to {max(runs):.0f}"
-        print(f"{contender:<20} {median:7.0f} tokens/s  ({spread})  {ratio:.2f}x")
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # Every contender inherits it.
+    try:
+        for name in names:
+            print(f"\n== {name}", flush=True)
+            COMPARISONS[name](args)
+    except (runs.RunError, FileNotFoundError) as error:
+        raise SystemExit(f"bench: {error}") from None
 
 
 if __name__ == "__main__":
