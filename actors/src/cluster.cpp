@@ -5,9 +5,29 @@
 #include <sched.h>
 
 #include "node_process.hpp"
+#include "redial.hpp"
 #include "troupe/actors/credentials.hpp"
 
 namespace troupe {
+namespace {
+
+int count_workers(const ClusterOptions& options) {
+  if (options.stages < 0 || options.threads < 0 || options.replicas < 1) {
+    throw InputError("a cluster cannot have {} replicas of {} stages of {} threads",
+                     options.replicas, options.stages, options.threads);
+  }
+  const auto nodes = static_cast<int>(options.nodes.size());
+  const int workers = nodes > 0 ? nodes : default_stage_count(options.threads);
+  const int stages = std::max(workers / options.replicas, 1);
+  if (nodes == 0) return (options.stages > 0 ? options.stages : stages) * options.replicas;
+  if (options.stages != 0 && options.stages != stages) {
+    throw InputError("{} stages do not fit {} nodes; give --stages or --nodes, not both",
+                     options.stages * options.replicas, nodes);
+  }
+  return nodes;
+}
+
+}  // namespace
 
 int default_stage_count(int threads) {
   cpu_set_t cores;
@@ -15,49 +35,109 @@ int default_stage_count(int threads) {
   return std::max(1, CPU_COUNT(&cores) / std::max(threads, 1));
 }
 
-Cluster::Cluster(const ClusterOptions& options) : threads_(options.threads) {
-  if (options.stages < 0 || options.threads < 0) {
-    throw InputError("a cluster cannot have {} stages of {} threads", options.stages,
-                     options.threads);
-  }
-  if (!options.nodes.empty() && options.stages != 0 &&
-      options.stages != std::ssize(options.nodes)) {
-    throw InputError("{} stages do not fit {} nodes; give --stages or --nodes, not both",
-                     options.stages, options.nodes.size());
-  }
-  const int stages = options.stages > 0 ? options.stages : default_stage_count(options.threads);
-  Credentials::load(
-      options.node.credentials);  // A fault in them is reported once, not per process.
+struct Cluster::Place {
+  Worker worker;
+  std::unique_ptr<NodeProcess> process;  // For a local node.
+  std::unique_ptr<Redial> redial;        // While any other is out of service.
+  int losses = 0;                        // Of this very node.
+};
 
+Cluster::Cluster(const ClusterOptions& options)
+    : options_(options), places_(count_workers(options)) {
+  // A fault in them is reported once, and not by each process.
+  Credentials::load(options.node.credentials);
   if (options.nodes.empty() && !options.in_process) {
-    for (int i = 0; i < stages; ++i)
-      processes_.push_back(std::make_unique<NodeProcess>(options.node));
+    for (Place& place : places_) place.process = std::make_unique<NodeProcess>(options.node);
   }
   node_ = std::make_unique<Node>(options.node);
 
-  for (const HostPort& address : options.nodes) join(address, nullptr);
-  for (const auto& process : processes_) join(process->await_address(), process.get());
-  if (workers_.empty())
-    workers_.assign(stages, {.node = node_->id(), .name = "this process", .is_local = true});
-}
-
-Cluster::~Cluster() = default;
-
-void Cluster::join(const HostPort& address, const NodeProcess* process) {
-  const NodeId node = node_->connect(address);
-  if (const auto same = std::ranges::find(workers_, node, &Worker::node); same != workers_.end()) {
-    throw InputError(
-        "{} and {} are one node, or two with the same process id, MAC addresses and "
-        "root disk, by which CAF tells nodes apart",
-        same->address, address);
+  std::map<std::string, int> on_host;
+  for (int index = 0; Place & place : places_) {
+    Worker& worker = place.worker;
+    if (!options.nodes.empty()) worker.address = options.nodes[index];
+    worker.place = index++;
+    worker.place_on_host = on_host[worker.address.host]++;
+    worker.is_local = options.nodes.empty();
+    if (place.process || !worker.is_local) {
+      join(place);
+    } else {
+      worker.node = node_->id();
+      worker.name = "this process";
+    }
+    workers_.push_back(worker);
   }
-  std::string name = fmt::format("node {}", address);
-  if (process != nullptr) name += fmt::format(" (process {})", process->pid());
-  workers_.push_back({node, address, std::move(name), process != nullptr});
 }
 
-std::string Cluster::fate(size_t index) const {
-  return index < processes_.size() ? processes_[index]->fate() : "";
+// The calls use the node, which in turn is quicker to end while its peers still answer.
+Cluster::~Cluster() {
+  for (Place& place : places_) place.redial.reset();
+}
+
+void Cluster::join(Place& place) {
+  Worker& worker = place.worker;
+  if (place.process) worker.address = place.process->await_address();
+  worker.node = node_->connect(worker.address);
+  if (const auto same = std::ranges::find(workers_, worker.node, &Worker::node);
+      same != workers_.end()) {
+    throw InputError(
+        "{} and {} are one node",
+        same->address, worker.address);
+  }
+  worker.name = fmt::format("node {}", worker.address);
+  if (place.process) worker.name += fmt::format(" (process {})", place.process->pid());
+}
+
+int Cluster::size() const { return static_cast<int>(places_.size()); }
+
+std::string Cluster::fate(NodeId node) const {
+  for (const Place& place : places_) {
+    if (place.worker.node == node && place.process) return place.process->fate();
+  }
+  return "";
+}
+
+void Cluster::replace(NodeId node) {
+  const auto lost = std::ranges::find(workers_, node, &Worker::node);
+  if (lost == workers_.end() || node == node_->id()) return;
+  Place& place = places_[lost->place];
+  workers_.erase(lost);
+  if (place.worker.is_local) {
+    restart(place);
+    return;
+  }
+  // A node that the driver reaches but its peers do not would come and go without a pause.
+  const int earlier_losses = std::min(place.losses++, 7);
+  place.redial = std::make_unique<Redial>(*node_, place.worker.address, node,
+                                          options_.node.patience * ((1 << earlier_losses) - 1));
+}
+
+void Cluster::restart(Place& place) {
+  constexpr int attempts = 5;
+  for (int attempt = 1;; ++attempt) try {
+      place.process.reset();
+      place.process = std::make_unique<NodeProcess>(options_.node);
+      join(place);
+      enlist(place.worker);
+      return;
+    } catch (const NodeError&) {
+      if (attempt == attempts) throw;
+    }
+}
+
+std::vector<Cluster::Worker> Cluster::take_back() {
+  std::vector<Worker> returned;
+  for (Place& place : places_) {
+    const std::optional<NodeId> node = place.redial ? place.redial->answer() : std::nullopt;
+    if (!node) continue;
+    place.redial.reset();
+    if (std::exchange(place.worker.node, *node) != *node) place.losses = 0;
+    enlist(returned.emplace_back(place.worker));
+  }
+  return returned;
+}
+
+void Cluster::enlist(const Worker& worker) {
+  workers_.insert(std::ranges::lower_bound(workers_, worker.place, {}, &Worker::place), worker);
 }
 
 }  // namespace troupe

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -68,6 +69,8 @@ void announce(const HostPort& address) {
     return;
   }
   take_program_name();
+  // A scheduler sends this to every process of a job, and the driver needs its nodes to checkpoint.
+  std::signal(SIGTERM, SIG_IGN);
   const Descriptor ready(std::stoi(variable));
   const std::string text = to_string(address);
   if (::write(ready.get(), text.data(), text.size()) < 0) {

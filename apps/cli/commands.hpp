@@ -4,8 +4,8 @@
 
 namespace troupe::cli {
 
-void train(const TrainFlags& flags);
-void plan(const TrainFlags& flags);
+void train(const TrainFlags& given);
+void plan(const TrainFlags& given);
 
 // Each of these adds a command, with flags of its own.
 

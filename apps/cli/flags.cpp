@@ -75,19 +75,23 @@ void StageFlags::check_devices() const {
 
 int StageFlags::stages(int on_cpu) const {
   if (cluster.stages > 0) return cluster.stages;
-  if (!cluster.nodes.empty()) return static_cast<int>(cluster.nodes.size());
-  return devices.is_cuda() ? devices.local_stages() : on_cpu;
+  auto workers = static_cast<int>(cluster.nodes.size());
+  if (workers == 0) workers = devices.is_cuda() ? devices.local_stages() : on_cpu;
+  return std::max(workers / cluster.replicas, 1);
 }
 
 PipeOptions StageFlags::pipe_options(const Weights& weights) const {
-  return {.weights = weights, .devices = devices, .precision = precision};
+  return {.weights = weights, .devices = devices, .precision = precision.value_or(Precision::fp32)};
 }
 
 void TrainFlags::add_to(Command& command) {
   add_model_option(command, model);
   add_data_option(command, data);
   command.option("--out", out, "The folder for the trained model; without it, nothing is saved");
-  command.flag("--overwrite", overwrite, "Replace an earlier model in --out");
+  command.flag("--overwrite", overwrite, "Replace an earlier run in --out");
+  command.flag("--resume", resume, "Go on from the newest whole checkpoint in --out");
+  command.option("--checkpoint-every", checkpoint_every, counts,
+                 "Steps between checkpoints (default: by the clock, at most 10 minutes)");
   command.option("--metrics", metrics, "Append a JSON line per step and per evaluation");
 
   command.option("--batch", batch, counts, "Samples per step");
@@ -123,7 +127,7 @@ void TrainFlags::add_to(Command& command) {
 
   StageFlags::add_to(command);
   command.option("--microbatches", microbatches, {1, 4096},
-                 "Parts of a batch (default: up to 8, of about 192 tokens or more)");
+                 "Parts of a batch, over all replicas (default: up to 8, of about 192 tokens or more)");
   std::vector<std::string> schedule_names{"auto"};
   for (const schedules::Named& named : schedules::all()) schedule_names.push_back(named.name);
   command.option("--schedule", schedule, schedule_names, "The order of a step's work");

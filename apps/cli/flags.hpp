@@ -19,12 +19,12 @@ void add_data_option(Command& command, std::filesystem::path& data);
 struct StageFlags {
   ClusterOptions cluster;
   Devices devices;
-  Precision precision = Precision::fp32;
+  std::optional<Precision> precision;
 
   void add_to(Command& command);
   /// Throws an `InputError` if local stages could not have their devices.
   void check_devices() const;
-  /// What the flags say; or else one for each GPU, or `on_cpu`.
+  /// For each replica: what the flags say, or else its share of the GPUs or of `on_cpu`.
   int stages(int on_cpu) const;
   /// For a pipe that computes so, and starts from `weights`.
   PipeOptions pipe_options(const Weights& weights) const;
@@ -32,9 +32,13 @@ struct StageFlags {
 
 /// What `train` and `plan` were told. An empty optional has a default that depends on the rest.
 struct TrainFlags : StageFlags {
+  TrainFlags() { cluster.replicas = 0; }  // Until it is known whether a resumed run says otherwise.
+
   std::string model;
   std::filesystem::path data, out, metrics;
   bool overwrite = false;
+  bool resume = false;
+  std::optional<int64_t> checkpoint_every;
 
   std::string schedule = "auto";
   std::string recompute = "never";

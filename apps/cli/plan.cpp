@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "checkpoints.hpp"
 #include "commands.hpp"
 #include "progress.hpp"
 #include "recipe.hpp"
@@ -23,7 +24,8 @@ std::string layers_on(int stage, const Plan& plan, const Model& model) {
 
 // The cuts are those that `train` would choose. The prediction for them comes from timing each
 // layer on this machine's CPU.
-void plan(const TrainFlags& flags) {
+void plan(const TrainFlags& given) {
+  const TrainFlags flags = with_resumed_rounding(given);
   const Recipe recipe(flags);
   const Model model = lm::make_model(recipe.model.config);
   const PipeOptions& options = recipe.pipe;
@@ -33,8 +35,7 @@ void plan(const TrainFlags& flags) {
     Cluster cluster(recipe.cluster);
     stages = survey(cluster, flags.devices);
     chosen =
-        make_plan(options.costs, stages,
-                  {options.microbatches, options.schedule, options.balance, options.recompute});
+        make_plan(options.costs, stages, recipe.plan_options());
   }
   const std::vector<Cost> costs =
       flags.balance == "time"
@@ -42,13 +43,13 @@ void plan(const TrainFlags& flags) {
           : measured_costs(model, recipe.microbatch(), std::max(recipe.cluster.threads, 1));
   const Timeline timeline =
       make_plan(costs, stages,
-                {options.microbatches, chosen.schedule, chosen.balance, options.recompute})
+                {recipe.plan_options().microbatches, chosen.schedule, chosen.balance, options.recompute})
           .timeline;
 
   fmt::print("schedule {}, {} microbatches: about {:.3g} s and {:.0f} tokens/s\n\n",
              chosen.schedule_name, options.microbatches, timeline.duration,
              static_cast<double>(flags.batch * recipe.seq) / timeline.duration);
-  if (flags.devices.is_cuda() || flags.precision != Precision::fp32) {
+  if (flags.devices.is_cuda() || options.precision != Precision::fp32) {
     say("the times and memory are those of this machine's CPU, in fp32");
   }
   fmt::print("stage   idle     memory  layers\n");

@@ -78,11 +78,17 @@ int64_t choose_steps(const TrainFlags& flags, const Loader& loader) {
 }
 
 /// It depends only on the batch's shape, since it changes how gradients round. Matrix products lose
-/// speed below about 192 rows.
+/// speed below about 192 rows. Each replica needs one, though.
 int choose_microbatches(const TrainFlags& flags, int64_t seq) {
-  const int64_t wanted =
-      flags.microbatches.value_or(std::clamp<int64_t>(flags.batch * seq / 192, 1, 8));
-  return static_cast<int>(std::min(wanted, flags.batch));
+  const int replicas = flags.cluster.replicas;
+  const auto usual = static_cast<int>(std::clamp<int64_t>(flags.batch * seq / 192, 1, 8));
+  const auto count = static_cast<int>(
+      std::min<int64_t>(flags.microbatches.value_or(std::max(usual, replicas)), flags.batch));
+  if (count < replicas) {
+    throw InputError("--replicas {} cannot share {} microbatches; raise --batch or --microbatches",
+                     replicas, count);
+  }
+  return count;
 }
 
 Recompute recompute_mode(const std::string& name) {
@@ -100,7 +106,7 @@ int choose_stages(const TrainFlags& flags, const lm::ModelConfig& config, int mi
     return std::max(partitions / per_stage, 1);
   }
   return flags.stages(std::min(
-      {default_stage_count(flags.cluster.threads), microbatches, static_cast<int>(config.layers)}));
+      {default_stage_count(flags.cluster.threads), microbatches, static_cast<int>(config.layers) * flags.cluster.replicas}));
 }
 
 }  // namespace
@@ -143,8 +149,12 @@ Recipe::Recipe(const TrainFlags& flags)
                                                : estimated_costs(layers, rows);
   }
   // Nodes may change the cuts, but not whether there are any that work.
-  plan = make_plan(pipe.costs, std::vector<Capacity>(cluster.stages),
-                   {pipe.microbatches, pipe.schedule, pipe.balance, pipe.recompute});
+  plan = make_plan(pipe.costs, std::vector<Capacity>(cluster.stages), plan_options());
+}
+
+PlanOptions Recipe::plan_options() const {
+  const int share = (pipe.microbatches + cluster.replicas - 1) / cluster.replicas;
+  return {share, pipe.schedule, pipe.balance, pipe.recompute};
 }
 
 }  // namespace troupe::cli

@@ -31,6 +31,8 @@ struct Recipe {
   PipeOptions pipe;
   Plan plan;  ///< For stages that are all alike.
 
+  /// For one replica.
+  PlanOptions plan_options() const;
   /// A microbatch as large as any that will come.
   Batch microbatch() const { return scatter(loader.batch(0).input, pipe.microbatches).front(); }
 };

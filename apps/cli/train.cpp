@@ -3,6 +3,7 @@
 
 #include <fmt/ranges.h>
 
+#include "checkpoints.hpp"
 #include "commands.hpp"
 #include "inputs.hpp"
 #include "metrics.hpp"
@@ -32,22 +33,23 @@ class Spread final : public Dataset {
 
 class Trainer {
  public:
-  Trainer(const TrainFlags& flags, const Recipe& recipe)
+  Trainer(const TrainFlags& flags, const Recipe& recipe, const CheckpointOptions& checkpoints)
       : flags_(&flags),
         recipe_(&recipe),
         metrics_(flags.metrics),
+        progress_(recipe.steps, tokens_per_step(), flags.max_time),
         cluster_(recipe.cluster),
-        pipe_(cluster_, lm::model_spec(recipe.model.config), recipe.pipe),
-        progress_(recipe.steps, tokens_per_step(), flags.max_time) {}
+        pipe_(cluster_, lm::model_spec(recipe.model.config), pipe_options(checkpoints)) {}
 
   void run() {
     introduce();
+    const int64_t earlier_steps = pipe_.steps();
     start_ = last_step_ = Clock::now();
     pipe_.fit(recipe_->loader,
               {.steps = recipe_->steps,
                .lr = recipe_->lr,
                .on_step = [this](const StepResult& step) { return review(step); }});
-    progress_.note(fmt::format("trained {} steps in {}", pipe_.steps(),
+    progress_.note(fmt::format("trained {} steps in {}", pipe_.steps() - earlier_steps,
                                format_duration(Clock::now() - start_)));
     if (!flags_->out.empty()) {
       recipe_->model.write(flags_->out, pipe_.weights());
@@ -59,6 +61,25 @@ class Trainer {
 
  private:
   int64_t tokens_per_step() const { return flags_->batch * recipe_->seq; }
+
+  PipeOptions pipe_options(const CheckpointOptions& checkpoints) {
+    PipeOptions options = recipe_->pipe;
+    options.checkpoints = checkpoints;
+    options.on_event = [this](const PipeEvent& event) {
+      if (event.kind != PipeEvent::Kind::checkpoint) progress_.note(printable(event.text));
+      if (event.kind == PipeEvent::Kind::rollback) show_stages();
+    };
+    options.on_replay = [this](const StepResult& step) { record(step); };
+    return options;
+  }
+
+  void show_stages() {
+    for (int stage = 0; const Cluster::Worker& worker : pipe_.workers()) {
+      const Device device = pipe_.devices().at(stage);
+      progress_.note(fmt::format("stage {} is on {}{}", stage++, printable(worker.name),
+                                 device.is_cpu() ? "" : fmt::format(", with {}", device)));
+    }
+  }
 
   void introduce() {
     const bool adapts = recipe_->model.config.lora.rank > 0;
@@ -73,17 +94,18 @@ class Trainer {
     const Plan& plan = pipe_.plan();
     progress_.note(fmt::format("schedule {}, {} microbatches, layers cut as {}", plan.schedule_name,
                                recipe_->pipe.microbatches, fmt::join(plan.balance, ",")));
-    for (int stage = 0; const Cluster::Worker& worker : cluster_.workers()) {
-      const Device device = pipe_.devices().at(stage);
-      progress_.note(fmt::format("stage {} is on {}{}", stage++, printable(worker.name),
-                                 device.is_cpu() ? "" : fmt::format(", with {}", device)));
+    if (const int replicas = recipe_->cluster.replicas; replicas > 1) {
+      progress_.note(fmt::format("{} replicas of {} stages", replicas, recipe_->cluster.stages));
+    }
+    show_stages();
+    for (size_t i = pipe_.workers().size(); i < cluster_.workers().size(); ++i) {
+      progress_.note(fmt::format("{} is a spare", printable(cluster_.workers()[i].name)));
     }
     if (flags_->out.empty())
       progress_.note("nothing will be saved; pass --out DIR to keep the model");
   }
 
-  /// Returns whether to go on.
-  bool review(const StepResult& result) {
+  void record(const StepResult& result) {
     const Clock::time_point now = Clock::now();
     const Seconds took = now - std::exchange(last_step_, now);
     metrics_.add(result.step,
@@ -93,9 +115,13 @@ class Trainer {
                   {"step_s", took.count()},
                   {"tokens_per_s", static_cast<double>(tokens_per_step()) / took.count()}});
     progress_.step(result.step, result.loss, took, now - start_);
+  }
 
-    const bool is_last =
-        result.step == recipe_->steps || (flags_->max_time && now - start_ >= *flags_->max_time);
+  /// Returns whether to go on.
+  bool review(const StepResult& result) {
+    record(result);
+    const bool is_last = result.step == recipe_->steps ||
+                         (flags_->max_time && last_step_ - start_ >= *flags_->max_time);
     skipped_ = result.applied ? 0 : skipped_ + 1;
     if (skipped_ == most_skipped_in_a_row || (is_last && skipped_ > 0)) {
       throw Error("the loss or its gradient has not been finite since step {}; try a lower --lr",
@@ -133,20 +159,21 @@ class Trainer {
   const TrainFlags* flags_;
   const Recipe* recipe_;
   MetricsLog metrics_;
+  Progress progress_;
   Cluster cluster_;
   Pipe pipe_;
-  Progress progress_;
   Clock::time_point start_, last_step_;
   int skipped_ = 0;
 };
 
 }  // namespace
 
-void train(const TrainFlags& flags) {
+void train(const TrainFlags& given) {
+  const TrainFlags flags = with_resumed_rounding(given);
   const Recipe recipe(flags);
-  if (!flags.out.empty()) prepare_output(flags.out, flags.overwrite, recipe.model);
+  const CheckpointOptions checkpoints = prepare_checkpoints(flags, recipe);
   if (!flags.out.empty() && recipe.corpus.has_conversations) warn_if_no_chat_template(recipe.model);
-  Trainer(flags, recipe).run();
+  Trainer(flags, recipe, checkpoints).run();
 }
 
 }  // namespace troupe::cli

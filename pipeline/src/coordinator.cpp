@@ -5,64 +5,87 @@
 #include "host.hpp"
 
 namespace troupe::pipeline {
+namespace {
 
-Coordinator::Coordinator(Cluster& cluster)
-    : cluster_(&cluster), self_(cluster.node().exchange().system()) {
-  Exchange& exchange = cluster.node().exchange();
-  if (!exchange.find(host_name)) throw Error("register the models before the cluster starts");
-  const auto self = caf::actor_cast<caf::actor>(self_);
-  job_.coordinator =
-      exchange.enroll(fmt::format("pipe/{:016x}/{}", exchange.id(), self.id()), self);
-  job_.workers = cluster.workers();
-  job_.threads = cluster.threads();
-  for (const Cluster::Worker& worker : job_.workers) exchange.watch(worker.node, self);
+std::vector<Cluster::Worker> by_stage(const std::vector<Cluster::Worker>& workers, int replicas) {
+  std::vector<Cluster::Worker> hosts(std::max<size_t>(workers.size() / replicas, 1) * replicas);
+  for (size_t stage = 0; stage < hosts.size(); ++stage) {
+    hosts[stage] = workers[stage % workers.size()];
+  }
+  return hosts;
+}
+
+}  // namespace
+
+Coordinator::Coordinator(Cluster& cluster, const std::vector<Cluster::Worker>& workers,
+                         int replicas)
+    : Inbox(cluster.node().exchange(), by_stage(workers, replicas)),
+      places_(cluster.size()),
+      jobs_{{.coordinator = address(),
+             .workers = by_stage(workers, replicas),
+             .replicas = replicas,
+             .threads = cluster.options().threads}} {
+  if (!cluster.node().exchange().find(host_name)) {
+    throw Error("register the models before the cluster starts");
+  }
 }
 
 Coordinator::~Coordinator() { tell_stages(Stop{}); }
 
 std::vector<Capacity> Coordinator::survey(const Devices& devices) {
-  job_.devices.assign(stages(), {});
-  job_.uuids.assign(stages(), {});
-  return devices.is_cuda() ? survey_gpus(devices) : survey_cpus();
+  jobs_[0].devices.assign(stages(), {});
+  jobs_[0].uuids.assign(stages(), {});
+  std::vector<Capacity> capacities = devices.is_cuda() ? survey_gpus(devices) : survey_cpus();
+  const int depth = job().depth();
+  for (int stage = depth; stage < stages(); ++stage) {
+    Capacity& least = capacities[stage % depth];
+    least = {std::min(least.speed, capacities[stage].speed),
+             std::min(least.bytes, capacities[stage].bytes)};
+  }
+  capacities.resize(depth);
+  return capacities;
 }
 
 std::vector<Capacity> Coordinator::survey_gpus(const Devices& devices) {
+  Job& job = jobs_[0];
   const std::vector<Device>& list = devices.list();
-  if (std::ssize(list) > stages()) {
+  if (std::ssize(list) > places_) {
     throw InputError("{} GPUs are listed for {} stages; list fewer, or use more stages",
-                     list.size(), stages());
+                     list.size(), places_);
   }
-  if (job_.workers.front().is_local) devices.local_stages();  // The user's mistake, not a stage's.
+  if (job.workers.front().is_local) devices.local_stages();  // The user's mistake, not a stage's.
 
-  std::map<std::string, int> stages_on_host;
   for (int stage = 0; stage < stages(); ++stage) {
-    const Cluster::Worker& worker = job_.workers[stage];
-    const Device next{Device::Kind::cuda, stages_on_host[worker.address.host]++};
+    const Cluster::Worker& worker = job.workers[stage];
+    const Device next{Device::Kind::cuda, worker.place_on_host};
     tell({worker.node, host_name},
-         Survey{job_.coordinator, stage, job_.threads,
-                list.empty() ? next : list[stage % list.size()], list.empty()});
+         Survey{address(), stage, job.threads,
+                list.empty() ? next : list[worker.place % list.size()], list.empty()});
   }
   std::vector<Capacity> capacities(stages());
   for (const Surveyed& reply : await<Surveyed>(stages())) {
     capacities.at(reply.stage) = reply.capacity;
-    job_.devices[reply.stage] = reply.device;
-    job_.uuids[reply.stage] = reply.uuid;
+    job.devices[reply.stage] = reply.device;
+    job.uuids[reply.stage] = reply.uuid;
   }
   for (int stage = 0; stage < stages(); ++stage) {
-    const int64_t sharers = std::ranges::count(job_.uuids, job_.uuids[stage]);
+    const int64_t sharers = std::ranges::count(job.uuids, job.uuids[stage]);
     capacities[stage] = {1 / static_cast<double>(sharers), capacities[stage].bytes / sharers};
   }
   return capacities;
 }
 
 std::vector<Capacity> Coordinator::survey_cpus() {
+  const std::vector<Cluster::Worker>& workers = job().workers;
   std::vector<Capacity> capacities(stages());
-  if (stages() == 1 || job_.workers.front().is_local) return capacities;
+  if (workers.front().is_local) return capacities;
 
   // One at a time, because nodes may share cores.
   for (int stage = 0; stage < stages(); ++stage) {
-    tell({job_.workers[stage].node, host_name}, Survey{job_.coordinator, stage, job_.threads});
+    tell({workers[stage].node, host_name}, Survey{address(), stage, job().threads});
     capacities[stage] = await<Surveyed>(1).front().capacity;
+    capacities[stage].bytes /=
+        std::ranges::count(workers, workers[stage].node, &Cluster::Worker::node);
   }
   // So short a test cannot tell a small difference from noise.
   const double fastest = std::ranges::max(capacities, {}, &Capacity::speed).speed;
@@ -72,16 +95,25 @@ std::vector<Capacity> Coordinator::survey_cpus() {
 }
 
 void Coordinator::start(Job job) {
-  job.coordinator = job_.coordinator;
-  job.workers = job_.workers;
-  job.threads = job_.threads;
-  job.devices = job_.devices;
-  job.uuids = job_.uuids;
-  job_ = std::move(job);
+  job.coordinator = address();
+  job.workers = jobs_[0].workers;
+  job.replicas = jobs_[0].replicas;
+  job.threads = jobs_[0].threads;
+  job.devices = jobs_[0].devices;
+  job.uuids = jobs_[0].uuids;
+  jobs_.assign(job.replicas, job);
+  for (int replica = 0; replica < replicas(); ++replica) {
+    for (int& stage : jobs_[replica].placement) stage += replica * job.depth();
+  }
   for (int stage = 0; stage < stages(); ++stage) {
-    tell({job_.workers[stage].node, host_name}, Start{job_, stage});
+    tell({job.workers[stage].node, host_name}, Start{jobs_[stage / job.depth()], stage});
   }
   await<Done>(stages());
+}
+
+std::vector<NodeLoss> Coordinator::stop() {
+  tell_stages(Stop{});
+  return await_stop();
 }
 
 std::vector<Done> Coordinator::sync() {
@@ -92,30 +124,9 @@ std::vector<Done> Coordinator::sync() {
 }
 
 void Coordinator::recover(bool drop_gradients) {
-  if (fatal_) return;
-  tell_stages(Reset{++epoch_, drop_gradients});
+  if (is_broken()) return;
+  tell_stages(Reset{next_epoch(), drop_gradients});
   await<Done>(stages());
-}
-
-void Coordinator::check_usable() const {
-  if (fatal_) std::rethrow_exception(fatal_);
-}
-
-void Coordinator::raise(const Failure& failure) {
-  if (!failure.fatal && failure.epoch != epoch_) return;
-  const auto error = std::make_exception_ptr(StageError(
-      "stage {}, on {}: {}", failure.stage, job_.workers.at(failure.stage).name, failure.cause));
-  if (failure.fatal) fatal_ = error;
-  std::rethrow_exception(error);
-}
-
-void Coordinator::lose(const NodeLost& lost) {
-  const auto worker = std::ranges::find(job_.workers, lost.node, &Cluster::Worker::node);
-  const auto stage = static_cast<size_t>(worker - job_.workers.begin());
-  const std::string fate = cluster_->fate(stage);
-  fatal_ = std::make_exception_ptr(NodeError("stage {}, on {}, is lost: {}", stage,
-                                             job_.workers.at(stage).name,
-                                             fate.empty() ? lost.cause : fate));
 }
 
 }  // namespace troupe::pipeline

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "troupe/tensor/checksum.hpp"
 #include "troupe/tensor/indexing.hpp"
 #include "troupe/tensor/random.hpp"
 
@@ -71,6 +72,18 @@ std::vector<int64_t> Loader::indices(int64_t step) const {
     indices.push_back(options_.shuffle ? shuffled(i % size, size, key) : i % size);
   }
   return indices;
+}
+
+Facts Loader::identity() const {
+  Checksum checksum;
+  const Example first = batch(0);
+  for (const Batch& side : {first.input, first.target}) {
+    for (const Tensor& x : side.unpack()) checksum.add(x);
+  }
+  return {{"batch size", std::to_string(options_.batch)},
+          {"data order", options_.shuffle ? fmt::format("seed {}", options_.seed) : "unshuffled"},
+          {"data size", fmt::format("{} samples", dataset_->size())},
+          {"first batch of data", "checksum " + checksum.text()}};
 }
 
 int64_t Loader::steps_for(int64_t epochs) const {

@@ -14,12 +14,12 @@ std::shared_ptr<Communicator> GpuLinks::find(int peer) const {
   return found == by_peer_.end() ? nullptr : found->second;
 }
 
-std::shared_ptr<Communicator> GpuLinks::open(uint64_t epoch, int peer, const std::string& id) {
+std::shared_ptr<Communicator> GpuLinks::join(uint64_t epoch, int peer, const std::string& id, int rank, int ranks) {
   std::shared_ptr<Communicator> link;
   {
     const std::scoped_lock lock(mutex_);
     if (epoch < oldest_epoch_) throw Error("the pass was called off");
-    by_peer_[peer] = link = backend(device_).communicator(id, 1 - rank_of(peer), 2);
+    by_peer_[peer] = link = backend(device_).communicator(id, rank, ranks);
   }
   link->join();
   return link;

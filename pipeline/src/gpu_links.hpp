@@ -10,16 +10,24 @@
 namespace troupe::pipeline {
 
 /// One stage's communicators, one for each stage on another GPU that it exchanges tensors with.
-/// Pairs, since no communicator may hold two of the stages that share a GPU. Any thread may call
-/// it.
+/// Pairs, since no communicator may hold two of the stages that share a GPU. One more joins it with
+/// its peers in the other replicas. Any thread may call it.
 class GpuLinks {
  public:
+  /// In place of a peer.
+  static constexpr int replicas = -1;
+
   GpuLinks(Device device, int stage) : device_(device), stage_(stage) {}
 
   /// Null until it is opened.
   std::shared_ptr<Communicator> find(int peer) const;
   /// Blocks until `peer` has opened it too. Throws if `epoch` has ended, or ends meanwhile.
-  std::shared_ptr<Communicator> open(uint64_t epoch, int peer, const std::string& id);
+  std::shared_ptr<Communicator> open(uint64_t epoch, int peer, const std::string& id) {
+    return join(epoch, peer, id, 1 - rank_of(peer), 2);
+  }
+  std::shared_ptr<Communicator> open_replicas(uint64_t epoch, const std::string& id, int rank, int ranks) {
+    return join(epoch, replicas, id, rank, ranks);
+  }
   /// Which of the two ranks `peer` is.
   int rank_of(int peer) const { return peer > stage_ ? 1 : 0; }
 
@@ -27,6 +35,7 @@ class GpuLinks {
   void abort_before(uint64_t epoch);
 
  private:
+  std::shared_ptr<Communicator> join(uint64_t epoch, int peer, const std::string& id, int rank, int ranks);
   Device device_;
   int stage_;
   mutable std::mutex mutex_;

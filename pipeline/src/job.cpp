@@ -8,6 +8,27 @@
 
 namespace troupe::pipeline {
 
+std::vector<int> Job::peers_of(int stage) const {
+  std::vector<int> peers(replicas);
+  for (int replica = 0; replica < replicas; ++replica) {
+    peers[replica] = replica * depth() + stage % depth();
+  }
+  return peers;
+}
+
+std::set<NodeId> Job::nodes() const {
+  std::set<NodeId> all;
+  for (const Cluster::Worker& worker : workers) all.insert(worker.node);
+  return all;
+}
+
+size_t Job::group_of(const TensorInfo& tensor) const {
+  const auto fits = [&](const ParameterGroup& group) {
+    return matches(group.pattern, tensor.owner.name);
+  };
+  return std::ranges::find_if(groups, fits) - groups.begin();
+}
+
 int Job::first_layer(int partition) const {
   return std::reduce(balance.begin(), balance.begin() + partition);
 }
@@ -43,9 +64,13 @@ Address Job::port_address(int stage) const {
   return {workers[stage].node, fmt::format("{}/port/{}", coordinator.name, stage)};
 }
 
+Address Job::ring_address(int stage) const {
+  return {workers[stage].node, fmt::format("{}/ring/{}", coordinator.name, stage)};
+}
+
 Address Job::partition_address(int partition) const {
-  return {workers[placement[partition]].node,
-          fmt::format("{}/partition/{}", coordinator.name, partition)};
+  const Address stage = stage_address(placement[partition]);
+  return {stage.node, fmt::format("{}/partition/{}", stage.name, partition)};
 }
 
 Address Job::address_of(int layer) const {

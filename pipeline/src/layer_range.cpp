@@ -107,7 +107,7 @@ LayerRange::Segment LayerRange::run_layer(const Wires& wires, int layer, Values&
 
 ValueGradients LayerRange::backward(const Pass& pass, std::vector<Segment>& segments,
                                     ValueGradients gradients,
-                                    const autograd::BackwardOptions& options) const {
+                                    const autograd::BackwardOptions& options, const LayerDone& done) const {
   if (pass.with_loss && loss_) gradients[wiring_.result()] = {ones({}, {DType::f64, device_})};
   for (size_t i = segments.size(); i-- > 0;) {
     Segment& segment = segments[i];
@@ -123,6 +123,7 @@ ValueGradients LayerRange::backward(const Pass& pass, std::vector<Segment>& segm
     } catch (...) {
       blame(segment.layer);
     }
+    if (done) done(segment.layer);
     if (!options.retain_graph) segments.pop_back();
   }
   return gradients;

@@ -33,6 +33,8 @@ class LayerRange {
 
   /// The random numbers that a layer draws from.
   using Randomness = std::function<RandomState(int layer)>;
+  /// Hears of each layer that a backward pass is through with. It may be null.
+  using LayerDone = std::function<void(int layer)>;
 
   LayerRange(const Job& job, const Model& model, int partition);
 
@@ -44,7 +46,8 @@ class LayerRange {
                  std::vector<Segment>* keep) const;
   /// The other way. It drops each segment when it is through, unless the options retain the graph.
   ValueGradients backward(const Pass& pass, std::vector<Segment>& segments,
-                          ValueGradients gradients, const autograd::BackwardOptions& options) const;
+                          ValueGradients gradients, const autograd::BackwardOptions& options,
+ const LayerDone& done = {}) const;
 
  private:
   using Wires = std::map<WireId, Wiring::Wire>;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "job.hpp"
+#include "state.hpp"
 #include "transfers.hpp"
 #include "troupe/actors/caf/exchange.hpp"
 
@@ -61,7 +62,21 @@ struct Commit {
 struct Assign {
   int tensor = 0;  ///< Its position in the inventory.
   Tensor value;
-  TROUPE_MESSAGE("pipeline.assign", tensor, value)
+  std::string slot;  ///< As in `StateItem`.
+  std::optional<int64_t> updates;
+  TROUPE_MESSAGE("pipeline.assign", tensor, value, slot, updates)
+};
+
+/// Take a snapshot for this reader. Answered by `Captured`, to the reader.
+struct Capture {
+  Address reader;
+  TROUPE_MESSAGE("pipeline.capture", reader)
+};
+
+/// The reader needs its snapshot no more.
+struct Release {
+  Address reader;
+  TROUPE_MESSAGE("pipeline.release", reader)
 };
 
 /// Answered by `Fetched`.
@@ -90,6 +105,15 @@ struct Reset {
   TROUPE_MESSAGE("pipeline.reset", epoch, drop_gradients)
 };
 
+/// Answered by `Fetched` or `Failure`, to the reader.
+struct ReadChunk {
+  Address reader;
+  size_t item = 0;
+  int64_t first = 0, count = 0;  ///< In elements.
+  TROUPE_MESSAGE("pipeline.read_chunk", reader, item, first, count)
+};
+
+/// Answered by `Stopped`, once the stage's memory is free.
 struct Stop {
   TROUPE_MESSAGE("pipeline.stop")
 };
@@ -171,6 +195,18 @@ struct Fetched {
   uint64_t epoch = 0;
   Tensor value;
   TROUPE_MESSAGE("pipeline.fetched", epoch, value)
+};
+
+struct Captured {
+  uint64_t epoch = 0;
+  int stage = 0;
+  std::vector<StateItem> items;
+  TROUPE_MESSAGE("pipeline.captured", epoch, stage, items)
+};
+
+struct Stopped {
+  int stage = 0;
+  TROUPE_MESSAGE("pipeline.stopped", stage)
 };
 
 struct Failure {

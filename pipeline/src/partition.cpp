@@ -42,30 +42,43 @@ Values Partition::run(const Pass& pass, int microbatch, Values inputs, Tape* tap
 }
 
 ValueGradients Partition::backward(const Pass& pass, int microbatch, ValueGradients gradients,
-                                   bool split) {
+                                   bool split, const LayerRange::LayerDone& done) {
   Tape& tape = tapes_.at({pass.id, microbatch});
   if (tape.is_constant) {
     gradients.clear();
     for (const auto& [id, batch] : *tape.inputs) gradients[id].resize(batch.unpack().size());
   } else {
     if (tape.inputs) run(pass, microbatch, *std::exchange(tape.inputs, {}), &tape, nullptr);
-    autograd::BackwardOptions options;
-    if (split) options.sink = tape.weights.sink();
-    gradients = tape.captured ? tape.captured->backward(gradients, split)
-                              : range_.backward(pass, tape.segments, std::move(gradients), options);
+    if (tape.captured) {
+      gradients = tape.captured->backward(gradients, split);
+    } else if (split) {
+      autograd::DeferredGradients deferred;
+      gradients = range_.backward(
+          pass, tape.segments, std::move(gradients), {.sink = deferred.sink()},
+          [&](int layer) { tape.weights.emplace_back(layer, std::exchange(deferred, {})); });
+    } else {
+      gradients = range_.backward(pass, tape.segments, std::move(gradients), {}, done);
+    }
   }
-  if (!split) tapes_.erase({pass.id, microbatch});
+  if (!split) finish(pass, microbatch, done);
   return gradients;
 }
 
-void Partition::weight_gradient(const Pass& pass, int microbatch) {
+void Partition::weight_gradient(const Pass& pass, int microbatch,
+                                const LayerRange::LayerDone& done) {
   Tape& tape = tapes_.at({pass.id, microbatch});
-  if (tape.captured) {
-    tape.captured->weight_gradient();
-  } else {
-    tape.weights.accumulate();
+  if (tape.captured) tape.captured->weight_gradient();
+  for (auto& [layer, deferred] : tape.weights) {
+    deferred.accumulate();
+    if (done) done(layer);
   }
+  finish(pass, microbatch, done);
+}
+
+void Partition::finish(const Pass& pass, int microbatch, const LayerRange::LayerDone& done) {
   tapes_.erase({pass.id, microbatch});
+  if (!done) return;
+  for (const BuiltLayer& layer : layers()) done(layer.index());
 }
 
 void Partition::forget(const Pass& pass) {

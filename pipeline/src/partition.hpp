@@ -23,9 +23,11 @@ class Partition {
 
   /// From the wires that enter the partition to those that leave it.
   Values forward(const Pass& pass, int microbatch, Values inputs, nn::Observations& observations);
-  /// The other way. With `split`, the weights' gradients wait for `weight_gradient`.
-  ValueGradients backward(const Pass& pass, int microbatch, ValueGradients gradients, bool split);
-  void weight_gradient(const Pass& pass, int microbatch);
+  /// The other way. With `split`, the weights' gradients wait for `weight_gradient`. `done` hears
+  /// of each layer at least once, as soon as its weights have the microbatch's gradients.
+  ValueGradients backward(const Pass& pass, int microbatch, ValueGradients gradients, bool split,
+                          const LayerRange::LayerDone& done);
+  void weight_gradient(const Pass& pass, int microbatch, const LayerRange::LayerDone& done);
 
   void forget(const Pass& pass);
   void forget_all();
@@ -33,12 +35,13 @@ class Partition {
  private:
   struct Tape {
     std::vector<LayerRange::Segment> segments;
-    autograd::DeferredGradients weights;
+    std::vector<std::pair<int, autograd::DeferredGradients>> weights;  // By layer, from the last.
     std::shared_ptr<CapturedPass> captured;  // Instead of those two, when it is replayed.
     std::optional<Values> inputs;            // Instead of all that, when it will be recomputed.
     bool is_constant = false;  // No output needs a gradient, so there is nothing to recompute.
   };
 
+  void finish(const Pass& pass, int microbatch, const LayerRange::LayerDone& done);
   /// `tape` and `observations` may be null.
   Values run(const Pass& pass, int microbatch, Values inputs, Tape* tape,
              nn::Observations* observations);

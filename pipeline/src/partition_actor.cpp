@@ -140,8 +140,12 @@ class PartitionActor final : public StageMember {
     for (const Event& write : arrivals.writes) stage.compute_stream()->wait(write);
     Partition& partition = contents.partitions.at(action.partition);
     Computed results{{}, pass, action.microbatch};
+    LayerRange::LayerDone done;
+    if (stage.replica_sum() != nullptr && pass.ends_step && action.microbatch + 1 == pass.microbatches) {
+      done = [&](int layer) { stage.replica_sum()->finished(pass.epoch, layer); };
+    }
     if (action.kind == Action::Kind::weight_gradient) {
-      partition.weight_gradient(pass, action.microbatch);
+      partition.weight_gradient(pass, action.microbatch, done);
       return std::nullopt;
     }
     if (action.kind == Action::Kind::forward) {
@@ -149,7 +153,7 @@ class PartitionActor final : public StageMember {
                                          contents.observations);
     } else {
       results.gradients = partition.backward(pass, action.microbatch, std::move(arrivals.gradients),
-                                             action.kind == Action::Kind::input_gradient);
+                                             action.kind == Action::Kind::input_gradient, done);
     }
     results.ready = stage.mark();
     return results;

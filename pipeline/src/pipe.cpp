@@ -2,18 +2,52 @@
 
 #include <cmath>
 #include <future>
+#include <mutex>
 #include <numbers>
 #include <numeric>
 
-#include "pipe_impl.hpp"
+#include "supervisor.hpp"
 #include "troupe/tensor/safetensors.hpp"
 
 namespace troupe {
 namespace {
 
+using pipeline::Deployment;
+using pipeline::Journal;
+
 void check_rate(std::optional<double> lr) {
   if (lr && !(std::isfinite(*lr) && *lr >= 0)) throw InputError("{} is no learning rate", *lr);
 }
+
+/// Reads a loader's next batch on another thread, and one batch at a time.
+class ReadAhead {
+ public:
+  ReadAhead(const Loader& loader, int64_t steps) : loader_(&loader), steps_(steps) {}
+
+  Example read(int64_t step) {
+    const std::scoped_lock lock(mutex_);
+    return loader_->batch(step);
+  }
+
+  /// Also starts on the step after it.
+  Example take(int64_t step) {
+    Example batch = next_.valid() && next_step_ == step ? next_.get() : read(step);
+    next_step_ = step + 1;
+    if (next_step_ < steps_) next_ = std::async(std::launch::async, &ReadAhead::read, this, next_step_);
+    return batch;
+  }
+
+  void pause() const {
+    if (next_.valid()) next_.wait();
+  }
+
+ private:
+  const Loader* loader_;
+  int64_t steps_;
+  std::mutex mutex_;
+  int64_t next_step_ = 0;
+  std::future<Example> next_;
+};
 
 }  // namespace
 
@@ -29,57 +63,98 @@ std::function<double(int64_t)> warmup_cosine(double peak, double floor, int64_t 
 }
 
 std::vector<Capacity> survey(Cluster& cluster, const Devices& devices) {
-  return pipeline::Coordinator(cluster).survey(devices);
+  return pipeline::Coordinator(cluster, cluster.workers(), cluster.options().replicas)
+      .survey(devices);
 }
 
 Pipe::Pipe(Cluster& cluster, const ModelSpec& model, const PipeOptions& options)
-    : impl_(std::make_shared<Impl>(cluster, model, model.make(), options)) {}
+    : supervisor_(std::make_shared<pipeline::Supervisor>(cluster, model, options)) {}
 
 Pipe::~Pipe() = default;
 
-StepResult Pipe::fit(const Loader& loader, const FitOptions& options) {
-  const auto load_ahead = [&](int64_t step) {
-    const auto policy = step < options.steps ? std::launch::async : std::launch::deferred;
-    return std::async(policy, &Loader::batch, &loader, step);
-  };
+// The journal keeps only each step's number, and reads its batch again if it must.
+StepResult Pipe::fit(const Loader& loader, const FitOptions& options) try {
+  supervisor_->borrow(loader, steps() < options.steps);
+  ReadAhead batches(loader, options.steps);
   StepResult result;
-  for (auto next = load_ahead(steps()); steps() < options.steps;) {
-    const Example batch = next.get();
-    next = load_ahead(steps() + 1);
-    result = train_step(batch.input, batch.target,
-                        options.lr ? std::optional(options.lr(steps() + 1)) : std::nullopt);
+  for (bool goes_on = true; goes_on && steps() < options.steps;) {
+    supervisor_->heed_interrupt();
+    const int64_t step = steps();
+    const Example batch = batches.take(step);
+    const auto lr = options.lr ? std::optional(options.lr(step + 1)) : std::nullopt;
+    check_rate(lr);
+    const auto again = [&batches, step, lr](Deployment& stages) {
+      const Example same = batches.read(step);
+      return stages.train_step(same.input, same.target, lr);
+    };
+    supervisor_->change(
+        [&](Deployment& stages) { result = stages.train_step(batch.input, batch.target, lr); },
+        [&] { return Journal::Entry{Journal::Effect::step, again}; });
     if (!options.on_step) continue;
-    // The callback may read the same dataset, or take steps of its own.
-    if (steps() < options.steps) next.wait();
-    if (!options.on_step(result)) break;
-    if (steps() != result.step) next = load_ahead(steps());
+    batches.pause();  // The callback may read the same dataset.
+    goes_on = options.on_step(result);
   }
-  impl_->sync();
+  supervisor_->return_loader();
   return result;
+} catch (...) {
+  supervisor_->lose_loader();
+  throw;
 }
 
 StepResult Pipe::train_step(const Batch& input, const Batch& target, std::optional<double> lr) {
   check_rate(lr);
-  impl_->accumulate(input, target, false);
-  return impl_->step(lr);
+  supervisor_->heed_interrupt();
+  StepResult result;
+  supervisor_->change([&](Deployment& stages) { result = stages.train_step(input, target, lr); },
+                      [&] {
+                        pipeline::Keepsakes keep;
+                        auto deed = [x = keep(input), y = keep(target), lr](Deployment& again) {
+                          return again.train_step(x, y, lr);
+                        };
+                        return Journal::Entry{Journal::Effect::step, std::move(deed), keep.bytes};
+                      });
+  return result;
 }
 
 Score Pipe::accumulate(const Batch& input, const Batch& target) {
-  return impl_->accumulate(input, target, true);
+  supervisor_->heed_interrupt();
+  Score score;
+  supervisor_->change([&](Deployment& stages) { score = stages.accumulate(input, target); },
+                      [&] {
+                        pipeline::Keepsakes keep;
+                        auto deed = [x = keep(input), y = keep(target)](Deployment& again) {
+                          return again.accumulate(x, y), std::nullopt;
+                        };
+                        return Journal::Entry{Journal::Effect::gradients, std::move(deed), keep.bytes};
+                      });
+  return score;
 }
-
-Batch Pipe::forward(const Batch& input) { return impl_->forward(input); }
 
 StepResult Pipe::step(std::optional<double> lr) {
   check_rate(lr);
-  return impl_->step(lr);
+  StepResult result;
+  supervisor_->change([&](Deployment& stages) { result = stages.step(lr); },
+                      [&] {
+                        return Journal::Entry{Journal::Effect::step,
+                                              [lr](Deployment& again) { return again.step(lr); }};
+                      });
+  return result;
 }
 
-Batch Pipe::predict(const Batch& input) { return impl_->predict(input); }
+Batch Pipe::predict(const Batch& input) {
+  supervisor_->heed_interrupt();
+  return supervisor_->read([&](Deployment& stages) { return stages.predict(input); });
+}
+
+void Pipe::add_losses(const Example& batch, pipeline::Tally& tally) {
+  supervisor_->heed_interrupt();
+  const auto losses = [&](Deployment& stages) { return stages.losses(batch.input, batch.target); };
+  for (const Batch& loss : supervisor_->read(losses)) tally.add(loss);
+}
 
 Score Pipe::evaluate(const Batch& input, const Batch& target) {
   pipeline::Tally tally;
-  impl_->evaluate(input, target, tally);
+  add_losses({input, target}, tally);
   return tally.score();
 }
 
@@ -89,23 +164,45 @@ Score Pipe::evaluate(const Dataset& dataset, int64_t batch) {
   for (int64_t first = 0; first < dataset.size(); first += batch) {
     std::vector<int64_t> indices(std::min(batch, dataset.size() - first));
     std::iota(indices.begin(), indices.end(), first);
-    const Example examples = dataset.collect(indices);
-    impl_->evaluate(examples.input, examples.target, tally);
+    add_losses(dataset.collect(indices), tally);
   }
   return tally.score();
 }
 
-Weights Pipe::weights() { return impl_->weights(); }
-void Pipe::load(const Weights& weights) { impl_->load(weights, true); }
+Weights Pipe::weights() {
+  Weights weights;
+  for (int index = 0; const pipeline::TensorInfo& info : supervisor_->job().inventory) {
+    const auto read = [weak = std::weak_ptr(supervisor_), index] {
+      const auto pipe = weak.lock();
+      if (!pipe) throw Error("the pipe that held these weights is gone");
+      return pipe->read([index](Deployment& stages) { return stages.fetch(index); });
+    };
+    weights[info.owner.name] = {info.shape, info.dtype, read};
+    ++index;
+  }
+  return weights;
+}
+
+void Pipe::load(const Weights& weights) {
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : weights) bytes += tensor.shape.product() * size_of(tensor.dtype);
+  supervisor_->load(weights, bytes);
+}
+
+void Pipe::load(const std::filesystem::path& path) { supervisor_->load(read_safetensors(path), 0); }
 void Pipe::save(const std::filesystem::path& path) { write_safetensors(path, weights()); }
-void Pipe::load(const std::filesystem::path& path) { load(read_safetensors(path)); }
-int64_t Pipe::steps() const { return impl_->steps(); }
-const Plan& Pipe::plan() const { return impl_->plan(); }
-const std::vector<Device>& Pipe::devices() const { return impl_->devices(); }
+void Pipe::checkpoint() { supervisor_->checkpoint(); }
+
+int64_t Pipe::steps() const { return supervisor_->steps(); }
+const Plan& Pipe::plan() const { return supervisor_->plan(); }
+const std::vector<Cluster::Worker>& Pipe::workers() const { return supervisor_->job().workers; }
+const std::vector<Device>& Pipe::devices() const { return supervisor_->job().devices; }
 
 std::vector<MemoryStats> Pipe::memory() {
   std::vector<MemoryStats> stats;
-  for (const pipeline::Done& answer : impl_->sync()) stats.push_back(answer.memory);
+  for (const pipeline::Done& answer : supervisor_->read(std::mem_fn(&Deployment::sync))) {
+    stats.push_back(answer.memory);
+  }
   return stats;
 }
 

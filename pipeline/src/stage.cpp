@@ -33,16 +33,20 @@ Stage::Stage(Exchange& exchange, Job job, int index)
       copy_(exchange.node().new_stream(1, device())),
       link_(device().is_cuda() ? exchange.node().new_stream(1, device()) : nullptr),
       download_(device().is_cuda() ? exchange.node().new_stream(1, device()) : nullptr),
-      links_(device(), index) {}
+      links_(device(), index),
+      replica_sum_(job_.replicas > 1 ? std::make_unique<ReplicaSum>(*this) : nullptr) {}
 
 // The node may now be idle for long, so it does not hold on to the job's memory.
 Stage::~Stage() {
+  replica_sum_.reset();
+  snapshot_.take("", {});
   contents_ = {};
   try {
     release_cached_memory(device());
-  } catch (const Error&) {
-    return;  // The device has failed, which the stage has reported.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // The device has failed, which the stage has reported.
   }
+  reply(Stopped{index_});
 }
 
 Wiring Stage::build() {
@@ -57,10 +61,11 @@ Wiring Stage::build() {
     for (const BuiltLayer& layer : partition.layers()) layers[layer.index()] = &layer;
   }
   contents_.weights.emplace(job_, model, index_, layers);
+  if (replica_sum_) replica_sum_->attach(*contents_.weights, layers);
   return wiring;
 }
 
-// Of two stages, the earlier one dials, and also watches the link on behalf of both.
+// Of two nodes, the one in the earlier place dials, and also watches the link on behalf of both.
 void Stage::link(const Wiring& wiring) const {
   std::set<int> peers;
   const auto join = [&](const std::vector<int>& stages) {
@@ -70,17 +75,38 @@ void Stage::link(const Wiring& wiring) const {
     join({job_.stage_of(wire.from), job_.stage_of(wire.to)});
   for (const TensorInfo& info : job_.inventory) join(job_.stages_of(info));
 
-  for (auto peer = peers.upper_bound(index_); peer != peers.end(); ++peer) {
-    const Cluster::Worker& worker = job_.workers[*peer];
-    if (worker.node == exchange_->id()) continue;
-    if (exchange_->node().connect(worker.address) != worker.node) {
-      throw NodeError(
-          "from here, {} is another node than it is from the driver; give addresses "
-          "that mean the same on every machine",
-          worker.address);
-    }
-    exchange_->watch(worker.node, exchange_->find(job_.stage_address(index_).name));
+  const std::vector<int> ring = job_.peers_of(index_);
+  const int rank = index_ / job_.depth();
+  peers.insert({ring[(rank + 1) % job_.replicas], ring[(rank + job_.replicas - 1) % job_.replicas]});
+
+  for (const int peer : peers) {
+    const Cluster::Worker& worker = job_.workers[peer];
+    if (worker.node != exchange_->id() && worker.place > job_.workers[index_].place) dial(worker);
   }
+}
+
+void Stage::dial(const Cluster::Worker& worker) const try {
+  if (exchange_->node().connect(worker.address) != worker.node) {
+    throw NodeError(
+        "from here, {} is another node than it is from the driver; give addresses "
+        "that mean the same on every machine",
+        worker.address);
+  }
+  exchange_->watch(worker.node, exchange_->find(job_.stage_address(index_).name));
+} catch (const NodeError& error) {
+  reply(NodeLost{worker.node, fmt::format("stage {} says: {}", index_, error.what())});
+  throw;
+}
+
+void Stage::read_chunk(const ReadChunk& request) {
+  (download_ ? download_ : copy_)->enqueue([request, self = shared_from_this()] {
+    const auto& [reader, item, first, count] = request;
+    try {
+      self->exchange_->send(reader, Fetched{0, self->snapshot_.read(reader.name, item, first, count)});
+    } catch (...) {
+      self->exchange_->send(reader, Failure{0, self->index_, current_error(), true});
+    }
+  });
 }
 
 Ready Stage::mark() const { return device().is_cuda() ? Ready(compute_->record()) : std::nullopt; }
@@ -106,7 +132,8 @@ void Stage::dispatch(int to, const Address& address, Cargo cargo, const Ready& r
 }
 
 void Stage::drain() const {
-  for (const StreamPtr& stream : {link_, copy_, compute_, download_}) try {
+  const StreamPtr sums = replica_sum_ ? replica_sum_->stream() : nullptr;
+  for (const StreamPtr& stream : {link_, sums, copy_, compute_, download_}) try {
       if (stream) stream->synchronize();
     } catch (const Error&) {
       continue;  // It is of the epoch that ended. A device that has failed will say so again.
@@ -127,6 +154,10 @@ Stream::Job Stage::task(uint64_t epoch, std::function<std::string()> what,
   };
 }
 
+void Stage::expect_current(uint64_t epoch) const {
+  if (epoch < oldest_epoch_) throw Error("the pass was called off");
+}
+
 void Stage::advance(uint64_t epoch) {
   uint64_t oldest = oldest_epoch_;
   while (oldest < epoch && !oldest_epoch_.compare_exchange_weak(oldest, epoch)) {
@@ -135,6 +166,7 @@ void Stage::advance(uint64_t epoch) {
 
 void Stage::abandon_before(uint64_t epoch) {
   advance(epoch);
+  if (replica_sum_) replica_sum_->abort_before(epoch);
   links_.abort_before(epoch);
 }
 

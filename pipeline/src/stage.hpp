@@ -6,9 +6,11 @@
 #include <optional>
 
 #include "agenda.hpp"
+#include "checkpoint/snapshot.hpp"
 #include "gpu_links.hpp"
 #include "messages.hpp"
 #include "partition.hpp"
+#include "replica_sum.hpp"
 #include "stage_weights.hpp"
 
 namespace troupe::pipeline {
@@ -42,6 +44,11 @@ class Stage : public std::enable_shared_from_this<Stage> {
   /// For transfers to and from other GPUs. Null on the CPU.
   const StreamPtr& link_stream() const { return link_; }
   GpuLinks& links() { return links_; }
+  /// Null without replicas.
+  ReplicaSum* replica_sum() const { return replica_sum_.get(); }
+  Snapshot& snapshot() { return snapshot_; }
+  /// Answers from another stream, while the stage computes.
+  void read_chunk(const ReadChunk& request);
 
   /// Called in a job, for `dispatch`: when what the job has computed will be there.
   Ready mark() const;
@@ -60,9 +67,11 @@ class Stage : public std::enable_shared_from_this<Stage> {
   Stream::Job task(uint64_t epoch, std::function<std::string()> what,
                    std::function<void(Contents&)> work, bool fatal = false);
 
+  /// Throws if `epoch` has ended.
+  void expect_current(uint64_t epoch) const;
   /// Ends every epoch before this one.
   void advance(uint64_t epoch);
-  /// Likewise, and calls off the transfers between GPUs, which makes other stages fail too.
+  /// Likewise, and calls off the transfers between GPUs and replicas, which makes other stages fail too.
   void abandon_before(uint64_t epoch);
   void cancel() { abandon_before(lasting + 1); }
   /// Reports the exception that is being handled, and gives up.
@@ -75,6 +84,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
 
  private:
   void link(const Wiring& wiring) const;
+  void dial(const Cluster::Worker& worker) const;
 
   Exchange* exchange_;
   Job job_;
@@ -86,6 +96,8 @@ class Stage : public std::enable_shared_from_this<Stage> {
   GpuLinks links_;
   std::atomic<uint64_t> oldest_epoch_ = 0;
   Contents contents_;
+  Snapshot snapshot_;
+  std::unique_ptr<ReplicaSum> replica_sum_;
 };
 
 /// From a partition actor to its stage's.

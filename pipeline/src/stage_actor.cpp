@@ -48,8 +48,17 @@ class StageActor final : public StageMember {
         },
         [this](const Commit& commit) { end_step(commit); },
         [this](const Assign& assign) {
-          in_turn("loading",
-                  [assign](Contents& c) { c.weights->assign(assign.tensor, assign.value); });
+          in_turn("loading", [&stage = stage(), assign](Contents& c) {
+            stage.snapshot().preserve();
+            c.weights->assign(assign.tensor, assign.value, assign.slot, assign.updates);
+          });
+        },
+        [this](const Capture& capture) { take_snapshot(capture.reader); },
+        [this](const ReadChunk& request) { stage().read_chunk(request); },
+        [this](const Release& release) {
+          for_good("cleaning up", [&stage = stage(), release](Contents&) {
+            stage.snapshot().release(release.reader.name);
+          });
         },
         [this](const Fetch& fetch) {
           in_turn("saving", [&stage = stage(), epoch = epoch_, fetch](Contents& c) {
@@ -76,6 +85,11 @@ class StageActor final : public StageMember {
 
   void in_turn(const char* what, std::function<void(Contents&)> work, bool fatal = false) {
     append(task(what, std::move(work), fatal));
+  }
+
+  /// For work that no later failure may cancel, and whose own failure is the end of the stage.
+  void for_good(const char* what, std::function<void(Contents&)> work) {
+    append(stage().task(Stage::lasting, [what] { return what; }, std::move(work), true));
   }
 
   void append(Stream::Job job) {
@@ -125,35 +139,45 @@ class StageActor final : public StageMember {
       if (terms_.size() < terms_due_) return nullptr;
       return task("measuring the gradients",
                   [&stage = stage(), epoch = epoch_, terms = std::exchange(terms_, {})](
-                      Contents& c) { stage.reply(Measured{epoch, norms(stage, c, terms)}); });
+                      Contents& c) { stage.reply(Measured{epoch, norms(stage, epoch, c, terms)}); });
     });
   }
 
-  static std::vector<SquaredNorm> norms(const Stage& stage, Contents& contents,
+  static std::vector<SquaredNorm> norms(const Stage& stage, uint64_t epoch, Contents& contents,
                                         const std::vector<TiedGradient>& received) {
     std::vector<TiedTerm> terms;
     for (const TiedGradient& tied : received) {
       if (tied.ready) stage.compute_stream()->wait(*tied.ready);
       terms.push_back(tied.term);
     }
-    std::vector<SquaredNorm> norms = contents.weights->measure(terms);
+    contents.weights->sum_ties(terms);
+    if (stage.replica_sum() != nullptr) stage.replica_sum()->complete(epoch, contents.observations);
+    std::vector<SquaredNorm> norms = contents.weights->norms();
     // Before the step is decided, the device must have reported any fault and read those terms.
     stage.compute_stream()->synchronize();
     return norms;
   }
 
-  // Other stages may have committed already, so nothing can undo this, and no later failure may
-  // cancel it: it belongs to no epoch that can end.
+  // Other stages may have committed already, so nothing can undo this.
   void end_step(const Commit& commit) {
-    const auto work = [commit](Contents& c) {
+    for_good("updating the weights", [&stage = stage(), commit](Contents& c) {
       if (commit.apply) {
+        stage.snapshot().preserve();
         c.weights->update(commit.grad_scale, commit.rates);
         c.observations.apply();
       }
       c.weights->drop_gradients();
       c.observations.clear();
-    };
-    append(stage().task(Stage::lasting, [] { return "updating the weights"; }, work, true));
+    });
+  }
+
+  void take_snapshot(const Address& reader) {
+    for_good("taking a snapshot", [&stage = stage(), reader](Contents& c) {
+      stage.compute_stream()->synchronize();
+      auto [items, tensors] = c.weights->state();
+      stage.snapshot().take(reader.name, std::move(tensors));
+      stage.exchange().send(reader, Captured{0, stage.index(), std::move(items)});
+    });
   }
 
   void start_over(const Reset& reset) {
@@ -165,6 +189,7 @@ class StageActor final : public StageMember {
       stage.drain();
       for (auto& [index, partition] : c.partitions) partition.forget_all();
       if (!reset.drop_gradients) return;
+      if (stage.replica_sum() != nullptr) stage.replica_sum()->start_over();
       c.weights->drop_gradients();
       c.observations.clear();
     });

@@ -2,9 +2,14 @@
 
 #include <algorithm>
 
+#include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/indexing.hpp"
 
 namespace troupe::pipeline {
+
+Tensor host_copy(const Tensor& x) {
+  return x.device().is_cpu() ? x.detach().clone() : x.to_host(x.dtype());
+}
 
 StageWeights::StageWeights(const Job& job, const Model& model, int stage,
                            const std::map<int, const BuiltLayer*>& layers)
@@ -34,10 +39,9 @@ StageWeights::StageWeights(const Job& job, const Model& model, int stage,
       if (info.is_parameter) handle.requires_grad_(info.trained);
     }
 
-    const auto group = std::ranges::find_if(job.groups, [&](const ParameterGroup& candidate) {
-      return matches(candidate.pattern, info.owner.name);
-    });
-    if (info.trained) groups[group - job.groups.begin()].push_back(held.tensor);
+    held.group = job.group_of(info);
+    held.member = groups[held.group].size();
+    if (info.trained) groups[held.group].push_back(held.tensor);
     held_[index] = std::move(held);
   }
   for (size_t i = 0; i < groups.size(); ++i) {
@@ -45,13 +49,52 @@ StageWeights::StageWeights(const Job& job, const Model& model, int stage,
   }
 }
 
-void StageWeights::assign(int tensor, const Tensor& value) {
-  held_.at(tensor).tensor.detach().copy_(value.detach());
+bool StageWeights::owns(int tensor) const {
+  return job_->stage_of(job_->inventory[tensor].owner.layer) == stage_;
 }
 
-Tensor StageWeights::fetch(int tensor) const {
-  const Tensor value = held_.at(tensor).tensor.detach();
-  return value.device().is_cpu() ? value.clone() : value.to_host(value.dtype());
+optim::State& StageWeights::state_of(const Held& held) {
+  return optimizer_.groups()[held.group].states[held.member];
+}
+
+void StageWeights::assign(int tensor, const Tensor& value, const std::string& slot,
+                          std::optional<int64_t> updates) {
+  const Held& held = held_.at(tensor);
+  if (slot.empty()) held.tensor.detach().copy_(value.detach());
+  if (!job_->inventory[tensor].trained) return;
+  if (!slot.empty()) {
+    state_of(held).tensors[slot] =
+        empty(value.shape(), {value.dtype(), held.tensor.device()}).copy_(value);
+  } else if (updates) {
+    state_of(held).steps = *updates;
+  }
+}
+
+std::pair<std::vector<StateItem>, Tensors> StageWeights::state() {
+  std::vector<StateItem> items;
+  Tensors tensors;
+  for (const auto& [index, held] : held_) {
+    if (!owns(index)) continue;
+    const TensorInfo& info = job_->inventory[index];
+    const optim::State state = info.trained ? state_of(held) : optim::State();
+    items.push_back({info.owner.name, "", info.dtype, info.shape, state.steps});
+    tensors.push_back(held.tensor.detach());
+    for (const auto& [slot, tensor] : state.tensors) {
+      if (slot.empty()) throw Error("the optimizer keeps a tensor without a name");
+      items.push_back({info.owner.name, slot, tensor.dtype(), tensor.shape()});
+      tensors.push_back(tensor.detach());
+    }
+  }
+  return {items, tensors};
+}
+
+std::map<int, Tensors> StageWeights::trained_by_layer() const {
+  std::map<int, Tensors> layers;
+  for (const auto& [index, held] : held_) {
+    const TensorInfo& info = job_->inventory[index];
+    if (info.trained) layers[info.uses.size() > 1 ? -1 : info.owner.layer].push_back(held.tensor);
+  }
+  return layers;
 }
 
 void StageWeights::share_ties(const std::function<void(int, TiedTerm)>& send) const {
@@ -101,13 +144,18 @@ void StageWeights::sum_tie(int index, const Held& held, const std::vector<TiedTe
   held.tensor.set_grad(total);
 }
 
-std::vector<SquaredNorm> StageWeights::measure(const std::vector<TiedTerm>& received) {
+void StageWeights::sum_ties(const std::vector<TiedTerm>& received) {
+  for (const auto& [index, held] : held_) {
+    if (held.handles.size() > 1) sum_tie(index, held, received);
+  }
+}
+
+std::vector<SquaredNorm> StageWeights::norms() const {
   std::vector<SquaredNorm> norms;
   Tensors squares;
   for (const auto& [index, held] : held_) {
-    if (held.handles.size() > 1) sum_tie(index, held, received);
     const Tensor gradient = held.tensor.grad();
-    if (gradient.defined() && job_->stage_of(job_->inventory[index].owner.layer) == stage_) {
+    if (gradient.defined() && owns(index)) {
       norms.push_back({index});
       squares.push_back(optim::sum_of_squares(gradient));
     }

@@ -6,8 +6,12 @@
 
 #include "built_layer.hpp"
 #include "job.hpp"
+#include "state.hpp"
 
 namespace troupe::pipeline {
+
+/// Contiguous, and never the same memory.
+Tensor host_copy(const Tensor& x);
 
 /// One stage's parameters and buffers, and its optimizer. Only the stage's stream touches it.
 ///
@@ -19,15 +23,22 @@ class StageWeights {
   StageWeights(const Job& job, const Model& model, int stage,
                const std::map<int, const BuiltLayer*>& layers);
 
-  void assign(int tensor, const Tensor& value);
-  Tensor fetch(int tensor) const;
+  /// `slot` is as in `StateItem`.
+  void assign(int tensor, const Tensor& value, const std::string& slot,
+              std::optional<int64_t> updates);
+  Tensor fetch(int tensor) const { return host_copy(held_.at(tensor).tensor); }
+  /// The tensors that this stage owns and their optimizer's state, each where it lies.
+  std::pair<std::vector<StateItem>, Tensors> state();
+  /// Tied ones, whose gradients are whole only after `sum_ties`, are under -1.
+  std::map<int, Tensors> trained_by_layer() const;
 
   /// Calls `send(other stage, term)` for each term that another stage needs.
   void share_ties(const std::function<void(int, TiedTerm)>& send) const;
   /// How many terms the other stages send to `stage` in that way.
   static size_t terms_due(const Job& job, int stage);
-  /// Completes the tied gradients, and returns the norms of the tensors that this stage owns.
-  std::vector<SquaredNorm> measure(const std::vector<TiedTerm>& received);
+  void sum_ties(const std::vector<TiedTerm>& received);
+  /// Of the gradients of the tensors that this stage owns.
+  std::vector<SquaredNorm> norms() const;
 
   void update(double grad_scale, const std::vector<double>& rates);
   void drop_gradients();
@@ -36,7 +47,11 @@ class StageWeights {
   struct Held {
     Tensor tensor;    // The first of the handles.
     Tensors handles;  // By use; undefined for a use on another stage.
+    size_t group = 0, member = 0;  // Its place in the optimizer, if it is trained.
   };
+
+  bool owns(int tensor) const;
+  optim::State& state_of(const Held& held);
 
   static void sum_tie(int index, const Held& held, const std::vector<TiedTerm>& received);
 

@@ -72,8 +72,9 @@ Observations::Scope::~Scope() { observations = outer_; }
 
 void Observations::apply() {
   const NoGrad no_grad;
-  for (const auto& [module, reports] : std::exchange(by_module_, {}))
-    module->update_buffers(reports);
+  for (const auto& [module, reports] : std::exchange(by_module_, {})) {
+    if (!reports.empty()) module->update_buffers(reports);
+  }
 }
 
 void Observations::add_copies(const Observations& other) {
@@ -84,7 +85,7 @@ void Observations::add_copies(const Observations& other) {
 
 void Module::observe(const Tensor& report) {
   Observations at_once;
-  (observations == nullptr ? at_once : *observations).by_module_[this].push_back(report.detach());
+  (observations == nullptr ? at_once : *observations).of(*this).push_back(report.detach());
   at_once.apply();
 }
 
@@ -93,6 +94,14 @@ std::vector<NamedTensor> Module::named_tensors(std::string_view prefix) const {
   for (NamedTensor& own : all) own.name = joined(prefix, own.name);
   for (const auto& [name, child] : children_) {
     std::ranges::move(child->named_tensors(joined(prefix, name)), std::back_inserter(all));
+  }
+  return all;
+}
+
+std::vector<Module*> Module::modules() {
+  std::vector<Module*> all{this};
+  for (const auto& [name, child] : children_) {
+    std::ranges::copy(child->modules(), std::back_inserter(all));
   }
   return all;
 }

@@ -17,9 +17,11 @@ Words words(const std::string& line, const Words& more) {
   return all;
 }
 
-Process start_troupe(const Words& arguments) {
-  return {std::filesystem::read_symlink("/proc/self/exe").parent_path() / "troupe", arguments};
+std::filesystem::path troupe_program() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path() / "troupe";
 }
+
+Process start_troupe(const Words& arguments) { return {troupe_program(), arguments}; }
 
 Outcome run_troupe(const Words& arguments) {
   Process process = start_troupe(arguments);

@@ -15,6 +15,7 @@ using Words = std::vector<std::string>;
 /// `line` split at spaces, and then `more` as they are.
 Words words(const std::string& line, const Words& more = {});
 
+std::filesystem::path troupe_program();
 Process start_troupe(const Words& arguments);
 
 struct Outcome {

@@ -56,6 +56,9 @@ TEST(Faults, WrongFlagsGiveOneLineAndStatusTwo) {
            {"generate --model gpt2", "or ORG/NAME on the Hugging Face Hub"},
            {"tokenize --data x --out ids.txt", "must end in .bin"},
            {"train --nodes a:1,", "HOST:PORT"},
+           {"train --resume", "--resume needs --out"},
+           {"train --checkpoint-every 5", "--checkpoint-every needs --out"},
+           {"train --replicas 3 --microbatches 2", "cannot share 2 microbatches"},
            {"keygen /dev/null", "is not an empty folder"},
            {"train --nodes a:1 --stages 2", "not both"},
            {"train --credentials /dev/null/absent", "authority.pem"},
@@ -78,7 +81,8 @@ TEST(Faults, DivergedRunFailsAndSavesNothing) {
       run_troupe(words("train --steps 4 --batch 2 --seq 4 --lr 1e30", {"--out", out.path()}));
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.err, testing::HasSubstr("has not been finite since step 2"));
-  EXPECT_TRUE(fs::is_empty(out.path()));
+  EXPECT_FALSE(fs::exists(out / "model.safetensors"));
+  EXPECT_TRUE(fs::is_empty(out / "checkpoints"));
 }
 
 TEST(Faults, UnreachableNodeAndTakenPortGiveOneLineAndStatusOne) {
@@ -116,16 +120,17 @@ class EndlessRun {
   Process driver;
 };
 
-TEST(Faults, KilledNodeFailsTheRunByName) {
-  EndlessRun run("--stages 2");
+TEST(Faults, KilledNodeIsNamedAndStartedAgain) {
+  const EndlessRun run("--stages 2");
   const std::vector<pid_t> nodes = run.children();
   ::kill(nodes.at(1), SIGKILL);
-  EXPECT_EQ(run.driver.wait(), 1);
+  ASSERT_TRUE(eventually([&] { return run.children().size() == 5; })) << run.driver.err();
   EXPECT_THAT(run.driver.err(),
-              testing::ContainsRegex(fmt::format("\ntroupe: stage 1, on node [0-9.:]+ \\(process "
+              testing::ContainsRegex(fmt::format("\nstage 1, on node [0-9.:]+ \\(process "
                                                  "{}\\), is lost: it was killed by signal 9",
                                                  nodes[1])));
-  EXPECT_FALSE(is_running(nodes[0]));
+  EXPECT_EQ(run.children()[3], nodes[0]);
+  EXPECT_TRUE(is_running(run.children()[4]));
 }
 
 TEST(Faults, NothingOutlivesTheDriverHoweverItEnds) {

@@ -11,23 +11,6 @@
 namespace troupe::test {
 namespace {
 
-PipeOptions device_options(int microbatches = 4) {
-  PipeOptions options = plain_options(microbatches);
-  options.optimizer = optim::AdamW{.lr = 0.01};
-  if (test_device().is_cuda()) options.devices = Devices::all_gpus();
-  return options;
-}
-
-/// With dropout, skips, a frozen layer, and a weight that the first and the last layer share.
-ModelSpec eventful_net() {
-  Net net = Net::mlp({3, 3, 5, 4, 6, 3, 3}, 0.2);
-  net.units[0].stashes = net.units[5].pops = {"long"};
-  net.units[1].stashes = net.units[3].pops = {"short"};
-  net.units[2].frozen = true;
-  net.units[5].follows = 0;
-  return {"net", net};
-}
-
 /// The weights after two steps with uneven microbatches, and the losses as one more tensor.
 Weights trained_on(Cluster& cluster, const PipeOptions& options,
                    const ModelSpec& model = eventful_net()) {

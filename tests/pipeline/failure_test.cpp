@@ -107,14 +107,14 @@ TEST(PipeFailure, ImpossibleSettingsAreRefusedWhenItIsBuilt) {
   EXPECT_ERROR(Pipe(cluster, {"net", tied}), InputError, "cannot be tied");
 }
 
-TEST(PipeFailure, DeadStageFailsTheStepWithoutHanging) {
+TEST(PipeFailure, WithoutRecoveryADeadStageFailsTheStepWithoutHanging) {
   const Process first("/proc/self/exe", {"node"});
   const Process second("/proc/self/exe", {"node"});
   const Tensor x = randn({4, 3});
   {
     Cluster cluster({.nodes = {first.address(), second.address()},
                      .node = {.patience = std::chrono::hours(1)}});
-    Pipe pipe(cluster, four_layers, plain_options());
+    Pipe pipe(cluster, four_layers, {.loss = "mse", .recovery = {.attempts = 0}});
     pipe.train_step(x, x);
     Cluster rival({.nodes = {first.address()}});
     EXPECT_ERROR(Pipe(rival, four_layers), StageError, "busy with another driver's job");

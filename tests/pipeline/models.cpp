@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "harness/harness.hpp"
+#include "support/devices.hpp"
 #include "support/expect.hpp"
 
 namespace troupe::test {
@@ -66,6 +67,61 @@ Cluster threads_for(int stages) { return Cluster({.stages = stages, .in_process 
 PipeOptions plain_options(int microbatches) {
   return {
       .microbatches = microbatches, .loss = "mse", .optimizer = optim::SGD{.lr = 0.5}, .seed = 7};
+}
+
+PipeOptions device_options(int microbatches) {
+  PipeOptions options = plain_options(microbatches);
+  options.optimizer = optim::AdamW{.lr = 0.01};
+  if (test_device().is_cuda()) options.devices = Devices::all_gpus();
+  return options;
+}
+
+ModelSpec eventful_net() {
+  Net net = Net::mlp({3, 3, 5, 4, 6, 3, 3}, 0.2);
+  net.units[0].stashes = net.units[5].pops = {"long"};
+  net.units[1].stashes = net.units[3].pops = {"short"};
+  net.units[2].frozen = true;
+  net.units[5].follows = 0;
+  return {"net", net};
+}
+
+Example example_for(int64_t step, int64_t rows) {
+  const UseRandomKey key(step);
+  const Tensor x = randn({rows, 3});
+  return {x, -x};
+}
+
+void train_to(Pipe& pipe, int64_t steps) {
+  while (pipe.steps() < steps) {
+    const auto [input, target] = example_for(pipe.steps());
+    pipe.train_step(input, target);
+  }
+}
+
+Weights undisturbed_weights(PipeOptions options, const std::function<void(Pipe&)>& train, int replicas) {
+  options.checkpoints = {};
+  Cluster cluster({.stages = 1, .in_process = true, .replicas = replicas});
+  Pipe pipe(cluster, eventful_net(), options);
+  train(pipe);
+  return snapshot(pipe.weights());
+}
+
+std::function<void(const PipeEvent&)> EventLog::listener() {
+  return [this](const PipeEvent& event) { events.push_back(event); };
+}
+
+std::vector<int64_t> EventLog::steps(PipeEvent::Kind kind) const {
+  std::vector<int64_t> found;
+  for (const PipeEvent& event : events) {
+    if (event.kind == kind) found.push_back(event.step);
+  }
+  return found;
+}
+
+std::string EventLog::text() const {
+  std::string all;
+  for (const PipeEvent& event : events) all += event.text + "\n";
+  return all;
 }
 
 PlainTrainer::PlainTrainer(const ModelSpec& model, PipeOptions options)
@@ -147,5 +203,6 @@ int main(int argc, char** argv) {
   troupe::register_model<size_t>(
       "made by a test", [](const size_t& index) { return troupe::test::made_by_tests.at(index); });
   troupe::test::register_custom_parts();
+  troupe::test::register_moody_net();
   return troupe::test::run_tests(argc, argv);
 }

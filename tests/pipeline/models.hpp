@@ -52,6 +52,26 @@ Cluster threads_for(int stages);
 
 /// With plain SGD, the weights after a step show its gradients.
 PipeOptions plain_options(int microbatches = 4);
+/// With AdamW, on the device under test.
+PipeOptions device_options(int microbatches = 4);
+
+/// From three features to three. With dropout, skips, a frozen layer, and a weight that the first
+/// and the last layer share.
+ModelSpec eventful_net();
+/// A batch for it, which is the same for the same step.
+Example example_for(int64_t step, int64_t rows = 9);
+/// A caller's own loop over those.
+void train_to(Pipe& pipe, int64_t steps);
+/// What `train` makes of `eventful_net` in this process, without checkpoints.
+Weights undisturbed_weights(PipeOptions options, const std::function<void(Pipe&)>& train, int replicas = 1);
+
+struct EventLog {
+  std::function<void(const PipeEvent&)> listener();
+  std::vector<int64_t> steps(PipeEvent::Kind kind) const;
+  std::string text() const;
+
+  std::vector<PipeEvent> events;
+};
 
 /// The same training as a `Pipe`'s, in one graph per microbatch, with no actors.
 class PlainTrainer {
@@ -80,5 +100,6 @@ void each_schedule_and_mode(PipeOptions options,
                             const std::function<void(const PipeOptions&)>& test);
 
 void register_custom_parts();
+void register_moody_net();
 
 }  // namespace troupe::test

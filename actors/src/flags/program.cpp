@@ -10,6 +10,7 @@
 #include "flags/settings_file.hpp"
 #include "flags/spec.hpp"
 #include "flags/spelling.hpp"
+#include "troupe/actors/interrupt.hpp"
 
 namespace troupe {
 namespace {
@@ -224,6 +225,8 @@ int Program::run(int argc, const char* const* argv) {
     return 0;
   } catch (const InputError&) {
     return fail(2);
+  } catch (const Interrupted& stop) {
+    return fail(128 + stop.signal());
   } catch (...) {
     return fail(1);
   }

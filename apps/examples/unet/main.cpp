@@ -23,6 +23,7 @@ using troupe::Tensor;
 struct Flags {
   std::filesystem::path data = "/usr/share/datasets/fashion-mnist";
   std::filesystem::path picture = "unet.png";
+  std::filesystem::path checkpoints;
   int64_t steps = 600;
   int64_t batch = 32;
   double lr = 0.01;
@@ -106,7 +107,9 @@ void denoise(Flags flags) {
                      .costs = measured_costs(model.make(), microbatch),
                      .graphs = flags.graphs,
                      .devices = flags.devices,
-                     .precision = flags.precision});
+                     .precision = flags.precision,
+                     .checkpoints = {.folder = flags.checkpoints,
+                                     .earlier = troupe::CheckpointOptions::Earlier::resume}});
   fmt::print("stages: {}; schedule: {}; layers per partition: {}\n", cluster.workers().size(),
              pipe.plan().schedule_name, fmt::join(pipe.plan().balance, " "));
 
@@ -137,6 +140,7 @@ int main(int argc, char** argv) {
   troupe::Command top = program.top();
   top.option("--data", flags.data, "The folder of Fashion-MNIST's gzipped files");
   top.option("--picture", flags.picture, "The PNG to write");
+  top.option("--checkpoints", flags.checkpoints, "A folder to keep checkpoints in, and resume from");
   top.option("--steps", flags.steps, {1, 1e9}, "Training steps");
   top.option("--batch", flags.batch, {1}, "Images per step");
   top.option("--lr", flags.lr, {}, "The peak learning rate");

@@ -8,10 +8,8 @@
 
 namespace troupe {
 
-class NodeProcess;
-
 struct ClusterOptions {
-  /// How many local node processes to start; 0 takes one per `threads` cores.
+  /// How many local node processes to start for each replica; 0 takes one per `threads` cores.
   int stages = 0;
   /// Running nodes to use instead.
   std::vector<HostPort> nodes;
@@ -21,6 +19,8 @@ struct ClusterOptions {
   int threads = 0;
   /// For the driver's node and the local ones.
   NodeOptions node;
+  /// Copies of a pipeline, which divide the nodes and each batch among them.
+  int replicas = 1;
 };
 
 /// The stages that suit this machine, when each computes on `threads` threads.
@@ -38,8 +38,10 @@ class Cluster {
     HostPort address;       ///< Has no meaning for the driver's own node.
     std::string name;       ///< For messages: "node 127.0.0.1:7001 (process 4242)".
     bool is_local = false;  ///< This process, or one that it started.
+    int place = 0;          ///< Its position when the cluster was made. A successor inherits it.
+    int place_on_host = 0;  ///< Likewise, among those whose addresses name the same host.
 
-    TROUPE_FIELDS(node, address, name, is_local)
+    TROUPE_FIELDS(node, address, name, is_local, place, place_on_host)
   };
 
   explicit Cluster(const ClusterOptions& options = {});
@@ -48,19 +50,33 @@ class Cluster {
   ~Cluster();
 
   Node& node() { return *node_; }
+  /// Those that are in service, in the order of their places.
   const std::vector<Worker>& workers() const { return workers_; }
-  int threads() const { return threads_; }
+  /// How many there are when none is lost.
+  int size() const;
+  const ClusterOptions& options() const { return options_; }
 
-  /// How the local process behind `workers()[index]` ended; empty if it runs on or is not ours.
-  std::string fate(size_t index) const;
+  // A `Pipe` calls these by itself.
+
+  /// How the local process behind `node` ended; empty if it runs on or is not ours.
+  std::string fate(NodeId node) const;
+  /// Gives up on a node. A local one is killed and started again. Any other leaves the workers, and
+  /// its address is called in the background from now on.
+  void replace(NodeId node);
+  /// Puts the nodes that have answered those calls back in service, and returns them.
+  std::vector<Worker> take_back();
 
  private:
-  void join(const HostPort& address, const NodeProcess* process);
+  struct Place;
 
-  std::vector<std::unique_ptr<NodeProcess>> processes_;
+  void join(Place& place);
+  void restart(Place& place);
+  void enlist(const Worker& worker);
+
+  ClusterOptions options_;
+  std::vector<Place> places_;
   std::unique_ptr<Node> node_;
   std::vector<Worker> workers_;
-  int threads_;
 };
 
 }  // namespace troupe

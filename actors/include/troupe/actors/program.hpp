@@ -112,7 +112,8 @@ class Program {
   Command command(const std::string& name, const std::string& description);
 
   /// Parses and acts. An exception becomes one line on standard error. Returns the exit status:
-  /// 0 when done, 2 for wrong usage or an `InputError`, and 1 for any other failure.
+  /// 0 when done, 2 for wrong usage or an `InputError`, 128 plus the signal for `Interrupted`, and
+  /// 1 for any other failure.
   int run(int argc, const char* const* argv);
 
  private:

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "troupe/pipeline/batch.hpp"
+#include "troupe/pipeline/recovery.hpp"
 
 namespace troupe {
 
@@ -59,6 +60,8 @@ class Loader {
 
   /// The steps that it takes to see every sample `epochs` times.
   int64_t steps_for(int64_t epochs) const;
+  /// Its options, the dataset's size and a checksum of the first batch, for a checkpoint.
+  Facts identity() const;
 
  private:
   const Dataset* dataset_;

@@ -16,12 +16,33 @@
 #include "troupe/pipeline/model.hpp"
 #include "troupe/pipeline/optimizer.hpp"
 #include "troupe/pipeline/plan.hpp"
+#include "troupe/pipeline/recovery.hpp"
 #include "troupe/tensor/precision.hpp"
 
 namespace troupe {
 
+namespace pipeline {
+class Supervisor;
+class Tally;
+}  // namespace pipeline
+
+/// Sums over some examples, each divided by the count.
+struct Score {
+  double loss = 0;
+  double count = 0;
+  std::map<std::string, double> metrics;
+};
+
+struct StepResult : Score {
+  int64_t step = 0;  ///< From 1.
+  double lr = 0;
+  double grad_norm = 0;  ///< Before clipping.
+  /// False if the loss or a gradient was not finite. No weight or statistic has changed then.
+  bool applied = false;
+};
+
 struct PipeOptions {
-  /// A batch with fewer rows makes one microbatch per row.
+  /// Of all the replicas together. A batch with fewer rows makes one microbatch per row.
   int microbatches = 8;
   std::string loss = "cross_entropy";
   OptimizerSpec optimizer;
@@ -51,21 +72,14 @@ struct PipeOptions {
 
   Devices devices;  ///< Batches, results and weights are in host memory all the same.
   Precision precision = Precision::fp32;
-};
 
-/// Sums over some examples, each divided by the count.
-struct Score {
-  double loss = 0;
-  double count = 0;
-  std::map<std::string, double> metrics;
-};
-
-struct StepResult : Score {
-  int64_t step = 0;  ///< From 1.
-  double lr = 0;
-  double grad_norm = 0;  ///< Before clipping.
-  /// False if the loss or a gradient was not finite. No weight or statistic has changed then.
-  bool applied = false;
+  CheckpointOptions checkpoints;
+  RecoveryOptions recovery;
+  /// These two are called on the thread that calls the pipe, and must not use it. By default, every
+  /// event but a checkpoint is a line on standard error.
+  std::function<void(const PipeEvent&)> on_event;
+  /// For each step that is taken again after a rollback.
+  std::function<void(const StepResult&)> on_replay;
 };
 
 struct FitOptions {
@@ -73,7 +87,7 @@ struct FitOptions {
   int64_t steps = 0;
   /// The learning rate of a step, from 1; by default the optimizer's.
   std::function<double(int64_t step)> lr;
-  /// Called after each step, and may use the pipe. Returning false ends the training.
+  /// Called once after each step, and may use the pipe. Returning false ends the training.
   std::function<bool(const StepResult&)> on_step;
 };
 
@@ -95,8 +109,12 @@ class StageError : public Error {
 /// same however it is split.
 ///
 /// After a `StageError` in training, no weight has changed, the step's gradients are gone, and the
-/// pipe can go on. After a `NodeError` it is of no more use. One thread at a time may call it, and
-/// the cluster must outlive it.
+/// pipe can go on. When a node is lost, the call that meets the loss rolls back, replays and carries
+/// on, with the same results. If that cannot be done it throws a `NodeError`, after which the pipe
+/// is of no more use. One thread at a time may call it, and the cluster must outlive it.
+///
+/// While a pipe has a folder for checkpoints, SIGINT and SIGTERM make its next pass write one and
+/// throw `Interrupted` instead.
 class Pipe {
  public:
   Pipe(Cluster& cluster, const ModelSpec& model, const PipeOptions& options = {});
@@ -104,7 +122,8 @@ class Pipe {
   Pipe& operator=(const Pipe&) = delete;
   ~Pipe();
 
-  /// Trains on the loader's batches for the steps that are left. Returns the last step's result.
+  /// Trains on the loader's batches for the steps that are left, and ends with a checkpoint if it
+  /// has a folder. Returns the last step's result.
   StepResult fit(const Loader& loader, const FitOptions& options);
 
   /// `accumulate` and `step` in one. `lr` replaces the optimizer's rate for this step, and scales
@@ -134,17 +153,25 @@ class Pipe {
   /// The same, as a safetensors file.
   void save(const std::filesystem::path& path);
   void load(const std::filesystem::path& path);
+  /// Writes a checkpoint of the last step, unless there is one, and returns once it is on disk.
+  void checkpoint();
 
   int64_t steps() const;
+
+  // These may change with any call that meets a lost or a returning node. With replicas, the lists
+  // have the first one's stages, and then the next one's.
+
   const Plan& plan() const;
+  const std::vector<Cluster::Worker>& workers() const;
   /// Where each stage computes. A GPU has the number that it has in the stage's process.
   const std::vector<Device>& devices() const;
   /// The allocator of each stage's device. Stages that share that and a process report the same.
   std::vector<MemoryStats> memory();
 
  private:
-  class Impl;
-  std::shared_ptr<Impl> impl_;
+  void add_losses(const Example& batch, pipeline::Tally& tally);
+
+  std::shared_ptr<pipeline::Supervisor> supervisor_;
 };
 
 }  // namespace troupe

@@ -79,9 +79,10 @@ class Observations {
   void clear() { by_module_.clear(); }
   /// Appends copies of what `other` has collected.
   void add_copies(const Observations& other);
+  /// One module's reports, in the order in which it made them.
+  Tensors& of(Module& module) { return by_module_[&module]; }
 
  private:
-  friend class Module;
   std::map<Module*, Tensors> by_module_;
 };
 
@@ -101,6 +102,8 @@ class Module {
 
   /// Parameters and buffers: the module's own, then each child's, in the order of declaration.
   std::vector<NamedTensor> named_tensors(std::string_view prefix = {}) const;
+  /// This module, and then each child's `modules()`.
+  std::vector<Module*> modules();
   Tensors parameters() const { return parameters_of(named_tensors()); }
   Weights weights() const { return weights_of(named_tensors()); }
   // NOLINTNEXTLINE(readability-make-member-function-const): it writes through the handles.

@@ -1,0 +1,111 @@
+#include "checkpoints.hpp"
+
+
+
+#include "inputs.hpp"
+#include "troupe/lm/models.hpp"
+#include "troupe/tensor/checksum.hpp"
+
+namespace troupe::cli {
+namespace {
+
+std::filesystem::path checkpoint_folder(const TrainFlags& flags) {
+  return flags.out / "checkpoints";
+}
+
+std::string describe_data(const lm::Corpus& corpus) {
+  constexpr int64_t piece = 1 << 18;
+  Checksum checksum;
+  for (const lm::Tokens& tokens : {corpus.stream, corpus.ids, corpus.labels}) {
+    for (int64_t first = 0; first < tokens.size(); first += piece) {
+      checksum.add(tokens.read(first, std::min(piece, tokens.size() - first)));
+    }
+  }
+  return fmt::format("{} tokens with checksum {}", corpus.tokens(), checksum.text());
+}
+
+std::string describe_weights(const Weights& weights) {
+  if (weights.empty()) return "random";
+  Checksum checksum;
+  for (const auto& [name, tensor] : weights) checksum.add(tensor.read());
+  return "checksum " + checksum.text();
+}
+
+/// What the tensors' shapes do not show. Each setting has its own entry, in place of the pipe's
+/// checksum of them all, so that a checkpoint stays valid when a later version adds one.
+Facts describe_model(const lm::ModelConfig& c) {
+  const lm::Rotary& r = c.rotary;
+  return {
+      {"model settings", "as listed"},
+      {"the model's family", std::string(to_string(c.family))},
+      {"the model's heads", fmt::format("{} and {}", c.heads, c.key_value_heads)},
+      {"the model's activation", c.activation},
+      {"the model's dropout", fmt::format("{}, {} and {}", c.embedding_dropout,
+                                          c.attention_dropout, c.residual_dropout)},
+      {"the model's norm epsilon", fmt::to_string(c.norm_eps)},
+      {"the model's attention scaling",
+       fmt::format("{} and {}", c.scale_by_head_width, c.scale_by_depth)},
+      {"the model's padding token", fmt::to_string(c.padding_id)},
+      {"the model's rotary positions",
+       fmt::format("{}, {}, {}, {}, {} and {}", r.base, static_cast<int>(r.scaling), r.factor,
+                   r.low_turns, r.high_turns, r.original_positions)},
+      {"the adapter's scale and dropout",
+       c.lora.rank > 0 ? fmt::format("{} and {}", c.lora.scale(), c.lora.dropout) : "none"},
+  };
+}
+
+Facts identity_of(const TrainFlags& flags, const Recipe& recipe) {
+  Facts facts = describe_model(recipe.model.config);
+  facts.insert({{"--batch", fmt::to_string(flags.batch)},
+                {"--data", describe_data(recipe.corpus)},
+                {"--model", describe_weights(recipe.model.weights)},
+                {"--no-shuffle", fmt::to_string(flags.no_shuffle)},
+                {"--seed", fmt::to_string(flags.seed)},
+                {"--seq", fmt::to_string(recipe.seq)},
+                {"--val-fraction", fmt::to_string(flags.val_fraction)}});
+  return facts;
+}
+
+int64_t model_bytes(const lm::ModelConfig& config) {
+  int64_t bytes = 0;
+  for (const auto& [name, shape] : tensor_shapes(lm::make_model(config))) {
+    if (config.lora.rank == 0 || lm::is_lora(name)) bytes += shape.product() * size_of(DType::f32);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+TrainFlags with_resumed_rounding(TrainFlags flags) {
+  const auto saved = flags.resume ? checkpoint_rounding(checkpoint_folder(flags)) : std::nullopt;
+  if (flags.cluster.replicas == 0) flags.cluster.replicas = saved ? saved->replicas : 1;
+  if (!saved) return flags;
+  if (!flags.microbatches) flags.microbatches = saved->microbatches;
+  if (flags.cluster.threads == 0) flags.cluster.threads = saved->threads;
+  if (!flags.precision) flags.precision = parse_precision(saved->precision);
+  return flags;
+}
+
+CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& recipe) {
+  using enum CheckpointOptions::Earlier;
+  if (flags.out.empty()) {
+    require_flag(!flags.resume, "--resume", "--out");
+    require_flag(!flags.checkpoint_every, "--checkpoint-every", "--out");
+    return {};
+  }
+  const std::filesystem::path folder = checkpoint_folder(flags);
+  std::error_code absent;
+  const bool has_checkpoints = !is_empty(folder, absent) && !absent;
+  if (has_checkpoints && !flags.resume && !flags.overwrite) {
+    throw InputError("{} holds an earlier run; choose another --out, or pass --resume or --overwrite",
+                     flags.out.string());
+  }
+  prepare_output(flags.out, flags.overwrite || (flags.resume && has_checkpoints), recipe.model);
+  return {.folder = folder,
+          .every = flags.checkpoint_every.value_or(0),
+          .earlier = flags.resume ? resume : overwrite,
+          .identity = identity_of(flags, recipe),
+          .spare_bytes = model_bytes(recipe.model.config)};
+}
+
+}  // namespace troupe::cli

@@ -1,0 +1,73 @@
+#pragma once
+
+// How a pipe outlives its nodes and its driver.
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+namespace troupe {
+
+/// Named facts about a run, such as {"data", "a checksum"}.
+using Facts = std::map<std::string, std::string>;
+
+struct CheckpointOptions {
+  /// What to do about checkpoints that are in the folder already.
+  enum class Earlier : uint8_t {
+    refuse,     ///< Throw an `InputError`.
+    resume,     ///< Go on from the newest whole one, or from the start if there is none.
+    overwrite,  ///< Remove them.
+  };
+
+  /// On the driver's machine. Without it nothing is written.
+  std::filesystem::path folder;
+  /// In steps. 0 goes by the clock: a tenth of the time so far, from 10 seconds to 10 minutes.
+  int64_t every = 0;
+  Earlier earlier = Earlier::refuse;
+  /// Resuming refuses, by its name, a fact whose value has changed. The pipe adds "model", "model
+  /// settings", "loss", "optimizer" and "seed", unless they are given here.
+  Facts identity;
+  /// Free space to insist on before the first step, beyond what the checkpoints need.
+  int64_t spare_bytes = 0;
+};
+
+struct RecoveryOptions {
+  /// How many recoveries one call may need before the pipe gives up; 0 for no recovery at all.
+  int attempts = 5;
+  /// The most that is kept of a caller's own batches, for replaying them. At this limit the pipe
+  /// writes a checkpoint early. If it has no folder, it gives up being recoverable instead.
+  int64_t replay_bytes = int64_t{256} << 20;
+};
+
+/// Something that a pipe has done or met on its own account.
+struct PipeEvent {
+  enum class Kind : uint8_t {
+    checkpoint,  ///< One is whole and on disk.
+    resume,      ///< The pipe has started from one.
+    warning,     ///< One is damaged, or a setting that changes the rounding has changed.
+    loss,        ///< A node is lost.
+    rollback,    ///< The stages are built again and hold the state after `step`. Replay is next.
+    reunion,     ///< A node that was lost is at work again.
+  };
+
+  Kind kind = Kind::warning;
+  int64_t step = 0;
+  std::string text;  ///< One line for the user.
+};
+
+/// The settings that decide how a run's sums round. To get the same bits, resume with the same.
+struct Rounding {
+  int microbatches = 0;
+  int replicas = 0;
+  int threads = 0;
+  std::string precision;
+
+  friend bool operator==(const Rounding&, const Rounding&) = default;
+};
+
+/// Those of the newest checkpoint in `folder` whose manifest is whole, if there is one.
+std::optional<Rounding> checkpoint_rounding(const std::filesystem::path& folder);
+
+}  // namespace troupe

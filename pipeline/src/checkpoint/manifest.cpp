@@ -1,0 +1,95 @@
+#include "checkpoint/manifest.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "troupe/tensor/checksum.hpp"
+
+namespace troupe::pipeline {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr auto format_name = "troupe checkpoint";
+
+/// Of the compact form with sorted keys, so that white space may change.
+std::string checksum_of(const Json& contents) { return Checksum().add(contents.dump()).text(); }
+
+DType dtype_called(const std::string& name) {
+  for (auto code = 0; code <= static_cast<int>(DType::f64); ++code) {
+    if (to_string(static_cast<DType>(code)) == name) return static_cast<DType>(code);
+  }
+  throw Error("its manifest has the unknown type '{}'", name);
+}
+
+/// Printing a deep value would overflow the stack.
+bool nests_within(const Json& json, int levels) {
+  return !json.is_structured() ||
+         (levels > 0 && std::all_of(json.begin(), json.end(), [levels](const Json& member) {
+            return nests_within(member, levels - 1);
+          }));
+}
+
+const Json& checked_contents(const Json& file) {
+  if (!file.is_object() || file.value("format", "") != format_name) {
+    throw Error("its manifest is not that of a checkpoint");
+  }
+  const Json& contents = file.at("contents");
+  if (!nests_within(contents, 16) || file.at("checksum") != checksum_of(contents)) {
+    throw Error("its manifest does not match its checksum");
+  }
+  if (const int version = contents.at("version"); version != CheckpointManifest::version) {
+    throw LaterFormat("it has format version {}, and this Troupe reads version {}; use a later one",
+                      version, CheckpointManifest::version);
+  }
+  return contents;
+}
+
+}  // namespace
+
+std::string CheckpointManifest::text() const try {
+  Json tensors = Json::array();
+  for (const auto& [item, checksum] : entries) {
+    tensors.push_back({{"name", item.name},
+                       {"slot", item.slot},
+                       {"dtype", to_string(item.dtype)},
+                       {"shape", std::vector(item.shape.begin(), item.shape.end())},
+                       {"updates", item.updates},
+                       {"checksum", checksum}});
+  }
+  const Json contents{{"version", version},
+                      {"steps", steps},
+                      {"identity", identity},
+                      {"loader", loader},
+                      {"rounding",
+                       {{"microbatches", rounding.microbatches},
+                        {"replicas", rounding.replicas},
+                        {"threads", rounding.threads},
+                        {"precision", rounding.precision}}},
+                      {"tensors", tensors}};
+  const Json file{{"format", format_name}, {"checksum", checksum_of(contents)}, {"contents", contents}};
+  return file.dump(1) + "\n";
+} catch (const Json::type_error&) {
+  throw InputError("a checkpoint's tensor names and identity must be UTF-8");
+}
+
+CheckpointManifest CheckpointManifest::parse(std::string_view text) try {
+  const Json file = Json::parse(text, nullptr, false);
+  const Json& contents = checked_contents(file);
+  const Json& sums = contents.at("rounding");
+  CheckpointManifest manifest{
+      contents.at("steps"),
+      contents.at("identity"),
+      contents.at("loader"),
+      {sums.at("microbatches"), sums.at("replicas"), sums.at("threads"), sums.at("precision")}};
+  for (const Json& tensor : contents.at("tensors")) {
+    manifest.entries.push_back(
+        {{tensor.at("name"), tensor.at("slot"), dtype_called(tensor.at("dtype")),
+          Shape(tensor.at("shape").get<std::vector<int64_t>>()), tensor.at("updates")},
+         tensor.at("checksum")});
+  }
+  return manifest;
+} catch (const Json::exception&) {
+  throw Error("its manifest lacks a field, or has one of the wrong type");
+}
+
+}  // namespace troupe::pipeline

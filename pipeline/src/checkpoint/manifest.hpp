@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "state.hpp"
+#include "troupe/pipeline/recovery.hpp"
+
+namespace troupe::pipeline {
+
+/// A manifest is in a format that only a later Troupe reads. It is not damaged.
+class LaterFormat : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// What a checkpoint holds. Its tensors lie end to end in one file, in the order of `entries`.
+struct CheckpointManifest {
+  static constexpr int version = 1;
+  static constexpr int64_t max_bytes = 64 << 20;
+
+  struct Entry {
+    StateItem item;
+    std::string checksum;
+  };
+
+  int64_t steps = 0;
+  Facts identity;
+  Facts loader;  ///< Of the `fit` that was running, if any. With `steps`, the data's position.
+  Rounding rounding;
+  std::vector<Entry> entries;
+
+  /// JSON, with a checksum of its own.
+  std::string text() const;
+  /// Throws `LaterFormat`, or an `Error` that says what is wrong with the text.
+  static CheckpointManifest parse(std::string_view text);
+};
+
+}  // namespace troupe::pipeline

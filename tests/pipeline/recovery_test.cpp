@@ -1,0 +1,304 @@
+#include <csignal>
+#include <set>
+
+#include <gmock/gmock.h>
+
+#include "harness/harness.hpp"
+#include "models.hpp"
+#include "support/expect.hpp"
+
+namespace troupe::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Kind = PipeEvent::Kind;
+
+/// The process behind one stage of a local cluster.
+pid_t process_of(const Pipe& pipe, int stage) {
+  const std::string& name = pipe.workers().at(stage).name;
+  return std::stoi(name.substr(name.rfind(' ')));
+}
+
+void kill_stage(const Pipe& pipe, int stage) { ::kill(process_of(pipe, stage), SIGKILL); }
+
+/// Nodes that the test starts, and can start again at the same addresses.
+class RunningNodes {
+ public:
+  explicit RunningNodes(int count) : processes_(count) {
+    for (auto& process : processes_) process.emplace("/proc/self/exe", Arguments{"node"});
+    for (const auto& process : processes_) addresses.push_back(process->address());
+  }
+
+  Process& operator[](int index) { return *processes_[index]; }
+  void kill(int index) { processes_[index].reset(); }
+  void start(int index) {
+    processes_[index].emplace("/proc/self/exe",
+                              Arguments{"node", "--listen", to_string(addresses[index])});
+    processes_[index]->address();
+  }
+
+  std::vector<HostPort> addresses;
+
+ private:
+  using Arguments = std::vector<std::string>;
+  std::vector<std::optional<Process>> processes_;
+};
+
+class DeviceRecovery : public testing::Test {
+ protected:
+  DeviceRecovery() {
+    options.on_event = log.listener();
+    options.on_replay = [this](const StepResult& result) { replayed.push_back(result.step); };
+  }
+
+  void keep_checkpoints(int64_t every) { options.checkpoints = {folder.path(), every}; }
+
+  testing::AssertionResult is_undisturbed(Pipe& pipe, int replicas = 1) const {
+    const auto train = [&](Pipe& other) { train_to(other, pipe.steps()); };
+    return same_weights(pipe.weights(), undisturbed_weights(options, train, replicas));
+  }
+
+  static void train_until_on(Pipe& pipe, size_t nodes) {
+    ASSERT_TRUE(eventually([&] {
+      train_to(pipe, pipe.steps() + 1);
+      std::set<NodeId> used;
+      for (const Cluster::Worker& worker : pipe.workers()) used.insert(worker.node);
+      return used.size() == nodes;
+    }));
+  }
+
+  TempDir folder;
+  EventLog log;
+  std::vector<int64_t> replayed;
+  PipeOptions options = device_options();
+};
+
+using Recovery = DeviceRecovery;
+
+TEST_F(DeviceRecovery, FitGoesBackToItsCheckpointAndReportsEachStepOnce) {
+  keep_checkpoints(100);
+  const TensorDataset data(randn({30, 3}), randn({30, 3}));
+  const Loader loader(data, {.batch = 7});
+  FitOptions fit{.steps = 9, .lr = warmup_cosine(0.1, 0.01, 2, 9)};
+  const Weights expected = undisturbed_weights(options, [&](Pipe& pipe) { pipe.fit(loader, fit); });
+
+  Cluster cluster({.stages = 2});
+  Pipe pipe(cluster, eventful_net(), options);
+  std::vector<int64_t> reported;
+  fit.on_step = [&](const StepResult& result) {
+    reported.push_back(result.step);
+    if (result.step == 4) pipe.checkpoint();
+    if (result.step == 2 || result.step == 6) kill_stage(pipe, result.step == 2 ? 0 : 1);
+    return true;
+  };
+  pipe.fit(loader, fit);
+  kill_stage(pipe, 0);
+  EXPECT_TRUE(same_weights(pipe.weights(), expected));
+  EXPECT_THAT(reported, ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9));
+  EXPECT_THAT(log.steps(Kind::rollback), ElementsAre(0, 4, 9));
+  EXPECT_THAT(replayed, ElementsAre(1, 2, 5, 6));
+}
+
+TEST_F(Recovery, ACallersOwnLoopSurvivesALossBetweenAnyTwoCalls) {
+  const auto train = [](Pipe& pipe, const std::function<void()>& mishap) {
+    const Tensor reused = example_for(0).input.tensor().clone();
+    pipe.accumulate(reused, reused);
+    reused *= 2;
+    mishap();
+    pipe.accumulate(reused, reused);
+    mishap();
+    pipe.step(0.02);
+
+    pipe.accumulate(reused, reused);
+    EXPECT_THROW(pipe.accumulate(reused, ones({9, 2})), StageError);
+    const Tensor input = reused.clone().requires_grad_();
+    const Tensor output = pipe.forward(input).tensor();
+    pipe.forward(reused);
+    mishap();
+    sum(square(output)).backward();
+    mishap();
+    pipe.step();
+
+    Weights halved = snapshot(pipe.weights());
+    for (const auto& [name, tensor] : halved) tensor.read() *= 0.5;
+    pipe.load(halved);
+    pipe.train_step(input.grad(), reused);
+    mishap();
+  };
+  Cluster donor = threads_for(1);
+  options.weights = snapshot(Pipe(donor, eventful_net(), {.seed = 99}).weights());
+  const Weights expected = undisturbed_weights(options, [&](Pipe& pipe) { train(pipe, [] {}); });
+
+  Cluster cluster({.stages = 2});
+  Pipe pipe(cluster, eventful_net(), options);
+  int victim = 0;
+  train(pipe, [&] { kill_stage(pipe, victim++ % 2); });
+  EXPECT_TRUE(same_weights(pipe.weights(), expected));
+  EXPECT_EQ(log.steps(Kind::rollback).size(), 5);
+}
+
+TEST_F(Recovery, ALossDuringACheckpointOrARecoveryIsRecoveredToo) {
+  keep_checkpoints(2);
+  Cluster cluster({.stages = 3});
+  std::optional<Pipe> pipe;
+  int further_losses = 2;
+  options.on_event = [&](const PipeEvent& event) {
+    log.events.push_back(event);
+    if (event.kind == Kind::rollback && further_losses > 0) kill_stage(*pipe, further_losses--);
+  };
+  pipe.emplace(cluster, eventful_net(), options);
+  train_to(*pipe, 4);
+  kill_stage(*pipe, 0);
+  train_to(*pipe, 7);
+  EXPECT_EQ(log.steps(Kind::loss).size(), 3);
+  EXPECT_TRUE(is_undisturbed(*pipe));
+}
+
+TEST_F(Recovery, ADamagedCheckpointIsPassedOver) {
+  keep_checkpoints(2);
+  Cluster cluster({.stages = 2});
+  Pipe pipe(cluster, eventful_net(), options);
+  train_to(pipe, 4);
+  pipe.checkpoint();
+  write_file(folder / "step-00000004/tensors.bin", "");
+  kill_stage(pipe, 1);
+  EXPECT_TRUE(is_undisturbed(pipe));
+  EXPECT_THAT(log.steps(Kind::rollback), ElementsAre(2));
+}
+
+TEST_F(Recovery, TheModelIsCutOverWhatIsLeftAndANodeThatReturnsIsTakenBack) {
+  options.balance = {1, 2, 3};
+  for (const bool with_folder : {false, true}) {
+    if (with_folder) keep_checkpoints(3);
+    RunningNodes nodes(3);
+    Cluster cluster({.nodes = nodes.addresses});
+    Pipe pipe(cluster, eventful_net(), options);
+    train_to(pipe, 4);
+    nodes.kill(0);
+    nodes.kill(2);
+    train_to(pipe, 5);
+    EXPECT_EQ(pipe.workers().size(), 1);
+    nodes.start(2);
+    train_until_on(pipe, 2);
+    nodes.start(0);
+    train_until_on(pipe, 3);
+    EXPECT_EQ(pipe.plan().balance, options.balance);
+    train_to(pipe, pipe.steps() + 1);
+    EXPECT_TRUE(is_undisturbed(pipe));
+  }
+}
+
+TEST_F(Recovery, AFrozenNodeThatWakesAfterTheJobHasMovedOnDoesNoHarm) {
+  keep_checkpoints(3);
+  RunningNodes nodes(2);
+  Cluster cluster({.nodes = nodes.addresses, .node = {.patience = 2s}});
+  Pipe pipe(cluster, eventful_net(), options);
+  train_to(pipe, 4);
+  nodes[1].signal(SIGSTOP);
+  train_to(pipe, 8);
+  EXPECT_THAT(log.text(), HasSubstr("did not answer for 2 s"));
+  nodes[1].signal(SIGCONT);
+  train_until_on(pipe, 2);
+  train_to(pipe, pipe.steps() + 1);
+  EXPECT_TRUE(is_undisturbed(pipe));
+}
+
+TEST_F(Recovery, ReplicasShareANodeRatherThanChangeTheirNumber) {
+  keep_checkpoints(2);
+  RunningNodes nodes(4);
+  Cluster cluster({.nodes = nodes.addresses, .replicas = 2});
+  Pipe pipe(cluster, eventful_net(), options);
+  for (const int victim : {3, 0, 1}) {
+    train_to(pipe, pipe.steps() + 3);
+    nodes.kill(victim);
+  }
+  train_to(pipe, 11);
+  ASSERT_EQ(pipe.workers().size(), 2);
+  EXPECT_EQ(pipe.workers()[0].node, pipe.workers()[1].node);
+  EXPECT_TRUE(is_undisturbed(pipe, 2));
+}
+
+TEST_F(Recovery, ItStopsWhereTheRestCannotHoldTheModel) {
+  keep_checkpoints(2);
+  RunningNodes nodes(2);
+  Cluster cluster({.nodes = nodes.addresses, .node = {.patience = 2s}});
+  options.costs.assign(6, {.state_bytes = survey(cluster).front().bytes / 4});
+  Pipe pipe(cluster, eventful_net(), options);
+  train_to(pipe, 2);
+  pipe.checkpoint();
+  nodes.kill(1);
+  EXPECT_ERROR(train_to(pipe, 3), NodeError, "the nodes that are left cannot hold the model");
+  EXPECT_ERROR(train_to(pipe, 3), NodeError, "can be resumed from");
+}
+
+TEST_F(Recovery, KeptBatchesStayWithinTheirLimit) {
+  options.recovery.replay_bytes = 1000;
+  Cluster cluster({.stages = 2});
+  {
+    Pipe pipe(cluster, eventful_net(), options);
+    train_to(pipe, 4);
+    kill_stage(pipe, 0);
+    EXPECT_ERROR(train_to(pipe, 5), NodeError, "give the pipe a folder for checkpoints");
+  }
+  keep_checkpoints(1000);
+  Pipe pipe(cluster, eventful_net(), options);
+  train_to(pipe, 7);
+  kill_stage(pipe, 0);
+  EXPECT_TRUE(is_undisturbed(pipe));
+  EXPECT_THAT(log.steps(Kind::checkpoint), ElementsAre(3, 6));
+}
+
+TEST_F(Recovery, FirstWeightsThatHaveChangedAreNotReplayed) {
+  const Tensor bias = ones({3});
+  options.weights = {{"l0.linear.bias", LazyTensor::of(bias)}};
+  Cluster cluster({.stages = 2});
+  Pipe pipe(cluster, eventful_net(), options);
+  bias += 1;
+  kill_stage(pipe, 0);
+  EXPECT_ERROR(train_to(pipe, 1), NodeError, "'l0.linear.bias' that was loaded has changed");
+}
+
+TEST_F(Recovery, AFailureThatRepeatsStopsTheJobWithAWholeCheckpoint) {
+  keep_checkpoints(1);
+  options.recovery.attempts = 2;
+  Cluster cluster({.stages = 2});
+  Pipe pipe(cluster, "moody", options);
+  train_to(pipe, 1);
+  pipe.checkpoint();
+  EXPECT_ERROR(pipe.train_step(full({1, 3}, -1000.0), ones({1, 3})), NodeError,
+               "killed by signal 9 (Killed); that makes 3 losses without a step forward; the run "
+               "can be resumed from " +
+                   (folder / "step-00000001").string());
+}
+
+TEST_F(Recovery, ALongComputationIsNotSilence) {
+  const char* wanted = std::getenv("TROUPE_LONG_STEP_SECONDS");
+  const double seconds = wanted != nullptr ? std::stod(wanted) : 4;
+  Cluster cluster({.stages = 2, .node = {.patience = 2s}});
+  Pipe pipe(cluster, "moody", options);
+  pipe.train_step(full({1, 3}, 1000 * seconds), ones({1, 3}));
+  EXPECT_EQ(log.text(), "");
+}
+
+}  // namespace
+
+// An input of -1000 kills its node, and one of 1000 or more is that many milliseconds of work.
+void register_moody_net() {
+  register_model("moody", [] {
+    Model model = make_net(Net::mlp({3, 3, 3}));
+    const auto react = [](const Batch& x) {
+      const auto mood = x.tensor().flatten()[0].item<int64_t>();
+      if (mood == -1000) std::raise(SIGKILL);
+      const auto end = std::chrono::steady_clock::now() + 1ms * (mood >= 1000 ? mood : 0);
+      while (std::chrono::steady_clock::now() < end) {
+      }
+      return x;
+    };
+    model.layers.insert(model.layers.begin(), Model().add<Lambda>("moody", react));
+    return model;
+  });
+}
+
+}  // namespace troupe::test
