@@ -79,9 +79,7 @@ void Cluster::join(Place& place) {
   worker.node = node_->connect(worker.address);
   if (const auto same = std::ranges::find(workers_, worker.node, &Worker::node);
       same != workers_.end()) {
-    throw InputError(
-        "{} and {} are one node",
-        same->address, worker.address);
+    throw InputError("{} and {} are one node", same->address, worker.address);
   }
   worker.name = fmt::format("node {}", worker.address);
   if (place.process) worker.name += fmt::format(" (process {})", place.process->pid());

@@ -79,8 +79,9 @@ void Command::cluster_options(ClusterOptions& options) {
       fmt::format("Start N local node processes (default: {})",
                   options.stages > 0 ? std::to_string(options.stages) : "chosen from the machine"),
       [&options](const std::string& text) { options.stages = parse<int>(text, stage_counts); });
-  option("--replicas", "N", "Copies of the pipeline, each with that many stages (default: 1)",
-         [&options](const std::string& text) { options.replicas = parse<int>(text, stage_counts); });
+  option(
+      "--replicas", "N", "Copies of the pipeline, each with that many stages (default: 1)",
+      [&options](const std::string& text) { options.replicas = parse<int>(text, stage_counts); });
   option("--nodes", "H:P,H:P", "Use these running nodes instead",
          [&options](const std::string& text) { options.nodes = parse_nodes(text); });
   option(

@@ -21,7 +21,8 @@ int deferrals = 0;
 
 void note_signal(int number) {
   const auto now = std::chrono::steady_clock::now();
-  if (std::chrono::steady_clock::time_point first; first_noted.compare_exchange_strong(first, now)) {
+  if (std::chrono::steady_clock::time_point first;
+      first_noted.compare_exchange_strong(first, now)) {
     noted_signal = number;
   } else if (now - first >= echo_of_a_signal) {
     std::signal(number, SIG_DFL);

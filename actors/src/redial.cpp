@@ -19,9 +19,10 @@ Redial::Redial(Node& node, HostPort address, NodeId lost, std::chrono::milliseco
   constexpr std::chrono::milliseconds longest_pause(1000);
   std::promise<NodeId> answered;
   answer_ = answered.get_future().share();
-  caller_ = std::jthread([=, &node, address = std::move(address), answered = std::move(answered)](
-                             const std::stop_token& stop) mutable {
-    for (auto pause = first_pause; !stop.stop_requested(); pause = std::min(2 * pause, longest_pause)) {
+  caller_ = std::jthread([=, &node, address = std::move(address),
+                          answered = std::move(answered)](const std::stop_token& stop) mutable {
+    for (auto pause = first_pause; !stop.stop_requested();
+         pause = std::min(2 * pause, longest_pause)) {
       rest_for(pause, stop);
       try {
         const NodeId found = node.connect(address, stop);

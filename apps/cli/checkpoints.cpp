@@ -1,7 +1,5 @@
 #include "checkpoints.hpp"
 
-
-
 #include "inputs.hpp"
 #include "troupe/lm/models.hpp"
 #include "troupe/tensor/checksum.hpp"
@@ -40,8 +38,8 @@ Facts describe_model(const lm::ModelConfig& c) {
       {"the model's family", std::string(to_string(c.family))},
       {"the model's heads", fmt::format("{} and {}", c.heads, c.key_value_heads)},
       {"the model's activation", c.activation},
-      {"the model's dropout", fmt::format("{}, {} and {}", c.embedding_dropout,
-                                          c.attention_dropout, c.residual_dropout)},
+      {"the model's dropout",
+       fmt::format("{}, {} and {}", c.embedding_dropout, c.attention_dropout, c.residual_dropout)},
       {"the model's norm epsilon", fmt::to_string(c.norm_eps)},
       {"the model's attention scaling",
        fmt::format("{} and {}", c.scale_by_head_width, c.scale_by_depth)},
@@ -97,8 +95,9 @@ CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& rec
   std::error_code absent;
   const bool has_checkpoints = !is_empty(folder, absent) && !absent;
   if (has_checkpoints && !flags.resume && !flags.overwrite) {
-    throw InputError("{} holds an earlier run; choose another --out, or pass --resume or --overwrite",
-                     flags.out.string());
+    throw InputError(
+        "{} holds an earlier run; choose another --out, or pass --resume or --overwrite",
+        flags.out.string());
   }
   prepare_output(flags.out, flags.overwrite || (flags.resume && has_checkpoints), recipe.model);
   return {.folder = folder,

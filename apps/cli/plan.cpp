@@ -34,17 +34,16 @@ void plan(const TrainFlags& given) {
   if (!recipe.cluster.nodes.empty() || flags.devices.is_cuda()) {
     Cluster cluster(recipe.cluster);
     stages = survey(cluster, flags.devices);
-    chosen =
-        make_plan(options.costs, stages, recipe.plan_options());
+    chosen = make_plan(options.costs, stages, recipe.plan_options());
   }
   const std::vector<Cost> costs =
       flags.balance == "time"
           ? options.costs
           : measured_costs(model, recipe.microbatch(), std::max(recipe.cluster.threads, 1));
-  const Timeline timeline =
-      make_plan(costs, stages,
-                {recipe.plan_options().microbatches, chosen.schedule, chosen.balance, options.recompute})
-          .timeline;
+  const Timeline timeline = make_plan(costs, stages,
+                                      {recipe.plan_options().microbatches, chosen.schedule,
+                                       chosen.balance, options.recompute})
+                                .timeline;
 
   fmt::print("schedule {}, {} microbatches: about {:.3g} s and {:.0f} tokens/s\n\n",
              chosen.schedule_name, options.microbatches, timeline.duration,

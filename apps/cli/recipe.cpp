@@ -105,8 +105,8 @@ int choose_stages(const TrainFlags& flags, const lm::ModelConfig& config, int mi
     const auto per_stage = static_cast<int>(schedules::find(flags.schedule)(1, 1).placement.size());
     return std::max(partitions / per_stage, 1);
   }
-  return flags.stages(std::min(
-      {default_stage_count(flags.cluster.threads), microbatches, static_cast<int>(config.layers) * flags.cluster.replicas}));
+  return flags.stages(std::min({default_stage_count(flags.cluster.threads), microbatches,
+                                static_cast<int>(config.layers) * flags.cluster.replicas}));
 }
 
 }  // namespace

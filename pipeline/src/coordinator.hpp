@@ -25,7 +25,8 @@ class Coordinator : public Inbox {
   std::vector<Capacity> survey(const Devices& devices);
   /// Builds the stages, after a survey. `job`'s addresses, threads and devices are filled in here.
   void start(Job job);
-  /// Ends the stages, and waits until they have freed their memory. Returns the nodes that are lost.
+  /// Ends the stages, and waits until they have freed their memory. Returns the nodes that are
+  /// lost.
   std::vector<NodeLoss> stop();
 
   template <Message T>

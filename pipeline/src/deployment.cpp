@@ -22,7 +22,8 @@ Deployment::Deployment(Cluster& cluster, const Blueprint& blueprint, const State
 
 void Deployment::restore(const State& state) {
   std::map<std::string, int> positions;
-  for (int index = 0; const TensorInfo& info : job().inventory) positions[info.owner.name] = index++;
+  for (int index = 0; const TensorInfo& info : job().inventory)
+    positions[info.owner.name] = index++;
   for (size_t i = 0; i < state.items.size(); ++i) {
     const StateItem& item = state.items[i];
     assign({positions.at(item.name), state.read(i), item.slot, item.updates});

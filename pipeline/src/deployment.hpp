@@ -7,6 +7,7 @@
 
 #include "blueprint.hpp"
 #include "checkpoint/download.hpp"
+#include "common_clock.hpp"
 #include "coordinator.hpp"
 #include "state.hpp"
 #include "tally.hpp"
@@ -96,6 +97,7 @@ class Deployment {
   Exchange* exchange_;
   const Blueprint* blueprint_;
   Coordinator coordinator_;
+  CommonClock clock_;
   Plan plan_;
   std::map<int, Schedule> schedules_;  // By number of microbatches.
   uint64_t passes_ = 0;

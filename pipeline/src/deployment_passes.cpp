@@ -64,9 +64,9 @@ Microbatches Deployment::run(const std::vector<Share>& shares, const Microbatche
   std::vector<Schedule> lists;  // All before any is sent, since a user's schedule may be refused.
   lists.reserve(shares.size());
   for (const auto& [pass, first] : shares) {
-    lists.push_back(is_whole ? training_schedule(pass.microbatches)
-                             : schedules::forward_only(plan_.placement, job().depth(),
-                                                       pass.microbatches));
+    lists.push_back(
+        is_whole ? training_schedule(pass.microbatches)
+                 : schedules::forward_only(plan_.placement, job().depth(), pass.microbatches));
   }
 
   current_stream()->synchronize();
@@ -74,11 +74,13 @@ Microbatches Deployment::run(const std::vector<Share>& shares, const Microbatche
     const Job& job = coordinator_.job(pass.replica);
     send_schedule(pass, lists[pass.replica]);
     for (int i = 0; i < pass.microbatches; ++i) {
-      coordinator_.tell(job.address_of(0), Activations{pass, i, Wiring::into(0),
-                                                       for_sending(inputs[first + i], !pass.with_loss)});
+      coordinator_.tell(
+          job.address_of(0),
+          Activations{pass, i, Wiring::into(0), for_sending(inputs[first + i], !pass.with_loss)});
       if (!pass.with_loss) continue;
-      coordinator_.tell(job.address_of(wiring.loss_layer()),
-                        Activations{pass, i, wiring.target(), for_sending(targets[first + i], false)});
+      coordinator_.tell(
+          job.address_of(wiring.loss_layer()),
+          Activations{pass, i, wiring.target(), for_sending(targets[first + i], false)});
     }
     if (pass.training) pending_.microbatches += pass.microbatches;
   }
@@ -124,7 +126,8 @@ Score Deployment::add_gradients(const Batch& input, const Batch& target, bool en
   }
   return recovering(true, [&] {
     const Microbatches inputs = split(input);
-    const Pass pass{.training = true, .with_loss = true, .for_backward = true, .ends_step = ends_step};
+    const Pass pass{
+        .training = true, .with_loss = true, .for_backward = true, .ends_step = ends_step};
     Tally own;
     for (const Batch& loss : run(deal(pass, static_cast<int>(inputs.size())), inputs, &target)) {
       own.add(loss);
@@ -201,11 +204,15 @@ StepResult Deployment::step(std::optional<double> lr) {
         "step: there are no gradients; call accumulate(), or backward on forward()'s output");
   }
   std::vector<double> squares(job().inventory.size());
+  std::vector<StageProfile> profiles(coordinator_.stages());
   recovering(true, [&] {
     coordinator_.tell_stages(Measure{});
-    for (const Measured& report : coordinator_.await<Measured>(coordinator_.stages())) {
+    for (Measured& report : coordinator_.await<Measured>(coordinator_.stages())) {
       for (const auto& [tensor, value] : report.norms) squares.at(tensor) = value;
+      profiles.at(report.stage) = std::move(report.profile);
+      profiles[report.stage].node = job().workers[report.stage].name;
     }
+    clock_.translate(coordinator_, profiles);
   });
 
   const Pending pending = std::exchange(pending_, {});
@@ -213,6 +220,7 @@ StepResult Deployment::step(std::optional<double> lr) {
   const std::vector<ParameterGroup>& groups = job().groups;
   const double own_lr = groups.back().optimizer.lr;
   StepResult result{pending.from_loss ? pending.tally.score() : Score{}};
+  result.stages = std::move(profiles);
   result.step = ++steps_;
   result.lr = lr.value_or(own_lr);
   result.grad_norm = scale * std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));

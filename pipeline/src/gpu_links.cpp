@@ -14,7 +14,8 @@ std::shared_ptr<Communicator> GpuLinks::find(int peer) const {
   return found == by_peer_.end() ? nullptr : found->second;
 }
 
-std::shared_ptr<Communicator> GpuLinks::join(uint64_t epoch, int peer, const std::string& id, int rank, int ranks) {
+std::shared_ptr<Communicator> GpuLinks::join(uint64_t epoch, int peer, const std::string& id,
+                                             int rank, int ranks) {
   std::shared_ptr<Communicator> link;
   {
     const std::scoped_lock lock(mutex_);

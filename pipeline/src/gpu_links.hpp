@@ -25,7 +25,8 @@ class GpuLinks {
   std::shared_ptr<Communicator> open(uint64_t epoch, int peer, const std::string& id) {
     return join(epoch, peer, id, 1 - rank_of(peer), 2);
   }
-  std::shared_ptr<Communicator> open_replicas(uint64_t epoch, const std::string& id, int rank, int ranks) {
+  std::shared_ptr<Communicator> open_replicas(uint64_t epoch, const std::string& id, int rank,
+                                              int ranks) {
     return join(epoch, replicas, id, rank, ranks);
   }
   /// Which of the two ranks `peer` is.
@@ -35,7 +36,8 @@ class GpuLinks {
   void abort_before(uint64_t epoch);
 
  private:
-  std::shared_ptr<Communicator> join(uint64_t epoch, int peer, const std::string& id, int rank, int ranks);
+  std::shared_ptr<Communicator> join(uint64_t epoch, int peer, const std::string& id, int rank,
+                                     int ranks);
   Device device_;
   int stage_;
   mutable std::mutex mutex_;

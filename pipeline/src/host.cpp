@@ -159,7 +159,7 @@ void register_host() {
                     Reset, Stop, Activations, Gradients, TiedGradient, Manifest, Surveyed, Done,
                     Measured, Fetched, Failure>();
   register_messages<StillThere, StillHere>();
-  register_messages<Capture, Captured, ReadChunk, Release, Stopped>();
+  register_messages<Capture, Captured, ReadChunk, Release, Stopped, AskTime, Time>();
   Ring::register_messages();
   register_service(host_name, [](Exchange& exchange) -> caf::actor {
     return exchange.system().spawn<Host>(&exchange);

@@ -31,9 +31,7 @@ std::vector<NodeLoss> Inbox::await_stop() {
   return losses_;
 }
 
-void Inbox::cancel() const {
-  tell(address_, Failure{.cause = "it was called off", .fatal = true});
-}
+void Inbox::cancel() const { tell(address_, Failure{.cause = "it was called off", .fatal = true}); }
 
 std::string Inbox::where(size_t stage) const {
   return fmt::format("stage {}, on {}", stage, workers_.at(stage).name);

@@ -33,8 +33,8 @@ struct Job {
   bool graphs = false;
   Precision precision = Precision::fp32;
 
-  TROUPE_FIELDS(coordinator, workers, replicas, threads, devices, uuids, model, inventory, placement, balance,
-                loss, groups, seed, recompute, graphs, precision)
+  TROUPE_FIELDS(coordinator, workers, replicas, threads, devices, uuids, model, inventory,
+                placement, balance, loss, groups, seed, recompute, graphs, precision)
 
   /// The stages of one replica.
   int depth() const { return static_cast<int>(workers.size()) / replicas; }
@@ -70,14 +70,14 @@ struct Pass {
   bool training = false;
   bool with_loss = false;  ///< Otherwise the output goes to the driver, and its gradient returns.
   bool for_backward = false;  ///< Whether to keep what a backward pass needs.
-  bool ends_step = false;  ///< No gradients will be added after its own.
+  bool ends_step = false;     ///< No gradients will be added after its own.
 
   // For the random keys.
   int64_t step = 0;
   int earlier_microbatches = 0;
 
-  TROUPE_FIELDS(epoch, id, replica, microbatches, training, with_loss, for_backward, ends_step, step,
-                earlier_microbatches)
+  TROUPE_FIELDS(epoch, id, replica, microbatches, training, with_loss, for_backward, ends_step,
+                step, earlier_microbatches)
 };
 
 /// The gradient that one use of a tied weight has gathered; undefined if it has none.

@@ -107,7 +107,8 @@ LayerRange::Segment LayerRange::run_layer(const Wires& wires, int layer, Values&
 
 ValueGradients LayerRange::backward(const Pass& pass, std::vector<Segment>& segments,
                                     ValueGradients gradients,
-                                    const autograd::BackwardOptions& options, const LayerDone& done) const {
+                                    const autograd::BackwardOptions& options,
+                                    const LayerDone& done) const {
   if (pass.with_loss && loss_) gradients[wiring_.result()] = {ones({}, {DType::f64, device_})};
   for (size_t i = segments.size(); i-- > 0;) {
     Segment& segment = segments[i];

@@ -47,7 +47,7 @@ class LayerRange {
   /// The other way. It drops each segment when it is through, unless the options retain the graph.
   ValueGradients backward(const Pass& pass, std::vector<Segment>& segments,
                           ValueGradients gradients, const autograd::BackwardOptions& options,
- const LayerDone& done = {}) const;
+                          const LayerDone& done = {}) const;
 
  private:
   using Wires = std::map<WireId, Wiring::Wire>;

@@ -113,6 +113,11 @@ struct ReadChunk {
   TROUPE_MESSAGE("pipeline.read_chunk", reader, item, first, count)
 };
 
+/// Answered by `Time`.
+struct AskTime {
+  TROUPE_MESSAGE("pipeline.ask_time")
+};
+
 /// Answered by `Stopped`, once the stage's memory is free.
 struct Stop {
   TROUPE_MESSAGE("pipeline.stop")
@@ -128,8 +133,9 @@ struct Activations {
   int microbatch = 0;
   WireId wire = 0;
   Batch batch;
+  double sent = 0;  ///< On the sender's clock.
   Ready ready;
-  TROUPE_MESSAGE("pipeline.activations", pass, microbatch, wire, batch)
+  TROUPE_MESSAGE("pipeline.activations", pass, microbatch, wire, batch, sent)
 };
 
 struct Gradients {
@@ -137,8 +143,9 @@ struct Gradients {
   int microbatch = 0;
   WireId wire = 0;
   Tensors tensors;  ///< One per tensor of the batch; undefined where there is none.
+  double sent = 0;
   Ready ready;
-  TROUPE_MESSAGE("pipeline.gradients", pass, microbatch, wire, tensors)
+  TROUPE_MESSAGE("pipeline.gradients", pass, microbatch, wire, tensors, sent)
 };
 
 struct TiedGradient {
@@ -187,8 +194,16 @@ struct Done {
 
 struct Measured {
   uint64_t epoch = 0;
+  int stage = 0;
   std::vector<SquaredNorm> norms;
-  TROUPE_MESSAGE("pipeline.measured", epoch, norms)
+  StageProfile profile;
+  TROUPE_MESSAGE("pipeline.measured", epoch, stage, norms, profile)
+};
+
+struct Time {
+  uint64_t epoch = 0;
+  double seconds = 0;
+  TROUPE_MESSAGE("pipeline.time", epoch, seconds)
 };
 
 struct Fetched {

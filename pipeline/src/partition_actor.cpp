@@ -23,6 +23,17 @@ struct Arrivals {
   std::vector<Event> writes;  // Of the above, by other streams.
 };
 
+Activity activity_of(const Pass& pass, const Action& action) {
+  using enum Activity::Kind;
+  constexpr std::array kinds{forward, backward, input_gradient, weight_gradient};
+  return {kinds.at(static_cast<size_t>(action.kind)),
+          0,
+          0,
+          pass.id,
+          action.partition,
+          action.microbatch};
+}
+
 class PartitionActor final : public StageMember {
  public:
   PartitionActor(caf::actor_config& config, std::shared_ptr<Stage> stage, caf::actor supervisor,
@@ -76,7 +87,9 @@ class PartitionActor final : public StageMember {
   const Ports& ports(const Pass& pass) const { return ports_[pass.with_loss ? 1 : 0]; }
 
   void collect(const Activations& message) {
-    const auto& [pass, microbatch, wire, batch, ready] = message;
+    const auto& [pass, microbatch, wire, batch, sent, ready] = message;
+    log_arrival({Activity::Kind::activations, sent, 0, pass.id, index_, microbatch},
+                ports(pass).in.at(wire));
     Arrivals& arrivals = waiting_[{pass.id, microbatch}];
     arrivals.values[wire] =
         batch.repack(bring_in(batch.unpack(), ports(pass).in.at(wire), ready, arrivals));
@@ -88,10 +101,19 @@ class PartitionActor final : public StageMember {
   }
 
   void collect(const Gradients& message) {
-    const auto& [pass, microbatch, wire, tensors, ready] = message;
+    const auto& [pass, microbatch, wire, tensors, sent, ready] = message;
+    log_arrival({Activity::Kind::gradients, sent, 0, pass.id, index_, microbatch},
+                ports(pass).out.at(wire));
     Arrivals& arrivals = waiting_[{pass.id, microbatch}];
     arrivals.gradients[wire] = bring_in(tensors, ports(pass).out.at(wire), ready, arrivals);
     if (arrivals.gradients.size() == ports(pass).out.size()) offer(pass, microbatch, false);
+  }
+
+  void log_arrival(Activity transfer, int sender) const {
+    transfer.from_stage = stage().job().stage_of(sender);
+    transfer.from_partition = stage().job().partition_of(sender);
+    if (sender != Wiring::driver && transfer.from_stage != stage().index())
+      stage().logbook().add(transfer);
   }
 
   /// Tensors on this GPU need only be waited for, and on the CPU those from another node are ours
@@ -125,9 +147,11 @@ class PartitionActor final : public StageMember {
       return stage.task(
           pass.epoch, [action] { return to_string(action); },
           [=, &stage](Stage::Contents& contents) {
-            if (auto results = perform(stage, contents, pass, action, std::move(*arrivals))) {
-              caf::anon_send(self, *std::move(results));
-            }
+            std::optional<Computed> results;
+            stage.logbook().time(activity_of(pass, action), [&] {
+              results = perform(stage, contents, pass, action, std::move(*arrivals));
+            });
+            if (results) caf::anon_send(self, *std::move(results));
           });
     };
     send(supervisor_, Offered{{}, pass.epoch, {pass.id, index_, microbatch, forward, job}});
@@ -141,7 +165,8 @@ class PartitionActor final : public StageMember {
     Partition& partition = contents.partitions.at(action.partition);
     Computed results{{}, pass, action.microbatch};
     LayerRange::LayerDone done;
-    if (stage.replica_sum() != nullptr && pass.ends_step && action.microbatch + 1 == pass.microbatches) {
+    if (stage.replica_sum() != nullptr && pass.ends_step &&
+        action.microbatch + 1 == pass.microbatches) {
       done = [&](int layer) { stage.replica_sum()->finished(pass.epoch, layer); };
     }
     if (action.kind == Action::Kind::weight_gradient) {
@@ -165,14 +190,14 @@ class PartitionActor final : public StageMember {
     for (auto& [wire, batch] : results.values) {
       const int layer = ports(pass).out.at(wire);
       stage().dispatch(job.stage_of(layer), job.address_of(layer),
-                       Activations{pass, results.microbatch, wire, std::move(batch)},
+                       Activations{pass, results.microbatch, wire, std::move(batch), clock_time()},
                        results.ready);
     }
     for (auto& [wire, tensors] : results.gradients) {
       const int source = ports(pass).in.at(wire);
       if (source == Wiring::driver && pass.with_loss) continue;
       stage().dispatch(job.stage_of(source), job.address_of(source),
-                       Gradients{pass, results.microbatch, wire, std::move(tensors)},
+                       Gradients{pass, results.microbatch, wire, std::move(tensors), clock_time()},
                        results.ready);
     }
   }

@@ -33,7 +33,8 @@ class ReadAhead {
   Example take(int64_t step) {
     Example batch = next_.valid() && next_step_ == step ? next_.get() : read(step);
     next_step_ = step + 1;
-    if (next_step_ < steps_) next_ = std::async(std::launch::async, &ReadAhead::read, this, next_step_);
+    if (next_step_ < steps_)
+      next_ = std::async(std::launch::async, &ReadAhead::read, this, next_step_);
     return batch;
   }
 
@@ -125,7 +126,8 @@ Score Pipe::accumulate(const Batch& input, const Batch& target) {
                         auto deed = [x = keep(input), y = keep(target)](Deployment& again) {
                           return again.accumulate(x, y), std::nullopt;
                         };
-                        return Journal::Entry{Journal::Effect::gradients, std::move(deed), keep.bytes};
+                        return Journal::Entry{Journal::Effect::gradients, std::move(deed),
+                                              keep.bytes};
                       });
   return score;
 }
@@ -185,7 +187,8 @@ Weights Pipe::weights() {
 
 void Pipe::load(const Weights& weights) {
   int64_t bytes = 0;
-  for (const auto& [name, tensor] : weights) bytes += tensor.shape.product() * size_of(tensor.dtype);
+  for (const auto& [name, tensor] : weights)
+    bytes += tensor.shape.product() * size_of(tensor.dtype);
   supervisor_->load(weights, bytes);
 }
 

@@ -25,8 +25,8 @@ class ReplicaSum {
 
   /// The layer's gradients for this step are whole.
   void finished(uint64_t epoch, int layer);
-  /// Sums the rest, and waits for all of it. Every replica also gets all the replicas' observations,
-  /// in the order of their microbatches.
+  /// Sums the rest, and waits for all of it. Every replica also gets all the replicas'
+  /// observations, in the order of their microbatches.
   void complete(uint64_t epoch, nn::Observations& observations);
   /// After a step that has failed.
   void start_over();

@@ -77,7 +77,8 @@ void Stage::link(const Wiring& wiring) const {
 
   const std::vector<int> ring = job_.peers_of(index_);
   const int rank = index_ / job_.depth();
-  peers.insert({ring[(rank + 1) % job_.replicas], ring[(rank + job_.replicas - 1) % job_.replicas]});
+  peers.insert(
+      {ring[(rank + 1) % job_.replicas], ring[(rank + job_.replicas - 1) % job_.replicas]});
 
   for (const int peer : peers) {
     const Cluster::Worker& worker = job_.workers[peer];
@@ -102,7 +103,8 @@ void Stage::read_chunk(const ReadChunk& request) {
   (download_ ? download_ : copy_)->enqueue([request, self = shared_from_this()] {
     const auto& [reader, item, first, count] = request;
     try {
-      self->exchange_->send(reader, Fetched{0, self->snapshot_.read(reader.name, item, first, count)});
+      self->exchange_->send(reader,
+                            Fetched{0, self->snapshot_.read(reader.name, item, first, count)});
     } catch (...) {
       self->exchange_->send(reader, Failure{0, self->index_, current_error(), true});
     }

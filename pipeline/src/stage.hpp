@@ -8,6 +8,7 @@
 #include "agenda.hpp"
 #include "checkpoint/snapshot.hpp"
 #include "gpu_links.hpp"
+#include "logbook.hpp"
 #include "messages.hpp"
 #include "partition.hpp"
 #include "replica_sum.hpp"
@@ -46,6 +47,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   GpuLinks& links() { return links_; }
   /// Null without replicas.
   ReplicaSum* replica_sum() const { return replica_sum_.get(); }
+  Logbook& logbook() { return logbook_; }
   Snapshot& snapshot() { return snapshot_; }
   /// Answers from another stream, while the stage computes.
   void read_chunk(const ReadChunk& request);
@@ -71,7 +73,8 @@ class Stage : public std::enable_shared_from_this<Stage> {
   void expect_current(uint64_t epoch) const;
   /// Ends every epoch before this one.
   void advance(uint64_t epoch);
-  /// Likewise, and calls off the transfers between GPUs and replicas, which makes other stages fail too.
+  /// Likewise, and calls off the transfers between GPUs and replicas, which makes other stages fail
+  /// too.
   void abandon_before(uint64_t epoch);
   void cancel() { abandon_before(lasting + 1); }
   /// Reports the exception that is being handled, and gives up.
@@ -96,6 +99,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   GpuLinks links_;
   std::atomic<uint64_t> oldest_epoch_ = 0;
   Contents contents_;
+  Logbook logbook_;
   Snapshot snapshot_;
   std::unique_ptr<ReplicaSum> replica_sum_;
 };

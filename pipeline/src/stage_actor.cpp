@@ -71,6 +71,7 @@ class StageActor final : public StageMember {
             for (auto& [index, partition] : c.partitions) partition.forget(forget.pass);
           });
         },
+        [this](const AskTime&) { stage().reply(Time{epoch_, clock_time()}); },
         [this](const Reset& reset) { start_over(reset); },
         [this](const NodeLost& lost) { lose(lost); },
         [this](const Stop&) { quit(); },
@@ -139,23 +140,29 @@ class StageActor final : public StageMember {
       if (terms_.size() < terms_due_) return nullptr;
       return task("measuring the gradients",
                   [&stage = stage(), epoch = epoch_, terms = std::exchange(terms_, {})](
-                      Contents& c) { stage.reply(Measured{epoch, norms(stage, epoch, c, terms)}); });
+                      Contents& c) { stage.reply(report(stage, epoch, c, terms)); });
     });
   }
 
-  static std::vector<SquaredNorm> norms(const Stage& stage, uint64_t epoch, Contents& contents,
-                                        const std::vector<TiedGradient>& received) {
+  static Measured report(Stage& stage, uint64_t epoch, Contents& contents,
+                         const std::vector<TiedGradient>& received) {
     std::vector<TiedTerm> terms;
     for (const TiedGradient& tied : received) {
       if (tied.ready) stage.compute_stream()->wait(*tied.ready);
       terms.push_back(tied.term);
     }
-    contents.weights->sum_ties(terms);
+    Measured measured{epoch, stage.index()};
+    stage.logbook().time({Activity::Kind::optimizer}, [&] { contents.weights->sum_ties(terms); });
     if (stage.replica_sum() != nullptr) stage.replica_sum()->complete(epoch, contents.observations);
-    std::vector<SquaredNorm> norms = contents.weights->norms();
-    // Before the step is decided, the device must have reported any fault and read those terms.
-    stage.compute_stream()->synchronize();
-    return norms;
+    stage.logbook().time({Activity::Kind::optimizer}, [&] {
+      measured.norms = contents.weights->norms();
+      // Before the step is decided, the device must have reported any fault and read those terms.
+      stage.compute_stream()->synchronize();
+    });
+    measured.profile = stage.logbook().turn_page();
+    const MemoryStats memory = memory_stats(stage.device());
+    measured.profile.bytes = memory.in_use + memory.cached;
+    return measured;
   }
 
   // Other stages may have committed already, so nothing can undo this.
@@ -163,7 +170,8 @@ class StageActor final : public StageMember {
     for_good("updating the weights", [&stage = stage(), commit](Contents& c) {
       if (commit.apply) {
         stage.snapshot().preserve();
-        c.weights->update(commit.grad_scale, commit.rates);
+        stage.logbook().time({Activity::Kind::optimizer},
+                             [&] { c.weights->update(commit.grad_scale, commit.rates); });
         c.observations.apply();
       }
       c.weights->drop_gradients();

@@ -45,8 +45,8 @@ class StageWeights {
 
  private:
   struct Held {
-    Tensor tensor;    // The first of the handles.
-    Tensors handles;  // By use; undefined for a use on another stage.
+    Tensor tensor;                 // The first of the handles.
+    Tensors handles;               // By use; undefined for a use on another stage.
     size_t group = 0, member = 0;  // Its place in the optimizer, if it is trained.
   };
 

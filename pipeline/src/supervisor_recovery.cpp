@@ -79,9 +79,8 @@ void Supervisor::redeploy() {
   is_recovering_ = true;
   try {
     deploy(checkpoint ? &checkpoint->state : nullptr);
-    announce(PipeEvent::Kind::rollback,
-             fmt::format("going on from step {}, on {}", deployment_->steps(),
-                         layout_of(*deployment_)));
+    announce(PipeEvent::Kind::rollback, fmt::format("going on from step {}, on {}",
+                                                    deployment_->steps(), layout_of(*deployment_)));
     journal_.replay(*base, *deployment_, [this](const std::optional<StepResult>& result) {
       if (result && on_replay_) on_replay_(*result);
       heed_interrupt();
@@ -159,9 +158,11 @@ void Supervisor::welcome_returned() {
     announce(PipeEvent::Kind::reunion, fmt::format("going on with {}", layout_of(*deployment_)));
   } catch (const NodeLoss& loss) {
     if (!job_.nodes().contains(loss.node())) cluster_->replace(loss.node());
-    announce(PipeEvent::Kind::warning, fmt::format("the stages stay where they are: {}", loss.what()));
+    announce(PipeEvent::Kind::warning,
+             fmt::format("the stages stay where they are: {}", loss.what()));
   } catch (const Error& error) {
-    announce(PipeEvent::Kind::warning, fmt::format("the stages stay where they are: {}", error.what()));
+    announce(PipeEvent::Kind::warning,
+             fmt::format("the stages stay where they are: {}", error.what()));
   }
 }
 

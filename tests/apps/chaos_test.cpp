@@ -95,10 +95,11 @@ class ChaoticRun {
   void start_driver(bool locally) {
     is_local_ = locally;
     Words arguments = recipe_;
-    arguments.insert(arguments.end(), {"--out", folder_ / "run", "--metrics", folder_ / "metrics",
-                                       "--checkpoint-every=7", "--patience=2", "--resume",
-                                       locally ? fmt::format("--stages={}", 1 + roll(3))
-                                               : fmt::format("--nodes={}", fmt::join(addresses_, ","))});
+    arguments.insert(arguments.end(),
+                     {"--out", folder_ / "run", "--metrics", folder_ / "metrics",
+                      "--checkpoint-every=7", "--patience=2", "--resume",
+                      locally ? fmt::format("--stages={}", 1 + roll(3))
+                              : fmt::format("--nodes={}", fmt::join(addresses_, ","))});
     driver_.emplace(troupe_program(), arguments);
     ASSERT_TRUE(leash_.until([&] { return said("stage 0 is on") > 0; })) << driver_->err();
   }
@@ -107,12 +108,13 @@ class ChaoticRun {
   pid_t strike(int signal) {
     const std::string log = driver_->err();
     const std::string layout = log.substr(log.rfind("stage 0 is on"));
-    const size_t line = layout.find(
-        fmt::format("stage {} is on node ", roll(static_cast<int>(occurrences(layout, " is on node ")))));
+    const size_t line = layout.find(fmt::format(
+        "stage {} is on node ", roll(static_cast<int>(occurrences(layout, " is on node ")))));
     const Words named = words(layout.substr(line, layout.find('\n', line) - line));
     const pid_t process =
-        is_local_ ? std::stoi(named.back())
-                  : nodes_.at(std::ranges::find(addresses_, named.back()) - addresses_.begin())->pid();
+        is_local_
+            ? std::stoi(named.back())
+            : nodes_.at(std::ranges::find(addresses_, named.back()) - addresses_.begin())->pid();
     ::kill(process, signal);
     struck_.push_back(process);
     return process;
@@ -141,8 +143,9 @@ class ChaoticRun {
   void kill_node_in_checkpoint() {
     ASSERT_TRUE(leash_.until([&] {
       std::error_code ignored;
-      return std::ranges::any_of(std::filesystem::directory_iterator(folder_ / "run/checkpoints", ignored),
-                                 [](const auto& entry) { return entry.path().extension() == ".part"; }) ||
+      return std::ranges::any_of(
+                 std::filesystem::directory_iterator(folder_ / "run/checkpoints", ignored),
+                 [](const auto& entry) { return entry.path().extension() == ".part"; }) ||
              leash_.step() % 7 == 0;
     }));
     kill_node();
@@ -162,7 +165,8 @@ class ChaoticRun {
     if (!is_local_) ::kill(frozen, SIGCONT);  // The driver has killed one of its own.
     const int64_t layouts = said("stage 0 is on");
     const int64_t step = leash_.step();
-    ASSERT_TRUE(leash_.until([&] { return said("stage 0 is on") > layouts || leash_.step() > step + 35; }));
+    ASSERT_TRUE(
+        leash_.until([&] { return said("stage 0 is on") > layouts || leash_.step() > step + 35; }));
   }
 
   void kill_driver() {
@@ -186,9 +190,12 @@ class ChaoticRun {
   std::optional<Process> driver_;
   bool is_local_ = false;
   std::vector<pid_t> struck_;
-  std::vector<void (ChaoticRun::*)()> kinds_{
-      &ChaoticRun::kill_node,   &ChaoticRun::kill_node_in_checkpoint, &ChaoticRun::kill_node_in_recovery,
-      &ChaoticRun::freeze_node, &ChaoticRun::kill_driver,             &ChaoticRun::terminate_driver};
+  std::vector<void (ChaoticRun::*)()> kinds_{&ChaoticRun::kill_node,
+                                             &ChaoticRun::kill_node_in_checkpoint,
+                                             &ChaoticRun::kill_node_in_recovery,
+                                             &ChaoticRun::freeze_node,
+                                             &ChaoticRun::kill_driver,
+                                             &ChaoticRun::terminate_driver};
 };
 
 TEST(Chaos, EveryFaultLeavesTheWeightsOfAnUndisturbedRun) {

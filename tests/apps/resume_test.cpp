@@ -15,8 +15,8 @@ namespace fs = std::filesystem;
 using testing::HasSubstr;
 
 Words tiny_run(const fs::path& out, const std::string& flags) {
-  return words("train --batch 4 --seq 8 " + flags,
-               {"--model", reference_gpt2(), "--data", reference_gpt2() / "tokens.bin", "--out", out});
+  return words("train --batch 4 --seq 8 " + flags, {"--model", reference_gpt2(), "--data",
+                                                    reference_gpt2() / "tokens.bin", "--out", out});
 }
 
 TEST(Resume, CtrlCAndSigtermCheckpointAndAnotherLayoutEndsTheSame) {
@@ -41,11 +41,13 @@ TEST(Resume, CtrlCAndSigtermCheckpointAndAnotherLayoutEndsTheSame) {
 
   const nlohmann::json last = read_json_lines(metrics).back();
   write_file(metrics, "");
-  const Process straight = start_troupe(tiny_run(
-      folder / "other", recipe + "--stages 1 --replicas 2 --microbatches 4 --metrics " + metrics.string()));
+  const Process straight = start_troupe(
+      tiny_run(folder / "other",
+               recipe + "--stages 1 --replicas 2 --microbatches 4 --metrics " + metrics.string()));
   const std::string line = fmt::format("{{\"step\": {}, \"loss\": {},", last["step"].get<int64_t>(),
                                        last["loss"].get<double>());
-  EXPECT_TRUE(eventually([&] { return read_file(metrics).find(line) != std::string::npos; })) << line;
+  EXPECT_TRUE(eventually([&] { return read_file(metrics).find(line) != std::string::npos; }))
+      << line;
 }
 
 TEST(Resume, ChangedDataOrAChangedModelIsRefusedByName) {
@@ -76,9 +78,9 @@ TEST(Resume, ChangedDataOrAChangedModelIsRefusedByName) {
 TEST(Resume, TheFirstFormatStillOpens) {
   const TempDir folder;
   fs::copy(reference("checkpoint-v1"), folder.path(), fs::copy_options::recursive);
-  const Outcome outcome = run_troupe(words(
-      "train --batch 4 --seq 8 --steps 6 --warmup 0 --lr 0.01 --min-lr 0.01 --resume",
-      {"--model", folder / "model", "--data", folder / "text.txt", "--out", folder / "run"}));
+  const Outcome outcome = run_troupe(
+      words("train --batch 4 --seq 8 --steps 6 --warmup 0 --lr 0.01 --min-lr 0.01 --resume",
+            {"--model", folder / "model", "--data", folder / "text.txt", "--out", folder / "run"}));
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.err, HasSubstr("trained 3 steps"));
   const Weights actual = read_safetensors(folder / "run/model.safetensors");
@@ -91,10 +93,16 @@ TEST(Resume, TheFirstFormatStillOpens) {
 TEST(Resume, AFullDiskIsAClearErrorAndKeepsTheLastGoodCheckpoint) {
   const TempDir folder;
   const auto on_small_disk = [&](const std::string& script) {
-    Words arguments{"--map-root-user", "--mount", "sh", "-c",
+    Words arguments{"--map-root-user",
+                    "--mount",
+                    "sh",
+                    "-c",
                     R"(disk=$1; shift; mount -t tmpfs -o size=8m none "$disk" || exit; )" + script,
-                    "sh", folder.path(), troupe_program()};
-    std::ranges::copy(tiny_run(folder / "run", "--checkpoint-every 5"), std::back_inserter(arguments));
+                    "sh",
+                    folder.path(),
+                    troupe_program()};
+    std::ranges::copy(tiny_run(folder / "run", "--checkpoint-every 5"),
+                      std::back_inserter(arguments));
     Process shell("/usr/bin/unshare", arguments);
     return Outcome{shell.wait(), shell.out(), shell.err()};
   };

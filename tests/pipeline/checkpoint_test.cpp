@@ -95,11 +95,13 @@ TEST_F(Checkpoints, AnyDamageIsReportedAndTheOneBeforeIsUsed) {
     damage();
     log.events.clear();
     EXPECT_TRUE(same_weights(run_to(4), expected));
-    EXPECT_THAT(log.text(), testing::AllOf(HasSubstr("step-00000004 is damaged"), HasSubstr(cause)));
+    EXPECT_THAT(log.text(),
+                testing::AllOf(HasSubstr("step-00000004 is damaged"), HasSubstr(cause)));
     EXPECT_THAT(log.steps(PipeEvent::Kind::resume), ElementsAre(2));
   }
 
-  for (const std::string& name : names_in(folder.path())) write_file(folder / name / "tensors.bin", "");
+  for (const std::string& name : names_in(folder.path()))
+    write_file(folder / name / "tensors.bin", "");
   EXPECT_ERROR(run_to(4), InputError, "every checkpoint in");
   EXPECT_EQ(names_in(folder.path()).size(), 2);
 }
@@ -145,7 +147,8 @@ TEST_F(Checkpoints, FitEndsWithOneAndRefusesOtherData) {
   const auto fit = [&](const std::vector<std::pair<const Dataset*, int64_t>>& phases) {
     Cluster cluster = threads_for(2);
     Pipe pipe(cluster, eventful_net(), options);
-    for (const auto& [data, steps] : phases) pipe.fit(Loader(*data, {.batch = 5}), {.steps = steps});
+    for (const auto& [data, steps] : phases)
+      pipe.fit(Loader(*data, {.batch = 5}), {.steps = steps});
   };
   fit({{&first, 3}});
   EXPECT_THAT(names_in(folder.path()), ElementsAre("step-00000002", "step-00000003"));
@@ -180,9 +183,9 @@ TEST_F(Checkpoints, AFailedWriteIsAnErrorAndKeepsTheLastGoodOne) {
   const rlimit tight{100, usual.rlim_max};
   const auto handler = std::signal(SIGXFSZ, SIG_IGN);
   ::setrlimit(RLIMIT_FSIZE, &tight);
-  const auto failure = throws<Error>([&] { pipe.checkpoint(); },
-                                     "File too large; the run can be resumed from " +
-                                         (folder / "step-00000002").string());
+  const auto failure =
+      throws<Error>([&] { pipe.checkpoint(); }, "File too large; the run can be resumed from " +
+                                                    (folder / "step-00000002").string());
   ::setrlimit(RLIMIT_FSIZE, &usual);
   std::signal(SIGXFSZ, handler);
 

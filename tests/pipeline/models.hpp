@@ -63,7 +63,8 @@ Example example_for(int64_t step, int64_t rows = 9);
 /// A caller's own loop over those.
 void train_to(Pipe& pipe, int64_t steps);
 /// What `train` makes of `eventful_net` in this process, without checkpoints.
-Weights undisturbed_weights(PipeOptions options, const std::function<void(Pipe&)>& train, int replicas = 1);
+Weights undisturbed_weights(PipeOptions options, const std::function<void(Pipe&)>& train,
+                            int replicas = 1);
 
 struct EventLog {
   std::function<void(const PipeEvent&)> listener();

@@ -50,7 +50,8 @@ TEST(DeviceReplicas, NoSplitOrScheduleChangesABit) {
 TEST(Replicas, AccumulatingAndACallersOwnLossMatchOnePipeline) {
   Tensors input_gradients;
   const auto train = [&](Pipe& pipe) {
-    for (const int part : {0, 1}) pipe.accumulate(example_for(part).input, example_for(part).target);
+    for (const int part : {0, 1})
+      pipe.accumulate(example_for(part).input, example_for(part).target);
     pipe.step();
     const Tensor x = example_for(2).input.tensor().requires_grad_();
     mean(square(pipe.forward(x).tensor())).backward();

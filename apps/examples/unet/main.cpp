@@ -140,7 +140,8 @@ int main(int argc, char** argv) {
   troupe::Command top = program.top();
   top.option("--data", flags.data, "The folder of Fashion-MNIST's gzipped files");
   top.option("--picture", flags.picture, "The PNG to write");
-  top.option("--checkpoints", flags.checkpoints, "A folder to keep checkpoints in, and resume from");
+  top.option("--checkpoints", flags.checkpoints,
+             "A folder to keep checkpoints in, and resume from");
   top.option("--steps", flags.steps, {1, 1e9}, "Training steps");
   top.option("--batch", flags.batch, {1}, "Images per step");
   top.option("--lr", flags.lr, {}, "The peak learning rate");

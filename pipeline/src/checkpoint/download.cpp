@@ -40,8 +40,8 @@ void Download::read(size_t item, const std::function<void(const Tensor&)>& take)
   const Source& source = sources_[item];
   for (int64_t asked = 0, taken = 0; taken < elements; taken += chunk) {
     for (; asked < std::min(elements, taken + most_in_flight * chunk); asked += chunk) {
-      inbox_.tell(stages_.at(source.stage),
-                  ReadChunk{inbox_.address(), source.item, asked, std::min(chunk, elements - asked)});
+      inbox_.tell(stages_.at(source.stage), ReadChunk{inbox_.address(), source.item, asked,
+                                                      std::min(chunk, elements - asked)});
     }
     take(inbox_.await<Fetched>(1).front().value);
   }

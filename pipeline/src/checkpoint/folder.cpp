@@ -99,7 +99,8 @@ CheckpointFolder::CheckpointFolder(fs::path path) : path_(std::move(path)) {
   if (::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw InputError("another run is writing checkpoints to {}", path_.string());
   }
-  for (const int64_t steps : steps_in(path_, draft_suffix)) fs::remove_all(draft_of(path_of(steps)));
+  for (const int64_t steps : steps_in(path_, draft_suffix))
+    fs::remove_all(draft_of(path_of(steps)));
 }
 
 fs::path CheckpointFolder::path_of(int64_t steps) const { return checkpoint_path(path_, steps); }

@@ -15,7 +15,8 @@ Facts identity_of(const Job& job, Facts given);
 // These throw an `InputError` that names the first difference. A fact that only one side has is
 // none.
 
-void expect_same_facts(const std::filesystem::path& checkpoint, const Facts& then, const Facts& now);
+void expect_same_facts(const std::filesystem::path& checkpoint, const Facts& then,
+                       const Facts& now);
 void expect_same_tensors(const Checkpoint& checkpoint, const Inventory& inventory);
 
 }  // namespace troupe::pipeline

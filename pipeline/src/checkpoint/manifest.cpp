@@ -66,7 +66,8 @@ std::string CheckpointManifest::text() const try {
                         {"threads", rounding.threads},
                         {"precision", rounding.precision}}},
                       {"tensors", tensors}};
-  const Json file{{"format", format_name}, {"checksum", checksum_of(contents)}, {"contents", contents}};
+  const Json file{
+      {"format", format_name}, {"checksum", checksum_of(contents)}, {"contents", contents}};
   return file.dump(1) + "\n";
 } catch (const Json::type_error&) {
   throw InputError("a checkpoint's tensor names and identity must be UTF-8");

@@ -19,7 +19,8 @@ class Snapshot {
   /// Call it before changing any of them.
   void preserve();
 
-  /// Elements `first` to `first + count` of one tensor, in host memory. Each is read once, in order.
+  /// Elements `first` to `first + count` of one tensor, in host memory. Each is read once, in
+  /// order.
   Tensor read(const std::string& reader, size_t item, int64_t first, int64_t count);
   void release(const std::string& reader);
 

@@ -16,6 +16,7 @@
 #include "troupe/pipeline/model.hpp"
 #include "troupe/pipeline/optimizer.hpp"
 #include "troupe/pipeline/plan.hpp"
+#include "troupe/pipeline/profile.hpp"
 #include "troupe/pipeline/recovery.hpp"
 #include "troupe/tensor/precision.hpp"
 
@@ -39,6 +40,7 @@ struct StepResult : Score {
   double grad_norm = 0;  ///< Before clipping.
   /// False if the loss or a gradient was not finite. No weight or statistic has changed then.
   bool applied = false;
+  std::vector<StageProfile> stages;
 };
 
 struct PipeOptions {
@@ -109,9 +111,9 @@ class StageError : public Error {
 /// same however it is split.
 ///
 /// After a `StageError` in training, no weight has changed, the step's gradients are gone, and the
-/// pipe can go on. When a node is lost, the call that meets the loss rolls back, replays and carries
-/// on, with the same results. If that cannot be done it throws a `NodeError`, after which the pipe
-/// is of no more use. One thread at a time may call it, and the cluster must outlive it.
+/// pipe can go on. When a node is lost, the call that meets the loss rolls back, replays and
+/// carries on, with the same results. If that cannot be done it throws a `NodeError`, after which
+/// the pipe is of no more use. One thread at a time may call it, and the cluster must outlive it.
 ///
 /// While a pipe has a folder for checkpoints, SIGINT and SIGTERM make its next pass write one and
 /// throw `Interrupted` instead.

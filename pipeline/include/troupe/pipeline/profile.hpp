@@ -1,0 +1,55 @@
+#pragma once
+
+// Where a step's time went. Times are seconds on the driver's steady clock, also for other
+// machines. On a GPU they tell when the host issued the work, and not when the device did it.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "troupe/actors/wire.hpp"
+
+namespace troupe {
+
+/// Something that a stage has done, or a message that it has received.
+struct Activity {
+  enum class Kind : uint8_t {
+    forward,
+    backward,
+    input_gradient,
+    weight_gradient,
+    optimizer,  ///< The gradients' norm, or the update.
+    // These two last from when another stage had them ready until they arrived.
+    activations,
+    gradients,
+  };
+
+  Kind kind = Kind::forward;
+  double begin = 0, end = 0;
+  uint64_t pass = 0;  ///< Tells the batches of one step apart.
+  int partition = 0;
+  int microbatch = 0;
+  int from_stage = 0, from_partition = 0;  ///< For a transfer.
+
+  bool is_transfer() const { return kind >= Kind::activations; }
+  TROUPE_FIELDS(kind, begin, end, pass, partition, microbatch, from_stage, from_partition)
+};
+
+std::string_view to_string(Activity::Kind kind);
+
+/// One stage, from when it reported the gradients of the step before until it reported this step's.
+/// So it begins with that earlier step's update, and has every wait for the other stages.
+struct StageProfile {
+  std::string node;  ///< As `Cluster::Worker::name`.
+  double begin = 0, end = 0;
+  double busy = 0;
+  int64_t bytes = 0;  ///< What its device's allocator holds, in use or kept for reuse.
+  /// In the order of their ends, and at most 65,536.
+  std::vector<Activity> activities;
+
+  double idle_share() const { return end > begin ? 1 - busy / (end - begin) : 0; }
+  TROUPE_FIELDS(begin, end, busy, bytes, activities)
+};
+
+}  // namespace troupe

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <mutex>
+
+#include "troupe/pipeline/profile.hpp"
+
+namespace troupe::pipeline {
+
+/// Seconds on this machine's steady clock.
+double clock_time();
+
+/// What a stage has done since it last reported. Any thread may call it.
+class Logbook {
+ public:
+  /// It ends now.
+  void add(Activity activity);
+
+  /// Calls `work`, and adds it as `activity`.
+  void time(Activity activity, const auto& work) {
+    activity.begin = clock_time();
+    work();
+    add(activity);
+  }
+
+  /// Ends the page, and begins the next.
+  StageProfile turn_page();
+
+ private:
+  std::mutex mutex_;
+  StageProfile page_;
+};
+
+}  // namespace troupe::pipeline
