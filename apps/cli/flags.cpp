@@ -93,6 +93,7 @@ void TrainFlags::add_to(Command& command) {
   command.option("--checkpoint-every", checkpoint_every, counts,
                  "Steps between checkpoints (default: by the clock, at most 10 minutes)");
   command.option("--metrics", metrics, "Append a JSON line per step and per evaluation");
+  command.option("--trace", trace, "Write a trace of all the stages, for Perfetto");
 
   command.option("--batch", batch, counts, "Samples per step");
   command.option("--seq", seq, counts,

@@ -35,10 +35,11 @@ struct TrainFlags : StageFlags {
   TrainFlags() { cluster.replicas = 0; }  // Until it is known whether a resumed run says otherwise.
 
   std::string model;
-  std::filesystem::path data, out, metrics;
+  std::filesystem::path data, out, metrics, trace;
   bool overwrite = false;
   bool resume = false;
   std::optional<int64_t> checkpoint_every;
+  std::string settings;  ///< Those that were given, as --config reads them.
 
   std::string schedule = "auto";
   std::string recompute = "never";

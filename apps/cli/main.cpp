@@ -12,7 +12,11 @@ int main(int argc, char** argv) {
   flags.add_to(train);
   train.example("--model distilbert/distilgpt2 --data book.txt --stages 2 --out my-model");
   train.example("--config run.toml --lr 3e-4");
-  train.action([&] { cli::train(flags); });
+  train.example("--config my-model/settings.toml --resume");
+  train.action([&] {
+    flags.settings = train.settings({"--overwrite", "--resume"});
+    cli::train(flags);
+  });
 
   Command plan = program.command("plan", "Draw the cuts and the timeline that train would use");
   flags.add_to(plan);

@@ -1,9 +1,9 @@
 #include "metrics.hpp"
 
 #include <cerrno>
-#include <cmath>
 
 #include <fcntl.h>
+#include <nlohmann/json.hpp>
 #include <unistd.h>
 
 #include "troupe/tensor/error.hpp"
@@ -16,15 +16,10 @@ MetricsLog::MetricsLog(std::filesystem::path path) : path_(std::move(path)) {
   if (!file_) throw InputError("cannot write {}: {}", path_.string(), system_message(errno));
 }
 
-void MetricsLog::add(int64_t step,
-                     std::initializer_list<std::pair<std::string_view, double>> values) const {
+void MetricsLog::add(const nlohmann::ordered_json& record) const {
   if (!file_) return;
-  std::string line = fmt::format("{{\"step\": {}", step);
-  for (const auto& [name, value] : values) {
-    line +=
-        fmt::format(", \"{}\": {}", name, std::isfinite(value) ? fmt::to_string(value) : "null");
-  }
-  line += "}\n";
+  const std::string line =
+      record.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
   errno = ENOSPC;  // What a short write means.
   if (::write(file_.get(), line.data(), line.size()) != std::ssize(line)) {
     throw Error("cannot write {}: {}", path_.string(), system_message(errno));

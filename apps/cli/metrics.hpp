@@ -1,10 +1,8 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
-#include <initializer_list>
-#include <string_view>
-#include <utility>
+
+#include <nlohmann/json_fwd.hpp>
 
 #include "troupe/tensor/file.hpp"
 
@@ -16,7 +14,7 @@ class MetricsLog {
   explicit MetricsLog(std::filesystem::path path);
 
   /// A value that is not finite is written as null, since JSON has no other word for it.
-  void add(int64_t step, std::initializer_list<std::pair<std::string_view, double>> values) const;
+  void add(const nlohmann::ordered_json& record) const;
 
  private:
   std::filesystem::path path_;

@@ -3,23 +3,18 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <cstdlib>
 #include <utility>
 
 #include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "troupe/actors/terminal.hpp"
+
 namespace troupe::cli {
 namespace {
 
 using namespace std::chrono_literals;
-
-bool can_redraw() {
-  const char* terminal = std::getenv("TERM");
-  return ::isatty(STDERR_FILENO) == 1 &&
-         (terminal == nullptr || std::string_view(terminal) != "dumb");
-}
 
 /// A line that wraps could not be erased again.
 size_t columns() {

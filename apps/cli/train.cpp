@@ -6,15 +6,12 @@
 #include "checkpoints.hpp"
 #include "commands.hpp"
 #include "inputs.hpp"
-#include "metrics.hpp"
-#include "progress.hpp"
-#include "recipe.hpp"
+#include "memory_check.hpp"
+#include "recorder.hpp"
 #include "troupe/lm/sample.hpp"
 
 namespace troupe::cli {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 constexpr int most_skipped_in_a_row = 10;
 constexpr int64_t batches_per_interim_evaluation = 20;
@@ -36,47 +33,41 @@ class Trainer {
   Trainer(const TrainFlags& flags, const Recipe& recipe, const CheckpointOptions& checkpoints)
       : flags_(&flags),
         recipe_(&recipe),
-        metrics_(flags.metrics),
-        progress_(recipe.steps, tokens_per_step(), flags.max_time),
+        recorder_(flags, recipe),
         cluster_(recipe.cluster),
-        pipe_(cluster_, lm::model_spec(recipe.model.config), pipe_options(checkpoints)) {}
+        pipe_(cluster_, lm::model_spec(recipe.model.config), prepare_pipe(checkpoints)) {}
 
   void run() {
     introduce();
-    const int64_t earlier_steps = pipe_.steps();
-    start_ = last_step_ = Clock::now();
-    pipe_.fit(recipe_->loader,
-              {.steps = recipe_->steps,
-               .lr = recipe_->lr,
-               .on_step = [this](const StepResult& step) { return review(step); }});
-    progress_.note(fmt::format("trained {} steps in {}", pipe_.steps() - earlier_steps,
-                               format_duration(Clock::now() - start_)));
-    if (!flags_->out.empty()) {
-      recipe_->model.write(flags_->out, pipe_.weights());
-      progress_.note(fmt::format("saved the model in {}", printable(flags_->out.string())));
+    try {
+      fit();
+      if (recipe_->validation.size() > 0) evaluate(recipe_->validation);
+    } catch (...) {
+      recorder_.write_report("Unfinished: " + current_error());
+      throw;
     }
-    if (recipe_->validation.size() > 0) evaluate(recipe_->validation);
+    recorder_.write_report("Finished.");
     print_sample();
   }
 
  private:
-  int64_t tokens_per_step() const { return flags_->batch * recipe_->seq; }
-
-  PipeOptions pipe_options(const CheckpointOptions& checkpoints) {
+  PipeOptions prepare_pipe(const CheckpointOptions& checkpoints) {
+    for (const std::string& line : memory_warnings(*flags_, *recipe_, cluster_))
+      recorder_.note(line);
     PipeOptions options = recipe_->pipe;
     options.checkpoints = checkpoints;
     options.on_event = [this](const PipeEvent& event) {
-      if (event.kind != PipeEvent::Kind::checkpoint) progress_.note(printable(event.text));
+      recorder_.event(event);
       if (event.kind == PipeEvent::Kind::rollback) show_stages();
     };
-    options.on_replay = [this](const StepResult& step) { record(step); };
+    options.on_replay = [this](const StepResult& step) { recorder_.step(step); };
     return options;
   }
 
   void show_stages() {
     for (int stage = 0; const Cluster::Worker& worker : pipe_.workers()) {
       const Device device = pipe_.devices().at(stage);
-      progress_.note(fmt::format("stage {} is on {}{}", stage++, printable(worker.name),
+      recorder_.note(fmt::format("stage {} is on {}{}", stage++, worker.name,
                                  device.is_cpu() ? "" : fmt::format(", with {}", device)));
     }
   }
@@ -87,48 +78,53 @@ class Trainer {
     for (const auto& [name, tensor] : pipe_.weights()) {
       if (!adapts || lm::is_lora(name)) parameters += tensor.shape.product();
     }
-    progress_.note(fmt::format("training {:.3g}M {}parameters, from {} weights, on {} ({} tokens)",
-                               static_cast<double>(parameters) / 1e6, adapts ? "LoRA " : "",
-                               recipe_->model.weights.empty() ? "random" : "saved",
-                               printable(recipe_->corpus.name), recipe_->corpus.tokens()));
+    const std::string subject =
+        fmt::format("{:.3g}M {}parameters, from {} weights, on {} ({} tokens)",
+                    static_cast<double>(parameters) / 1e6, adapts ? "LoRA " : "",
+                    recipe_->model.weights.empty() ? "random" : "saved", recipe_->corpus.name,
+                    recipe_->corpus.tokens());
+    recorder_.note("training " + subject);
     const Plan& plan = pipe_.plan();
-    progress_.note(fmt::format("schedule {}, {} microbatches, layers cut as {}", plan.schedule_name,
+    recorder_.note(fmt::format("schedule {}, {} microbatches, layers cut as {}", plan.schedule_name,
                                recipe_->pipe.microbatches, fmt::join(plan.balance, ",")));
     if (const int replicas = recipe_->cluster.replicas; replicas > 1) {
-      progress_.note(fmt::format("{} replicas of {} stages", replicas, recipe_->cluster.stages));
+      recorder_.note(fmt::format("{} replicas of that pipeline", replicas));
     }
     show_stages();
     for (size_t i = pipe_.workers().size(); i < cluster_.workers().size(); ++i) {
-      progress_.note(fmt::format("{} is a spare", printable(cluster_.workers()[i].name)));
+      recorder_.note(fmt::format("{} is a spare", cluster_.workers()[i].name));
     }
     if (flags_->out.empty())
-      progress_.note("nothing will be saved; pass --out DIR to keep the model");
+      recorder_.note("nothing will be saved; pass --out DIR to keep the model");
+    recorder_.begin(subject);
   }
 
-  void record(const StepResult& result) {
-    const Clock::time_point now = Clock::now();
-    const Seconds took = now - std::exchange(last_step_, now);
-    metrics_.add(result.step,
-                 {{"loss", result.loss},
-                  {"grad_norm", result.grad_norm},
-                  {"lr", result.lr},
-                  {"step_s", took.count()},
-                  {"tokens_per_s", static_cast<double>(tokens_per_step()) / took.count()}});
-    progress_.step(result.step, result.loss, took, now - start_);
+  void fit() {
+    const int64_t earlier_steps = pipe_.steps();
+    pipe_.fit(recipe_->loader,
+              {.steps = recipe_->steps,
+               .lr = recipe_->lr,
+               .on_step = [this](const StepResult& step) { return review(step); }});
+    recorder_.note(fmt::format("trained {} steps in {}", pipe_.steps() - earlier_steps,
+                               format_duration(recorder_.elapsed())));
+    recorder_.summarize();
+    if (flags_->out.empty()) return;
+    recipe_->model.write(flags_->out, pipe_.weights());
+    recorder_.note(fmt::format("saved the model in {}", flags_->out.string()));
   }
 
   /// Returns whether to go on.
   bool review(const StepResult& result) {
-    record(result);
     const bool is_last = result.step == recipe_->steps ||
-                         (flags_->max_time && last_step_ - start_ >= *flags_->max_time);
+                         (flags_->max_time && recorder_.elapsed() >= *flags_->max_time);
+    recorder_.step(result);
     skipped_ = result.applied ? 0 : skipped_ + 1;
     if (skipped_ == most_skipped_in_a_row || (is_last && skipped_ > 0)) {
       throw Error("the loss or its gradient has not been finite since step {}; try a lower --lr",
                   result.step - skipped_ + 1);
     }
     if (!result.applied)
-      progress_.note(fmt::format("step {} is skipped: it is not finite", result.step));
+      recorder_.note(fmt::format("step {} is skipped: it is not finite", result.step));
     if (!is_last && flags_->eval_every && result.step % *flags_->eval_every == 0) {
       evaluate(Spread(recipe_->validation, batches_per_interim_evaluation * flags_->batch));
     }
@@ -136,14 +132,12 @@ class Trainer {
   }
 
   void evaluate(const Dataset& samples) {
-    const double loss = pipe_.evaluate(samples, flags_->batch).loss;
-    metrics_.add(pipe_.steps(), {{"val_loss", loss}});
-    progress_.note(fmt::format("step {}  validation loss {:.4f}", pipe_.steps(), loss));
+    recorder_.validation(pipe_.steps(), pipe_.evaluate(samples, flags_->batch).loss);
   }
 
   void print_sample() {
     if (!recipe_->sample_tokenizer) return;
-    progress_.note("a sample:");
+    recorder_.note("a sample:");
     const auto start = recipe_->training.get(0).input.tensor()[0].item<int64_t>();
     const lm::SampleOptions options{.tokens = recipe_->sample_tokens,
                                     .context = recipe_->seq,
@@ -158,11 +152,9 @@ class Trainer {
 
   const TrainFlags* flags_;
   const Recipe* recipe_;
-  MetricsLog metrics_;
-  Progress progress_;
+  Recorder recorder_;
   Cluster cluster_;
   Pipe pipe_;
-  Clock::time_point start_, last_step_;
   int skipped_ = 0;
 };
 

@@ -55,7 +55,7 @@ class Leash {
   bool read_line() {
     std::string line;
     for (char c = 0; ::read(pipe_.get(), &c, 1) == 1 && c != '\n';) line += c;
-    if (!line.empty()) step_ = std::stoll(line.substr(line.find(' ')));
+    if (!line.empty()) step_ = std::stoll(line.substr(line.find(':') + 1));
     return !line.empty();
   }
 

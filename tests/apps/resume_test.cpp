@@ -44,8 +44,8 @@ TEST(Resume, CtrlCAndSigtermCheckpointAndAnotherLayoutEndsTheSame) {
   const Process straight = start_troupe(
       tiny_run(folder / "other",
                recipe + "--stages 1 --replicas 2 --microbatches 4 --metrics " + metrics.string()));
-  const std::string line = fmt::format("{{\"step\": {}, \"loss\": {},", last["step"].get<int64_t>(),
-                                       last["loss"].get<double>());
+  const std::string line =
+      fmt::format(R"({{"step":{},"loss":{},)", last["step"].dump(), last["loss"].dump());
   EXPECT_TRUE(eventually([&] { return read_file(metrics).find(line) != std::string::npos; }))
       << line;
 }

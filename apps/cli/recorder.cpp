@@ -1,0 +1,84 @@
+#include "recorder.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "report.hpp"
+
+namespace troupe::cli {
+namespace {
+
+void replace_file(const std::filesystem::path& path, const std::string& text) {
+  AtomicFile file(path);
+  file.write(text);
+  file.commit();
+}
+
+}  // namespace
+
+Recorder::Recorder(const TrainFlags& flags, const Recipe& recipe)
+    : flags_(&flags),
+      tokens_per_step_(flags.batch * recipe.seq),
+      metrics_(flags.metrics),
+      usage_(tokens_per_step_),
+      progress_(recipe.steps, tokens_per_step_, flags.max_time) {
+  if (!flags.trace.empty()) trace_.emplace(flags.trace);
+}
+
+void Recorder::begin(const std::string& subject) {
+  subject_ = subject;
+  if (!flags_->out.empty()) {
+    replace_file(flags_->out / "settings.toml", flags_->settings);
+    history_.attach(flags_->out / "history.jsonl", flags_->resume);
+  }
+  start_ = last_step_ = Clock::now();
+}
+
+void Recorder::step(const StepResult& result) {
+  const Clock::time_point now = Clock::now();
+  const Seconds took = now - std::exchange(last_step_, now);
+  const double rate = static_cast<double>(tokens_per_step_) / took.count();
+  std::vector<double> idle(result.stages.size());
+  std::ranges::transform(result.stages, idle.begin(), &StageProfile::idle_share);
+  metrics_.add({{"step", result.step},
+                {"loss", result.loss},
+                {"grad_norm", result.grad_norm},
+                {"lr", result.lr},
+                {"step_s", took.count()},
+                {"tokens_per_s", rate},
+                {"idle", idle}});
+  history_.add_step(result.step, result.loss, rate);
+  usage_.add(result, took);
+  progress_.step(result.step, result.loss, took, now - start_);
+  if (!trace_ || trace_->is_full()) return;
+  trace_->add(result);
+  if (trace_->is_full()) {
+    note(fmt::format("the trace has reached {} MiB, and ends with step {}",
+                     TraceFile::max_bytes >> 20, result.step));
+  }
+}
+
+void Recorder::validation(int64_t step, double loss) {
+  metrics_.add({{"step", step}, {"val_loss", loss}});
+  history_.add_validation(step, loss);
+  note(fmt::format("step {}  validation loss {:.4f}", step, loss));
+}
+
+void Recorder::event(const PipeEvent& event) {
+  if (event.kind == PipeEvent::Kind::checkpoint) return;
+  note(event.text);
+  history_.add_incident(event);
+}
+
+void Recorder::summarize() {
+  for (const std::string& line : usage_.summary()) note(line);
+}
+
+void Recorder::write_report(const std::string& outcome) try {
+  if (flags_->out.empty()) return;
+  const ReportText text{flags_->out.string(), subject_, outcome, flags_->settings};
+  replace_file(flags_->out / "report.html", report_page(text, history_, usage_));
+} catch (const Error& error) {
+  note(error.what());
+}
+
+}  // namespace troupe::cli

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "history.hpp"
+#include "recipe.hpp"
+#include "troupe/pipeline/trace.hpp"
+#include "usage.hpp"
+
+namespace troupe::cli {
+
+/// Passes what happens in a run to all who keep track of it: the terminal, --metrics, --trace, and
+/// the files in --out that describe the run.
+class Recorder {
+ public:
+  Recorder(const TrainFlags& flags, const Recipe& recipe);
+
+  void note(const std::string& line) { progress_.note(printable(line)); }
+  /// The run is accepted, and its first step is next.
+  void begin(const std::string& subject);
+  Seconds elapsed() const { return Clock::now() - start_; }
+
+  void step(const StepResult& result);
+  void validation(int64_t step, double loss);
+  void event(const PipeEvent& event);
+
+  void summarize();
+  /// A failure is only noted, since it must not hide how the run has ended.
+  void write_report(const std::string& outcome);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const TrainFlags* flags_;
+  int64_t tokens_per_step_;
+  MetricsLog metrics_;
+  std::optional<TraceFile> trace_;
+  History history_;
+  Usage usage_;
+  Progress progress_;
+  std::string subject_;
+  Clock::time_point start_, last_step_;
+};
+
+}  // namespace troupe::cli
