@@ -75,6 +75,7 @@ void Stage::link(const Wiring& wiring) const {
     join({job_.stage_of(wire.from), job_.stage_of(wire.to)});
   for (const TensorInfo& info : job_.inventory) join(job_.stages_of(info));
 
+  peers.erase(Wiring::driver);
   const std::vector<int> ring = job_.peers_of(index_);
   const int rank = index_ / job_.depth();
   peers.insert(

@@ -46,10 +46,10 @@ TEST(Trace, HasEveryJobOnACommonClockAndAnArrowForEveryMessage) {
     const double time = event["ts"];
     EXPECT_TRUE(time > -1e6 && time < 300e6) << event;
     if (phase == "s") arrow_starts[event["id"]] = time;
-    if (phase == "f") EXPECT_GT(time, arrow_starts.at(event["id"]) - 50'000) << event;
+    EXPECT_TRUE(phase != "f" || time > arrow_starts.at(event["id"]) - 50'000) << event;
     if (phase != "X") continue;
-    if (ends.contains(event["pid"]))
-      EXPECT_NEAR(time, ends[event["pid"]], 0.01) << "a gap or an overlap";
+    EXPECT_NEAR(time, ends.try_emplace(event["pid"], time).first->second, 0.01)
+        << "a gap or an overlap";
     ends[event["pid"]] = time + event["dur"].get<double>();
     if (event["pid"] != 1 || event["args"]["step"] != 3) continue;
     time_spent[event["name"] == "idle" ? "idle" : "busy"] += event["dur"].get<double>();
@@ -119,7 +119,8 @@ TEST(MemoryWarning, ComesBeforeTheStagesAllocateAndNamesAFlag) {
         start_troupe(words("train --stages 1 --steps 1 --batch 2048 --seq 128 --microbatches 1",
                            {"--model", folder.path(), "--data", folder / "text.txt"}));
     ASSERT_TRUE(eventually([&] { return !doomed.err().empty(); }));
-    EXPECT_THAT(doomed.err(), ContainsRegex("^warning: the stages need about [0-9]+ MiB.*--recompute always"));
+    EXPECT_THAT(doomed.err(),
+                ContainsRegex("^warning: the stages need about [0-9]+ MiB.*--recompute always"));
   }
   EXPECT_THAT(run_troupe(words("train --steps 1 --sample 0")).err, Not(HasSubstr("warning")));
 }

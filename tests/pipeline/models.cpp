@@ -101,6 +101,7 @@ void train_to(Pipe& pipe, int64_t steps) {
 Weights undisturbed_weights(PipeOptions options, const std::function<void(Pipe&)>& train,
                             int replicas) {
   options.checkpoints = {};
+  options.balance.clear();
   Cluster cluster({.stages = 1, .in_process = true, .replicas = replicas});
   Pipe pipe(cluster, eventful_net(), options);
   train(pipe);
