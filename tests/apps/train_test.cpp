@@ -166,7 +166,7 @@ TEST(PlanCommand, DrawsTheCutsAndTheTimeline) {
   const Outcome outcome = run_troupe(words("plan --schedule zb-v --balance 2,3,3,2 --seq 8"));
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, HasSubstr("MiB  embedding .. attention 0, mlp 3 .. head\n"));
-  EXPECT_THAT(outcome.out, ContainsRegex("\nstage 1  [.FIW0-9_]{88}\n"));
+  EXPECT_THAT(outcome.out, ContainsRegex("\nstage 1  [.FIWU0-9_]{88}\n"));
 }
 
 }  // namespace
