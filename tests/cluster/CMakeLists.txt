@@ -1,0 +1,12 @@
+if(NOT TROUPE_BUILD_APPS)
+  return()
+endif()
+find_package(OpenSSL 3 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(cluster_tests ${sources})
+test_settings(cluster_tests)
+target_include_directories(cluster_tests PRIVATE "${PROJECT_SOURCE_DIR}/actors/src")
+target_link_libraries(cluster_tests PRIVATE test_harness nlohmann_json::nlohmann_json OpenSSL::SSL)
+add_dependencies(cluster_tests troupe unet actor_app)
+gtest_discover_tests(cluster_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS cluster TIMEOUT 300)

@@ -1,0 +1,90 @@
+#include "hosts.hpp"
+
+#include "programs.hpp"
+
+namespace troupe::test {
+namespace {
+
+constexpr auto system_path = "/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Arguments of env that run `script` by way of `wrappers`, each of which executes the next.
+std::vector<std::string> wrapped(const std::string& wrappers, const std::string& script) {
+  return {fmt::format("PATH={}:{}", programs_folder().string(), system_path), "sh", "-c",
+          fmt::format("exec {} sh -ec \"$0\"", wrappers), script};
+}
+
+std::string within(const Process& holder, const std::string& namespaces) {
+  return fmt::format("nsenter --target {} --preserve-credentials --user {}", holder.pid(),
+                     namespaces);
+}
+
+constexpr auto then_stay = "; echo ready; exec sleep infinity";
+
+bool becomes_ready(const Process& holder) {
+  const auto is_ready = [&] { return holder.out().ends_with("ready\n"); };
+  eventually([&] { return is_ready() || !is_running(holder.pid()); });
+  return is_ready();
+}
+
+}  // namespace
+
+void Hosts::SetUp() {
+  // It tries each thing that the hosts will need.
+  switch_.emplace("/usr/bin/env",
+                  wrapped("unshare --map-root-user --net",
+                          std::string("unshare --pid --fork --mount-proc --uts true; "
+                                      "ip link add name near type veth peer name far; "
+                                      "nft add table ip trial; "
+                                      "ip link add name hub up type bridge") +
+                              then_stay));
+  if (!becomes_ready(*switch_)) {
+    GTEST_SKIP() << "it needs user and network namespaces, iproute2 and nftables: "
+                 << switch_->err();
+  }
+  for (const auto& [name, address] : addresses) add_host(name);
+}
+
+// Every host has its disk at the same path, which hides the others'.
+void Hosts::add_host(const std::string& name) {
+  std::filesystem::create_directories(home(name));
+  std::filesystem::create_directories(work(name));
+  const std::string script = fmt::format(
+      "mount --bind '{0}/{1}' '{0}'; mount -t tmpfs shm /dev/shm; hostname {1}; "
+      "ip link add name eth0 type veth peer name to-{1} netns {2}; "
+      "nsenter --target {2} --net ip link set dev to-{1} master hub up; "
+      "ip address add {3}/24 dev eth0; ip link set dev eth0 up; ip link set dev lo up; "
+      "nft 'add table ip cable; add chain ip cable cuts {{ type filter hook input priority 0; }}'",
+      disks_.path().string(), name, switch_->pid(), addresses.at(name));
+  const auto [host, added] = hosts_.try_emplace(
+      name, "/usr/bin/env",
+      wrapped(within(*switch_, "") + " unshare --net --mount --uts", script + then_stay));
+  if (!becomes_ready(host->second)) throw Error("cannot make {}: {}", name, host->second.err());
+}
+
+// As in a container, every program is process 1. None can find another's memory through /proc.
+Process& Hosts::start(const std::string& host, const std::string& line) {
+  const std::string wrappers = fmt::format(
+      "{0} unshare --pid --kill-child --mount-proc "
+      "env --chdir='{1}/work' --unset=XDG_CONFIG_HOME --unset=XDG_CACHE_HOME HOME='{1}/home'",
+      within(hosts_.at(host), "--net --mount --uts"), disks_.path().string());
+  return started_.emplace_back("/usr/bin/env", wrapped(wrappers, "exec " + line));
+}
+
+std::string Hosts::run(const std::string& host, const std::string& line) {
+  Process& process = start(host, line);
+  if (process.wait() != 0) {
+    throw Error("{}$ {}\n{}{}status {}", host, line, process.out(), process.err(), process.wait());
+  }
+  return process.out();
+}
+
+void Hosts::cut(const std::string& host, const std::string& other) {
+  run(host, fmt::format("nft add rule ip cable cuts ip saddr {} drop", addresses.at(other)));
+  run(other, fmt::format("nft add rule ip cable cuts ip saddr {} drop", addresses.at(host)));
+}
+
+void Hosts::mend_all() {
+  for (const auto& [name, address] : addresses) run(name, "nft flush chain ip cable cuts");
+}
+
+}  // namespace troupe::test
