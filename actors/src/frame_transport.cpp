@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 
 #include "transport.hpp"
 
@@ -20,7 +21,7 @@ class FrameTransport final : public Transport {
           from = (next++)->bytes;
         }
         const size_t count = std::min(from.size(), to.size());
-        std::ranges::copy(from.first(count), to.data());
+        std::memcpy(to.data(), from.data(), count);  // GCC 12 makes a byte loop of ranges::copy.
         from = from.subspan(count);
         to = to.subspan(count);
       }
