@@ -6,14 +6,11 @@
 #include <random>
 #include <thread>
 
-#include <fcntl.h>
 #include <fmt/ranges.h>
 #include <gtest/gtest.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "cli.hpp"
-#include "troupe/tensor/file.hpp"
+#include "harness/leash.hpp"
 
 namespace troupe::test {
 namespace {
@@ -28,40 +25,6 @@ int64_t occurrences(const std::string& text, std::string_view part) {
   for (size_t at = 0; (at = text.find(part, at)) != std::string::npos; ++at) ++count;
   return count;
 }
-
-/// The driver's metrics, through a small pipe. So it is never more than some 30 steps ahead of the
-/// test, however the two are scheduled.
-class Leash {
- public:
-  explicit Leash(const std::filesystem::path& path) {
-    ::mkfifo(path.c_str(), 0600);
-    pipe_ = Descriptor(::open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
-    ::fcntl(pipe_.get(), F_SETPIPE_SZ, 4096);
-  }
-
-  /// Lets the driver go on, a step at a time, until `condition` holds.
-  bool until(const std::function<bool()>& condition) {
-    return eventually([&] {
-      while (!condition()) {
-        if (!read_line()) return false;
-      }
-      return true;
-    });
-  }
-
-  int64_t step() const { return step_; }
-
- private:
-  bool read_line() {
-    std::string line;
-    for (char c = 0; ::read(pipe_.get(), &c, 1) == 1 && c != '\n';) line += c;
-    if (!line.empty()) step_ = std::stoll(line.substr(line.find(':') + 1));
-    return !line.empty();
-  }
-
-  Descriptor pipe_;
-  int64_t step_ = 0;
-};
 
 class ChaoticRun {
  public:
