@@ -43,7 +43,7 @@ void expect_room(const Plan& plan, const std::vector<Capacity>& stages) {
   for (size_t stage = 0; stage < stages.size(); ++stage) {
     const int64_t needed = plan.timeline.stages[stage].peak_bytes;
     if (needed <= stages[stage].bytes) continue;
-    throw OutOfMemory(
+    throw TooFewNodes(
         "the nodes that are left cannot hold the model: stage {} of {} needs {} MiB, and its node "
         "has {} MiB free",
         stage, stages.size(), needed >> 20, stages[stage].bytes >> 20);

@@ -46,6 +46,7 @@ class Deployment {
   std::unique_ptr<Download> capture();
 
   int64_t steps() const { return steps_; }
+  const StepResult& last_step() const { return last_step_; }
   /// Whether nothing has been done towards the coming step.
   bool is_between_steps() const { return pending_.microbatches == 0; }
   const Plan& plan() const { return plan_; }
@@ -103,6 +104,7 @@ class Deployment {
   uint64_t passes_ = 0;
   std::map<uint64_t, std::vector<Share>> open_;  // By ticket.
   int64_t steps_;
+  StepResult last_step_;
   Pending pending_;
   int64_t assigned_bytes_ = 0;
 };

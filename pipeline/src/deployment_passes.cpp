@@ -232,7 +232,7 @@ StepResult Deployment::step(std::optional<double> lr) {
   }
   commit.rates.back() = result.lr;
   coordinator_.tell_stages(commit);
-  return result;
+  return last_step_ = result;
 }
 
 Batch Deployment::predict(const Batch& input) {

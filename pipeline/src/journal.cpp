@@ -37,20 +37,10 @@ void Journal::keep_bases(size_t count) {
   }
 }
 
-void Journal::replay(int64_t base, Deployment& deployment,
-                     const std::function<void(const std::optional<StepResult>&)>& replayed) const {
-  for (size_t i = bases_.at(base) - first_; i < entries_.size(); ++i) {
-    if (entries_[i].deed) replayed(entries_[i].deed(deployment));
-  }
-}
-
-Tensors Keepsakes::operator()(Tensors tensors) {
-  for (Tensor& x : tensors) {
-    if (!x.defined()) continue;
-    x = x.detach().clone().requires_grad_(x.requires_grad());
-    bytes += x.bytes();
-  }
-  return tensors;
+Tensor Keepsakes::operator()(const Tensor& x) {
+  if (!x.defined()) return x;
+  bytes += x.bytes();
+  return x.detach().clone().requires_grad_(x.requires_grad());
 }
 
 Weights pinned(Weights weights) {

@@ -4,7 +4,7 @@
 #include <deque>
 #include <functional>
 #include <map>
-#include <optional>
+#include <ranges>
 #include <vector>
 
 #include "troupe/pipeline/pipe.hpp"
@@ -18,8 +18,7 @@ class Deployment;
 /// A *base* is a state from which the entries lead to the present: a checkpoint, or the start.
 class Journal {
  public:
-  /// If it ends a step, it returns the result.
-  using Deed = std::function<std::optional<StepResult>(Deployment&)>;
+  using Deed = std::function<void(Deployment&)>;
   /// Counts entries since the pipe was made.
   using Position = uint64_t;
 
@@ -27,7 +26,7 @@ class Journal {
 
   struct Entry {
     Effect effect = Effect::gradients;
-    Deed deed;
+    Deed deed;          ///< Null once it is struck out.
     int64_t bytes = 0;  ///< What the deed keeps alive.
   };
 
@@ -47,9 +46,10 @@ class Journal {
   /// Forgets all but the newest bases, and the entries that only the others needed.
   void keep_bases(size_t count);
 
-  /// Calls `replayed` after each entry from `base` on.
-  void replay(int64_t base, Deployment& deployment,
-              const std::function<void(const std::optional<StepResult>&)>& replayed) const;
+  /// Those from `base` on.
+  auto since(int64_t base) const {
+    return std::views::drop(entries_, static_cast<ptrdiff_t>(bases_.at(base) - first_));
+  }
 
  private:
   std::deque<Entry> entries_;
@@ -60,8 +60,20 @@ class Journal {
 
 /// Copies that the caller's later changes do not reach, and their size.
 struct Keepsakes {
-  Tensors operator()(Tensors tensors);
+  Tensor operator()(const Tensor& x);
   Batch operator()(const Batch& batch) { return batch.repack((*this)(batch.unpack())); }
+
+  template <class T>
+  std::vector<T> operator()(std::vector<T> values) {
+    for (T& value : values) value = (*this)(value);
+    return values;
+  }
+
+  template <class T>
+    requires std::is_trivially_copyable_v<T>
+  T operator()(T value) const {
+    return value;
+  }
 
   int64_t bytes = 0;
 };

@@ -19,6 +19,12 @@ void check_rate(std::optional<double> lr) {
   if (lr && !(std::isfinite(*lr) && *lr >= 0)) throw InputError("{} is no learning rate", *lr);
 }
 
+void add_losses(pipeline::Supervisor& pipe, const Example& batch, pipeline::Tally& tally) {
+  pipe.heed_interrupt();
+  for (const Batch& loss : pipe.read(&Deployment::losses, batch.input, batch.target))
+    tally.add(loss);
+}
+
 /// Reads a loader's next batch on another thread, and one batch at a time.
 class ReadAhead {
  public:
@@ -86,9 +92,9 @@ StepResult Pipe::fit(const Loader& loader, const FitOptions& options) try {
     check_rate(lr);
     const auto again = [&batches, step, lr](Deployment& stages) {
       const Example same = batches.read(step);
-      return stages.train_step(same.input, same.target, lr);
+      stages.train_step(same.input, same.target, lr);
     };
-    supervisor_->change(
+    supervisor_->perform(
         [&](Deployment& stages) { result = stages.train_step(batch.input, batch.target, lr); },
         [&] { return Journal::Entry{Journal::Effect::step, again}; });
     if (!options.on_step) continue;
@@ -105,58 +111,27 @@ StepResult Pipe::fit(const Loader& loader, const FitOptions& options) try {
 StepResult Pipe::train_step(const Batch& input, const Batch& target, std::optional<double> lr) {
   check_rate(lr);
   supervisor_->heed_interrupt();
-  StepResult result;
-  supervisor_->change([&](Deployment& stages) { result = stages.train_step(input, target, lr); },
-                      [&] {
-                        pipeline::Keepsakes keep;
-                        auto deed = [x = keep(input), y = keep(target), lr](Deployment& again) {
-                          return again.train_step(x, y, lr);
-                        };
-                        return Journal::Entry{Journal::Effect::step, std::move(deed), keep.bytes};
-                      });
-  return result;
+  return supervisor_->change(Journal::Effect::step, &Deployment::train_step, input, target, lr);
 }
 
 Score Pipe::accumulate(const Batch& input, const Batch& target) {
   supervisor_->heed_interrupt();
-  Score score;
-  supervisor_->change([&](Deployment& stages) { score = stages.accumulate(input, target); },
-                      [&] {
-                        pipeline::Keepsakes keep;
-                        auto deed = [x = keep(input), y = keep(target)](Deployment& again) {
-                          return again.accumulate(x, y), std::nullopt;
-                        };
-                        return Journal::Entry{Journal::Effect::gradients, std::move(deed),
-                                              keep.bytes};
-                      });
-  return score;
+  return supervisor_->change(Journal::Effect::gradients, &Deployment::accumulate, input, target);
 }
 
 StepResult Pipe::step(std::optional<double> lr) {
   check_rate(lr);
-  StepResult result;
-  supervisor_->change([&](Deployment& stages) { result = stages.step(lr); },
-                      [&] {
-                        return Journal::Entry{Journal::Effect::step,
-                                              [lr](Deployment& again) { return again.step(lr); }};
-                      });
-  return result;
+  return supervisor_->change(Journal::Effect::step, &Deployment::step, lr);
 }
 
 Batch Pipe::predict(const Batch& input) {
   supervisor_->heed_interrupt();
-  return supervisor_->read([&](Deployment& stages) { return stages.predict(input); });
-}
-
-void Pipe::add_losses(const Example& batch, pipeline::Tally& tally) {
-  supervisor_->heed_interrupt();
-  const auto losses = [&](Deployment& stages) { return stages.losses(batch.input, batch.target); };
-  for (const Batch& loss : supervisor_->read(losses)) tally.add(loss);
+  return supervisor_->read(&Deployment::predict, input);
 }
 
 Score Pipe::evaluate(const Batch& input, const Batch& target) {
   pipeline::Tally tally;
-  add_losses({input, target}, tally);
+  add_losses(*supervisor_, {input, target}, tally);
   return tally.score();
 }
 
@@ -166,7 +141,7 @@ Score Pipe::evaluate(const Dataset& dataset, int64_t batch) {
   for (int64_t first = 0; first < dataset.size(); first += batch) {
     std::vector<int64_t> indices(std::min(batch, dataset.size() - first));
     std::iota(indices.begin(), indices.end(), first);
-    add_losses(dataset.collect(indices), tally);
+    add_losses(*supervisor_, dataset.collect(indices), tally);
   }
   return tally.score();
 }
@@ -177,7 +152,7 @@ Weights Pipe::weights() {
     const auto read = [weak = std::weak_ptr(supervisor_), index] {
       const auto pipe = weak.lock();
       if (!pipe) throw Error("the pipe that held these weights is gone");
-      return pipe->read([index](Deployment& stages) { return stages.fetch(index); });
+      return pipe->read(&Deployment::fetch, index);
     };
     weights[info.owner.name] = {info.shape, info.dtype, read};
     ++index;
@@ -203,7 +178,7 @@ const std::vector<Device>& Pipe::devices() const { return supervisor_->job().dev
 
 std::vector<MemoryStats> Pipe::memory() {
   std::vector<MemoryStats> stats;
-  for (const pipeline::Done& answer : supervisor_->read(std::mem_fn(&Deployment::sync))) {
+  for (const pipeline::Done& answer : supervisor_->read(&Deployment::sync)) {
     stats.push_back(answer.memory);
   }
   return stats;

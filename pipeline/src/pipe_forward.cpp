@@ -1,6 +1,7 @@
 // A pipe as one function of the driver's autograd graph.
 
 #include <algorithm>
+#include <atomic>
 
 #include "supervisor.hpp"
 #include "troupe/tensor/autograd.hpp"
@@ -30,18 +31,8 @@ class OpenPass {
     const auto pipe = pipe_.lock();
     if (!pipe)
       throw Error("backward: a pipe's output takes one backward pass, while the pipe lives");
-    Tensors returned;
-    pipe->change([&](Deployment& stages) { returned = stages.backward(ticket_, gradients); },
-                 [&] {
-                   pipeline::Keepsakes keep;
-                   std::vector<Tensors> kept = gradients;
-                   for (Tensors& tensors : kept) tensors = keep(tensors);
-                   return Journal::Entry{Journal::Effect::gradients,
-                                         [ticket = ticket_, kept](Deployment& again) {
-                                           return again.backward(ticket, kept), std::nullopt;
-                                         },
-                                         keep.bytes};
-                 });
+    Tensors returned =
+        pipe->change(Journal::Effect::gradients, &Deployment::backward, ticket_, gradients);
     pipe_.reset();
     return returned;
   }
@@ -53,30 +44,17 @@ class OpenPass {
   uint64_t ticket_ = ++tickets;
 };
 
-Microbatches run_forward(pipeline::Supervisor& pipe, const Microbatches& inputs,
-                         std::optional<uint64_t> ticket) {
-  Microbatches outputs;
-  pipe.change([&](Deployment& stages) { outputs = stages.forward(inputs, ticket); },
-              [&] {
-                pipeline::Keepsakes keep;
-                Microbatches kept = inputs;
-                for (Batch& batch : kept) batch = keep(batch);
-                return Journal::Entry{
-                    Journal::Effect::gradients,
-                    [=](Deployment& again) { return again.forward(kept, ticket), std::nullopt; },
-                    keep.bytes};
-              });
-  return outputs;
-}
-
 }  // namespace
 
 Batch Pipe::forward(const Batch& input) {
   supervisor_->heed_interrupt();
   const Microbatches inputs = pipeline::split(input, supervisor_->blueprint().wishes.microbatches);
-  if (!grad_enabled()) return gather(run_forward(*supervisor_, inputs, std::nullopt));
+  const auto run = [&](std::optional<uint64_t> ticket) {
+    return supervisor_->change(Journal::Effect::gradients, &Deployment::forward, inputs, ticket);
+  };
+  if (!grad_enabled()) return gather(run(std::nullopt));
   const auto open = std::make_shared<OpenPass>(supervisor_);
-  Microbatches outputs = run_forward(*supervisor_, inputs, open->ticket());
+  Microbatches outputs = run(open->ticket());
 
   // The operands are all the microbatches' tensors. The last one stands for the parameters, so that
   // the function is recorded even if no input requires a gradient.

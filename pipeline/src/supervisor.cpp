@@ -68,8 +68,7 @@ void Supervisor::begin_from(const PipeOptions& options) {
                          options.checkpoints.folder.string()));
   }
   if (weights.empty() || !keeps_journal()) return;
-  journal_.add({Journal::Effect::weights,
-                [weights](Deployment& again) { return again.load(weights), std::nullopt; }});
+  journal_.add({Journal::Effect::weights, [weights](Deployment& again) { again.load(weights); }});
 }
 
 void Supervisor::announce(PipeEvent::Kind kind, const std::string& text) const {
@@ -80,8 +79,7 @@ bool Supervisor::keeps_journal() const {
   return recovery_.attempts > 0 && (archivist_ || !journal_.bases().empty());
 }
 
-void Supervisor::change(const std::function<void(Deployment&)>& act,
-                        const std::function<Journal::Entry()>& entry) {
+void Supervisor::perform(const Journal::Deed& act, const std::function<Journal::Entry()>& entry) {
   supervise([&] {
     try {
       act(*deployment_);
@@ -99,8 +97,7 @@ void Supervisor::change(const std::function<void(Deployment&)>& act,
 void Supervisor::forget(uint64_t ticket) {
   if (deployment_) deployment_->forget(ticket);
   if (!keeps_journal()) return;
-  journal_.add({Journal::Effect::gradients,
-                [ticket](Deployment& again) { return again.forget(ticket), std::nullopt; }});
+  journal_.add({Journal::Effect::gradients, [ticket](Deployment& again) { again.forget(ticket); }});
 }
 
 void Supervisor::load(const Weights& weights, int64_t bytes) {
@@ -108,9 +105,9 @@ void Supervisor::load(const Weights& weights, int64_t bytes) {
     find_weight(weights, info.owner.name, info.shape);
   }
   const auto deed = [given = keeps_journal() ? pinned(weights) : weights](Deployment& deployment) {
-    return deployment.load(given), std::nullopt;
+    deployment.load(given);
   };
-  change(deed, [&] { return Journal::Entry{Journal::Effect::weights, deed, bytes}; });
+  perform(deed, [&] { return Journal::Entry{Journal::Effect::weights, deed, bytes}; });
 }
 
 void Supervisor::after_step() {
@@ -174,7 +171,7 @@ void Supervisor::borrow(const Loader& loader, bool reads_on) {
 
 void Supervisor::return_loader() {
   if (!archivist_) {
-    read([](Deployment& deployment) { return deployment.sync(); });
+    read(&Deployment::sync);
     lose_loader();
     return;
   }

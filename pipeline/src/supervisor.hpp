@@ -29,18 +29,31 @@ class Supervisor {
   const Plan& plan() const { return plan_; }
   const Job& job() const { return job_; }
 
-  /// Calls `act(deployment)`, again if need be. It must leave the state as it is.
-  template <class Act>
-  auto read(const Act& act) {
-    std::optional<std::invoke_result_t<Act, Deployment&>> result;
-    supervise([&] { result = act(*deployment_); });
-    return *std::move(result);
+  /// Calls a function of the deployment, again if need be. It must leave the state as it is.
+  template <class Act, class... Args>
+  auto read(Act act, const Args&... args) {
+    std::invoke_result_t<Act, Deployment&, const Args&...> result;
+    supervise([&] { result = std::invoke(act, *deployment_, args...); });
+    return result;
   }
 
-  /// Likewise, for an `act` that changes the state. `entry` says how to do the same again, and is
-  /// asked only if that could be needed.
-  void change(const std::function<void(Deployment&)>& act,
-              const std::function<Journal::Entry()>& entry);
+  /// Likewise for one that changes the state. The journal gets copies of the arguments.
+  template <class Act, class... Args>
+  auto change(Journal::Effect effect, Act act, const Args&... args) {
+    std::invoke_result_t<Act, Deployment&, const Args&...> result;
+    const auto entry = [&] {
+      Keepsakes keep;
+      Journal::Deed deed = [act, ... kept = keep(args)](Deployment& stages) {
+        std::invoke(act, stages, kept...);
+      };
+      return Journal::Entry{effect, std::move(deed), keep.bytes};
+    };
+    perform([&](Deployment& stages) { result = std::invoke(act, stages, args...); }, entry);
+    return result;
+  }
+
+  /// The same in general. `entry` is asked only if the journal could need it.
+  void perform(const Journal::Deed& act, const std::function<Journal::Entry()>& entry);
   /// Never throws, and never waits.
   void forget(uint64_t ticket);
   /// `bytes` is what keeping `weights` costs.
@@ -65,6 +78,7 @@ class Supervisor {
   void retire(const NodeLoss& loss);
   void redeploy();
   void deploy(const State* state);
+  void replay_since(int64_t base);
   void adopt(std::unique_ptr<Deployment> deployment);
   std::vector<Cluster::Worker> take_back();
   void welcome_returned();

@@ -9,6 +9,18 @@
 namespace troupe::pipeline {
 namespace {
 
+/// Holds a flag up for as long as it lasts.
+class [[nodiscard]] Raised {
+ public:
+  explicit Raised(bool& flag) : flag_(&flag) { flag = true; }
+  Raised(const Raised&) = delete;
+  Raised& operator=(const Raised&) = delete;
+  ~Raised() { *flag_ = false; }
+
+ private:
+  bool* flag_;
+};
+
 std::string layout_of(const Deployment& deployment) {
   const Job& job = deployment.job();
   return fmt::format("{}{} stage{} with layers cut as {}",
@@ -76,27 +88,28 @@ void Supervisor::redeploy() {
                         archivist_ ? "" : "; give the pipe a folder for checkpoints"));
   }
 
-  is_recovering_ = true;
   try {
+    const Raised recovering(is_recovering_);
     deploy(checkpoint ? &checkpoint->state : nullptr);
-    announce(PipeEvent::Kind::rollback, fmt::format("going on from step {}, on {}",
-                                                    deployment_->steps(), layout_of(*deployment_)));
-    journal_.replay(*base, *deployment_, [this](const std::optional<StepResult>& result) {
-      if (result && on_replay_) on_replay_(*result);
-      heed_interrupt();
-    });
-    is_recovering_ = false;
+    replay_since(*base);
   } catch (const NodeLoss&) {
-    is_recovering_ = false;
     throw;
   } catch (const Interrupted&) {
-    is_recovering_ = false;
     deployment_.reset();
     throw;
   } catch (...) {
-    is_recovering_ = false;
     deployment_.reset();
     give_up(fmt::format("{}, and the job cannot go on: {}", last_loss_, current_error()));
+  }
+}
+
+void Supervisor::replay_since(int64_t base) {
+  announce(PipeEvent::Kind::rollback, fmt::format("going on from step {}, on {}",
+                                                  deployment_->steps(), layout_of(*deployment_)));
+  for (const Journal::Entry& entry : journal_.since(base)) {
+    heed_interrupt();
+    if (entry.deed) entry.deed(*deployment_);
+    if (entry.effect == Journal::Effect::step && on_replay_) on_replay_(deployment_->last_step());
   }
 }
 
@@ -105,10 +118,10 @@ void Supervisor::deploy(const State* state) {
   const auto deadline = std::chrono::steady_clock::now() + 3 * cluster_->options().node.patience;
   take_back();
   while (true) try {
-      if (cluster_->workers().empty()) throw OutOfMemory("no node is left");
+      if (cluster_->workers().empty()) throw TooFewNodes("no node is left");
       adopt(std::make_unique<Deployment>(*cluster_, blueprint_, state, first_steps_));
       return;
-    } catch (const OutOfMemory&) {
+    } catch (const TooFewNodes&) {
       while (take_back().empty()) {
         if (std::ssize(cluster_->workers()) == cluster_->size()) throw;
         if (std::chrono::steady_clock::now() > deadline) throw;

@@ -233,7 +233,7 @@ TEST(DevicePipe, FailureAnywhereInAPassLeavesNoTransferBehind) {
   }
 }
 
-TEST(DevicePipe, DeadPeerFailsTheStepAndTheSurvivorServesOn) {
+TEST(DevicePipe, ADeadPeersSurvivorTakesOverAndServesOn) {
   const Process first("/proc/self/exe", {"node"});
   const Process second("/proc/self/exe", {"node"});
   const Tensor x = randn({4, 3});
@@ -242,7 +242,11 @@ TEST(DevicePipe, DeadPeerFailsTheStepAndTheSurvivorServesOn) {
     Pipe pipe(cluster, eventful_net(), device_options());
     pipe.train_step(x, x);
     second.signal(SIGKILL);
-    EXPECT_ERROR(pipe.train_step(x, x), NodeError, "stage 1");
+    Cluster here = threads_for(1);
+    Pipe undisturbed(here, eventful_net(), device_options());
+    undisturbed.train_step(x, x);
+    EXPECT_EQ(pipe.train_step(x, x).loss, undisturbed.train_step(x, x).loss);
+    EXPECT_EQ(pipe.workers().size(), 1);
   }
   Cluster next({.nodes = {first.address()}});
   EXPECT_TRUE(Pipe(next, eventful_net(), device_options()).train_step(x, x).applied);

@@ -24,8 +24,7 @@ namespace troupe {
 
 namespace pipeline {
 class Supervisor;
-class Tally;
-}  // namespace pipeline
+}
 
 /// Sums over some examples, each divided by the count.
 struct Score {
@@ -171,8 +170,6 @@ class Pipe {
   std::vector<MemoryStats> memory();
 
  private:
-  void add_losses(const Example& batch, pipeline::Tally& tally);
-
   std::shared_ptr<pipeline::Supervisor> supervisor_;
 };
 
