@@ -9,7 +9,10 @@ cmake_path(REPLACE_FILENAME CPACK_OUTPUT_CONFIG_FILE package OUTPUT_VARIABLE scr
 file(WRITE "${scratch}/debian/control" "")
 execute_process(COMMAND dpkg-shlibdeps -O --warnings=0 "${CPACK_TROUPE_PROGRAM}"
   WORKING_DIRECTORY "${scratch}" OUTPUT_VARIABLE to_run OUTPUT_STRIP_TRAILING_WHITESPACE
-  COMMAND_ERROR_IS_FATAL ANY)
+  ERROR_VARIABLE errors RESULT_VARIABLE status)
+if(NOT status EQUAL 0)
+  message(FATAL_ERROR "dpkg-shlibdeps, from dpkg-dev, failed: ${status}\n${errors}")
+endif()
 string(REPLACE "shlibs:Depends=" "" to_run "${to_run}")
 
 # What troupe-config.cmake looks for.
