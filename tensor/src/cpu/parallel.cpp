@@ -1,5 +1,7 @@
 #include "cpu/parallel.hpp"
 
+#include <algorithm>
+
 #include <omp.h>
 
 #include "troupe/tensor/stream.hpp"
