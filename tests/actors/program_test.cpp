@@ -49,7 +49,7 @@ class Flags : public testing::Test {
     EXPECT_EQ(std::ranges::count(err, '\n'), 1) << err;
   }
 
-  std::string config(std::string_view text, std::string_view name = "run.toml") {
+  std::string config(std::string_view text, std::string_view name = "run.toml") const {
     write_file(folder / name, text);
     return "--config=" + (folder / name).string();
   }
@@ -142,7 +142,7 @@ TEST_F(Flags, BadFileGivesOneLineThatSaysWhere) {
            {std::string(2 << 20, '#'), "may have 1 MiB"},
            {"data = " + std::string(100'000, '['), "this is not TOML"},
            {dotted(4097) + " = 1", "'a' is a table"},
-           {"[" + dotted(4097) + "]", "'a' is a table"},
+           {fmt::format("[{}]", dotted(4097)), "'a' is a table"},
            {dotted(50'000) + " = 1", "nest too deeply"},
        }) {
     expect_refused({"fit", config(text)}, cause);

@@ -44,7 +44,7 @@ class CommandLine {
     declare(app_, top, top.name);
     for (CommandSpec& command : top.commands) {
       declare(*app_.add_subcommand(command.name, command.description), command,
-              top.name + " " + command.name);
+              fmt::format("{} {}", top.name, command.name));
     }
   }
 

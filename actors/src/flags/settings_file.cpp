@@ -33,8 +33,8 @@ std::string percent_decode(std::string_view text) {
     auto byte = static_cast<unsigned char>(text[i]);
     if (byte == '%') {
       const std::string_view digits = text.substr(i + 1, 2);
-      const char* last = digits.data() + digits.size();
-      if (digits.size() != 2 || std::from_chars(digits.data(), last, byte, 16).ptr != last) {
+      const auto [end, error] = std::from_chars(digits.begin(), digits.end(), byte, 16);
+      if (end - digits.begin() != 2) {
         throw InputError("two hexadecimal digits must follow each %");
       }
       i += 2;
@@ -54,13 +54,15 @@ std::string toml_string(std::string_view text) {
   return quoted + '"';
 }
 
+/// False for text that is not UTF-8.
+bool fits_toml_string(const std::string& text) try {
+  return toml::parse("key = " + toml_string(text))["key"].value<std::string>() == text;
+} catch (const toml::parse_error&) {
+  return false;
+}
+
 std::string toml_text(const std::string& text) {
-  try {
-    if (toml::parse("key = " + toml_string(text))["key"].value<std::string>() == text) {
-      return toml_string(text);
-    }
-  } catch (const toml::parse_error&) {  // NOLINT(bugprone-empty-catch): it is not UTF-8.
-  }
+  if (fits_toml_string(text)) return toml_string(text);
   return fmt::format("{{ {} = {} }}", encoded_key, toml_string(percent_encode(text)));
 }
 
