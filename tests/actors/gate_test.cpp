@@ -39,7 +39,7 @@ TEST(Gate, ConnectionThatStallsIsClosed) {
 }
 
 TEST(Gate, MemberGetsPastACrowdAlsoWithFewDescriptors) {
-  for (const rlim_t limit : {1024, 64}) {
+  for (const uint32_t limit : {1024, 64}) {
     const Process peer = start_node();
     const HostPort address = peer.address();
     const rlimit descriptors{limit, limit};

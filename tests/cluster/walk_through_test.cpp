@@ -35,7 +35,7 @@ std::vector<Typed> documented_commands() {
 class WalkThrough : public Hosts {
  protected:
   /// Only the desk has data.
-  void provide_data() {
+  void provide_data() const {
     fs::copy(source_dir() / "README.md", work("desk") / "book.txt");
     const std::string header{0, 0, 8, 3, 0, 0, 0, 64, 0, 0, 0, 28, 0, 0, 0, 28};
     for (const char* name : {"train-images-idx3-ubyte.gz", "t10k-images-idx3-ubyte.gz"}) {
@@ -44,7 +44,7 @@ class WalkThrough : public Hosts {
   }
 
   /// The hosts have no SSH, so this stands in for "scp -rp ~/FOLDER ADDRESS:".
-  void copy_between_homes(const Typed& command) {
+  void copy_between_homes(const Typed& command) const {
     for (const auto& [host, address] : addresses) {
       const std::string start = "scp -rp ~/";
       const std::string end = fmt::format(" {}:", address);
