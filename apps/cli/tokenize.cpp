@@ -59,7 +59,11 @@ void check_output(const TokenizeFlags& flags) {
     throw InputError("--out {} would be part of --data {}; choose another --out",
                      flags.out.string(), flags.data.string());
   }
-  if (std::error_code ignored; !flags.overwrite && exists(flags.out, ignored)) {
+  std::error_code ignored;
+  if (is_directory(flags.out, ignored)) {
+    throw InputError("cannot write {}: it is a folder", flags.out.string());
+  }
+  if (!flags.overwrite && exists(flags.out, ignored)) {
     throw InputError("{} exists; choose another --out, or pass --overwrite", flags.out.string());
   }
   try {

@@ -203,6 +203,8 @@ TEST(TokenizeCommand, ReplacesAFileOnlyWhenAskedAndNeverWritesIntoItsData) {
   };
   expect_one_line(tokenize("tokenize --overwrite", "books/ids.bin"), 2, "part of --data");
   expect_one_line(tokenize("tokenize", "ids.bin"), 2, "pass --overwrite");
+  create_directory(folder / "shelf.bin");
+  expect_one_line(tokenize("tokenize --overwrite", "shelf.bin"), 2, "it is a folder");
   EXPECT_EQ(read_file(folder / "ids.bin"), "kept");
   troupe_json(tokenize("tokenize --overwrite", "ids.bin"));
   EXPECT_EQ(read_file(folder / "ids.bin"), "a\0\0\0"s);

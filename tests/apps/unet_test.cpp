@@ -124,8 +124,8 @@ class UnetProgram : public testing::Test {
   }
 
   Process start(std::vector<std::string> flags = {}) const {
-    flags.insert(flags.end(), {"--data", folder.path(), "--picture", folder / "out.png", "--steps",
-                               "2", "--batch", "5", "--channels", "2"});
+    flags.insert(flags.end(), {"--data", folder.path(), "--picture", picture, "--steps", "2",
+                               "--batch", "5", "--channels", "2"});
     return {std::filesystem::read_symlink("/proc/self/exe").parent_path() / "unet", flags};
   }
 
@@ -138,6 +138,7 @@ class UnetProgram : public testing::Test {
 
   TempDir folder;
   std::filesystem::path train = folder / "train-images-idx3-ubyte.gz";
+  std::filesystem::path picture = folder / "out.png";
 };
 
 TEST_F(UnetProgram, TrainsOnThreeStagesAndWritesAPicture) {
@@ -148,6 +149,18 @@ TEST_F(UnetProgram, TrainsOnThreeStagesAndWritesAPicture) {
   EXPECT_THAT(program.out(), testing::HasSubstr("stages: 3;"));
   EXPECT_THAT(program.out(), testing::HasSubstr("PSNR of 5 test images"));
   EXPECT_THAT(read_file(folder / "out.png"), testing::StartsWith("\x89PNG"));
+}
+
+TEST_F(UnetProgram, PictureThatCannotBeWrittenIsRefusedBeforeTraining) {
+  write_file(train, image_file(5));
+  write_file(folder / "t10k-images-idx3-ubyte.gz", image_file(5));
+  for (const std::filesystem::path& bad : {folder / "missing/out.png", folder.path()}) {
+    picture = bad;
+    Process program = start();
+    EXPECT_EQ(program.wait(), 2);
+    EXPECT_THAT(program.err(), testing::HasSubstr("cannot write " + bad.string()));
+    EXPECT_EQ(program.out(), "");
+  }
 }
 
 using DeviceUnetProgram = UnetProgram;

@@ -19,8 +19,7 @@ troupe::Tensor read_images(const std::filesystem::path& path) {
   const auto fault = [&](const std::string& what) {
     return troupe::InputError(
         "{}: {}; install Debian's package dataset-fashion-mnist, or give a folder with intact "
-        "files "
-        "as --data",
+        "files as --data",
         path.string(), what);
   };
 

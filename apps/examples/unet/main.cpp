@@ -70,7 +70,16 @@ class NoisyImages final : public troupe::Dataset {
 double psnr(double mean_squared_error) { return -10 * std::log10(mean_squared_error); }
 
 /// Throws now rather than after the training. A file that is not committed leaves no trace.
-void expect_writable(const std::filesystem::path& path) { const troupe::AtomicFile trial(path); }
+void expect_writable(const std::filesystem::path& path) {
+  if (std::error_code ignored; is_directory(path, ignored)) {
+    throw troupe::InputError("cannot write {}: it is a folder", path.string());
+  }
+  try {
+    const troupe::AtomicFile trial(path);
+  } catch (const troupe::Error& error) {
+    throw troupe::InputError(error.what());  // The flag is at fault, which makes the status 2.
+  }
+}
 
 bool show_progress(const troupe::StepResult& result) {
   if (result.step % 50 == 0) {
