@@ -4,9 +4,9 @@
 
 #include <sched.h>
 
+#include "credentials.hpp"
 #include "node_process.hpp"
 #include "redial.hpp"
-#include "troupe/actors/credentials.hpp"
 
 namespace troupe {
 namespace {

@@ -5,9 +5,9 @@
 
 #include <unistd.h>
 
+#include "credentials.hpp"
 #include "node_process.hpp"
 #include "status.hpp"
-#include "troupe/actors/credentials.hpp"
 #include "troupe/actors/program.hpp"
 
 namespace troupe {

@@ -1,4 +1,4 @@
-#include "troupe/actors/credentials.hpp"
+#include "credentials.hpp"
 
 #include <cstdlib>
 #include <memory>

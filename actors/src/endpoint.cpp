@@ -8,8 +8,8 @@
 #include "handshake.hpp"
 #include "network.hpp"
 #include "shortcut.hpp"
+#include "troupe/actors/duties.hpp"
 #include "troupe/actors/registry.hpp"
-#include "troupe/actors/status.hpp"
 
 namespace troupe::actors {
 namespace {

@@ -41,7 +41,7 @@ struct Watch : LocalMessage {
 caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options, const Card& card);
 
 /// By the messages' names.
-Registry<Decoder>& decoders();
+Registry<detail::Decoder>& decoders();
 
 /// Spawns and enrolls every registered service.
 void start_services(Exchange& exchange);

@@ -90,7 +90,7 @@ void Exchange::end_actors() {
   }
 }
 
-void register_decoder(std::string_view name, Decoder decoder) {
+void detail::register_decoder(std::string_view name, Decoder decoder) {
   actors::decoders().add(std::string(name), decoder);
 }
 
@@ -98,8 +98,8 @@ void register_service(const std::string& name, std::function<caf::actor(Exchange
   services().add(name, std::move(spawn));
 }
 
-Registry<Decoder>& actors::decoders() {
-  static Registry<Decoder> registry("message");
+Registry<detail::Decoder>& actors::decoders() {
+  static Registry<detail::Decoder> registry("message");
   return registry;
 }
 

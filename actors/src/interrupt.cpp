@@ -6,7 +6,7 @@
 #include <csignal>
 #include <mutex>
 
-namespace troupe {
+namespace troupe::detail {
 namespace {
 
 using SignalHandler = void (*)(int);
@@ -58,4 +58,4 @@ DeferInterrupts::~DeferInterrupts() {
 
 int DeferInterrupts::take() { return noted_signal.exchange(0); }
 
-}  // namespace troupe
+}  // namespace troupe::detail

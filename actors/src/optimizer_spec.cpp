@@ -33,7 +33,7 @@ void wire::Codec<optim::AdamW>::write(Writer& out, const optim::AdamW& rule) {
 }
 void wire::Codec<optim::AdamW>::read(Reader& in, optim::AdamW& rule) { each_setting(in, rule); }
 
-void register_optimizer(const std::type_info& type, OptimizerSpec::Rule (*make)(const Parcel&)) {
+void detail::add_optimizer(const std::type_info& type, OptimizerSpec::Rule (*make)(const Parcel&)) {
   users_rules().add(type.name(), make);
 }
 

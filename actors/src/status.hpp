@@ -1,6 +1,6 @@
 #pragma once
 
-#include "troupe/actors/status.hpp"
+#include "troupe/actors/duties.hpp"
 
 namespace troupe::actors {
 

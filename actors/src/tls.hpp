@@ -12,7 +12,7 @@
 
 #include <openssl/bio.h>
 
-#include "troupe/actors/credentials.hpp"
+#include "credentials.hpp"
 #include "troupe/tensor/file.hpp"
 
 namespace troupe::actors {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "stage.hpp"
-#include "troupe/actors/status.hpp"
+#include "troupe/actors/duties.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/matmul.hpp"

@@ -158,7 +158,7 @@ void Supervisor::finish_checkpoint() {
 }
 
 void Supervisor::heed_interrupt() {
-  const int signal = interrupts_ ? DeferInterrupts::take() : 0;
+  const int signal = interrupts_ ? troupe::detail::DeferInterrupts::take() : 0;
   if (signal == 0) return;
   if (!is_recovering_) checkpoint();
   throw Interrupted(signal, fmt::format("stopped by signal {} ({}) after step {}; {}", signal,

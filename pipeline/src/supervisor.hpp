@@ -99,7 +99,7 @@ class Supervisor {
   int64_t first_steps_;
   int64_t steps_;
 
-  std::optional<DeferInterrupts> interrupts_;
+  std::optional<troupe::detail::DeferInterrupts> interrupts_;
   std::unique_ptr<Deployment> deployment_;  // Null while the pipe is to be recovered.
   Plan plan_;
   Job job_;

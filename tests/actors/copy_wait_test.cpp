@@ -7,9 +7,9 @@
 
 #include <gtest/gtest.h>
 
+#include "credentials.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
-#include "troupe/actors/credentials.hpp"
 #include "troupe/actors/node.hpp"
 #include "troupe/tensor/ops.hpp"
 

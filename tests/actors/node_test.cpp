@@ -8,11 +8,11 @@
 #include <caf/openssl/remote_actor.hpp>
 #include <gmock/gmock.h>
 
+#include "credentials.hpp"
 #include "echo.hpp"
 #include "socket.hpp"
 #include "support/expect.hpp"
 #include "troupe/actors/cluster.hpp"
-#include "troupe/actors/credentials.hpp"
 #include "troupe/tensor/ops.hpp"
 
 namespace troupe::test {

@@ -5,7 +5,7 @@
 
 #include <gmock/gmock.h>
 
-#include "troupe/lm/gpt2.hpp"
+#include "troupe/lm/models.hpp"
 #include "unet_model.hpp"
 
 namespace troupe::test {

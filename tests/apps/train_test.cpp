@@ -98,15 +98,15 @@ TEST_F(Train, EveryLayoutOfProcessesGivesTheSameBits) {
 }
 
 TEST(Gpt2, EveryScheduleStageCountAndRecomputeModeGivesTheSameBits) {
-  const lm::Gpt2Config config{.vocabulary = 31,
-                              .positions = 9,
-                              .width = 12,
-                              .inner_width = 256,
-                              .layers = 3,
-                              .heads = 2,
-                              .embedding_dropout = 0.1,
-                              .attention_dropout = 0.1,
-                              .residual_dropout = 0.1};
+  const lm::ModelConfig config{.vocabulary = 31,
+                               .positions = 9,
+                               .width = 12,
+                               .inner_width = 256,
+                               .layers = 3,
+                               .heads = 2,
+                               .embedding_dropout = 0.1,
+                               .attention_dropout = 0.1,
+                               .residual_dropout = 0.1};
   const Tensor ids = randint(0, 31, {5, 10});
   Weights expected;
   for (int stages = 1; stages <= 4; ++stages) {

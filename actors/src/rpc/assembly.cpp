@@ -126,8 +126,7 @@ std::vector<Member> Assembly::enlist(const Member& self, const Placement& place,
   return roster_->members;
 }
 
-// Only one end of a pair dials, since CAF may drop both of two connections that cross. The other
-// end learns through rank 0 that the link is there.
+// The higher rank of each pair dials. The lower learns through rank 0 that the link is there.
 void Assembly::link(const std::vector<Member>& members, int rank) {
   members_ = members;
   rank_ = rank;

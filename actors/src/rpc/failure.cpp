@@ -50,7 +50,8 @@ Failure Failure::of(const std::exception_ptr& error, const std::string& worker,
   } catch (const RemoteError& remote) {
     failure.origin = remote.origin();
   } catch (...) {
-    failure.origin = {worker, function, type_name(abi::__cxa_current_exception_type()->name()),
+    failure.origin = {worker, function,
+                      detail::type_name(abi::__cxa_current_exception_type()->name()),
                       current_error().substr(0, longest_text)};
   }
   try {

@@ -12,6 +12,7 @@ namespace {
 
 template <Message... Ts>
 void add_built_in_messages() {
+  using troupe::detail::Decoder;
   (actors::decoders().add_built_in(std::string(Ts::message_name), Decoder::of<Ts>()), ...);
 }
 

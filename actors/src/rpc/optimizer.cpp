@@ -58,13 +58,6 @@ Future<void> Optimizer::step_async(const Context& context, std::optional<double>
   return when_all(steps);
 }
 
-std::vector<Ref<Tensor>> share_each(const Tensors& parameters) {
-  std::vector<Ref<Tensor>> refs;
-  refs.reserve(parameters.size());
-  for (const Tensor& parameter : parameters) refs.push_back(share(parameter));
-  return refs;
-}
-
 void add_optimizer_functions() {
   const auto make = [](const std::vector<Ref<Tensor>>& parameters, const OptimizerSpec& spec) {
     return Shard(parameters, spec);

@@ -20,7 +20,7 @@ std::string describe(const T& held) {
   } else if constexpr (std::is_same_v<T, Tensor>) {
     return fmt::format("a tensor {}{}", held.dtype(), held.shape());
   } else if constexpr (std::is_same_v<T, Value::Object>) {
-    return "a " + type_name(held.type);
+    return "a " + detail::type_name(held.type);
   } else if constexpr (std::is_same_v<T, List>) {
     return fmt::format("a list of {}", held.size());
   } else if constexpr (std::is_same_v<T, Dict>) {
@@ -45,7 +45,7 @@ void Value::refuse(std::string_view wanted) const {
                   std::visit([](const auto& held) { return describe(held); }, variant_));
 }
 
-std::string type_name(const std::string& mangled) {
+std::string detail::type_name(const std::string& mangled) {
   const std::unique_ptr<char, void (*)(void*)> name(
       abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr), std::free);
   return name ? name.get() : mangled;
@@ -74,14 +74,14 @@ Value Box::value() const {
   if (kind_ == nullptr) return {};
   if (kind_->to_value == nullptr) {
     throw TypeError("a {} cannot be sent; give it TROUPE_FIELDS, or keep it behind a reference",
-                    type_name(kind_->type->name()));
+                    detail::type_name(kind_->type->name()));
   }
   return kind_->to_value(object_.get());
 }
 
 void Box::refuse(const std::type_info& wanted) const {
-  throw TypeError("expected a {}, but got {}", type_name(wanted.name()),
-                  kind_ == nullptr ? "nothing" : "a " + type_name(kind_->type->name()));
+  throw TypeError("expected a {}, but got {}", detail::type_name(wanted.name()),
+                  kind_ == nullptr ? "nothing" : "a " + detail::type_name(kind_->type->name()));
 }
 
 }  // namespace rpc

@@ -50,13 +50,6 @@ Tokens Tokens::open(const std::filesystem::path& path, int64_t vocabulary) {
   return with_checked_ids({path.string(), file->size() / width, source}, width, vocabulary);
 }
 
-Tokens Tokens::of_text(std::string name, std::string_view text, int64_t vocabulary) {
-  const auto source = [text](int64_t first, std::span<int64_t> ids) {
-    widen(text.substr(first, ids.size()), ids);
-  };
-  return with_checked_ids({std::move(name), std::ssize(text), source}, 1, vocabulary);
-}
-
 Tokens Tokens::join(std::string name, std::vector<Tokens> parts) {
   std::vector<int64_t> starts{0};
   for (const Tokens& part : parts) starts.push_back(starts.back() + part.size());

@@ -1,5 +1,6 @@
 #pragma once
 
+// Troupe's own, and not part of the compatibility promise.
 // The two autograd nodes that end one actor's graph and begin the next one's.
 //
 //   forward     ... -> Send::values() ── message ──▶ Recv::values() -> ...

@@ -1,6 +1,6 @@
 #pragma once
 
-// For writing actors. This, with its two parts, is the only public header that includes CAF.
+// For writing actors. Only this and the headers under caf/ include CAF.
 
 #include "troupe/actors/caf/actor.hpp"
-#include "troupe/actors/caf/exchange.hpp"
+#include "troupe/actors/caf/message.hpp"

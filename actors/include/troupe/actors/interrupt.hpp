@@ -16,6 +16,8 @@ class Interrupted : public Error {
   int signal_;
 };
 
+namespace detail {
+
 /// While one of these exists, SIGINT and SIGTERM are only noted, unless the program ignores or
 /// handles them itself. A second signal, a second or more later, ends the process at once. So does
 /// a signal that nobody has taken when the last of these ends.
@@ -30,4 +32,5 @@ class [[nodiscard]] DeferInterrupts {
   static int take();
 };
 
+}  // namespace detail
 }  // namespace troupe

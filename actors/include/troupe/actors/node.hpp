@@ -30,6 +30,7 @@ struct NodeOptions {
 /// may call it. Its destructor ends its actors, after the jobs that they are running.
 class Node {
  public:
+  /// Throws an `InputError` if the credentials are missing or damaged.
   explicit Node(const NodeOptions& options = {});
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
@@ -50,9 +51,9 @@ class Node {
   /// An asynchronous stream: an actor with a thread of its own. 0 threads takes the node's.
   StreamPtr new_stream(int threads = 0, Device device = {});
 
-  /// For code that has actors of its own; see troupe/actors/caf.hpp.
+  // These two are Troupe's own, and not part of the compatibility promise.
+
   Exchange& exchange();
-  /// What `status` shows as its job; see troupe/actors/status.hpp.
   Duties& duties();
 
  private:

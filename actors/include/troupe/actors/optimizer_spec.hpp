@@ -22,7 +22,8 @@ struct wire::Codec<optim::AdamW> {
 };
 
 /// An optimizer's rule in a form that nodes can be sent: `optim::AdamW`, `optim::SGD`, or a rule of
-/// your own that has `TROUPE_FIELDS` and was given to `register_optimizer`.
+/// your own that has `TROUPE_FIELDS` and was given to `register_optimizer`. A rule has a member
+/// `lr`.
 struct OptimizerSpec {
   using Rule = std::function<void(const optim::Update&)>;
 
@@ -30,6 +31,7 @@ struct OptimizerSpec {
   template <std::invocable<const optim::Update&> R>
   OptimizerSpec(const R& rule) : type(typeid(R).name()), settings(encode(rule)), lr(rule.lr) {}
 
+  /// Throws an `InputError` if the rule is not registered.
   Rule make() const;
 
   std::string type;
@@ -39,13 +41,16 @@ struct OptimizerSpec {
   TROUPE_FIELDS(type, settings.body, settings.tensors, lr)
 };
 
-/// For the one below.
-void register_optimizer(const std::type_info& type, OptimizerSpec::Rule (*make)(const Parcel&));
+namespace detail {
 
-/// Call it at the start of `main`.
+void add_optimizer(const std::type_info& type, OptimizerSpec::Rule (*make)(const Parcel&));
+
+}  // namespace detail
+
+/// Call it at the start of `main`. Throws an `Error` if `R` is registered already.
 template <class R>
 void register_optimizer() {
-  register_optimizer(
+  detail::add_optimizer(
       typeid(R), [](const Parcel& settings) -> OptimizerSpec::Rule { return decode<R>(settings); });
 }
 

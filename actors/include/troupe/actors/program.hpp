@@ -99,7 +99,7 @@ class Command {
 };
 
 /// A command line that has the commands `node`, `keygen` and `status`, the flags --help, --version
-/// and --config, and whatever the caller adds.
+/// and --config, and whatever the caller adds. One thread at a time may use it and its commands.
 class Program {
  public:
   explicit Program(const std::string& description);
@@ -125,7 +125,8 @@ class Program {
 };
 
 /// The whole of `main` for most programs. As `PROGRAM node` it serves; otherwise it makes a cluster
-/// from the flags and calls `driver`. Register models and functions first.
+/// from the flags and calls `driver`. Register models and functions first. The exit status is as
+/// for `Program::run`.
 int run(int argc, const char* const* argv, const std::function<void(Cluster&)>& driver);
 
 }  // namespace troupe

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
-#include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,32 +24,6 @@ struct Duty {
 /// "stage 0 of 2 of the model 'gpt2', for ada@lab3 (process 4242), since 3 min ago"
 std::string to_string(const Duty& duty);
 
-/// What a node is doing, and for whom. Any thread may call it.
-class Duties {
- public:
-  /// Fills in the owner and the time. The duty lasts until `end`, or until the link to its driver
-  /// ends; without such a link it does not begin.
-  void begin(const std::string& name, Duty duty);
-  void end(const std::string& name);
-  /// Oldest first.
-  std::vector<Duty> list() const;
-
-  /// For the endpoint, as links begin and end.
-  void meet(NodeId node, const std::string& owner);
-  void part(NodeId node);
-
- private:
-  struct Entry {
-    std::string name;
-    Duty duty;
-    std::chrono::steady_clock::time_point start;
-  };
-
-  mutable std::mutex mutex_;
-  std::map<NodeId, std::string> owners_;
-  std::vector<Entry> entries_;
-};
-
 /// What a node says of itself. Memory is the host's.
 struct NodeReport {
   double uptime_seconds = 0;
@@ -64,6 +35,7 @@ struct NodeReport {
   TROUPE_FIELDS(uptime_seconds, threads, resident_bytes, available_bytes, duties)
 };
 
+/// What `troupe status` shows of one node.
 struct NodeStatus {
   enum class Health : uint8_t { up, other_program, unreachable };
 
@@ -75,7 +47,9 @@ struct NodeStatus {
   std::optional<NodeReport> report;
 };
 
-/// Asks all the nodes at once, within the patience. It makes no link, and disturbs no job.
+/// Asks all the nodes at once, within the patience. It makes no link, and disturbs no job. Any
+/// thread may call it. What is wrong with a node is in its result; credentials that cannot be read
+/// are an `InputError`.
 std::vector<NodeStatus> ask_nodes(const std::vector<HostPort>& nodes,
                                   const NodeOptions& options = {});
 

@@ -2,6 +2,9 @@
 
 // How values are written for another process. Numbers travel as their bits, so NaN, infinities and
 // denormals arrive unchanged. Tensors are only listed here; a transport moves their bytes.
+//
+// Users need `TROUPE_FIELDS`, or a `Codec` that calls its `Writer` and `Reader`. Attachments,
+// `TensorMode` and the bytes that the codecs here write are Troupe's own, and may change.
 
 #include <any>
 #include <array>
@@ -68,6 +71,7 @@ enum class TensorMode : uint8_t {
   live,    ///< The very tensors that were given, for whoever must still record or move them.
 };
 
+/// `out(a, b)` appends values. One thread at a time may use it, and likewise a `Reader`.
 class Writer {
  public:
   explicit Writer(TensorMode mode = TensorMode::staged) : mode_(mode) {}
@@ -89,7 +93,8 @@ class Writer {
   int depth_ = 0;
 };
 
-/// Throws an `Error` where the parcel does not hold what is asked of it.
+/// `in(a, b)` takes values in the order in which they were written. Throws an `Error` where the
+/// parcel, which must outlive it, does not hold what is asked of it.
 class Reader {
  public:
   explicit Reader(const Parcel& parcel)
@@ -249,6 +254,8 @@ Parcel encode(const T& value, wire::TensorMode mode = wire::TensorMode::staged) 
   return std::move(out).finish();
 }
 
+/// `T` must have a default constructor. Throws an `Error` if the parcel holds too little or too
+/// much.
 template <class T>
 T decode(const Parcel& parcel) {
   wire::Reader in(parcel);

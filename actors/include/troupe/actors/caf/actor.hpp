@@ -25,7 +25,10 @@
 #include <string>
 #include <utility>
 
-#include "troupe/actors/caf/exchange.hpp"
+#include <caf/actor_system.hpp>
+#include <caf/event_based_actor.hpp>
+
+#include "troupe/actors/caf/message.hpp"
 #include "troupe/actors/rpc.hpp"
 
 namespace troupe::rpc {
@@ -33,7 +36,8 @@ namespace troupe::rpc {
 /// An actor on any worker. It is only a name, so it may be sent anywhere, and keeps nothing alive.
 ///
 /// Messages from one sender arrive in order, with the sender's autograd context. Their tensors are
-/// copies. Outside a handler, sending blocks while the receiver is too far behind.
+/// copies. Outside a handler, sending blocks while the receiver is too far behind. Any thread may
+/// use it. `ask` and `send` throw an `InputError` for a message that is not registered.
 struct ActorHandle {
   int worker = 0;  ///< Its rank.
   std::string name;
@@ -123,7 +127,8 @@ void register_actor(const std::string& type, caf::spawn_options options = caf::n
 }
 
 /// Starts an actor, which lives until it quits, is stopped, or its worker ends. `name` must be free
-/// on that worker; if it is empty, one is made up.
+/// on that worker; if it is empty, one is made up. If it is taken, the future fails with an
+/// `InputError`.
 template <std::derived_from<Actor> A, class... Args>
   requires std::constructible_from<A, caf::actor_config&, const Args&...>
 Future<ActorHandle> spawn(const Callee& callee, const std::string& name, const Args&... given) {

@@ -1,46 +1,25 @@
 #pragma once
 
-// Actors exchange plain structs. Within a node a struct is an ordinary CAF message, and its tensors
-// pass by reference. Between nodes the endpoints encode it, move its tensors and deliver it as the
-// same struct. Either way, a sent tensor must not be changed afterwards.
+// Troupe's own, and not part of the compatibility promise.
+//
+// Within a node a message is an ordinary CAF message, and its tensors pass by reference. Between
+// nodes the endpoints encode it, move its tensors and deliver it as the same struct.
+// Either way, a sent tensor must not be changed afterwards.
 
 #include <functional>
 #include <map>
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 
 #include <caf/actor.hpp>
 #include <caf/actor_system.hpp>
-#include <caf/allowed_unsafe_message_type.hpp>
 #include <caf/event_based_actor.hpp>
 #include <caf/send.hpp>
 
+#include "troupe/actors/caf/message.hpp"
 #include "troupe/actors/node.hpp"
-#include "troupe/actors/wire.hpp"
-
-/// Inside a struct, makes it a message: `TROUPE_MESSAGE("point", x, y)`. Its name must be unique in
-/// the program. Pass the type to `register_messages`.
-#define TROUPE_MESSAGE(name, ...)                        \
-  static constexpr std::string_view message_name = name; \
-  TROUPE_FIELDS(__VA_ARGS__)
-
-namespace troupe {
-
-/// The base of a message that never leaves its node, and so may hold anything that can be copied.
-struct LocalMessage {};
-
-template <class T>
-concept Message = requires { T::message_name; };
-
-}  // namespace troupe
-
-// CAF itself never serializes either kind.
-template <class T>
-  requires troupe::Message<T> || std::is_base_of_v<troupe::LocalMessage, T>
-struct caf::allowed_unsafe_message_type<T> : std::true_type {};
 
 namespace troupe {
 
@@ -116,34 +95,7 @@ class Exchange {
   bool ending_ = false;
 };
 
-// Every node of a cluster registers the same things, before it starts.
-
-/// How a node takes in one type of message.
-struct Decoder {
-  caf::message (*open)(const Parcel&);
-  /// Throws if the message is malformed. It runs before any tensor is allocated, on stand-ins of
-  /// the right types and shapes, and calls the message's `check()` if it has one.
-  void (*inspect)(const Parcel&);
-
-  template <Message T>
-  static Decoder of() {
-    return {[](const Parcel& parcel) { return caf::make_message(decode<T>(parcel)); },
-            [](const Parcel& parcel) {
-              [[maybe_unused]] const auto message = decode<T>(parcel);
-              if constexpr (requires { message.check(); }) message.check();
-            }};
-  }
-};
-
-/// For `register_messages`.
-void register_decoder(std::string_view name, Decoder decoder);
-
-template <Message... Ts>
-void register_messages() {
-  (register_decoder(Ts::message_name, Decoder::of<Ts>()), ...);
-}
-
-/// Every node spawns this actor when it starts, and enrolls it as `name`.
+/// Every node spawns this actor when it starts, and enrolls it as `name`. Register it before that.
 void register_service(const std::string& name, std::function<caf::actor(Exchange&)> spawn);
 
 }  // namespace troupe

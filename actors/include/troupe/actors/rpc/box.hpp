@@ -1,5 +1,7 @@
 #pragma once
 
+// Troupe's own, and not part of the compatibility promise.
+
 #include <memory>
 #include <type_traits>
 #include <typeinfo>

@@ -7,6 +7,14 @@
 //
 // Every public tensor operation is registered already, under its own name. Arguments are passed by
 // value. A call blocks while too much is on its way to that callee already.
+//
+// Any thread may call, between `init` and `join`. A call throws, or its future fails with:
+//
+//     InputError      there is no such worker or function
+//     TypeError       the arguments do not fit the function
+//     NodeError       the callee is lost
+//     TimeoutError    the time is up; the function runs on
+//     RemoteError     what the function threw; see errors.hpp
 
 #include <optional>
 #include <string>
@@ -31,6 +39,7 @@ struct Callee {
   std::optional<Duration> timeout;
 };
 
+/// Blocks, so in an actor that shares its thread it throws an `Error`.
 Value call(const Callee& callee, const std::string& function, List arguments = {}, Dict named = {});
 
 /// The arguments' tensors are copied before this returns, so the caller may go on changing them.
@@ -75,9 +84,11 @@ concept Takes = requires(const Args&... given) {
   detail::arguments_for(detail::SignatureOf<decltype(F)>(), given...);
 };
 
+/// What `F` returns, or what the future that it returns gives.
 template <auto F>
 using ResultOf = typename detail::SignatureOf<decltype(F)>::Result;
 
+/// Its result can be sent back, too.
 template <auto F, class... Args>
 concept Answers = Takes<F, Args...> && (std::is_void_v<ResultOf<F>> || Sendable<ResultOf<F>>);
 

@@ -23,12 +23,14 @@ namespace troupe::rpc {
 class ContextState;
 
 /// This worker's part of one distributed graph, and the gradients of its own leaves in that graph.
-/// Copies are the same context, and any thread may use them.
+/// Copies are the same context, and any thread may use them. Once it has ended, all but `id` throw
+/// an `Error`.
 class Context {
  public:
   /// A new context, which ends on all workers when the last copy of this handle is dropped.
   static Context open();
-  /// The calling thread's. Both throw an `Error` if there is none, or if it has ended.
+  /// The calling thread's, or the one with that id. Both throw an `Error` if there is none, or if
+  /// it has ended.
   static Context current();
   static Context find(uint64_t id);
 
@@ -37,12 +39,14 @@ class Context {
 
   /// Computes the gradients of the sum of `roots`, each of one element, on every worker. They add
   /// to those that the context has already, and no `grad()` changes. One pass at a time may run.
+  /// Throws an `Error` if a root needs no gradient, and otherwise any worker's failure, once all
+  /// have stopped.
   void backward(const Tensors& roots, bool retain_graph = false) const;
   Future<void> backward_async(const Tensors& roots, bool retain_graph = false) const;
 
   /// Undefined if no backward pass has reached `leaf`.
   Tensor gradient(const Tensor& leaf) const;
-  /// This worker's, from the oldest to the newest.
+  /// For Troupe's own tests: this worker's, from the oldest to the newest.
   std::vector<std::shared_ptr<const Send>> sends() const;
 
  protected:

@@ -6,6 +6,7 @@
 
 namespace troupe::rpc {
 
+/// A call was not answered in time. Its function is not stopped.
 class TimeoutError : public Error {
  public:
   using Error::Error;

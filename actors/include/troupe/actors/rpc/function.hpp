@@ -1,7 +1,8 @@
 #pragma once
 
 // Making functions and classes callable from other workers. Code cannot be sent, so every worker
-// registers the same names, at the start of `main`.
+// registers the same names, at the start of `main`. Registering throws an `Error` if the name is
+// taken or starts with "troupe.", or if `parameters` names some of them but not all.
 
 #include <functional>
 #include <memory>

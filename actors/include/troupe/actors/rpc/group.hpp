@@ -1,6 +1,10 @@
 #pragma once
 
 // The workers: processes that run the same program, and can each call any other.
+//
+// Any thread may call these functions. `join`, `leave` and `barrier` throw an `Error` within a
+// remote call, a continuation or an actor, where they would wait for themselves. `barrier`, `self`,
+// `workers` and `census` throw one before `init` and after `join`.
 
 #include <cstdint>
 #include <functional>
@@ -58,7 +62,9 @@ struct Options {
   NodeOptions node;
 };
 
-/// Makes this process a worker, and returns once all workers are linked.
+/// Makes this process a worker, and returns once all workers are linked. Throws an `InputError` for
+/// settings that are wrong or disagree with another worker's, a `NodeError` if one does not come,
+/// and an `Error` if this process is a worker already.
 void init(const Options& options = {});
 
 /// Serves calls until every worker has called `join` and nothing is in flight, and then ends RPC.
@@ -72,6 +78,7 @@ void leave();
 void barrier();
 
 Worker self();
+/// By rank, with those that are lost.
 std::vector<Worker> workers();
 
 /// What this worker keeps at present.
@@ -86,6 +93,7 @@ struct Census {
 Census census();
 
 /// --rank, --world-size, --rendezvous, --name, --host, --startup, --timeout and a node's flags.
+/// `options` must outlive `Program::run`.
 void add_options(Command command, Options& options);
 
 /// The whole of `main` for most programs: reads those flags, and calls `init`, `work` and `join`.

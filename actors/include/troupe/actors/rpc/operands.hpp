@@ -1,5 +1,6 @@
 #pragma once
 
+// Troupe's own, and not part of the compatibility promise.
 // The argument types of tensor operations, as values.
 
 #include <concepts>

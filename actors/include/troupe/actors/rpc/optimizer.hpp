@@ -10,9 +10,10 @@
 namespace troupe::rpc {
 
 /// Trains parameters that any workers own. Each owner keeps its own parameters' state, and updates
-/// them from its own gradients in a context, so no tensor travels.
+/// them from its own gradients in a context, so no tensor travels. Any thread may use it.
 class Optimizer {
  public:
+  /// Throws an `InputError` for a rule that is not registered.
   Optimizer(const std::vector<Ref<Tensor>>& parameters, const OptimizerSpec& rule);
 
   /// Updates each parameter that has a gradient in `context`. Steps on one worker never overlap,
@@ -26,8 +27,5 @@ class Optimizer {
  private:
   std::vector<Ref<>> shards_;
 };
-
-/// References to this worker's `parameters`, such as a module's.
-std::vector<Ref<Tensor>> share_each(const Tensors& parameters);
 
 }  // namespace troupe::rpc

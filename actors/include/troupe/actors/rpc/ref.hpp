@@ -8,7 +8,7 @@
 
 namespace troupe::rpc {
 
-/// A `Ref` of any type.
+/// What a `Ref` of any type has. `hold`, and the constructor that takes one, are Troupe's own.
 class AnyRef {
  public:
   /// Refers to nothing, and throws when it is used.
@@ -41,6 +41,7 @@ Ref<ResultOf<F>> remote(const Callee& callee, const Args&... given);
 /// Refers to an object that stays on one worker, its owner. It can be copied, and sent to any
 /// worker in any argument or result. The object is freed when the last reference is dropped, or its
 /// holder dies. Every use waits until the object has been made, and throws if that failed.
+/// Any thread may use it, until `join`. Nothing locks the object.
 template <class T = Value>
 class Ref : public AnyRef {
  public:
@@ -55,7 +56,7 @@ class Ref : public AnyRef {
     return Future<T>(copy());
   }
 
-  /// The object itself. Only its owner may ask.
+  /// The object itself. On any worker but its owner, it throws a `TypeError`.
   std::shared_ptr<T> local() const { return object().template to<T>(); }
 
   // These run `F` on the owner, with the object as its first argument.

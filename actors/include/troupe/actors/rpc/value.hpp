@@ -20,7 +20,8 @@
 
 namespace troupe::rpc {
 
-/// Has `static Value to(const T&)` and `static T from(const Value&)`.
+/// Has `static Value to(const T&)` and `static T from(const Value&)`. It is Troupe's own: a type of
+/// yours needs only `TROUPE_FIELDS` or a `wire::Codec`.
 template <class T>
 struct Convert;
 
@@ -32,6 +33,8 @@ concept Sendable = requires { sizeof(Convert<T>); };
 /// One worker's claim on an object that some worker owns; see `Ref`.
 class Hold;
 
+/// Anything `Sendable`, with its type. Copies share tensors and references. Any thread may use a
+/// const one.
 class Value {
  public:
   using List = std::vector<Value>;
@@ -55,8 +58,6 @@ class Value {
     requires(!std::same_as<T, Value> && Sendable<T>)
   Value(const T& value) : Value(Convert<T>::to(value)) {}
 
-  static Value holding(Variant variant);
-
   /// Throws a `TypeError` if it holds something else. Integers convert to floating point, and to
   /// any integer type that they fit.
   template <Sendable T>
@@ -65,6 +66,11 @@ class Value {
   }
 
   bool empty() const { return variant_.index() == 0; }
+
+  // For `Convert`. These, `Variant`, `Object` and `Reference` are Troupe's own, and not part of the
+  // compatibility promise.
+
+  static Value holding(Variant variant);
   const Variant& variant() const { return variant_; }
   /// Null unless it holds that alternative of `Variant`.
   template <class T>
@@ -86,8 +92,12 @@ class Value {
 using List = Value::List;
 using Dict = Value::Dict;
 
+namespace detail {
+
 /// A name from `typeid`, as C++ spells it. Any other text stays as it is.
 std::string type_name(const std::string& mangled);
+
+}  // namespace detail
 
 }  // namespace troupe::rpc
 
@@ -123,7 +133,7 @@ struct Convert<T> {
   static T from(const Value& value) {
     const auto* object = value.get_if<Value::Object>();
     if (object == nullptr || object->type != typeid(T).name()) {
-      value.refuse("a " + type_name(typeid(T).name()));
+      value.refuse("a " + detail::type_name(typeid(T).name()));
     }
     return decode<T>(object->parcel);
   }

@@ -41,7 +41,9 @@ struct Lora {
 
   TROUPE_FIELDS(rank, alpha, dropout, rank_stabilized, targets)
 
+  /// `alpha` over the rank, or over its square root.
   double scale() const;
+  /// Whether `targets` names that projection; never with rank 0.
   bool adapts(std::string_view projection) const;
 };
 

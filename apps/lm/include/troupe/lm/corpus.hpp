@@ -13,7 +13,7 @@
 
 namespace troupe::lm {
 
-/// A user's data as token ids, which stay on disk.
+/// A user's data as token ids, which stay on disk. Copies share them, and any thread may read them.
 struct Corpus {
   /// A prompt with its completion, or a conversation.
   struct Exchange {
@@ -34,14 +34,16 @@ struct Corpus {
   /// there is text. Throws an `InputError` that names the file, the line and the cause.
   static Corpus read(const std::filesystem::path& path, int64_t vocabulary,
                      const std::function<TextFormat()>& format);
+  /// Throws an `InputError` unless `text` is UTF-8, and its ids are within the vocabulary.
   static Corpus of_text(std::string name, std::string_view text, int64_t vocabulary,
                         const Tokenizer& tokenizer);
 
+  /// In the stream and the exchanges together.
   int64_t tokens() const;
   /// The most tokens in an exchange; 0 if there is none.
   int64_t longest_exchange() const;
 
-  /// The start, and the last `fraction` of both the stream and the exchanges.
+  /// The start, and the last `fraction`, from 0 to 1, of both the stream and the exchanges.
   std::pair<Corpus, Corpus> split(double fraction) const;
 };
 
@@ -49,6 +51,7 @@ struct Corpus {
 /// padded or cut to `length`, and left out if that would cut off all that there is to learn.
 class Samples final : public Dataset {
  public:
+  /// `length` must be positive.
   Samples(Corpus corpus, int64_t length);
 
   int64_t size() const override { return stream_.size() + std::ssize(corpus_.exchanges); }

@@ -9,6 +9,7 @@
 namespace troupe::lm {
 
 /// Downloads models from the Hugging Face Hub, into the cache that Hugging Face's own tools use.
+/// Several threads and processes may download at once, the same model too.
 struct Hub {
   enum class Part : uint8_t { all, without_weights };
   /// The oldest models also go by a NAME alone, such as "gpt2".
@@ -21,7 +22,8 @@ struct Hub {
   /// How long to wait for the answer about a file, and in a download for the next bytes.
   std::chrono::seconds answer_timeout{10};
   std::chrono::seconds stall_timeout{10};
-  /// Called often while a file comes in, and once with `done` equal to `size`.
+  /// Called often while a file comes in, and once with `done` equal to `size`, on the thread that
+  /// called `locate`.
   std::function<void(const std::string& file, int64_t done, int64_t size)> on_progress;
 
   /// As the HF_* variables say.
@@ -31,7 +33,8 @@ struct Hub {
   /// this gives its folder in the cache, after fetching what that lacks. Where the Hub cannot be
   /// reached, a copy that is in the cache will do.
   ///
-  /// A model that does not exist, or may not be read, is an `InputError`.
+  /// A model that does not exist, or may not be read, is an `InputError`. A download that fails, or
+  /// a cache that cannot be written, is an `Error`.
   std::filesystem::path locate(const std::string& model, Part part = Part::all,
                                Organization organization = Organization::required) const;
 };

@@ -4,14 +4,15 @@
 #include <string>
 #include <vector>
 
-#include "troupe/lm/gpt2.hpp"
 #include "troupe/lm/hub.hpp"
+#include "troupe/lm/models.hpp"
 #include "troupe/lm/text_format.hpp"
 #include "troupe/tensor/weights.hpp"
 
 namespace troupe::lm {
 
-/// A model as Hugging Face's `transformers` stores it, or a LoRA adapter as PEFT does.
+/// A model as Hugging Face's `transformers` stores it, or a LoRA adapter as PEFT does. Weights
+/// are read when they are used, so the files must stay until then. Any thread may use a const one.
 struct ModelFolder {
   ModelConfig config;
   /// Under the model's own names, and checked against it. Empty if the folder has none. For an
@@ -26,20 +27,22 @@ struct ModelFolder {
   /// Where this was read from, and an adapter's base.
   std::filesystem::path location, base_location;
 
-  /// Throws an `InputError` for anything missing, damaged or unsupported.
+  /// Throws an `InputError` for anything missing, damaged or unsupported. An adapter's base is
+  /// found with `Hub::from_environment`.
   static ModelFolder read(const std::filesystem::path& folder);
   /// Likewise for a folder or a name on the Hub, where an adapter's base may be too.
   static ModelFolder open(const std::string& model, const Hub& hub);
 
   bool has_tokenizer() const;
-  /// Reads the tokenizer and its settings.
+  /// Reads the tokenizer and its settings, and throws as `TextFormat::read` does.
   TextFormat text_format() const;
 
   /// This model with its adapter added into the weights, as each of them is read.
   ModelFolder merged() const;
 
   /// Writes this model with other weights; under LoRA, only the adapter. Each file appears whole or
-  /// not at all, and the files of an earlier model there are replaced or removed.
+  /// not at all, and the files of an earlier model there are replaced or removed. Throws an `Error`
+  /// if a file cannot be written, and a `filesystem_error` if the folder cannot be made.
   void write(const std::filesystem::path& folder, const Weights& trained) const;
 
   /// Whether `folder` has a file that `write` would replace or remove.
@@ -52,6 +55,7 @@ struct TokenizerFolder {
   TextFormat format;
   int64_t vocabulary = 256;  ///< The model's, or without a config.json the tokenizer's.
 
+  /// Finds `model`, and throws, as `ModelFolder::open` does.
   static TokenizerFolder open(const std::string& model, const Hub& hub);
 };
 

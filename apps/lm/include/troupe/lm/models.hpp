@@ -13,14 +13,16 @@
 
 namespace troupe::lm {
 
+/// These throw what `ModelConfig::check` does.
 Model make_gpt2(const ModelConfig& config);
 Model make_llama(const ModelConfig& config);
 
 /// Whichever suits the config's family.
 Model make_model(const ModelConfig& config);
+/// The same for a `Pipe`, which needs `register_models`.
 ModelSpec model_spec(const ModelConfig& config);
 
-/// Registers them as "gpt2" and "llama".
+/// Registers them as "gpt2" and "llama". Call it once, at the start of `main`.
 void register_models();
 
 }  // namespace troupe::lm

@@ -10,22 +10,25 @@ namespace troupe::lm {
 
 struct SampleOptions {
   int64_t tokens = 0;        ///< The most to draw.
-  int64_t context = 0;       ///< How many of the latest tokens the model sees.
+  int64_t context = 0;       ///< How many of the latest tokens the model sees; 0 for all.
   double temperature = 0.8;  ///< 0 takes the likeliest token.
   uint64_t seed = 0;
   int64_t top_k = 0;  ///< Draws among that many of the likeliest tokens; 0 for all.
   double top_p = 1;   ///< And among the fewest of those that have this share of their probability.
-  /// Drawing ends with the first of these.
+  /// Drawing ends with the first of these, which is the last id of the result.
   std::vector<int64_t> stops;
   /// Has the stages keep keys and values, which the models of `models.hpp` can do.
   bool cache = false;
+  /// Called with each id as it is drawn, on the caller's thread.
   std::function<void(int64_t id)> on_token;
 };
 
-/// The ids that a language model draws after `prompt`, which must not be empty.
+/// The ids that a language model draws after `prompt`. Throws an `InputError` if that is empty, and
+/// whatever `Pipe::predict` and `draw_token` throw.
 std::vector<int64_t> sample(Pipe& pipe, std::vector<int64_t> prompt, const SampleOptions& options);
 
-/// One id, from logits [vocabulary], with the calling thread's random numbers.
+/// One id, from logits [vocabulary], with the calling thread's random numbers. Throws an `Error` if
+/// the largest is not finite.
 int64_t draw_token(const Tensor& logits, const SampleOptions& options);
 
 }  // namespace troupe::lm

@@ -10,6 +10,7 @@
 namespace troupe::lm {
 
 /// How a model reads and writes text. By default its tokens are bytes, and a NUL ends a text.
+/// Any thread may use a const one.
 struct TextFormat {
   Tokenizer tokenizer;
   std::optional<int64_t> eos = 0;

@@ -18,7 +18,7 @@ class Tokenizer {
  public:
   /// Each byte is a token.
   Tokenizer();
-  /// From a tokenizer.json. Both throw an `InputError` for another kind of tokenizer.
+  /// From a tokenizer.json. Both throw an `InputError` for damage, or another kind of tokenizer.
   static Tokenizer read(const std::filesystem::path& path);
   static Tokenizer parse(std::string_view json);
 
@@ -46,7 +46,8 @@ class Tokenizer {
   std::shared_ptr<Parts> parts_;
 };
 
-/// Turns ids back into text as they come. A token may end in the middle of a character.
+/// Turns ids back into text as they come. A token may end in the middle of a character. One thread
+/// at a time may use it.
 class Detokenizer {
  public:
   explicit Detokenizer(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}

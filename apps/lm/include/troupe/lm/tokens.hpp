@@ -13,9 +13,10 @@
 namespace troupe::lm {
 
 /// A sequence of token ids, read a piece at a time and never held whole. Copies share the source.
+/// Any thread may read it.
 class Tokens {
  public:
-  /// Fills `ids` from position `first` on.
+  /// Fills `ids` from position `first` on. Several threads may call it at once.
   using Source = std::function<void(int64_t first, std::span<int64_t> ids)>;
 
   Tokens() = default;
@@ -26,20 +27,20 @@ class Tokens {
   /// is over 65,536. In any other file each byte is a token. Throws an `InputError` if the file is
   /// truncated or has an id outside the vocabulary, for which it is read through once.
   static Tokens open(const std::filesystem::path& path, int64_t vocabulary);
-  /// `text` must outlive the result.
-  static Tokens of_text(std::string name, std::string_view text, int64_t vocabulary);
 
   /// One after another.
   static Tokens join(std::string name, std::vector<Tokens> parts);
 
+  /// Whether the name ends in .bin, in any case.
   static bool holds_ids(const std::filesystem::path& path);
   /// How many bytes an id takes in a .bin file.
   static int64_t id_bytes(int64_t vocabulary) { return vocabulary > 65536 ? 4 : 2; }
 
   const std::string& name() const { return name_; }
   int64_t size() const { return size_; }
+  /// Throws a `ShapeError` for a range that it does not have.
   Tokens slice(int64_t first, int64_t count) const;
-  /// As i64 [count].
+  /// Likewise, as i64 [count].
   Tensor read(int64_t first, int64_t count) const;
 
  private:
@@ -50,7 +51,7 @@ class Tokens {
 };
 
 /// Sample i is tokens i * length to i * length + length, both included: all but the last are its
-/// input, and all but the first its target.
+/// input, and all but the first its target. `length` must be positive.
 class TokenDataset final : public Dataset {
  public:
   TokenDataset(Tokens tokens, int64_t length) : tokens_(std::move(tokens)), length_(length) {}
