@@ -5,10 +5,6 @@
 
 namespace troupe {
 
-std::string to_string(Device device) {
-  return device.is_cpu() ? "cpu" : fmt::format("cuda:{}", device.index);
-}
-
 Backend& backend(Device device) {
   if (device.is_cpu()) return cpu::backend();
   Plugin& plugin = cuda_plugin();
@@ -20,6 +16,7 @@ Backend& backend(Device device) {
 }
 
 MemoryStats memory_stats(Device device) { return backend(device).memory_stats(); }
+int64_t available_memory(Device device) { return backend(device).info().free_bytes; }
 void release_cached_memory(Device device) { backend(device).release_cached_memory(); }
 
 }  // namespace troupe

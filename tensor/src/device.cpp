@@ -4,6 +4,10 @@
 
 namespace troupe {
 
+std::string to_string(Device device) {
+  return device.is_cpu() ? "cpu" : fmt::format("cuda:{}", device.index);
+}
+
 Device parse_device(std::string_view text) {
   if (text == "cpu") return {};
   Device gpu{Device::Kind::cuda};

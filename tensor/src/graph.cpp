@@ -82,7 +82,7 @@ class Graph::Impl {
 
   void run(const std::function<void()>& work, Capture::Effects& effects) {
     const Capture capture(outer_, effects);
-    const UseRandomKey random(key_);
+    const UseRandomKey random(RandomState{.tensor = key_});
     work();
     draws_ = random_state().calls;
   }

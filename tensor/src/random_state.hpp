@@ -5,6 +5,7 @@
 // new call numbers from old ones is therefore linear: it comes out the same in a graph and outside.
 
 #include "troupe/tensor/random.hpp"
+#include "troupe/tensor/random_draw.hpp"
 
 namespace troupe {
 

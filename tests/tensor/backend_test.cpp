@@ -1,7 +1,6 @@
 // What a back end stands on: memory, threads, events and streams.
 
 #include <atomic>
-#include <deque>
 #include <memory>
 #include <thread>
 #include <vector>
@@ -10,6 +9,7 @@
 
 #include "cpu/parallel.hpp"
 #include "cpu/pool.hpp"
+#include "lazy_stream.hpp"
 #include "support/expect.hpp"
 #include "troupe/tensor/nn.hpp"
 #include "troupe/tensor/ops.hpp"
@@ -173,34 +173,6 @@ TEST(Event, CallbackThatThrowsDoesNotStrandTheOthers) {
   EXPECT_ERROR(event.complete(), Error, "a faulty callback");
   EXPECT_TRUE(next.is_complete());
 }
-
-/// Runs nothing until it is synchronized.
-class LazyStream final : public Stream {
- public:
-  explicit LazyStream(Device device = {}) : device_(device) {}
-
-  Device device() const override { return device_; }
-  bool runs_inline() const override { return running_; }
-  void enqueue(Job job) override { jobs_.push_back(std::move(job)); }
-  void wait(const Event& event) override {
-    enqueue([event] { event.wait(); });
-  }
-  Event record() override {
-    Event event;
-    enqueue([event] { event.complete(); });
-    return event;
-  }
-  void synchronize() override {
-    running_ = true;
-    for (; !jobs_.empty(); jobs_.pop_front()) jobs_.front()();
-    running_ = false;
-  }
-
- private:
-  Device device_;
-  std::deque<Job> jobs_;
-  bool running_ = false;
-};
 
 TEST(Stream, DefaultOneHasAlwaysFinished) {
   bool ran = false;

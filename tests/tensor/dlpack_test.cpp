@@ -1,11 +1,11 @@
 #include "troupe/tensor/dlpack.hpp"
 
 #include <array>
-#include <deque>
 
 #include <dlpack/dlpack.h>
 #include <gmock/gmock.h>
 
+#include "lazy_stream.hpp"
 #include "support/devices.hpp"
 #include "support/expect.hpp"
 #include "troupe/tensor/autograd.hpp"
@@ -37,25 +37,6 @@ struct Foreign {
   std::array<int64_t, 2> strides{3, 1};
   DLManagedTensor managed{};
   int deleted = 0;
-};
-
-/// Runs its jobs only when it is waited for.
-class LazyStream final : public Stream {
- public:
-  Device device() const override { return {}; }
-  bool runs_inline() const override { return running_; }
-  void enqueue(Job job) override { jobs_.push_back(std::move(job)); }
-  Event record() override { throw Error("no events here"); }
-  void wait(const Event&) override { throw Error("no events here"); }
-  void synchronize() override {
-    running_ = true;
-    for (; !jobs_.empty(); jobs_.pop_front()) jobs_.front()();
-    running_ = false;
-  }
-
- private:
-  std::deque<Job> jobs_;
-  bool running_ = false;
 };
 
 TEST(DeviceDLPack, ExportDescribesTheViewAndKeepsItsMemory) {

@@ -11,30 +11,15 @@
 #include <cuda_fp16.h>
 
 #include "kernels/launch.cuh"
+#include "troupe/tensor/formulas.hpp"
 
 namespace troupe::gpu {
+
+using formulas::cast;
 
 template <class T>
 __device__ T& at(Span<T> span, int64_t i) {
   return span.data[within(i, span.size)];
-}
-
-/// As the CPU converts: 16-bit types through f32, and what is out of range saturates at i64.
-template <class To, class From>
-__device__ To cast(From x) {
-  if constexpr (std::is_same_v<To, From>) {
-    return x;
-  } else if constexpr (std::is_class_v<From>) {
-    return cast<To>(static_cast<float>(x));
-  } else if constexpr (std::is_class_v<To>) {
-    return To(static_cast<float>(x));
-  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
-                       !std::is_same_v<To, bool>) {
-    if (x > From{-0x1p63} && x < From{0x1p63}) return static_cast<To>(static_cast<int64_t>(x));
-    return static_cast<To>(x > 0 ? INT64_MAX : INT64_MIN);
-  } else {
-    return static_cast<To>(x);
-  }
 }
 
 template <class T, int N = pack_size>

@@ -2,6 +2,7 @@
 
 #include "kernels/elements.cuh"
 #include "troupe/tensor/philox.hpp"
+#include "troupe/tensor/random_draw.hpp"
 
 namespace troupe::gpu {
 

@@ -1,30 +1,14 @@
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <type_traits>
 
 #include "cpu/walk.hpp"
+#include "troupe/tensor/formulas.hpp"
 
 namespace troupe::cpu {
 namespace {
 
-template <class To, class From>
-To cast(From x) {
-  if constexpr (std::is_same_v<To, From>) {
-    return x;
-  } else if constexpr (std::is_class_v<From>) {
-    return cast<To>(static_cast<float>(x));
-  } else if constexpr (std::is_class_v<To>) {
-    return To(static_cast<float>(x));
-  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
-                       !std::is_same_v<To, bool>) {
-    constexpr auto bound = static_cast<From>(0x1p63);
-    if (std::abs(x) < bound) return static_cast<To>(static_cast<int64_t>(x));
-    return static_cast<To>(x > 0 ? INT64_MAX : INT64_MIN);
-  } else {
-    return static_cast<To>(x);
-  }
-}
+using formulas::cast;
 
 template <class To, class From>
 void convert_as(Line to, Line from, int64_t count) {

@@ -77,7 +77,7 @@ TEST_F(CudaMemory, SteadyWorkAsksForNoMoreAndLeavesNothingInUse) {
 
 TEST_F(CudaMemory, CacheIsGivenUpBeforeMemoryRunsOut) {
   if (is_emulated()) ::setenv("TROUPE_EMULATED_MEMORY", "67108864", 1);
-  const int64_t room = backend(cuda()).info().free_bytes;
+  const int64_t room = available_memory(cuda());
   for (const int64_t tenths : {6, 8, 7}) {
     EXPECT_NO_THROW(empty({room / 10 * tenths}, {DType::u8, cuda()})) << tenths;
   }

@@ -9,7 +9,8 @@ namespace troupe {
 struct AttentionOptions {
   /// A query sees no later key. With fewer queries than keys, the queries are the last positions.
   bool causal = false;
-  /// The probability of dropping each attention weight. Pass 0 when evaluating.
+  /// The probability of dropping each attention weight. Pass 0 when evaluating. Outside [0, 1] it
+  /// is an `InputError`.
   double dropout = 0;
   /// By default 1 / sqrt(features).
   std::optional<double> scale;

@@ -1,5 +1,9 @@
 #pragma once
 
+// Each thread records its own operations, and several may record through the same leaves. A
+// backward pass runs on the thread that calls it. Two passes that share an operation or add to the
+// same leaf must not overlap.
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -58,7 +62,7 @@ class Gradient {
   Gradient() = default;
   Gradient(Tensor tensor) : tensor_(std::move(tensor)) {}
   explicit Gradient(Recipe recipe) : recipe_(std::move(recipe)) {}
-  /// For a recipe that adds only these rows.
+  /// Troupe's own, like `rows`: for a recipe that adds only these rows.
   Gradient(Recipe recipe, RowGradient rows) : recipe_(std::move(recipe)), rows_(std::move(rows)) {}
 
   bool defined() const { return tensor_.defined() || recipe_ != nullptr; }
@@ -95,7 +99,7 @@ class Needs {
   const std::vector<Edge>* edges_;
 };
 
-/// One recorded operation.
+/// Troupe's own: one recorded operation. `record` makes these.
 class Node {
  public:
   struct Output {
@@ -130,7 +134,7 @@ class Node {
   uint64_t sequence_;
 };
 
-/// The node at which a leaf's gradients arrive.
+/// Troupe's own: the node at which a leaf's gradients arrive.
 class Accumulator final : public Node {
  public:
   explicit Accumulator(const Tensor& leaf) : Node("accumulate", {}, {leaf}), leaf_(leaf) {}
@@ -144,7 +148,7 @@ class Accumulator final : public Node {
 /// Where `tensor`'s gradient goes: to the operation that made it, or to its accumulator.
 Edge gradient_edge(const Tensor& tensor);
 
-/// A new handle on `tensor`'s memory, as output number `output` of `node`.
+/// Troupe's own: a new handle on `tensor`'s memory, as output number `output` of `node`.
 Tensor attach(const Tensor& tensor, std::shared_ptr<Node> node, int output);
 
 /// Whether an operation on `inputs` would be recorded. Undefined inputs are ignored.
@@ -163,6 +167,7 @@ using BackwardOfMany = std::function<Gradients(const Tensors& grads, Needs needs
 ///     }
 ///
 /// `backward` returns one gradient per input, in that input's shape, and is not itself recorded.
+/// Any other count or shape makes the pass throw. `name` must last, as a string literal does.
 Tensor record(std::string_view name, const Tensors& inputs, const Tensor& output,
               Backward backward);
 /// With several outputs, the gradient of one that went unused is undefined.
@@ -179,7 +184,9 @@ void accumulate_grad(const Tensor& leaf, const Gradient& gradient);
 /// gradients later. The sums come out bit for bit as in a whole pass.
 class DeferredGradients {
  public:
+  /// It must not outlive this object.
   LeafSink sink();
+  /// Adds what the sink has received to each leaf's `grad()`, and forgets it.
   void accumulate();
 
  private:
@@ -200,7 +207,7 @@ void backward(const std::vector<Edge>& roots, const Tensors& grads,
               const BackwardOptions& options = {});
 
 /// The gradient of a one-element `output` for each of `leaves`, undefined for those that it does
-/// not depend on. No `grad()` changes.
+/// not depend on. No `grad()` changes. Throws if one is no leaf that requires a gradient.
 Tensors grad(const Tensor& output, const Tensors& leaves, bool retain_graph = false);
 
 }  // namespace autograd

@@ -1,5 +1,7 @@
 #pragma once
 
+// Troupe's own: not part of the compatibility promise.
+//
 // What a device must provide. The operations check shapes and types before they call a back end.
 // Every kernel is launched on the current stream and may finish later; it writes to tensors that
 // the caller allocated, and gives the same bits for the same inputs and thread budget.
@@ -13,7 +15,7 @@
 #include "troupe/tensor/communicator.hpp"
 #include "troupe/tensor/device_queue.hpp"
 #include "troupe/tensor/fused.hpp"
-#include "troupe/tensor/random.hpp"
+#include "troupe/tensor/random_draw.hpp"
 #include "troupe/tensor/stream.hpp"
 #include "troupe/tensor/tensor.hpp"
 

@@ -13,14 +13,14 @@ struct XXH3_state_s;
 namespace troupe {
 
 /// XXH3 of all the bytes that are added, however they are divided. It detects accidents, and is no
-/// defence against forgery.
+/// defence against forgery. One thread uses it at a time.
 class Checksum {
  public:
   Checksum();
 
   Checksum& add(std::span<const std::byte> bytes);
   Checksum& add(std::string_view text) { return add(std::as_bytes(std::span(text))); }
-  /// The elements, in row-major order.
+  /// The elements, in row-major order. It waits for the current stream.
   Checksum& add(const Tensor& tensor);
 
   /// As 16 hexadecimal digits.

@@ -2,6 +2,9 @@
 
 // Control flow that depends on a tensor. Called directly, these read the condition on the host. In
 // a graph the device decides, at each replay. Either way they draw the same random numbers.
+//
+// A condition of another size, or shapes and types that must agree and do not, are a `ShapeError`.
+// In a graph, a condition or a result that is not on the graph's device is a `TypeError`.
 
 #include "troupe/tensor/graph.hpp"
 

@@ -5,7 +5,8 @@
 //   forward    previous: x ─▶ copy ─▶ event ┐         backward is the same from right to left
 //              next:                        └▶ wait ─▶ y
 //
-// `next` is free to compute between the two calls, which is how transfers overlap with work.
+// `next` is free to compute between the two calls, which is how transfers overlap with work. Any
+// thread may call these, and no stream may be null.
 
 #include "troupe/tensor/stream.hpp"
 #include "troupe/tensor/tensor.hpp"

@@ -8,7 +8,8 @@
 
 namespace troupe {
 
-/// Where a tensor's memory is, and which back end computes on it.
+/// Where a tensor's memory is, and which back end computes on it. The first use of a GPU that this
+/// build or machine lacks is an `InputError`.
 struct Device {
   enum class Kind : uint8_t { cpu, cuda };
 
@@ -25,6 +26,13 @@ std::string to_string(Device device);
 
 /// From "cpu", "cuda:1", or "cuda" for the first GPU. Anything else is an `InputError`.
 Device parse_device(std::string_view text);
+
+/// How many devices of a kind this process can use: one CPU, and no GPU without the CUDA plug-in or
+/// a driver. Any thread may call this and the next, and neither creates a context.
+int device_count(Device::Kind kind);
+
+/// Whether this process has a context on a GPU, which takes some of its memory.
+bool has_context(Device device);
 
 }  // namespace troupe
 

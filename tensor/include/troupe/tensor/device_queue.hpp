@@ -1,5 +1,7 @@
 #pragma once
 
+// Troupe's own: not part of the compatibility promise.
+//
 // What lies under a stream on a device that computes beside the host, such as a CUDA stream and its
 // events. A back end implements these two; `Stream` and `Event` are built on them.
 

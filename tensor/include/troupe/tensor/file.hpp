@@ -38,6 +38,7 @@ class InputFile {
 
   const std::filesystem::path& path() const { return path_; }
   int64_t size() const { return size_; }
+  /// Both read all that is asked for, or throw.
   void read(int64_t position, std::span<std::byte> into) const;
   std::string read(int64_t position, int64_t bytes) const;
 
@@ -47,7 +48,9 @@ class InputFile {
   int64_t size_ = 0;
 };
 
-/// A file that replaces `path`, whole and synced, on `commit`. Without that, it leaves no trace.
+/// A file that replaces `path`, whole and synced, on `commit`. Without that, it leaves no trace,
+/// but a killed process leaves its draft, `path`.*.part. Failures are `Error`s that name the file.
+/// One thread uses it at a time, and nothing may follow `commit`.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path, unsigned mode = 0666);

@@ -1,5 +1,7 @@
 #pragma once
 
+// Troupe's own: not part of the compatibility promise.
+//
 // The elementwise formulas over plain numbers. A back end with a number type of its own includes
 // `formulas.inc` again, in a namespace where that type's functions are declared.
 
@@ -57,6 +59,25 @@ using std::abs, std::cos, std::erf, std::exp, std::floor, std::log, std::log1p, 
 template <class T>
 constexpr T select(bool condition, T then, T otherwise) {
   return condition ? then : otherwise;
+}
+
+/// From one element type to another. The 16-bit types, which are classes, go through f32. What is
+/// out of an integer's range saturates at i64, and then wraps around.
+template <class To, class From>
+TROUPE_ANYWHERE To cast(From x) {
+  if constexpr (std::is_same_v<To, From>) {
+    return x;
+  } else if constexpr (std::is_class_v<From>) {
+    return cast<To>(static_cast<float>(x));
+  } else if constexpr (std::is_class_v<To>) {
+    return To(static_cast<float>(x));
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
+                       !std::is_same_v<To, bool>) {
+    if (x > From{-0x1p63} && x < From{0x1p63}) return static_cast<To>(static_cast<int64_t>(x));
+    return static_cast<To>(x > 0 ? INT64_MAX : INT64_MIN);
+  } else {
+    return static_cast<To>(x);
+  }
 }
 
 #include "troupe/tensor/formulas.inc"

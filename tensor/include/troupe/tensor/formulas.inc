@@ -1,3 +1,5 @@
+// Troupe's own: not part of the compatibility promise.
+//
 // Every elementwise formula and its gradients, written once for any number type `T`: a plain number
 // or a SIMD vector. So there are no branches here, only `select`.
 //

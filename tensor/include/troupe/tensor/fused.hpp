@@ -1,5 +1,7 @@
 #pragma once
 
+// Troupe's own: not part of the compatibility promise.
+//
 // Optional kernels that do the work of several general ones in one pass over memory. Each has a
 // composed fallback, which is its reference in the tests. Unless a comment says otherwise, tensors
 // are contiguous and of one floating-point type.
@@ -10,7 +12,7 @@
 #include <array>
 #include <cstdint>
 
-#include "troupe/tensor/random.hpp"
+#include "troupe/tensor/random_draw.hpp"
 #include "troupe/tensor/tensor.hpp"
 
 namespace troupe {

@@ -21,13 +21,14 @@ class Graph {
  public:
   /// Calls `work` twice, to warm up and to capture, and runs none of its kernels. The tensors that
   /// the second call makes get their values at each replay. `work` cannot read a value on the host,
-  /// use another stream or step an optimizer.
+  /// use another stream or step an optimizer: that throws, as does making a graph within `work`.
   Graph(Device device, const std::function<void()>& work);
   Graph(Graph&& other) noexcept;
   Graph& operator=(Graph&& other) noexcept;
   ~Graph();
 
-  /// On the current stream. Replays on different streams must not overlap.
+  /// On the current stream. Replays on different streams must not overlap, nor may two
+  /// threads call it at once. Throws during a capture on its device.
   void replay() const;
 
  private:
@@ -43,6 +44,7 @@ using TensorFunction = std::function<Tensors(const Tensors&)>;
 ///
 /// The results are new tensors, and gradients pass through them to the arguments and to what the
 /// function closes over. Copies of the returned function share graphs, and any thread may call it.
+/// A call without a defined argument is an `InputError`. Within a capture it just calls `function`.
 TensorFunction compile(TensorFunction function);
 
 }  // namespace troupe

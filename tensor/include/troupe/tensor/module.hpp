@@ -24,8 +24,8 @@ Init uniform(double low, double high);
 Init normal(double deviation);
 }  // namespace init
 
-/// Until the scope ends, new modules leave their parameters uninitialized and their memory
-/// untouched, for the caller to initialize, load or only inspect.
+/// Until the scope ends, the calling thread's new modules leave their parameters uninitialized and
+/// their memory untouched, for the caller to initialize, load or only inspect.
 class [[nodiscard]] SkipInit {
  public:
   SkipInit();
@@ -50,16 +50,18 @@ struct NamedTensor {
 
 Tensors parameters_of(const std::vector<NamedTensor>& tensors);
 Weights weights_of(const std::vector<NamedTensor>& tensors);
-/// Copies in every one of `tensors`. If one is missing or has another shape, none changes.
+/// Copies in every one of `tensors`. If one is missing or has another shape, that is an
+/// `InputError` and none changes.
 void load_into(const std::vector<NamedTensor>& tensors, const Weights& weights);
 
 /// Makes `follower` the same parameter as `leader`: it reads that memory, and its gradients add to
-/// `leader.grad()`. Freeze or convert the two beforehand.
+/// `leader.grad()`. Freeze or convert the two beforehand. Unequal shapes are a `ShapeError`.
 void tie(const Tensor& leader, const Tensor& follower);
 
 class Module;
 
-/// Collects what modules `observe`, so that their buffers change once per step, or not at all.
+/// Troupe's own. Collects what modules `observe`, so that their buffers change once per step, or
+/// not at all.
 class Observations {
  public:
   /// Until it ends, the calling thread's observations go to `into`.
@@ -93,6 +95,9 @@ class Observations {
 ///       Tensor gain = add_parameter("gain", {256}, nn::init::constant(1));
 ///       Tensor forward(const Tensor& x) override { return gain * relu(up(x)); }
 ///     };
+///
+/// A name that is empty or already taken throws. Several threads may run `forward` at once unless
+/// it changes buffers, as batch norm does in training; whatever changes a module needs it alone.
 class Module {
  public:
   Module() = default;
@@ -115,6 +120,7 @@ class Module {
   /// Stops, or resumes, the recording of gradients for all parameters.
   void freeze(bool frozen = true);
   /// Moves everything to the device, and converts what is floating point; or only one of the two.
+  /// Handles stay valid, and gradients are dropped. An integer type is a `TypeError`.
   void to(TensorOptions options);
   void to(Device device);
   void to(DType dtype);

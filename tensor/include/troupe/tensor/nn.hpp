@@ -1,6 +1,7 @@
 #pragma once
 
-// The usual layers, with PyTorch's parameter names, shapes and initial distributions.
+// The usual layers, with PyTorch's parameter names, shapes and initial distributions. Each
+// throws what its operation in `ops.hpp` does.
 
 #include <cstdint>
 #include <functional>

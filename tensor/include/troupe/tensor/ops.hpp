@@ -1,6 +1,7 @@
 #pragma once
 
-// Tensors and every operation on them.
+// Tensors and every operation on them. `Tensor` says what all of them throw, and on which threads
+// they may be called.
 
 #include "troupe/tensor/attention.hpp"
 #include "troupe/tensor/autograd.hpp"

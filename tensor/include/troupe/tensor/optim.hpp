@@ -51,7 +51,8 @@ struct AdamW {
   void operator()(const Update& update) const;
 };
 
-/// Applies rules to groups of parameters.
+/// Applies rules to groups of parameters. One thread uses it at a time, and while it steps or frees
+/// gradients no other thread may use those parameters.
 class Optimizer {
  public:
   struct Group {
@@ -77,7 +78,8 @@ class Optimizer {
   std::vector<Group>& groups() { return groups_; }
   void set_lr(double lr);
 
-  /// Updates each parameter that has a gradient, as if that were multiplied by `grad_scale`.
+  /// Updates each parameter that has a gradient, as if that were multiplied by `grad_scale`. Throws
+  /// during a capture.
   void step(double grad_scale = 1);
   /// Frees the gradients.
   void zero_grad();
@@ -93,6 +95,7 @@ Tensor sum_of_squares(const Tensor& x);
 double clip_factor(double norm, double max_norm);
 
 /// Scales the gradients so that their joint norm is at most `max_norm`; returns the norm before.
+/// It waits for the current stream.
 double clip_grad_norm(const Tensors& parameters, double max_norm);
 
 }  // namespace troupe::optim

@@ -1,5 +1,7 @@
 #pragma once
 
+// Troupe's own: not part of the compatibility promise.
+//
 // The random numbers that every back end must produce: Philox-4x32-10, from Salmon, Moraes, Dror
 // and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
 //

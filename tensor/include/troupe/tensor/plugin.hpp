@@ -1,5 +1,7 @@
 #pragma once
 
+// Troupe's own: not part of the compatibility promise.
+//
 // CUDA's libraries are large and slow to load, so their back end is a plug-in that no program
 // links. It is `libtroupe_cuda.so` beside the program or on the library path, or the file that the
 // environment variable TROUPE_CUDA_PLUGIN names. It calls this library's code in the program.
@@ -31,12 +33,6 @@ class Plugin {
 
 /// Loads it at the first call. Throws an `InputError` without the plug-in, a driver or a GPU.
 Plugin& cuda_plugin();
-
-/// How many devices of a kind this process can use: for CUDA, 0 where `cuda_plugin` throws.
-int device_count(Device::Kind kind);
-
-/// Whether this process has a context on a GPU. Neither this call nor the one above creates any.
-bool has_context(Device device);
 
 }  // namespace troupe
 

@@ -19,6 +19,7 @@ std::string_view to_string(Precision precision);
 /// From "fp32" or "bf16". Anything else is an `InputError`.
 Precision parse_precision(std::string_view text);
 
+/// The calling thread's, which starts as fp32.
 Precision current_precision();
 
 /// Sets the calling thread's precision until the scope ends. A backward pass computes as its

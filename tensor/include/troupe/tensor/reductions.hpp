@@ -16,7 +16,8 @@ struct Over {
   explicit Over(const Dims& dims) : dims(dims) {}
 };
 
-// With `keepdim`, reduced dimensions stay, at size 1.
+// With `keepdim`, reduced dimensions stay, at size 1. A dimension that is listed twice is a
+// `ShapeError`, and so is an extreme of no elements.
 
 /// Integers and booleans sum to i64.
 Tensor sum(const Tensor& x, const Over& over = {}, bool keepdim = false);

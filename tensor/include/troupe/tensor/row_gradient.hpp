@@ -1,5 +1,7 @@
 #pragma once
 
+// Troupe's own: not part of the compatibility promise.
+//
 // An embedding's gradient is zero but for the rows that were looked up. Kept as those rows, it
 // spares the memory of a second table, and the passes that would clear it and read it.
 

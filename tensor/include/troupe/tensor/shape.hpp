@@ -14,6 +14,7 @@ namespace troupe {
 inline constexpr int max_rank = 8;
 
 /// One integer per dimension, stored inline. More than `max_rank` of them is a `ShapeError`.
+/// Positions count from 0 and are not checked.
 class Dims {
  public:
   Dims() = default;

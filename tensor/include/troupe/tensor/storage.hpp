@@ -22,7 +22,8 @@ class Storage {
   std::byte* data() const { return data_; }
   int64_t bytes() const { return bytes_; }
 
-  /// Counts in-place changes, so that autograd can refuse a saved tensor that has changed.
+  /// Troupe's own. Counts in-place changes, so that autograd can refuse a saved tensor that has
+  /// changed.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void mark_changed() { version_.fetch_add(1, std::memory_order_relaxed); }
 
@@ -40,7 +41,12 @@ struct MemoryStats {
   int64_t cached = 0;  ///< Kept for reuse.
 };
 
+// Any thread may call these three.
+
 MemoryStats memory_stats(Device device = {});
+
+/// The bytes that this process could still allocate on the device; 0 if that is not known.
+int64_t available_memory(Device device = {});
 
 /// Gives the memory that is kept for reuse back to the system.
 void release_cached_memory(Device device = {});

@@ -20,14 +20,17 @@ class Event {
 
   Event();
 
+  /// Only the first call counts. It throws what a callback threw, after calling all the others.
   void complete(const std::exception_ptr& error = nullptr) const;
   bool is_complete() const;
   /// Blocks until the event completes, and throws its error.
   void wait() const;
-  /// Calls `callback` on the thread that completes the event, or at once if it is complete.
+  /// Calls `callback` on the thread that completes the event, or at once if it is complete. For
+  /// work on a GPU that is one thread for the whole process, so a callback must not block.
   void then(Callback callback) const;
 
-  // On a GPU the host first issues the work, and the device finishes it later.
+  // The next three are Troupe's own. On a GPU the host first issues the work, and the device
+  // finishes it later.
 
   /// Instead of `complete`: the event will complete when the device reaches `marker`.
   void complete_at(std::shared_ptr<const Marker> marker) const;
@@ -46,7 +49,8 @@ class Event {
 
 /// A queue of jobs that run in order on one device, possibly after the call that queued them.
 /// When a job throws, the stream skips later jobs and its events carry the error, until
-/// `synchronize` has reported it.
+/// `synchronize` has reported it. A stream without a thread runs each job at once, and throws its
+/// error there. Any thread may use a stream; only Troupe derives from this class.
 class Stream {
  public:
   using Job = std::function<void()>;
@@ -66,7 +70,8 @@ class Stream {
   virtual void wait(const Event& event) = 0;
   /// Blocks until everything queued so far has run, and throws the error of a job that failed.
   virtual void synchronize() = 0;
-  /// Where its jobs issue their kernels. Null on the CPU, where a job itself computes.
+  /// Troupe's own: where its jobs issue their kernels. Null on the CPU, where a job itself
+  /// computes.
   virtual DeviceQueue* queue() const { return nullptr; }
 };
 
@@ -82,7 +87,8 @@ StreamPtr new_stream(Device device = {});
 /// The stream on which the calling thread's operations on `device` are launched.
 const StreamPtr& current_stream(Device device = {});
 
-/// Makes a stream the calling thread's current one for its device, until the scope ends.
+/// Makes a stream the calling thread's current one for its device, until the scope ends. Throws
+/// if it is null, or if it would replace a stream that is being captured.
 class [[nodiscard]] UseStream {
  public:
   explicit UseStream(StreamPtr stream);
@@ -113,7 +119,8 @@ void launch(Kernel&& kernel) {
   launch(Device{}, std::forward<Kernel>(kernel));
 }
 
-/// How many threads each CPU kernel may use when it runs on the calling thread.
+/// How many threads each CPU kernel may use when it runs on the calling thread. Setting less
+/// than 1 is an `InputError`.
 int thread_budget();
 void set_thread_budget(int threads);
 

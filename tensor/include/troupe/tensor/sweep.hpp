@@ -1,5 +1,7 @@
 #pragma once
 
+// Troupe's own: not part of the compatibility promise.
+
 #include <cstdint>
 #include <memory>
 

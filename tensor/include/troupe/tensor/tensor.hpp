@@ -33,6 +33,14 @@ struct TensorOptions {
 /// A strided view of shared storage. A `Tensor` is a handle: its copies are the same tensor, and
 /// `const` protects the handle, not the elements. Dimensions may be negative, counting from the
 /// end. Operations on a default-constructed, undefined tensor throw.
+///
+/// Every operation, here and in the other headers, checks its arguments when it is called. It
+/// throws a `ShapeError` for sizes or dimensions that do not fit, a `TypeError` for a wrong element
+/// type or for tensors on different devices, and `OutOfMemory`. Its kernels then run on the calling
+/// thread's current stream, maybe later, and what they find wrong reaches whoever waits for that.
+///
+/// Any number of threads may compute from one tensor. Changing its elements, its `grad()` or its
+/// settings, through any handle, must not overlap with another thread's use of the same.
 class Tensor {
  public:
   Tensor() = default;
@@ -62,6 +70,7 @@ class Tensor {
 
   /// The first element's address, for kernels. It does not wait for queued work.
   std::byte* raw_data() const;
+  /// Likewise. A `TypeError` unless `T` stores `dtype()`.
   template <class T>
   T* data() const {
     expect_dtype(dtype_of<T>);
@@ -137,9 +146,10 @@ class Tensor {
   void set_grad(Tensor grad) const;
   /// The same memory, without history.
   Tensor detach() const;
-  /// Adds to each leaf's `grad()`. Without `gradient`, this tensor must have one element.
+  /// Adds to each leaf's `grad()`. Without `gradient`, this tensor must have one element. It
+  /// frees what the graph saved, so a second pass throws unless the first has `retain_graph`.
   void backward(const Tensor& gradient = {}, bool retain_graph = false) const;
-  /// For the autograd engine.
+  /// Troupe's own, for the autograd engine.
   autograd::History& history() const;
 
  private:
