@@ -39,7 +39,12 @@ struct Cluster::Place {
   Worker worker;
   std::unique_ptr<NodeProcess> process;  // For a local node.
   std::unique_ptr<Redial> redial;        // While any other is out of service.
-  int losses = 0;                        // Of this very node.
+
+  // A node that the driver reaches but its peers do not would come and go without a pause. So one
+  // that is lost again soon after its return is on probation, for longer each time.
+  int relapses = 0;
+  std::optional<std::chrono::steady_clock::time_point> returned;
+  std::chrono::steady_clock::time_point probation_end;
 };
 
 Cluster::Cluster(const ClusterOptions& options)
@@ -103,10 +108,12 @@ void Cluster::replace(NodeId node) {
     restart(place);
     return;
   }
-  // A node that the driver reaches but its peers do not would come and go without a pause.
-  const int earlier_losses = std::min(place.losses++, 7);
-  place.redial = std::make_unique<Redial>(*node_, place.worker.address, node,
-                                          options_.node.patience * ((1 << earlier_losses) - 1));
+  const auto now = std::chrono::steady_clock::now();
+  const auto patience = options_.node.patience;
+  const bool is_relapse = place.returned && now - *place.returned < 6 * patience;
+  place.relapses = is_relapse ? std::min(place.relapses + 1, 6) : 0;
+  place.probation_end = now + patience * ((1 << place.relapses) - 1);
+  place.redial = std::make_unique<Redial>(*node_, place.worker.address);
 }
 
 void Cluster::restart(Place& place) {
@@ -122,13 +129,16 @@ void Cluster::restart(Place& place) {
     }
 }
 
-std::vector<Cluster::Worker> Cluster::take_back() {
+std::vector<Cluster::Worker> Cluster::take_back(bool in_need) {
+  const auto now = std::chrono::steady_clock::now();
   std::vector<Worker> returned;
   for (Place& place : places_) {
     const std::optional<NodeId> node = place.redial ? place.redial->answer() : std::nullopt;
-    if (!node) continue;
+    if (!node || (*node == place.worker.node && now < place.probation_end && !in_need)) continue;
     place.redial.reset();
-    if (std::exchange(place.worker.node, *node) != *node) place.losses = 0;
+    if (*node != place.worker.node) place.relapses = 0;
+    place.worker.node = *node;
+    place.returned = now;
     enlist(returned.emplace_back(place.worker));
   }
   return returned;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <exception>
 #include <mutex>
 
 namespace troupe::detail {
@@ -30,14 +31,18 @@ void note_signal(int number) {
   }
 }
 
-void exchange_handlers(SignalHandler expected, SignalHandler wanted) {
-  for (const int number : std::array{SIGINT, SIGTERM}) {
-    struct sigaction action{};
-    if (::sigaction(number, nullptr, &action) != 0 || action.sa_handler != expected) continue;
-    action.sa_handler = wanted;
-    action.sa_flags = SA_RESTART;
-    ::sigaction(number, &action, nullptr);
-  }
+// Ctrl-C also ends the `tee` that this process writes to.
+void overlook_signal(int /*number*/) {}
+
+const std::array<std::pair<int, SignalHandler>, 3> deferring_handlers{
+    {{SIGINT, note_signal}, {SIGTERM, note_signal}, {SIGPIPE, overlook_signal}}};
+
+void exchange_handler(int number, SignalHandler expected, SignalHandler wanted) {
+  struct sigaction action{};
+  if (::sigaction(number, nullptr, &action) != 0 || action.sa_handler != expected) return;
+  action.sa_handler = wanted;
+  action.sa_flags = SA_RESTART;
+  ::sigaction(number, &action, nullptr);
 }
 
 }  // namespace
@@ -46,14 +51,16 @@ DeferInterrupts::DeferInterrupts() {
   const std::scoped_lock lock(deferrals_mutex);
   if (deferrals++ > 0) return;
   first_noted = std::chrono::steady_clock::time_point();
-  exchange_handlers(SIG_DFL, note_signal);
+  for (const auto& [number, handler] : deferring_handlers)
+    exchange_handler(number, SIG_DFL, handler);
 }
 
 DeferInterrupts::~DeferInterrupts() {
   const std::scoped_lock lock(deferrals_mutex);
   if (--deferrals > 0) return;
-  exchange_handlers(note_signal, SIG_DFL);
-  if (const int number = take(); number != 0) std::raise(number);
+  for (const auto& [number, handler] : deferring_handlers)
+    exchange_handler(number, handler, SIG_DFL);
+  if (const int number = take(); number != 0 && std::uncaught_exceptions() == 0) std::raise(number);
 }
 
 int DeferInterrupts::take() { return noted_signal.exchange(0); }

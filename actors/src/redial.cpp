@@ -1,5 +1,6 @@
 #include "redial.hpp"
 
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 
@@ -14,7 +15,7 @@ void rest_for(std::chrono::milliseconds time, const std::stop_token& stop) {
 
 }  // namespace
 
-Redial::Redial(Node& node, HostPort address, NodeId lost, std::chrono::milliseconds probation) {
+Redial::Redial(Node& node, HostPort address) {
   constexpr std::chrono::milliseconds first_pause(100);
   constexpr std::chrono::milliseconds longest_pause(1000);
   std::promise<NodeId> answered;
@@ -25,9 +26,7 @@ Redial::Redial(Node& node, HostPort address, NodeId lost, std::chrono::milliseco
          pause = std::min(2 * pause, longest_pause)) {
       rest_for(pause, stop);
       try {
-        const NodeId found = node.connect(address, stop);
-        if (found == lost) rest_for(probation, stop);
-        answered.set_value(found);
+        answered.set_value(node.connect(address, stop));
         return;
       } catch (const NodeError&) {
         continue;

@@ -1,5 +1,7 @@
 #include "checkpoints.hpp"
 
+#include <charconv>
+
 #include "inputs.hpp"
 #include "troupe/lm/models.hpp"
 #include "troupe/tensor/checksum.hpp"
@@ -72,15 +74,55 @@ int64_t model_bytes(const lm::ModelConfig& config) {
   return bytes;
 }
 
+/// Calls `visit(name, flag)` for each that a resumed run may change, and otherwise keeps.
+void for_each_lasting_flag(auto& flags, const auto& visit) {
+  visit("steps", flags.steps);
+  visit("epochs", flags.epochs);
+  visit("lr", flags.lr);
+  visit("min-lr", flags.min_lr);
+  visit("warmup", flags.warmup);
+  visit("beta1", flags.beta1);
+  visit("beta2", flags.beta2);
+  visit("weight-decay", flags.weight_decay);
+  visit("clip", flags.clip);
+  visit("checkpoint-every", flags.checkpoint_every);
+}
+
+Facts lasting_flags(const TrainFlags& flags) {
+  Facts notes;
+  for_each_lasting_flag(flags, [&](const char* name, const auto& flag) {
+    if (flag) notes[name] = fmt::to_string(*flag);
+  });
+  return notes;
+}
+
+void inherit(TrainFlags& flags, CheckpointSummary saved) {
+  if (flags.steps || flags.epochs) {
+    for (const char* end : {"steps", "epochs"}) saved.notes.erase(end);
+  }
+  for_each_lasting_flag(flags, [&](const char* name, auto& flag) {
+    if (flag || !saved.notes.contains(name)) return;
+    const std::string& text = saved.notes[name];
+    std::from_chars(text.data(), text.data() + text.size(), flag.emplace());
+    flags.settings += fmt::format("{} = {}\n", name, *flag);
+  });
+  const Rounding& rounding = saved.rounding;
+  if (flags.cluster.replicas == 0) flags.cluster.replicas = rounding.replicas;
+  if (flags.cluster.threads == 0) flags.cluster.threads = rounding.threads;
+  if (!flags.microbatches) flags.microbatches = rounding.microbatches;
+  if (!flags.precision) flags.precision = parse_precision(rounding.precision);
+}
+
 }  // namespace
 
-TrainFlags with_resumed_rounding(TrainFlags flags) {
-  const auto saved = flags.resume ? checkpoint_rounding(checkpoint_folder(flags)) : std::nullopt;
-  if (flags.cluster.replicas == 0) flags.cluster.replicas = saved ? saved->replicas : 1;
-  if (!saved) return flags;
-  if (!flags.microbatches) flags.microbatches = saved->microbatches;
-  if (flags.cluster.threads == 0) flags.cluster.threads = saved->threads;
-  if (!flags.precision) flags.precision = parse_precision(saved->precision);
+TrainFlags completed(TrainFlags flags) {
+  const auto saved = flags.resume ? peek_checkpoint(checkpoint_folder(flags)) : std::nullopt;
+  if (saved) inherit(flags, *saved);
+  if (saved && flags.steps.value_or(saved->steps) < saved->steps) {
+    throw InputError("the run in {} is at step {} already, which is past --steps {}",
+                     flags.out.string(), saved->steps, *flags.steps);
+  }
+  flags.cluster.replicas = std::max(flags.cluster.replicas, 1);
   return flags;
 }
 
@@ -104,7 +146,8 @@ CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& rec
           .every = flags.checkpoint_every.value_or(0),
           .earlier = flags.resume ? resume : overwrite,
           .identity = identity_of(flags, recipe),
-          .spare_bytes = model_bytes(recipe.model.config)};
+          .spare_bytes = model_bytes(recipe.model.config),
+          .notes = lasting_flags(flags)};
 }
 
 }  // namespace troupe::cli

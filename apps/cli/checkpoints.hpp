@@ -5,8 +5,8 @@
 
 namespace troupe::cli {
 
-/// `flags`, with those that decide the rounding taken from the run that they resume, unless given.
-TrainFlags with_resumed_rounding(TrainFlags flags);
+/// `flags`, with what they leave open taken from the run that they resume.
+TrainFlags completed(TrainFlags flags);
 
 /// Checks --out, and says what the pipe is to keep there. Without --out, nothing.
 CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& recipe);

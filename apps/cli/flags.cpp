@@ -110,10 +110,11 @@ void TrainFlags::add_to(Command& command) {
       "The peak learning rate (default: 1e-3; 5e-5 from trained weights; 2e-4 for LoRA)");
   command.option("--warmup", warmup, {}, "Steps up to the peak (default: a tenth, at most 100)");
   command.option("--min-lr", min_lr, {}, "Where the cosine ends (default: a tenth of the peak)");
-  command.option("--beta1", beta1, below_one, "AdamW's decay of the mean gradient");
-  command.option("--beta2", beta2, below_one, "AdamW's decay of the mean square");
-  command.option("--weight-decay", weight_decay, {}, "For parameters of two or more dimensions");
-  command.option("--clip", clip, {}, "The largest gradient norm; 0 for no limit");
+  command.option("--beta1", beta1, below_one, "AdamW's decay of the mean gradient (default: 0.9)");
+  command.option("--beta2", beta2, below_one, "AdamW's decay of the mean square (default: 0.95)");
+  command.option("--weight-decay", weight_decay, {},
+                 "For parameters of two or more dimensions (default: 0.1)");
+  command.option("--clip", clip, {}, "The largest gradient norm; 0 for no limit (default: 1)");
   command.option("--dropout", dropout, fractions, "In place of the model's own rates");
 
   command.option("--lora-rank", lora_rank, {1, 4096}, "Train only a LoRA adapter of this rank");

@@ -55,10 +55,7 @@ struct TrainFlags : StageFlags {
 
   std::optional<double> lr, min_lr, dropout;
   std::optional<int64_t> warmup;
-  double beta1 = 0.9;
-  double beta2 = 0.95;
-  double weight_decay = 0.1;
-  double clip = 1;
+  std::optional<double> beta1, beta2, weight_decay, clip;
 
   std::optional<int64_t> lora_rank;
   std::optional<double> lora_alpha;

@@ -54,6 +54,7 @@ void History::attach(const std::filesystem::path& file, bool resume) {
       continue;
     }
   }
+  if (resume) std::ofstream(file, std::ios::app) << '\n';
   file_.emplace(file);
   for (const auto& [step, time, text] : recent)
     keep({{"step", step}, {"time", time}, {"event", text}});

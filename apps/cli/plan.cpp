@@ -25,7 +25,7 @@ std::string layers_on(int stage, const Plan& plan, const Model& model) {
 // The cuts are those that `train` would choose. The prediction for them comes from timing each
 // layer on this machine's CPU.
 void plan(const TrainFlags& given) {
-  const TrainFlags flags = with_resumed_rounding(given);
+  const TrainFlags flags = completed(given);
   const Recipe recipe(flags);
   const Model model = lm::make_model(recipe.model.config);
   const PipeOptions& options = recipe.pipe;

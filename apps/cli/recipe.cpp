@@ -128,11 +128,11 @@ Recipe::Recipe(const TrainFlags& flags)
                      flags.warmup.value_or(std::min<int64_t>(steps / 10, 100)), steps);
   pipe.microbatches = choose_microbatches(flags, seq);
   pipe.optimizer = optim::AdamW{.lr = peak,
-                                .beta1 = flags.beta1,
-                                .beta2 = flags.beta2,
-                                .weight_decay = flags.weight_decay,
+                                .beta1 = flags.beta1.value_or(0.9),
+                                .beta2 = flags.beta2.value_or(0.95),
+                                .weight_decay = flags.weight_decay.value_or(0.1),
                                 .decay_from_rank = 2};
-  pipe.clip = flags.clip;
+  pipe.clip = flags.clip.value_or(1);
   pipe.seed = flags.seed;
   if (flags.schedule != "auto") pipe.schedule = schedules::find(flags.schedule);
   pipe.balance = flags.layers_per_partition;

@@ -20,12 +20,11 @@ Recorder::Recorder(const TrainFlags& flags, const Recipe& recipe)
       tokens_per_step_(flags.batch * recipe.seq),
       metrics_(flags.metrics),
       usage_(tokens_per_step_),
-      progress_(recipe.steps, tokens_per_step_, flags.max_time) {
-  if (!flags.trace.empty()) trace_.emplace(flags.trace);
-}
+      progress_(recipe.steps, tokens_per_step_, flags.max_time) {}
 
 void Recorder::begin(const std::string& subject) {
   subject_ = subject;
+  if (!flags_->trace.empty()) trace_.emplace(flags_->trace);
   if (!flags_->out.empty()) {
     replace_file(flags_->out / "settings.toml", flags_->settings);
     history_.attach(flags_->out / "history.jsonl", flags_->resume);
@@ -39,26 +38,38 @@ void Recorder::step(const StepResult& result) {
   const double rate = static_cast<double>(tokens_per_step_) / took.count();
   std::vector<double> idle(result.stages.size());
   std::ranges::transform(result.stages, idle.begin(), &StageProfile::idle_share);
-  metrics_.add({{"step", result.step},
-                {"loss", result.loss},
-                {"grad_norm", result.grad_norm},
-                {"lr", result.lr},
-                {"step_s", took.count()},
-                {"tokens_per_s", rate},
-                {"idle", idle}});
+  add_metrics({{"step", result.step},
+               {"loss", result.loss},
+               {"grad_norm", result.grad_norm},
+               {"lr", result.lr},
+               {"step_s", took.count()},
+               {"tokens_per_s", rate},
+               {"idle", idle}});
   history_.add_step(result.step, result.loss, rate);
   usage_.add(result, took);
   progress_.step(result.step, result.loss, took, now - start_);
-  if (!trace_ || trace_->is_full()) return;
+  add_to_trace(result);
+}
+
+// Neither of these two is worth losing the steps since the last checkpoint for.
+void Recorder::add_metrics(const nlohmann::ordered_json& record) try {
+  metrics_.add(record);
+} catch (const Error& error) {
+  note(fmt::format("{}; the run goes on without its metrics", error.what()));
+  metrics_ = MetricsLog(std::filesystem::path());
+}
+
+void Recorder::add_to_trace(const StepResult& result) try {
+  if (!trace_) return;
   trace_->add(result);
-  if (trace_->is_full()) {
-    note(fmt::format("the trace has reached {} MiB, and ends with step {}",
-                     TraceFile::max_bytes >> 20, result.step));
-  }
+  if (trace_->is_full()) throw Error("the trace has reached {} MiB", TraceFile::max_bytes >> 20);
+} catch (const Error& error) {
+  note(fmt::format("{}; the run goes on without its trace", error.what()));
+  trace_.reset();
 }
 
 void Recorder::validation(int64_t step, double loss) {
-  metrics_.add({{"step", step}, {"val_loss", loss}});
+  add_metrics({{"step", step}, {"val_loss", loss}});
   history_.add_validation(step, loss);
   note(fmt::format("step {}  validation loss {:.4f}", step, loss));
 }

@@ -33,6 +33,9 @@ class Recorder {
  private:
   using Clock = std::chrono::steady_clock;
 
+  void add_metrics(const nlohmann::ordered_json& record);
+  void add_to_trace(const StepResult& result);
+
   const TrainFlags* flags_;
   int64_t tokens_per_step_;
   MetricsLog metrics_;

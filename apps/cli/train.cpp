@@ -160,12 +160,15 @@ class Trainer {
 
 }  // namespace
 
-void train(const TrainFlags& given) {
-  const TrainFlags flags = with_resumed_rounding(given);
+void train(const TrainFlags& given) try {
+  const TrainFlags flags = completed(given);
   const Recipe recipe(flags);
   const CheckpointOptions checkpoints = prepare_checkpoints(flags, recipe);
   if (!flags.out.empty() && recipe.corpus.has_conversations) warn_if_no_chat_template(recipe.model);
   Trainer(flags, recipe, checkpoints).run();
+} catch (const ChangedRun& change) {
+  throw InputError("{}; --config {} gives the run's own flags", change.what(),
+                   (given.out / "settings.toml").string());
 }
 
 }  // namespace troupe::cli

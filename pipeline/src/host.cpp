@@ -113,8 +113,12 @@ class Host final : public caf::event_based_actor {
 
   void decide(const Request& request) try {
     if (const std::optional<Duty> duty = obstacle(request)) {
-      throw Error("the node is busy with another driver's job: {}; wait for it, or use other nodes",
-                  to_string(*duty));
+      const std::string cause = fmt::format(
+          "the node is busy with another driver's job: {}; wait for it, or use other nodes",
+          to_string(*duty));
+      exchange_->send(request.coordinator,
+                      Failure{.stage = request.stage, .cause = cause, .fatal = true, .busy = true});
+      return;
     }
     request.grant();
   } catch (...) {

@@ -39,8 +39,9 @@ std::string Inbox::where(size_t stage) const {
 
 void Inbox::raise(const Failure& failure) {
   if (!failure.fatal && failure.epoch != epoch_) return;
-  const auto error =
-      std::make_exception_ptr(StageError("{}: {}", where(failure.stage), failure.cause));
+  const std::string text = fmt::format("{}: {}", where(failure.stage), failure.cause);
+  if (failure.busy) throw NodeBusy(workers_[failure.stage].node, text);
+  const auto error = std::make_exception_ptr(StageError(text));
   if (failure.fatal) fatal_ = error;
   std::rethrow_exception(error);
 }

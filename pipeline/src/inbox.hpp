@@ -26,6 +26,15 @@ class NodeLoss : public NodeError {
   std::runtime_error where_;  // A string that an exception can copy without throwing.
 };
 
+class NodeBusy : public StageError {
+ public:
+  NodeBusy(NodeId node, const std::string& message) : StageError(message), node_(node) {}
+  NodeId node() const { return node_; }
+
+ private:
+  NodeId node_;
+};
+
 /// An actor of the driver that lives on its caller's thread, so that a conversation with the stages
 /// reads as straight-line code. Every wait ends: with the answers, with a stage's failure, or with
 /// the loss of a node.

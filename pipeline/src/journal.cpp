@@ -14,8 +14,14 @@ std::vector<int64_t> Journal::bases() const {
 }
 
 void Journal::add(Entry entry) {
-  bytes_ += entry.bytes += 128;  // For the entry itself.
-  entries_.push_back(std::move(entry));
+  constexpr int64_t own_bytes = 128;
+  const bool was_settled = settled_ == end();
+  entry.bytes += own_bytes;
+  bytes_ += entry.bytes;
+  const Entry& added = entries_.emplace_back(std::move(entry));
+  if (added.borrows) borrowed_end_ = end();
+  if (added.effect == Effect::gradients) return;
+  settled_ = added.effect == Effect::step || was_settled ? std::optional(end()) : std::nullopt;
 }
 
 void Journal::drop_gradients() {
@@ -30,8 +36,14 @@ void Journal::add_base(int64_t base, Position position) {
 
 void Journal::keep_bases(size_t count) {
   while (bases_.size() > count) bases_.erase(bases_.begin());
-  for (const Position needed = bases_.empty() ? end() : bases_.begin()->second; first_ < needed;
-       ++first_) {
+  forget_before(bases_.empty() ? end() : bases_.begin()->second);
+}
+
+void Journal::forget_borrowed() { forget_before(borrowed_end_); }
+
+void Journal::forget_before(Position position) {
+  std::erase_if(bases_, [position](const auto& base) { return base.second < position; });
+  for (; first_ < position; ++first_) {
     bytes_ -= entries_.front().bytes;
     entries_.pop_front();
   }

@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <ranges>
 #include <vector>
 
@@ -26,14 +27,18 @@ class Journal {
 
   struct Entry {
     Effect effect = Effect::gradients;
-    Deed deed;          ///< Null once it is struck out.
-    int64_t bytes = 0;  ///< What the deed keeps alive.
+    Deed deed;             ///< Null once it is struck out.
+    int64_t bytes = 0;     ///< What the deed keeps alive.
+    bool borrows = false;  ///< The deed refers to a loader of the caller's.
   };
 
   /// In place of a checkpoint's step.
   static constexpr int64_t start = -1;
 
   Position end() const { return first_ + entries_.size(); }
+  /// Where a checkpoint that is taken now would lie, since it has no gradients: before those of the
+  /// coming step. Nowhere, if weights were loaded after some of them.
+  std::optional<Position> settled() const { return settled_; }
   int64_t bytes() const { return bytes_; }
   /// The newest first.
   std::vector<int64_t> bases() const;
@@ -45,6 +50,8 @@ class Journal {
   void add_base(int64_t base, Position position);
   /// Forgets all but the newest bases, and the entries that only the others needed.
   void keep_bases(size_t count);
+  /// Forgets the bases from which a replay would need an entry that borrows.
+  void forget_borrowed();
 
   /// Those from `base` on.
   auto since(int64_t base) const {
@@ -52,7 +59,11 @@ class Journal {
   }
 
  private:
+  void forget_before(Position position);
+
   std::deque<Entry> entries_;
+  std::optional<Position> settled_ = 0;
+  Position borrowed_end_ = 0;
   Position first_ = 0;
   int64_t bytes_ = 0;
   std::map<int64_t, Position> bases_;

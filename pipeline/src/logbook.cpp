@@ -8,7 +8,7 @@ namespace troupe {
 
 std::string_view to_string(Activity::Kind kind) {
   constexpr std::array names{"forward",   "backward",    "input gradient", "weight gradient",
-                             "optimizer", "activations", "gradients"};
+                             "optimizer", "activations", "gradients",      "sum over replicas"};
   return names.at(static_cast<size_t>(kind));
 }
 

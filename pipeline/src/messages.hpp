@@ -229,7 +229,8 @@ struct Failure {
   int stage = 0;
   std::string cause;
   bool fatal = false;  ///< The stage cannot go on, or its weights may be half updated.
-  TROUPE_MESSAGE("pipeline.failure", epoch, stage, cause, fatal)
+  bool busy = false;   ///< The node serves another driver.
+  TROUPE_MESSAGE("pipeline.failure", epoch, stage, cause, fatal, busy)
 };
 
 }  // namespace troupe::pipeline

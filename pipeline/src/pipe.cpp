@@ -96,7 +96,9 @@ StepResult Pipe::fit(const Loader& loader, const FitOptions& options) try {
     };
     supervisor_->perform(
         [&](Deployment& stages) { result = stages.train_step(batch.input, batch.target, lr); },
-        [&] { return Journal::Entry{Journal::Effect::step, again}; });
+        [&] {
+          return Journal::Entry{.effect = Journal::Effect::step, .deed = again, .borrows = true};
+        });
     if (!options.on_step) continue;
     batches.pause();  // The callback may read the same dataset.
     goes_on = options.on_step(result);
@@ -160,14 +162,10 @@ Weights Pipe::weights() {
   return weights;
 }
 
-void Pipe::load(const Weights& weights) {
-  int64_t bytes = 0;
-  for (const auto& [name, tensor] : weights)
-    bytes += tensor.shape.product() * size_of(tensor.dtype);
-  supervisor_->load(weights, bytes);
+void Pipe::load(const Weights& weights) { supervisor_->load(weights, false); }
+void Pipe::load(const std::filesystem::path& path) {
+  supervisor_->load(read_safetensors(path), true);
 }
-
-void Pipe::load(const std::filesystem::path& path) { supervisor_->load(read_safetensors(path), 0); }
 void Pipe::save(const std::filesystem::path& path) { write_safetensors(path, weights()); }
 void Pipe::checkpoint() { supervisor_->checkpoint(); }
 

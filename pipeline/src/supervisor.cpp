@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "stage_weights.hpp"
+
 namespace troupe::pipeline {
 namespace {
 
@@ -27,7 +29,8 @@ Supervisor::Supervisor(Cluster& cluster, const ModelSpec& model, const PipeOptio
   if (cluster.options().in_process && cluster.options().nodes.empty()) recovery_.attempts = 0;
   if (!options.checkpoints.folder.empty()) {
     const Rounding rounding{options.microbatches, cluster.options().replicas,
-                            cluster.options().threads, std::string(to_string(options.precision))};
+                            cluster.options().threads, std::string(to_string(options.precision)),
+                            options.devices.is_cuda() ? "cuda" : "cpu"};
     archivist_.emplace(options.checkpoints, blueprint_.job, rounding, on_event_);
   }
   begin_from(options);
@@ -90,8 +93,21 @@ void Supervisor::perform(const Journal::Deed& act, const std::function<Journal::
   });
   ++changes_;
   if (keeps_journal()) journal_.add(entry());
+  trim_journal();
+  if (steps_ == deployment_->steps()) return;
+  steps_ = deployment_->steps();
+  after_step();
+}
+
+// The older checkpoint serves only if the newer is damaged, so its entries are the first to go.
+// Those since the newer one stay until the next is written, if there will be a next.
+void Supervisor::trim_journal() {
   if (journal_.bytes() > recovery_.replay_bytes) journal_.keep_bases(archivist_ ? 1 : 0);
-  if (std::exchange(steps_, deployment_->steps()) != deployment_->steps()) after_step();
+}
+
+bool Supervisor::is_exposed() const {
+  return recovery_.attempts > 0 &&
+         (journal_.bases().empty() || journal_.bytes() > recovery_.replay_bytes);
 }
 
 void Supervisor::forget(uint64_t ticket) {
@@ -100,22 +116,32 @@ void Supervisor::forget(uint64_t ticket) {
   journal_.add({Journal::Effect::gradients, [ticket](Deployment& again) { again.forget(ticket); }});
 }
 
-void Supervisor::load(const Weights& weights, int64_t bytes) {
+void Supervisor::load(const Weights& weights, bool is_lasting) {
+  Weights given;
+  int64_t bytes = 0;
   for (const TensorInfo& info : blueprint_.job.inventory) {
-    find_weight(weights, info.owner.name, info.shape);
+    const LazyTensor& tensor = given[info.owner.name] =
+        find_weight(weights, info.owner.name, info.shape);
+    if (!is_lasting) bytes += tensor.shape.product() * size_of(tensor.dtype);
   }
-  const auto deed = [given = keeps_journal() ? pinned(weights) : weights](Deployment& deployment) {
-    deployment.load(given);
-  };
-  perform(deed, [&] { return Journal::Entry{Journal::Effect::weights, deed, bytes}; });
+  const bool can_keep = keeps_journal() && bytes <= recovery_.replay_bytes;
+  if (can_keep && is_lasting) given = pinned(std::move(given));
+  for (auto& [name, tensor] : given) {
+    if (can_keep && !is_lasting) tensor = LazyTensor::of(host_copy(tensor.read()));
+  }
+  const Journal::Deed deed = [given](Deployment& stages) { stages.load(given); };
+  perform(deed, [&] {
+    return Journal::Entry{Journal::Effect::weights, can_keep ? deed : nullptr, bytes};
+  });
+  if (can_keep) return;
+  journal_.keep_bases(0);
+  if (archivist_ && is_exposed()) checkpoint();
 }
 
 void Supervisor::after_step() {
   if (archivist_) {
-    const bool is_exposed = recovery_.attempts > 0 &&
-                            (journal_.bases().empty() || journal_.bytes() > recovery_.replay_bytes);
     const bool is_due = archivist_->is_due(steps_);
-    if (is_exposed) {
+    if (is_exposed()) {
       checkpoint();
     } else if (is_due || (archivist_->is_writing() && archivist_->is_done())) {
       supervise([&] {
@@ -138,7 +164,7 @@ void Supervisor::checkpoint() {
 }
 
 void Supervisor::begin_checkpoint() {
-  captured_ = deployment_->is_between_steps() ? std::optional(journal_.end()) : std::nullopt;
+  captured_ = deployment_->is_between_steps() ? journal_.end() : journal_.settled();
   captured_changes_ = changes_;
   archivist_->begin(deployment_->capture());
 }
@@ -154,7 +180,9 @@ void Supervisor::finish_checkpoint() {
   const int64_t steps = archivist_->finish();
   saved_changes_ = captured_changes_;
   if (captured_ && recovery_.attempts > 0) journal_.add_base(steps, *captured_);
-  journal_.keep_bases(journal_.bytes() > recovery_.replay_bytes ? 1 : 2);
+  // As on disk. One that is no base may have replaced one that was.
+  journal_.keep_bases(captured_ ? 2 : 0);
+  trim_journal();
 }
 
 void Supervisor::heed_interrupt() {
@@ -170,13 +198,12 @@ void Supervisor::borrow(const Loader& loader, bool reads_on) {
 }
 
 void Supervisor::return_loader() {
-  if (!archivist_) {
+  if (archivist_) {
+    checkpoint();
+  } else {
     read(&Deployment::sync);
-    lose_loader();
-    return;
   }
-  checkpoint();
-  journal_.keep_bases(deployment_->is_between_steps() ? 1 : 0);
+  lose_loader();
 }
 
 }  // namespace troupe::pipeline

@@ -56,18 +56,18 @@ class Supervisor {
   void perform(const Journal::Deed& act, const std::function<Journal::Entry()>& entry);
   /// Never throws, and never waits.
   void forget(uint64_t ticket);
-  /// `bytes` is what keeping `weights` costs.
-  void load(const Weights& weights, int64_t bytes);
+  /// The journal gets a copy, unless `weights` can be counted on to read the same again.
+  void load(const Weights& weights, bool is_lasting);
 
   /// Call it before any long piece of work. After a signal it checkpoints and throws `Interrupted`.
   void heed_interrupt();
   /// Returns once the present state is on disk.
   void checkpoint();
 
-  /// Entries from now on may refer to this loader, until one of the two below is called.
+  /// Entries may borrow this loader, until one of the two below is called.
   void borrow(const Loader& loader, bool reads_on);
   void return_loader();
-  void lose_loader() { journal_.keep_bases(0); }
+  void lose_loader() { journal_.forget_borrowed(); }
 
  private:
   void supervise(const std::function<void()>& act);
@@ -80,12 +80,16 @@ class Supervisor {
   void deploy(const State* state);
   void replay_since(int64_t base);
   void adopt(std::unique_ptr<Deployment> deployment);
-  std::vector<Cluster::Worker> take_back();
+  std::vector<Cluster::Worker> take_back(bool in_need);
+  bool await_return(std::chrono::steady_clock::time_point deadline);
   void welcome_returned();
   [[noreturn]] void give_up(const std::string& reason);
 
   // Checkpoints.
   bool keeps_journal() const;
+  /// Whether a loss could not be recovered from, or soon could not.
+  bool is_exposed() const;
+  void trim_journal();
   void after_step();
   void begin_checkpoint();
   void await_checkpoint();

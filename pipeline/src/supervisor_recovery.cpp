@@ -41,8 +41,8 @@ void Supervisor::supervise(const std::function<void()>& act) {
       retire(loss);
       if (recovery_.attempts <= 0) give_up(last_loss_);
       if (attempt == recovery_.attempts) {
-        give_up(fmt::format("{}; that makes {} losses without a step forward", last_loss_,
-                            attempt + 1));
+        give_up(fmt::format("{}; {} recoveries have not brought the job any further", last_loss_,
+                            attempt));
       }
     }
 }
@@ -113,21 +113,31 @@ void Supervisor::replay_since(int64_t base) {
   }
 }
 
-// Where too few nodes are left, those that are being restarted get some time to come back.
 void Supervisor::deploy(const State* state) {
   const auto deadline = std::chrono::steady_clock::now() + 3 * cluster_->options().node.patience;
-  take_back();
+  take_back(false);
   while (true) try {
       if (cluster_->workers().empty()) throw TooFewNodes("no node is left");
       adopt(std::make_unique<Deployment>(*cluster_, blueprint_, state, first_steps_));
       return;
-    } catch (const TooFewNodes&) {
-      while (take_back().empty()) {
-        if (std::ssize(cluster_->workers()) == cluster_->size()) throw;
-        if (std::chrono::steady_clock::now() > deadline) throw;
-        std::this_thread::sleep_for(std::chrono::milliseconds(50));
-      }
+    } catch (const NodeBusy& busy) {
+      if (!is_recovering_) throw;
+      announce(PipeEvent::Kind::loss, busy.what());
+      cluster_->replace(busy.node());
+    } catch (const TooFewNodes& shortage) {
+      announce(PipeEvent::Kind::warning,
+               fmt::format("{}; waiting for one to return", shortage.what()));
+      if (!await_return(deadline)) throw;
     }
+}
+
+bool Supervisor::await_return(std::chrono::steady_clock::time_point deadline) {
+  while (std::chrono::steady_clock::now() < deadline) {
+    if (!take_back(true).empty()) return true;
+    heed_interrupt();
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+  return false;
 }
 
 void Supervisor::adopt(std::unique_ptr<Deployment> deployment) {
@@ -137,9 +147,9 @@ void Supervisor::adopt(std::unique_ptr<Deployment> deployment) {
 }
 
 // A node that answers may have died again, or have taken another driver's job.
-std::vector<Cluster::Worker> Supervisor::take_back() {
+std::vector<Cluster::Worker> Supervisor::take_back(bool in_need) {
   std::vector<Cluster::Worker> fit;
-  for (const Cluster::Worker& worker : cluster_->take_back()) try {
+  for (const Cluster::Worker& worker : cluster_->take_back(in_need)) try {
       Coordinator(*cluster_, {worker}, 1).survey(blueprint_.devices);
       announce(PipeEvent::Kind::reunion, fmt::format("{} is back", worker.name));
       fit.push_back(worker);
@@ -154,13 +164,13 @@ std::vector<Cluster::Worker> Supervisor::take_back() {
 // Through a checkpoint, so that no node holds two stages at once. Without a folder the state moves
 // straight across, and the old stages go on if that fails.
 void Supervisor::welcome_returned() {
-  if (recovery_.attempts <= 0 || take_back().empty()) return;
+  if (recovery_.attempts <= 0 || take_back(false).empty()) return;
   const size_t depth = std::max<size_t>(cluster_->workers().size() / job_.replicas, 1);
   if (std::min(depth * job_.replicas, cluster_->workers().size()) <= job_.nodes().size()) return;
   if (archivist_) {
     checkpoint();
     std::exchange(deployment_, nullptr)->stop();
-    supervise([] {});
+    read(&Deployment::steps);  // Any call deploys anew.
     return;
   }
   try {

@@ -43,10 +43,11 @@ class StepEvents {
 
   /// After all the work. Transfers overlap, so they are asynchronous slices.
   void add_transfer(size_t stage, const Activity& transfer, uint64_t id) {
+    const bool is_message = transfer.kind != Activity::Kind::replica_sum;
     const std::string common = fmt::format(R"("name":"{}","id":{})", to_string(transfer.kind), id);
     event(stage, transfer.begin,
           fmt::format(R"("ph":"b","cat":"transfer",{},"args":{{"step":{}{}}})", common, step_,
-                      details(transfer)));
+                      is_message ? details(transfer) : ""));
     event(stage, std::max(transfer.begin, transfer.end), R"("ph":"e","cat":"transfer",)" + common);
 
     const bool forward = transfer.kind == Activity::Kind::activations;
@@ -54,7 +55,7 @@ class StepEvents {
                                   transfer.microbatch, forward});
     const auto to =
         jobs_.find({stage, transfer.pass, transfer.partition, transfer.microbatch, forward});
-    if (from == jobs_.end() || to == jobs_.end()) return;
+    if (!is_message || from == jobs_.end() || to == jobs_.end()) return;
     // An arrow's ends belong to the slices that enclose them.
     event(transfer.from_stage, std::midpoint(from->second.begin, from->second.end),
           R"("ph":"s","cat":"message",)" + common);

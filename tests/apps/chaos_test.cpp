@@ -99,18 +99,31 @@ class ChaoticRun {
   void kill_node() {
     const int64_t layouts = said("stage 0 is on");
     strike(SIGKILL);
+    driver_->signal(SIGCONT);
     restart_nodes();
     await_more("stage 0 is on", layouts);
   }
 
+  bool is_writing_tensors() const {
+    std::error_code gone;
+    for (const auto& draft : std::filesystem::directory_iterator(folder_ / "run/checkpoints")) {
+      if (draft.path().extension() != ".part") continue;
+      for (const auto& file : std::filesystem::directory_iterator(draft, gone)) {
+        if (file.path().filename().string().starts_with("tensors.bin.")) return true;
+      }
+    }
+    return false;
+  }
+
+  /// The driver is held still for a moment, so that it cannot finish the checkpoint first.
   void kill_node_in_checkpoint() {
-    ASSERT_TRUE(leash_.until([&] {
-      std::error_code ignored;
-      return std::ranges::any_of(
-                 std::filesystem::directory_iterator(folder_ / "run/checkpoints", ignored),
-                 [](const auto& entry) { return entry.path().extension() == ".part"; }) ||
-             leash_.step() % 7 == 0;
-    }));
+    while (true) {
+      const int64_t from = leash_.step();
+      ASSERT_TRUE(leash_.until([&] { return leash_.step() > from || is_writing_tensors(); }));
+      driver_->signal(SIGSTOP);
+      if (is_writing_tensors()) break;
+      driver_->signal(SIGCONT);
+    }
     kill_node();
   }
 
@@ -165,10 +178,10 @@ TEST(Chaos, EveryFaultLeavesTheWeightsOfAnUndisturbedRun) {
   const int64_t seed = number_from_environment("TROUPE_TEST_SEED", 1);
   const int64_t faults = number_from_environment("TROUPE_CHAOS_FAULTS", 6);
   SCOPED_TRACE(fmt::format("seed {}", seed));
-  const Words recipe =
-      words(fmt::format("train --batch 2 --microbatches 2 --seq 4 --dropout 0.1 --steps {}",
-                        (faults + 1) * ChaoticRun::steps_per_fault),
-            {"--model", reference_gpt2(), "--data", reference_gpt2() / "tokens.bin"});
+  const Words recipe = words(
+      fmt::format("train --batch 2 --microbatches 2 --seq 4 --dropout 0.1 --replicas {} --steps {}",
+                  1 + seed % 2, (faults + 1) * ChaoticRun::steps_per_fault),
+      {"--model", reference_gpt2(), "--data", reference_gpt2() / "tokens.bin"});
 
   ChaoticRun run(seed, recipe);
   for (int fault = 0; fault < faults; ++fault) {

@@ -74,6 +74,20 @@ TEST(Resume, ChangedDataOrAChangedModelIsRefusedByName) {
   EXPECT_THAT(longer.err, HasSubstr("trained 3 steps"));
 }
 
+TEST(Resume, KeepsTheRecipeThatItIsNotToldAgain) {
+  const TempDir folder;
+  const std::string recipe = "--lr 0.02 --warmup 1 --beta2 0.5 --clip 0.1 --steps 6";
+  ASSERT_EQ(run_troupe(tiny_run(folder / "straight", recipe)).status, 0);
+  ASSERT_EQ(run_troupe(tiny_run(folder / "run", recipe + " --max-time 1e-6")).status, 0);
+  EXPECT_THAT(
+      run_troupe(tiny_run(folder / "run", "--resume --metrics /dev/full")).err,
+      testing::AllOf(HasSubstr("trained 5 steps"), HasSubstr("goes on without its metrics")));
+  EXPECT_TRUE(read_file(folder / "run/model.safetensors") ==
+              read_file(folder / "straight/model.safetensors"));
+  EXPECT_THAT(read_file(folder / "run/settings.toml"), HasSubstr("lr = 0.02\n"));
+  expect_one_line(tiny_run(folder / "run", "--resume --steps 4"), 2, "at step 6 already");
+}
+
 // tests/reference/checkpoint-v1 is never remade: every later version must open it.
 TEST(Resume, TheFirstFormatStillOpens) {
   const TempDir folder;

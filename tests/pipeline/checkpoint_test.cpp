@@ -201,6 +201,7 @@ TEST_F(Checkpoints, ASignalWritesOneAndEndsTheCallersOwnLoop) {
     Pipe pipe(cluster, eventful_net(), options);
     train_to(pipe, 3);
     std::raise(SIGTERM);
+    std::raise(SIGPIPE);  // The same signal has ended the reader of its output.
     EXPECT_ERROR(train_to(pipe, 9), Interrupted, "after step 3");
   }
   EXPECT_TRUE(same_weights(run_to(5), straight_to(5)));

@@ -6,6 +6,7 @@
 #include "harness/harness.hpp"
 #include "models.hpp"
 #include "support/expect.hpp"
+#include "troupe/actors/interrupt.hpp"
 
 namespace troupe::test {
 namespace {
@@ -156,6 +157,102 @@ TEST_F(Recovery, ALossDuringACheckpointOrARecoveryIsRecoveredToo) {
   EXPECT_TRUE(is_undisturbed(*pipe));
 }
 
+TEST_F(Recovery, ACheckpointInTheMiddleOfAStepIsABaseUnlessWeightsWereLoadedInIt) {
+  const Batch input = example_for(0).input;
+  const Batch target = example_for(0).target;
+  const auto train = [&](Pipe& pipe, const std::function<void()>& checkpoint) {
+    for (int step = 0; step < 3; ++step) {
+      pipe.accumulate(input, target);
+      checkpoint();
+      pipe.train_step(target, input);
+    }
+  };
+  const Weights expected = undisturbed_weights(options, [&](Pipe& pipe) { train(pipe, [] {}); });
+  keep_checkpoints(100);
+  Cluster cluster({.stages = 2});
+  Pipe pipe(cluster, eventful_net(), options);
+  train(pipe, [&] { pipe.checkpoint(); });
+  kill_stage(pipe, 0);
+  EXPECT_TRUE(same_weights(pipe.weights(), expected));
+  EXPECT_THAT(log.steps(Kind::rollback), ElementsAre(2));
+
+  pipe.checkpoint();
+  pipe.accumulate(input, target);
+  pipe.load(expected);
+  pipe.checkpoint();
+  kill_stage(pipe, 0);
+  EXPECT_ERROR(pipe.step(), NodeError, "cannot be replayed");
+}
+
+TEST_F(Recovery, LoadedWeightsAreCopiedOrCheckpointed) {
+  Cluster cluster({.stages = 2});
+  for (const bool fits : {true, false}) {
+    if (!fits) keep_checkpoints(100);
+    if (!fits) options.recovery.replay_bytes = 300;
+    Pipe pipe(cluster, eventful_net(), options);
+    Pipe teacher(cluster, eventful_net(), {.loss = "mse", .seed = 3, .on_event = log.listener()});
+    const Weights expected = snapshot(teacher.weights());
+    pipe.load(teacher.weights());
+    train_to(teacher, 1);
+    kill_stage(pipe, 1);
+    EXPECT_TRUE(same_weights(pipe.weights(), expected));
+  }
+}
+
+TEST_F(Recovery, AFitThatThrowsLeavesACurrentCheckpointUsable) {
+  keep_checkpoints(100);
+  const TensorDataset data(randn({8, 3}), randn({8, 3}));
+  Cluster cluster({.stages = 2});
+  Pipe pipe(cluster, eventful_net(), options);
+  const auto stop = [&](const StepResult&) -> bool {
+    pipe.checkpoint();
+    throw Error("enough");
+  };
+  EXPECT_ERROR(pipe.fit(Loader(data, {.batch = 4}), {.steps = 9, .on_step = stop}), Error,
+               "enough");
+  const Weights expected = snapshot(pipe.weights());
+  kill_stage(pipe, 0);
+  EXPECT_TRUE(same_weights(pipe.weights(), expected));
+}
+
+TEST_F(Recovery, ASpareThatAnotherDriverHasTakenIsPassedOver) {
+  RunningNodes nodes(3);
+  Cluster cluster({.nodes = nodes.addresses, .replicas = 2});
+  Pipe pipe(cluster, eventful_net(), options);
+  Cluster rival({.nodes = {nodes.addresses[2]}});
+  const Pipe theirs(rival, eventful_net());
+  train_to(pipe, 2);
+  nodes.kill(0);
+  train_to(pipe, 4);
+  EXPECT_THAT(log.text(), HasSubstr("busy with another driver's job"));
+  EXPECT_TRUE(is_undisturbed(pipe, 2));
+}
+
+TEST(Probation, ANodeThatKeepsBeingLostWaitsUnlessItIsNeeded) {
+  RunningNodes nodes(1);
+  Cluster cluster({.nodes = nodes.addresses, .node = {.patience = 1h}});
+  const NodeId node = cluster.workers()[0].node;
+  cluster.replace(node);
+  ASSERT_TRUE(eventually([&] { return !cluster.take_back(false).empty(); }));
+  cluster.replace(node);
+  EXPECT_TRUE(eventually([&] {
+    EXPECT_TRUE(cluster.take_back(false).empty());
+    return !cluster.take_back(true).empty();
+  }));
+}
+
+TEST_F(Recovery, ASignalEndsTheWaitForANode) {
+  keep_checkpoints(100);
+  RunningNodes nodes(1);
+  Cluster cluster({.nodes = nodes.addresses, .node = {.patience = 1h}});
+  options.on_event = [](const PipeEvent& event) {
+    if (event.text.ends_with("waiting for one to return")) std::raise(SIGTERM);
+  };
+  Pipe pipe(cluster, eventful_net(), options);
+  nodes.kill(0);
+  EXPECT_ERROR(train_to(pipe, 1), Interrupted, "stopped by signal 15");
+}
+
 TEST_F(Recovery, ADamagedCheckpointIsPassedOver) {
   keep_checkpoints(2);
   Cluster cluster({.stages = 2});
@@ -267,10 +364,11 @@ TEST_F(Recovery, AFailureThatRepeatsStopsTheJobWithAWholeCheckpoint) {
   Pipe pipe(cluster, "moody", options);
   train_to(pipe, 1);
   pipe.checkpoint();
-  EXPECT_ERROR(pipe.train_step(full({1, 3}, -1000.0), ones({1, 3})), NodeError,
-               "killed by signal 9 (Killed); that makes 3 losses without a step forward; the run "
-               "can be resumed from " +
-                   (folder / "step-00000001").string());
+  EXPECT_ERROR(
+      pipe.train_step(full({1, 3}, -1000.0), ones({1, 3})), NodeError,
+      "killed by signal 9 (Killed); 2 recoveries have not brought the job any further; the run "
+      "can be resumed from " +
+          (folder / "step-00000001").string());
 }
 
 TEST_F(Recovery, ALongComputationIsNotSilence) {

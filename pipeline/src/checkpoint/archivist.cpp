@@ -22,9 +22,9 @@ int64_t slots_of(const OptimizerSpec& optimizer) {
 }
 
 std::string describe(const Rounding& rounding) {
-  return fmt::format("{} microbatches, {} replicas, {} threads per stage and {}",
+  return fmt::format("{} microbatches, {} replicas, {} threads per stage and {} on {}",
                      rounding.microbatches, rounding.replicas, std::max(rounding.threads, 1),
-                     rounding.precision);
+                     rounding.precision, rounding.device);
 }
 
 }  // namespace
@@ -33,7 +33,9 @@ Archivist::Archivist(const CheckpointOptions& options, const Job& job, Rounding 
                      Announce announce)
     : folder_(options.folder),
       every_(options.every),
-      blank_{.identity = identity_of(job, options.identity), .rounding = std::move(rounding)},
+      blank_{.identity = identity_of(job, options.identity),
+             .notes = options.notes,
+             .rounding = std::move(rounding)},
       announce_(std::move(announce)) {
   using enum CheckpointOptions::Earlier;
   if (every_ < 0) throw InputError("cannot write a checkpoint every {} steps", every_);
@@ -79,12 +81,14 @@ std::optional<Checkpoint> Archivist::resume(const Inventory& inventory) {
                  fmt::format("the run had {}, and now has {}, so its sums will round differently",
                              describe(manifest.rounding), describe(blank_.rounding))});
     }
-    newest_ = steps;
     resumed_loader_ = manifest.loader;
     return checkpoint;
   }
   if (present.empty()) return std::nullopt;
-  throw InputError("cannot resume: every checkpoint in {} is damaged", folder_.path().string());
+  throw InputError(
+      "cannot resume: every checkpoint in {} is damaged; restore one from a copy, or overwrite "
+      "them",
+      folder_.path().string());
 }
 
 // A program that fits on several loaders in turn passes over those that it is through with.
@@ -94,8 +98,11 @@ void Archivist::use_loader(Facts loader, bool reads_on) {
   blank_.loader = std::move(loader);
 }
 
-std::optional<Checkpoint> Archivist::open(int64_t steps) const try {
-  return folder_.open(steps);
+std::optional<Checkpoint> Archivist::open(int64_t steps) try {
+  newest_.reset();
+  Checkpoint checkpoint = folder_.open(steps);
+  newest_ = steps;
+  return checkpoint;
 } catch (const LaterFormat& error) {
   throw InputError("cannot open {}: {}", folder_.path_of(steps).string(), error.what());
 } catch (const Error& error) {
@@ -106,7 +113,7 @@ std::optional<Checkpoint> Archivist::open(int64_t steps) const try {
 }
 
 std::string Archivist::refuge() const {
-  if (!newest_) return "no checkpoint had been written yet";
+  if (!newest_) return "there is no whole checkpoint yet";
   return fmt::format("the run can be resumed from {}", folder_.path_of(*newest_).string());
 }
 

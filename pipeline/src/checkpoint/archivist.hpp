@@ -27,8 +27,8 @@ class Archivist {
   std::optional<Checkpoint> resume(const Inventory& inventory);
   /// For the checkpoints from now on. If `reads_on`, it must be the loader of the resumed one.
   void use_loader(Facts loader, bool reads_on);
-  /// Announces damage, and then gives nothing.
-  std::optional<Checkpoint> open(int64_t steps) const;
+  /// Announces damage, and then gives nothing. Try the newest first.
+  std::optional<Checkpoint> open(int64_t steps);
   /// For messages: where the run could be resumed from.
   std::string refuge() const;
 

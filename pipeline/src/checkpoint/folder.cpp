@@ -174,9 +174,11 @@ void CheckpointFolder::remove_all_but(const std::vector<int64_t>& kept) const tr
 
 }  // namespace troupe::pipeline
 
-std::optional<troupe::Rounding> troupe::checkpoint_rounding(const std::filesystem::path& folder) {
+std::optional<troupe::CheckpointSummary> troupe::peek_checkpoint(
+    const std::filesystem::path& folder) {
   for (const int64_t steps : pipeline::steps_in(folder)) try {
-      return pipeline::read_manifest(pipeline::checkpoint_path(folder, steps)).rounding;
+      const auto manifest = pipeline::read_manifest(pipeline::checkpoint_path(folder, steps));
+      return CheckpointSummary{manifest.steps, manifest.rounding, manifest.notes};
     } catch (const Error&) {
       continue;  // Resuming will report it.
     }

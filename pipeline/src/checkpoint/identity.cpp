@@ -30,7 +30,7 @@ void expect_same_facts(const std::filesystem::path& checkpoint, const Facts& the
   for (const auto& [name, value] : now) {
     const auto saved = then.find(name);
     if (saved == then.end() || saved->second == value) continue;
-    throw InputError("cannot resume from {}: '{}' has changed, from {} to {}", checkpoint.string(),
+    throw ChangedRun("cannot resume from {}: '{}' has changed, from {} to {}", checkpoint.string(),
                      name, saved->second, value);
   }
 }

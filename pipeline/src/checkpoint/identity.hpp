@@ -12,7 +12,7 @@ namespace troupe::pipeline {
 /// `given`, with the job's own facts where it has none of that name.
 Facts identity_of(const Job& job, Facts given);
 
-// These throw an `InputError` that names the first difference. A fact that only one side has is
+// These throw a `ChangedRun` that names the first difference. A fact that only one side has is
 // none.
 
 void expect_same_facts(const std::filesystem::path& checkpoint, const Facts& then,

@@ -60,28 +60,31 @@ std::string CheckpointManifest::text() const try {
                       {"steps", steps},
                       {"identity", identity},
                       {"loader", loader},
+                      {"notes", notes},
                       {"rounding",
                        {{"microbatches", rounding.microbatches},
                         {"replicas", rounding.replicas},
                         {"threads", rounding.threads},
-                        {"precision", rounding.precision}}},
+                        {"precision", rounding.precision},
+                        {"device", rounding.device}}},
                       {"tensors", tensors}};
   const Json file{
       {"format", format_name}, {"checksum", checksum_of(contents)}, {"contents", contents}};
   return file.dump(1) + "\n";
 } catch (const Json::type_error&) {
-  throw InputError("a checkpoint's tensor names and identity must be UTF-8");
+  throw InputError("a checkpoint's tensor names, identity and notes must be UTF-8");
 }
 
 CheckpointManifest CheckpointManifest::parse(std::string_view text) try {
   const Json file = Json::parse(text, nullptr, false);
   const Json& contents = checked_contents(file);
   const Json& sums = contents.at("rounding");
-  CheckpointManifest manifest{
-      contents.at("steps"),
-      contents.at("identity"),
-      contents.at("loader"),
-      {sums.at("microbatches"), sums.at("replicas"), sums.at("threads"), sums.at("precision")}};
+  CheckpointManifest manifest{contents.at("steps"),
+                              contents.at("identity"),
+                              contents.at("loader"),
+                              contents.at("notes"),
+                              {sums.at("microbatches"), sums.at("replicas"), sums.at("threads"),
+                               sums.at("precision"), sums.at("device")}};
   for (const Json& tensor : contents.at("tensors")) {
     manifest.entries.push_back(
         {{tensor.at("name"), tensor.at("slot"), dtype_called(tensor.at("dtype")),

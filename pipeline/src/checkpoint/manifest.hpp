@@ -28,6 +28,7 @@ struct CheckpointManifest {
   int64_t steps = 0;
   Facts identity;
   Facts loader;  ///< Of the `fit` that was running, if any. With `steps`, the data's position.
+  Facts notes;
   Rounding rounding;
   std::vector<Entry> entries;
 

@@ -63,8 +63,9 @@ class Cluster {
   /// Gives up on a node. A local one is killed and started again. Any other leaves the workers, and
   /// its address is called in the background from now on.
   void replace(NodeId node);
-  /// Puts the nodes that have answered those calls back in service, and returns them.
-  std::vector<Worker> take_back();
+  /// Puts the nodes that have answered those calls back in service, and returns them. One that
+  /// keeps being lost must wait a while, unless it is needed.
+  std::vector<Worker> take_back(bool in_need);
 
  private:
   struct Place;

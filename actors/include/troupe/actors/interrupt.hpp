@@ -18,9 +18,10 @@ class Interrupted : public Error {
 
 namespace detail {
 
-/// While one of these exists, SIGINT and SIGTERM are only noted, unless the program ignores or
-/// handles them itself. A second signal, a second or more later, ends the process at once. So does
-/// a signal that nobody has taken when the last of these ends.
+/// While one of these exists, SIGINT and SIGTERM are only noted and SIGPIPE does nothing, unless
+/// the program ignores or handles them itself. A second signal, a second or more later, ends the
+/// process at once. So does one that nobody has taken when the last of these ends, if not by an
+/// exception.
 class [[nodiscard]] DeferInterrupts {
  public:
   DeferInterrupts();

@@ -20,9 +20,10 @@ struct Activity {
     input_gradient,
     weight_gradient,
     optimizer,  ///< The gradients' norm, or the update.
-    // These two last from when another stage had them ready until they arrived.
+    // Transfers. The first two last from when another stage had them ready until they arrived.
     activations,
     gradients,
+    replica_sum,  ///< Of one layer's gradients.
   };
 
   Kind kind = Kind::forward;

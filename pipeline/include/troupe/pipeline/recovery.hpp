@@ -8,10 +8,18 @@
 #include <optional>
 #include <string>
 
+#include "troupe/tensor/error.hpp"
+
 namespace troupe {
 
 /// Named facts about a run, such as {"data", "a checksum"}.
 using Facts = std::map<std::string, std::string>;
+
+/// A checkpoint is of another model or other data than the run that would resume it.
+class ChangedRun : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 struct CheckpointOptions {
   /// What to do about checkpoints that are in the folder already.
@@ -31,6 +39,8 @@ struct CheckpointOptions {
   Facts identity;
   /// Free space to insist on before the first step, beyond what the checkpoints need.
   int64_t spare_bytes = 0;
+  /// Kept with each checkpoint for `peek_checkpoint`, and not compared.
+  Facts notes;
 };
 
 struct RecoveryOptions {
@@ -63,11 +73,16 @@ struct Rounding {
   int replicas = 0;
   int threads = 0;
   std::string precision;
-
-  friend bool operator==(const Rounding&, const Rounding&) = default;
+  std::string device;  ///< "cpu" or "cuda".
 };
 
-/// Those of the newest checkpoint in `folder` whose manifest is whole, if there is one.
-std::optional<Rounding> checkpoint_rounding(const std::filesystem::path& folder);
+struct CheckpointSummary {
+  int64_t steps = 0;
+  Rounding rounding;
+  Facts notes;
+};
+
+/// The newest checkpoint in `folder` whose manifest is whole, if there is one.
+std::optional<CheckpointSummary> peek_checkpoint(const std::filesystem::path& folder);
 
 }  // namespace troupe
