@@ -84,14 +84,10 @@ void prepare_output(const std::filesystem::path& out, bool overwrite,
     throw InputError("{} holds an earlier model; choose another --out, or pass --overwrite",
                      out.string());
   }
-  try {
-    create_directories(out);
-    const AtomicFile trial(out / "model.safetensors");
-  } catch (const std::filesystem::filesystem_error& error) {
-    throw InputError("cannot make the folder {}: {}", out.string(), error.code().message());
-  } catch (const Error& error) {
-    throw InputError(error.what());
-  }
+  std::error_code error;
+  create_directories(out, error);
+  if (error) throw InputError("cannot make the folder {}: {}", out.string(), error.message());
+  expect_writable(out / "model.safetensors");
 }
 
 }  // namespace troupe::cli

@@ -1,6 +1,6 @@
 #include "memory_check.hpp"
 
-#include "troupe/tensor/backend.hpp"
+#include "troupe/tensor/storage.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -62,7 +62,7 @@ std::vector<std::string> memory_warnings(const TrainFlags& flags, const Recipe& 
 
   std::vector<std::string> warnings;
   for (size_t i = 0; i < needed.size(); ++i) {
-    const int64_t free = share_memory ? backend({}).info().free_bytes : stages[i].bytes;
+    const int64_t free = share_memory ? available_memory() : stages[i].bytes;
     if (free <= 0 || needed[i] <= free) continue;
     warnings.push_back(
         fmt::format("warning: {} about {} MiB, and {} has {} MiB free; {}",

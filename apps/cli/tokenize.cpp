@@ -60,16 +60,9 @@ void check_output(const TokenizeFlags& flags) {
                      flags.out.string(), flags.data.string());
   }
   std::error_code ignored;
-  if (is_directory(flags.out, ignored)) {
-    throw InputError("cannot write {}: it is a folder", flags.out.string());
-  }
+  expect_writable(flags.out);
   if (!flags.overwrite && exists(flags.out, ignored)) {
     throw InputError("{} exists; choose another --out, or pass --overwrite", flags.out.string());
-  }
-  try {
-    const AtomicFile trial(flags.out);
-  } catch (const Error& error) {
-    throw InputError(error.what());
   }
 }
 

@@ -87,6 +87,15 @@ void AtomicFile::commit() {
   if (const Descriptor fd(::open(folder.c_str(), O_RDONLY | O_CLOEXEC)); fd) ::fsync(fd.get());
 }
 
+void expect_writable(const std::filesystem::path& path) try {
+  if (std::error_code ignored; is_directory(path, ignored)) {
+    throw Error("cannot write {}: it is a folder", path.string());
+  }
+  const AtomicFile trial(path);
+} catch (const Error& error) {
+  throw InputError(error.what());
+}
+
 void AtomicFile::fail() const {
   const int code = errno;
   throw Error("cannot write {}: {}", path_.string(), system_message(code));

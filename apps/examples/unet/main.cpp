@@ -69,18 +69,6 @@ class NoisyImages final : public troupe::Dataset {
 /// The peak signal-to-noise ratio in decibels, for pixels from 0 to 1.
 double psnr(double mean_squared_error) { return -10 * std::log10(mean_squared_error); }
 
-/// Throws now rather than after the training. A file that is not committed leaves no trace.
-void expect_writable(const std::filesystem::path& path) {
-  if (std::error_code ignored; is_directory(path, ignored)) {
-    throw troupe::InputError("cannot write {}: it is a folder", path.string());
-  }
-  try {
-    const troupe::AtomicFile trial(path);
-  } catch (const troupe::Error& error) {
-    throw troupe::InputError(error.what());  // The flag is at fault, which makes the status 2.
-  }
-}
-
 bool show_progress(const troupe::StepResult& result) {
   if (result.step % 50 == 0) {
     fmt::print("step {:4}  loss {:.5f}  {:.2f} dB\n", result.step, result.loss, psnr(result.loss));
@@ -97,7 +85,7 @@ void denoise(Flags flags) {
   const NoisyImages train(flags.data / "train-images-idx3-ubyte.gz", flags.noise);
   const NoisyImages test(flags.data / "t10k-images-idx3-ubyte.gz", flags.noise);
   const troupe::Loader loader(train, {.batch = flags.batch});
-  expect_writable(flags.picture);
+  troupe::expect_writable(flags.picture);  // Now, rather than after the training.
 
   // The cluster starts this same program once for each stage, unless it is given running nodes.
   if (flags.cluster.stages == 0 && flags.cluster.nodes.empty()) {

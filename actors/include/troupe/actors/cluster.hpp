@@ -56,7 +56,7 @@ class Cluster {
   int size() const;
   const ClusterOptions& options() const { return options_; }
 
-  // A `Pipe` calls these by itself.
+  // These are Troupe's own. A `Pipe` calls them.
 
   /// How the local process behind `node` ended; empty if it runs on or is not ours.
   std::string fate(NodeId node) const;

@@ -78,7 +78,7 @@ struct ModelSpec {
   TROUPE_FIELDS(name, type, settings.body, settings.tensors)
 };
 
-/// For the two below.
+/// Troupe's own, for the two below.
 void register_model(const std::string& name, const std::type_info& settings,
                     std::function<Model(const Parcel&)> make);
 

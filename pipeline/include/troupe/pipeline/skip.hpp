@@ -42,7 +42,7 @@ class [[nodiscard]] SkipTracker {
     return result;
   }
 
-  /// By full name, on behalf of a layer that runs elsewhere.
+  /// Troupe's own. By full name, on behalf of a layer that runs elsewhere.
   void put(const std::string& name, const Tensor& tensor);
   Tensor take(const std::string& name);
 

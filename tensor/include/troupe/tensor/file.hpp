@@ -70,4 +70,8 @@ class AtomicFile {
   Descriptor fd_;
 };
 
+/// Throws an `InputError` now if an `AtomicFile` could not be written there later. It leaves no
+/// trace.
+void expect_writable(const std::filesystem::path& path);
+
 }  // namespace troupe
