@@ -85,7 +85,8 @@ struct TiedTerm {
   int tensor = 0;
   int use = 0;
   Tensor gradient;
-  TROUPE_FIELDS(tensor, use, gradient)
+  Tensor rows;  ///< If defined, `gradient` holds only these, as in a `RowGradient`.
+  TROUPE_FIELDS(tensor, use, gradient, rows)
 };
 
 struct SquaredNorm {

@@ -4,8 +4,39 @@
 
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/indexing.hpp"
+#include "troupe/tensor/row_gradient.hpp"
 
 namespace troupe::pipeline {
+namespace {
+
+TiedTerm term_of(int tensor, int use, const Tensor& handle) {
+  if (const auto kept = row_gradient(handle)) return {tensor, use, kept->values, kept->rows};
+  return {tensor, use, handle.grad()};
+}
+
+/// Adds the terms in order, as gradients of `weight`. Unless `shared`, it may overwrite them.
+Tensor sum_terms(std::vector<TiedTerm> terms, const Tensor& weight, bool shared) {
+  std::erase_if(terms, [](const TiedTerm& term) { return !term.gradient.defined(); });
+  // The first two commute, so an embedding's rows can go into the head's matrix.
+  if (terms.size() > 1 && terms[0].rows.defined()) std::swap(terms[0], terms[1]);
+  Tensor total;
+  for (const TiedTerm& term : terms) {
+    const Tensor here = term.gradient.to(weight.device());
+    const RowGradient rows{term.rows, here};
+    if (!total.defined() && term.rows.defined()) {
+      total = rows.whole(weight);
+    } else if (!total.defined()) {
+      total = shared ? here.clone() : here;
+    } else if (term.rows.defined()) {
+      rows.add_to(total);
+    } else {
+      total += here;
+    }
+  }
+  return total;
+}
+
+}  // namespace
 
 Tensor host_copy(const Tensor& x) {
   return x.device().is_cpu() ? x.detach().clone() : x.to_host(x.dtype());
@@ -37,6 +68,7 @@ StageWeights::StageWeights(const Job& job, const Model& model, int stage,
       if (!handle.defined()) continue;
       handle.set_data(held.tensor);
       if (info.is_parameter) handle.requires_grad_(info.trained);
+      if (info.trained && !job.graphs) keep_row_gradient(handle);
     }
 
     held.group = job.group_of(info);
@@ -103,7 +135,7 @@ void StageWeights::share_ties(const std::function<void(int, TiedTerm)>& send) co
     if (!info.trained || info.uses.size() == 1) continue;
     for (const int other : job_->stages_of(info)) {
       for (int use = 0; other != stage_ && use < std::ssize(held.handles); ++use) {
-        if (held.handles[use].defined()) send(other, {index, use, held.handles[use].grad()});
+        if (held.handles[use].defined()) send(other, term_of(index, use, held.handles[use]));
       }
     }
   }
@@ -120,28 +152,20 @@ size_t StageWeights::terms_due(const Job& job, int stage) {
 }
 
 void StageWeights::sum_tie(int index, const Held& held, const std::vector<TiedTerm>& received) {
-  Tensors terms;
-  for (const Tensor& handle : held.handles) {
-    terms.push_back(handle.defined() ? handle.grad() : Tensor());
-    if (handle.defined()) handle.set_grad({});
+  std::vector<TiedTerm> terms(held.handles.size());
+  for (int use = 0; use < std::ssize(terms); ++use) {
+    const Tensor& handle = held.handles[use];
+    if (!handle.defined()) continue;
+    terms[use] = term_of(index, use, handle);
+    handle.set_grad({});
   }
   for (const TiedTerm& term : received) {
-    if (term.tensor == index) terms.at(term.use) = term.gradient;
+    if (term.tensor == index) terms.at(term.use) = term;
   }
 
   // A term that was sent or received may still be in another stage's hands.
   const bool shared = !std::ranges::all_of(held.handles, &Tensor::defined);
-  Tensor total;
-  for (const Tensor& term : terms) {
-    if (!term.defined()) continue;
-    const Tensor here = term.to(held.tensor.device());
-    if (total.defined()) {
-      total += here;
-    } else {
-      total = shared ? here.clone() : here;
-    }
-  }
-  held.tensor.set_grad(total);
+  held.tensor.set_grad(sum_terms(std::move(terms), held.tensor, shared));
 }
 
 void StageWeights::sum_ties(const std::vector<TiedTerm>& received) {
@@ -154,10 +178,10 @@ std::vector<SquaredNorm> StageWeights::norms() const {
   std::vector<SquaredNorm> norms;
   Tensors squares;
   for (const auto& [index, held] : held_) {
-    const Tensor gradient = held.tensor.grad();
-    if (gradient.defined() && owns(index)) {
+    if (!owns(index)) continue;
+    if (const Tensor square = squared_gradient_norm(held.tensor); square.defined()) {
       norms.push_back({index});
-      squares.push_back(optim::sum_of_squares(gradient));
+      squares.push_back(square);
     }
   }
   if (norms.empty()) return norms;

@@ -72,6 +72,33 @@ TEST(Pipe, TiedWeightIsSummedAndCountedOnceAcrossProcesses) {
   EXPECT_FALSE(Pipe(cluster, {"net", net}).weights().contains("l5.linear.weight"));
 }
 
+// Graphs keep every gradient as a matrix.
+TEST(Pipe, EmbeddingKeptAsRowsTrainsAsAMatrixDoesTiedOrNot) {
+  Cluster cluster = threads_for(2);
+  const Example batch{randint(0, 5, {4, 3}), randint(0, 64, {4, 3})};
+  for (const bool tied : {false, true}) {
+    Model model;
+    model.add<nn::Embedding>("table", 64, 5);
+    model.add<nn::Linear>("a", 5, 5);
+    model.add<nn::Linear>("b", 5, 5);
+    model.add<nn::Linear>("head", 5, 64);
+    if (tied) model.ties.push_back({"table.weight", "head.weight"});
+    const ModelSpec spec = registered(model);
+    const auto trained = [&](const Scheduler& schedule, bool graphs) {
+      PipeOptions options{.microbatches = 4, .loss = "cross_entropy"};
+      options.clip = 0.1;
+      options.schedule = schedule;
+      options.graphs = graphs;
+      Pipe pipe(cluster, spec, options);
+      for (int step = 0; step < 3; ++step) pipe.train_step(batch.input, batch.target);
+      return snapshot(pipe.weights());
+    };
+    const Weights expected = trained(schedules::one_f_one_b, true);
+    EXPECT_TRUE(same_weights(trained(schedules::one_f_one_b, false), expected)) << tied;
+    EXPECT_TRUE(same_weights(trained(schedules::zb_v, false), expected)) << tied;
+  }
+}
+
 TEST(Pipe, AnythingCrossesABoundaryUsedOrNot) {
   Model model;
   model.add<nn::Linear>("first", 3, 3);
