@@ -1,5 +1,7 @@
 #include "troupe/tensor/creation.hpp"
 
+#include <cstring>
+
 #include "capture.hpp"
 #include "cpu/backend.hpp"
 #include "troupe/tensor/backend.hpp"
@@ -48,8 +50,8 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dt
     if (dtype == DType::boolean) {  // A bool that is neither 0 nor 1 is undefined behaviour.
       std::ranges::transform(bytes, host.data<bool>(),
                              [](std::byte b) { return b != std::byte{}; });
-    } else {
-      std::ranges::copy(bytes, host.raw_data());
+    } else if (!bytes.empty()) {
+      std::memcpy(host.raw_data(), bytes.data(), bytes.size());
     }
   });
 }

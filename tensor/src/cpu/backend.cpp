@@ -1,9 +1,8 @@
 #include "cpu/backend.hpp"
 
-#include <fstream>
-
 #include "capture.hpp"
 #include "cpu/arguments.hpp"
+#include "cpu/free_memory.hpp"
 #include "cpu/pool.hpp"
 #include "cpu/recorder.hpp"
 
@@ -76,14 +75,7 @@ class CpuImageKernels final : public ImageKernels {
 
 class CpuBackend final : public Backend {
  public:
-  DeviceInfo info() override {
-    DeviceInfo info{"cpu"};
-    std::ifstream report("/proc/meminfo");
-    for (std::string word; report >> word;) {
-      if (int64_t kib = 0; word == "MemAvailable:" && report >> kib) info.free_bytes = kib << 10;
-    }
-    return info;
-  }
+  DeviceInfo info() override { return {"cpu", free_memory()}; }
 
   std::shared_ptr<Storage> allocate(int64_t bytes) override {
     Recorder* recorder = Recorder::current();
