@@ -43,13 +43,14 @@ def pytorch(args: Options, workload: str, name: str, *flags: str) -> Contender:
 
 
 def pipelines(args: Options, workload: str) -> tuple[dict[str, Contender], list[Contender]]:
-    """PyTorch's eager and compiled pipelines, each cut by the times that its layers take here."""
+    """PyTorch's eager pipelines, cut by the times that their layers take here, and its compiled
+    ones, cut by their FLOPs."""
     eager, compiled = {}, []
     for schedule, cuts in runs.torch_peer(workload, ["cuts"]).items():
-        flags = ["pipe", f"--schedule={schedule}", "--split", *map(str, cuts)]
+        flags = ["pipe", f"--schedule={schedule}"]
         name = f"{schedule}, cut at {' '.join(f'{cut:g}' for cut in cuts)}"
-        eager[schedule] = pytorch(args, workload, name, *flags)
-        if schedule in ("1f1b", "interleaved"):  # A compiled backward pass cannot be split.
+        eager[schedule] = pytorch(args, workload, name, *flags, "--split", *map(str, cuts))
+        if schedule in ("1f1b", "interleaved"):  # Compiled, its ZB-V fails.
             compiled.append(pytorch(args, workload, f"{schedule}, compiled", *flags, "--compile"))
     return eager, compiled
 
@@ -117,7 +118,9 @@ def idle(args: Options) -> None:
 
 
 def start(args: Options) -> None:
-    launch = partial(runs.run_troupe, args.bin / "troupe", "small", 1, ["--stages=2", "--threads=1"])
+    launch = partial(
+        runs.run_troupe, args.bin / "troupe", "small", 1, ["--stages=2", "--threads=1"]
+    )
     seconds = [launch().start_s for _ in range(args.rounds)]
     print(f"seconds from the launch to the first step of small: {spread(seconds, '.2f')}")
 

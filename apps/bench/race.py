@@ -32,10 +32,10 @@ def race(groups: Sequence[Sequence[Contender]], rounds: int) -> None:
     """Everyone runs in the first round, each group's best two in the second, and then its best."""
     for number in range(rounds):
         for group in groups:
+            left = list(group)
             if number > 0:
-                ranked = sorted(group, key=Contender.speed, reverse=True)
-                group = ranked[: 2 if number == 1 else 1]  # noqa: PLW2901
-            for contender in group:
+                left = sorted(group, key=Contender.speed, reverse=True)[: 2 if number == 1 else 1]
+            for contender in left:
                 contender.runs.append(contender.run())
                 speed = contender.runs[-1].speed
                 print(f"round {number + 1}: {contender.name}: {speed:.0f}", file=sys.stderr)

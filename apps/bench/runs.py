@@ -79,7 +79,8 @@ def run_troupe(
     environment: Mapping[str, str] | None = None,
 ) -> Run:
     w = WORKLOADS[workload]
-    records, peaks, first_end = [], {}, 0.0
+    peaks: dict[int, float] = {}
+    records, first_end = [], 0.0
     with tempfile.TemporaryDirectory() as folder:
         w.write(Path(folder), tied)
         command = [program, "train", f"--model={folder}", f"--data={folder}/tokens.bin"]
