@@ -23,8 +23,14 @@ std::pair<Corpus, Corpus> Corpus::split(double fraction) const {
   };
   const int64_t size = kept(stream.size());
   const auto middle = exchanges.begin() + kept(std::ssize(exchanges));
-  return {{name, stream.slice(0, size), {exchanges.begin(), middle}, ids, labels},
-          {name, stream.slice(size, stream.size() - size), {middle, exchanges.end()}, ids, labels}};
+  return {
+      {name, stream.slice(0, size), {exchanges.begin(), middle}, ids, labels, has_conversations},
+      {name,
+       stream.slice(size, stream.size() - size),
+       {middle, exchanges.end()},
+       ids,
+       labels,
+       has_conversations}};
 }
 
 Samples::Samples(Corpus corpus, int64_t length)
