@@ -86,6 +86,7 @@ void for_each_lasting_flag(auto& flags, const auto& visit) {
   visit("weight-decay", flags.weight_decay);
   visit("clip", flags.clip);
   visit("checkpoint-every", flags.checkpoint_every);
+  visit("eval-every", flags.eval_every);
 }
 
 Facts lasting_flags(const TrainFlags& flags) {
@@ -93,6 +94,7 @@ Facts lasting_flags(const TrainFlags& flags) {
   for_each_lasting_flag(flags, [&](const char* name, const auto& flag) {
     if (flag) notes[name] = fmt::to_string(*flag);
   });
+  if (flags.max_time) notes["max-time"] = fmt::to_string(flags.max_time->count());
   return notes;
 }
 
@@ -106,6 +108,11 @@ void inherit(TrainFlags& flags, CheckpointSummary saved) {
     std::from_chars(text.data(), text.data() + text.size(), flag.emplace());
     flags.settings += fmt::format("{} = {}\n", name, *flag);
   });
+  // A run that only the clock was to end must not come to end at the default step.
+  if (!flags.steps && !flags.epochs && !flags.max_time && saved.notes.contains("max-time")) {
+    flags.max_time = std::chrono::duration<double>(std::stod(saved.notes["max-time"]));
+    flags.settings += fmt::format("max-time = \"{}s\"\n", flags.max_time->count());
+  }
   const Rounding& rounding = saved.rounding;
   if (flags.cluster.replicas == 0) flags.cluster.replicas = rounding.replicas;
   if (flags.cluster.threads == 0) flags.cluster.threads = rounding.threads;

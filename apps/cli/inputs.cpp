@@ -73,6 +73,12 @@ void warn_if_no_chat_template(const lm::ModelFolder& model) {
                   format.required_chat().turn_end()));
 }
 
+bool is_within(const std::filesystem::path& path, const std::filesystem::path& place) {
+  std::error_code ignored;
+  const std::filesystem::path way = relative(absolute(path), absolute(place), ignored);
+  return !way.empty() && *way.begin() != "..";
+}
+
 void prepare_output(const std::filesystem::path& out, bool overwrite,
                     const lm::ModelFolder& model) {
   if (std::error_code ignored;

@@ -37,6 +37,9 @@ void warn_if_untrained(const lm::ModelFolder& model);
 /// Says so, if conversations are written in a format that the model's files do not name.
 void warn_if_no_chat_template(const lm::ModelFolder& model);
 
+/// Whether `path` is `place`, or lies under it.
+bool is_within(const std::filesystem::path& path, const std::filesystem::path& place);
+
 /// Finds out now, and not after the work, whether `model` can be saved in `out`.
 void prepare_output(const std::filesystem::path& out, bool overwrite, const lm::ModelFolder& model);
 

@@ -12,9 +12,10 @@ int main(int argc, char** argv) {
   flags.add_to(train);
   train.example("--model distilbert/distilgpt2 --data book.txt --stages 2 --out my-model");
   train.example("--config run.toml --lr 3e-4");
-  train.example("--config my-model/settings.toml --resume");
+  train.example("--config my-model/settings.toml --out my-model --resume");
   train.action([&] {
-    flags.settings = train.settings({"--overwrite", "--resume"});
+    flags.settings =
+        train.settings({"--out", "--overwrite", "--resume"});  // The folder may be moved.
     cli::train(flags);
   });
 

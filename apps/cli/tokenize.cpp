@@ -43,13 +43,6 @@ void write_ids(const lm::Tokens& tokens, int64_t width, AtomicFile& file) {
   file.commit();
 }
 
-/// Whether `path` is `place`, or lies under it.
-bool is_within(const std::filesystem::path& path, const std::filesystem::path& place) {
-  std::error_code ignored;
-  const std::filesystem::path way = relative(absolute(path), absolute(place), ignored);
-  return !way.empty() && *way.begin() != "..";
-}
-
 void check_output(const TokenizeFlags& flags) {
   if (!lm::Tokens::holds_ids(flags.out)) {
     throw InputError("--out {} must end in .bin, to be read as token ids", flags.out.string());

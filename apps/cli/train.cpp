@@ -28,6 +28,23 @@ class Spread final : public Dataset {
   int64_t size_;
 };
 
+/// A log at the wrong path would ruin what is there.
+void check_logs(const TrainFlags& flags) {
+  using Named = std::pair<const char*, std::filesystem::path>;
+  const Named metrics{"--metrics", flags.metrics};
+  const Named trace{"--trace", flags.trace};
+  for (const Named& log : {metrics, trace}) {
+    for (const Named& other :
+         {Named{"--data", flags.data}, Named{"--model", flags.model}, metrics}) {
+      if (log == other || log.second.empty() || other.second.empty()) continue;
+      // A run may go on in the model's own folder.
+      if (other.second == flags.out || !is_within(log.second, other.second)) continue;
+      throw InputError("{} {} would be part of {} {}; choose another path", log.first,
+                       log.second.string(), other.first, other.second.string());
+    }
+  }
+}
+
 class Trainer {
  public:
   Trainer(const TrainFlags& flags, const Recipe& recipe, const CheckpointOptions& checkpoints)
@@ -162,6 +179,7 @@ class Trainer {
 
 void train(const TrainFlags& given) try {
   const TrainFlags flags = completed(given);
+  check_logs(flags);
   const Recipe recipe(flags);
   const CheckpointOptions checkpoints = prepare_checkpoints(flags, recipe);
   if (!flags.out.empty() && recipe.corpus.has_conversations) warn_if_no_chat_template(recipe.model);

@@ -68,6 +68,18 @@ TEST(Faults, WrongFlagsGiveOneLineAndStatusTwo) {
   }
 }
 
+TEST(Faults, ALogIsNotWrittenOverTheInputOrTheOtherLog) {
+  const TempDir folder;
+  const fs::path data = folder / "book.txt";
+  write_file(data, "precious");
+  expect_one_line({"train", "--data", data, "--trace", data}, 2, "would be part of --data");
+  expect_one_line({"train", "--data", folder.path(), "--metrics", folder / "log"}, 2,
+                  "part of --data");
+  expect_one_line({"train", "--model", folder.path(), "--trace", data}, 2, "part of --model");
+  expect_one_line({"train", "--metrics", data, "--trace", data}, 2, "part of --metrics");
+  EXPECT_EQ(read_file(data), "precious");
+}
+
 TEST(Faults, EarlierModelIsNotOverwritten) {
   const TempDir out;
   write_file(out / "model.safetensors", "precious");

@@ -75,8 +75,8 @@ TEST(Report, CoversAResumedRunAndKeepsAUsersTextAsText) {
   ASSERT_EQ(run_troupe(first).status, 0);
   write_file(out / "history.jsonl", read_file(out / "history.jsonl") + std::string(20'000, '[') +
                                         "\n{\"step\":\"x\"}\n{\"step\":4,\"lo\n");
-  const Outcome resumed =
-      run_troupe({"train", "--config", out / "settings.toml", "--resume", "--steps", "5"});
+  const Outcome resumed = run_troupe(
+      {"train", "--config", out / "settings.toml", "--out", out, "--resume", "--steps", "5"});
   ASSERT_EQ(resumed.status, 0) << resumed.err;
 
   const std::string page = read_file(out / "report.html");

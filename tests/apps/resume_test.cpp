@@ -88,6 +88,13 @@ TEST(Resume, KeepsTheRecipeThatItIsNotToldAgain) {
   expect_one_line(tiny_run(folder / "run", "--resume --steps 4"), 2, "at step 6 already");
 }
 
+TEST(Resume, ARunThatOnlyTheClockEndsStaysOne) {
+  const TempDir out;
+  ASSERT_EQ(run_troupe(tiny_run(out.path(), "--max-time 1e-6")).status, 0);
+  EXPECT_THAT(run_troupe(tiny_run(out.path(), "--resume")).err, HasSubstr("trained 1 steps"));
+  EXPECT_THAT(read_file(out / "settings.toml"), testing::Not(HasSubstr("out =")));
+}
+
 // tests/reference/checkpoint-v1 is never remade: every later version must open it.
 TEST(Resume, TheFirstFormatStillOpens) {
   const TempDir folder;

@@ -60,7 +60,7 @@ struct Whole {
 struct Rest {
   int64_t first, count;
 
-  #if TROUPE_IS_AVX512
+#if TROUPE_IS_AVX512
   HWY_INLINE Lanes load(const float* x) const {
     return hn::MaskedLoad(hn::FirstN(tag, count), tag, x + first);
   }
@@ -141,7 +141,8 @@ HWY_INLINE Lanes exp(Lanes x) {
   // 2^n exp(r), in half the instructions. Of two operands, these bounds keep a NaN in the second.
   const Lanes kept = smaller(89, larger(-105, x));
   const Lanes n = hn::Round((kept * std::numbers::log2e).v);
-  const Lanes r = hn::MulAdd(n.v, Lanes(2.12194440e-4).v, hn::MulAdd(n.v, Lanes(-0.693359375).v, kept.v));
+  const Lanes r =
+      hn::MulAdd(n.v, Lanes(2.12194440e-4).v, hn::MulAdd(n.v, Lanes(-0.693359375).v, kept.v));
   Lanes series = 1.0 / 5040;
   for (const double term : {1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1.0, 1.0}) {
     series = hn::MulAdd(series.v, r.v, Lanes(term).v);
