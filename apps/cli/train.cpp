@@ -34,11 +34,9 @@ void check_logs(const TrainFlags& flags) {
   const Named metrics{"--metrics", flags.metrics};
   const Named trace{"--trace", flags.trace};
   for (const Named& log : {metrics, trace}) {
-    for (const Named& other :
-         {Named{"--data", flags.data}, Named{"--model", flags.model}, metrics}) {
+    for (const Named& other : {Named{"--data", flags.data}, metrics}) {
       if (log == other || log.second.empty() || other.second.empty()) continue;
-      // A run may go on in the model's own folder.
-      if (other.second == flags.out || !is_within(log.second, other.second)) continue;
+      if (!is_within(log.second, other.second)) continue;
       throw InputError("{} {} would be part of {} {}; choose another path", log.first,
                        log.second.string(), other.first, other.second.string());
     }

@@ -75,7 +75,6 @@ TEST(Faults, ALogIsNotWrittenOverTheInputOrTheOtherLog) {
   expect_one_line({"train", "--data", data, "--trace", data}, 2, "would be part of --data");
   expect_one_line({"train", "--data", folder.path(), "--metrics", folder / "log"}, 2,
                   "part of --data");
-  expect_one_line({"train", "--model", folder.path(), "--trace", data}, 2, "part of --model");
   expect_one_line({"train", "--metrics", data, "--trace", data}, 2, "part of --metrics");
   EXPECT_EQ(read_file(data), "precious");
 }
