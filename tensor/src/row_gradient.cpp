@@ -56,7 +56,7 @@ std::optional<RowGradient> row_gradient(const Tensor& leaf) {
     }
     moved.push_back({tensor(ids), term.values});
   }
-  const RowGradient sum{tensor(rows), zeros({std::ssize(rows), leaf.size(1)})};
+  RowGradient sum{tensor(rows), zeros({std::ssize(rows), leaf.size(1)})};
   for (const RowGradient& term : moved) term.add_to(sum.values);
   terms = {sum};
   return sum;
