@@ -38,7 +38,8 @@ def troupe(args: Options, workload: str, *flags: str, tied: bool = False) -> Con
 
 
 def pytorch(args: Options, workload: str, name: str, *flags: str) -> Contender:
-    run = partial(runs.run_torch, workload, args.steps or STEPS[workload], flags)
+    steps = args.steps or STEPS[workload]
+    run = partial(runs.run_torch, workload, steps, [*flags, "--keep-heap"])
     return Contender(f"PyTorch {name}", run)
 
 
@@ -88,7 +89,11 @@ def against_every_mode(workload: str, args: Options) -> None:
     best = max(pipeline, fastest(others).speed())
     print(f"speed over PyTorch's best eager pipeline: {own.speed() / pipeline:.2f}")
     print(f"speed over its best mode of any kind: {own.speed() / best:.2f}")
-    print(f"memory over that of its 1f1b: {own.peak_mib() / eager['1f1b'].peak_mib():.2f}")
+    # Keeping its heap makes PyTorch faster, but may make it larger.
+    trimmed = runs.run_torch(workload, 1, ["pipe", "--schedule=1f1b"]).peak_mib
+    least = min(trimmed, eager["1f1b"].peak_mib())
+    print(f"MiB of its 1f1b when it gives freed memory back: {trimmed:.0f}")
+    print(f"memory over that of its smaller 1f1b: {own.peak_mib() / least:.2f}")
     print_idle(workload, own)
 
 

@@ -24,8 +24,7 @@ class Contender:
 
 
 def fastest(contenders: Iterable[Contender]) -> Contender:
-    """Of those that stayed in the race the longest."""
-    return max(contenders, key=lambda contender: (len(contender.runs), contender.speed()))
+    return max(contenders, key=Contender.speed)
 
 
 def race(groups: Sequence[Sequence[Contender]], rounds: int) -> None:

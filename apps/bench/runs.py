@@ -106,7 +106,7 @@ def torch_peer(workload: str, flags: Sequence[str]) -> Any:
 
 
 def run_torch(workload: str, steps: int, flags: Sequence[str]) -> Run:
-    result = torch_peer(workload, [*flags, "--keep-heap", f"--steps={steps}", f"--warmup={WARMUP}"])
+    result = torch_peer(workload, [*flags, f"--steps={steps}", f"--warmup={WARMUP}"])
     if not result.get("compile_vectorized", True):
         raise SystemExit("torch.compile makes no vector code here, which would be unfair to it")
     return Run(result["tokens_per_s"], result["peak_rss_sum_mib"], result["start_s"])
