@@ -8,7 +8,9 @@
     attention    how attention's memory grows from 512 to 1,024 tokens
     tcp          what TCP and TLS cost, in place of shared memory
 
-The first four need PyTorch in the Python that runs this.
+Whole runs give the memory and choose PyTorch's finalists. The ratios of speed come from a final, in
+which the contenders take one step each in turn. The first four need PyTorch in the Python that
+runs this.
 """
 
 from __future__ import annotations
@@ -18,36 +20,41 @@ import importlib.util
 import os
 import statistics
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import runs
-from race import Contender, fastest, print_table, race, spread
+from race import Contender, best_two, print_table, race, spread
+from turns import take_turns
 from workloads import WORKLOADS
 
 STEPS = {"small": 5, "gpt2": 2, "long": 2}  # Timed in each run.
+TURNS = {"small": 12, "gpt2": 6, "long": 4}
 Options = argparse.Namespace
 
 
 def troupe(args: Options, workload: str, *flags: str, tied: bool = False) -> Contender:
     steps, everything = args.steps or STEPS[workload], ["--stages=2", "--threads=1", *flags]
     run = partial(runs.run_troupe, args.bin / "troupe", workload, steps, everything, tied)
-    return Contender(" ".join(["Troupe", *flags]), run)
+    return Contender(" ".join(["Troupe", *flags]), run, everything)
 
 
 def pytorch(args: Options, workload: str, name: str, *flags: str) -> Contender:
     steps = args.steps or STEPS[workload]
-    run = partial(runs.run_torch, workload, steps, [*flags, "--keep-heap"])
-    return Contender(f"PyTorch {name}", run)
+    everything = [*flags, "--keep-heap"]
+    return Contender(
+        f"PyTorch {name}", partial(runs.run_torch, workload, steps, everything), everything
+    )
 
 
 def pipelines(args: Options, workload: str) -> tuple[dict[str, Contender], list[Contender]]:
     """PyTorch's eager pipelines, cut by the times that their layers take here, and its compiled
     ones, cut by their FLOPs."""
     eager, compiled = {}, []
-    for schedule, cuts in runs.torch_peer(workload, ["cuts"]).items():
+    for schedule, cuts in runs.json_from(runs.torch_command(workload, 1, ["cuts"])).items():
         flags = ["pipe", f"--schedule={schedule}"]
         name = f"{schedule}, cut at {' '.join(f'{cut:g}' for cut in cuts)}"
         eager[schedule] = pytorch(args, workload, name, *flags, "--split", *map(str, cuts))
@@ -63,10 +70,32 @@ def fma_limit(args: Options) -> float:
         return max(sum(pool.map(measure, ["flops"] * 2)) for _ in range(3))
 
 
-def print_speeds(args: Options, workload: str, contenders: list[Contender]) -> None:
+def final(args: Options, workload: str, contenders: Sequence[Contender]) -> float:
+    """Step by step in turn. Returns the first one's speed over that of the best of the others."""
+    w, turns = WORKLOADS[workload], args.turns or TURNS[workload]
     limit = fma_limit(args)
-    print_table(contenders, "tokens/s", limit / sum(WORKLOADS[workload].unit_flops()))
-    print(f"the FMA limit of two cores: {limit / 1e9:.0f} GFLOP/s")
+    with tempfile.TemporaryDirectory() as folder:
+        commands = [
+            runs.troupe_command(args.bin / "troupe", workload, turns, c.flags, Path(folder))
+            if c.name.startswith("Troupe")
+            else runs.torch_command(workload, turns, [*c.flags, "--report-steps"])
+            for c in contenders
+        ]
+        seconds = take_turns(commands, turns)
+    limit = max(limit, fma_limit(args))
+
+    title = f"{turns} steps each, in turn"
+    print(f"{title:<44}{'tokens/s':<24}{'ratio':<22}of {limit / 1e9:.0f} GFLOP/s")
+    medians = []
+    for contender, steps in zip(contenders, seconds, strict=True):
+        speeds = [w.batch * w.seq / step for step in steps]
+        ratios = [step / first for step, first in zip(steps, seconds[0], strict=True)]
+        medians.append(statistics.median(ratios))
+        share = statistics.median(speeds) * sum(w.unit_flops()) / limit
+        print(
+            f"{contender.name:<44}{spread(speeds, '.0f'):<24}{spread(ratios, '.2f'):<22}{share:.0%}"
+        )
+    return min(medians[1:])
 
 
 def print_idle(label: str, own: Contender) -> None:
@@ -84,11 +113,11 @@ def against_every_mode(workload: str, args: Options) -> None:
         pytorch(args, workload, "data parallel, compiled", *ddp, "--compile"),
     ]
     race([list(eager.values()), [own], others], args.rounds)
-    print_speeds(args, workload, [own, *eager.values(), *others])
-    pipeline = fastest(eager.values()).speed()
-    best = max(pipeline, fastest(others).speed())
-    print(f"speed over PyTorch's best eager pipeline: {own.speed() / pipeline:.2f}")
-    print(f"speed over its best mode of any kind: {own.speed() / best:.2f}")
+    print_table([own, *eager.values(), *others], "tokens/s")
+    pipeline = final(args, workload, [own, *best_two(eager.values())])
+    best = min(pipeline, final(args, workload, [own, *best_two(others)]))
+    print(f"speed over PyTorch's best eager pipeline: {pipeline:.2f}")
+    print(f"speed over its best mode of any kind: {best:.2f}")
     # Keeping its heap makes PyTorch faster, but may make it larger.
     trimmed = runs.run_torch(workload, 1, ["pipe", "--schedule=1f1b"]).peak_mib
     least = min(trimmed, eager["1f1b"].peak_mib())
@@ -100,8 +129,9 @@ def against_every_mode(workload: str, args: Options) -> None:
 def long_sequences(args: Options) -> None:
     own, eager = troupe(args, "long"), list(pipelines(args, "long")[0].values())
     race([[own], eager], args.rounds)
-    print_speeds(args, "long", [own, *eager])
-    print(f"speed over PyTorch's best eager pipeline: {own.speed() / fastest(eager).speed():.2f}")
+    print_table([own, *eager], "tokens/s")
+    ratio = final(args, "long", [own, *best_two(eager)])
+    print(f"speed over PyTorch's best eager pipeline: {ratio:.2f}")
 
 
 def unet(args: Options) -> None:
@@ -141,10 +171,7 @@ def attention(args: Options) -> None:
 
 def tcp(args: Options) -> None:
     shared, networked = troupe(args, "small"), troupe(args, "small", "--transport=tcp")
-    race([[shared], [networked]], args.rounds)
-    print_table([shared, networked], "tokens/s")
-    losses = [1 - b.speed / a.speed for a, b in zip(shared.runs, networked.runs, strict=True)]
-    print(f"speed lost, in the median round: {statistics.median(losses):.1%}")
+    print(f"speed lost: {1 - 1 / final(args, 'small', [shared, networked]):.1%}")
 
 
 COMPARISONS: dict[str, Callable[[Options], None]] = {
@@ -169,8 +196,9 @@ def main() -> None:
     form = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser("./run bench", description=__doc__, formatter_class=form)
     parser.add_argument("names", nargs="*", metavar="COMPARISON", help="by default, all")
-    parser.add_argument("--rounds", type=positive, default=3, help="runs of the leading contenders")
+    parser.add_argument("--rounds", type=positive, default=2, help="runs of the leading contenders")
     parser.add_argument("--steps", type=positive, help="timed steps per run of a language model")
+    parser.add_argument("--turns", type=positive, help="steps that the finalists take in turn")
     parser.add_argument("--bin", type=Path, default=runs.HERE.parents[1] / "build/bin")
     args = parser.parse_args()
     names = args.names or list(COMPARISONS)

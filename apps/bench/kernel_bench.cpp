@@ -28,8 +28,8 @@ template <class Vector>
 [[gnu::always_inline]] inline void multiply_and_add(State& state) {
   constexpr int chains = 12;
   constexpr int64_t rounds = 10'000;
-  float half = 0.5F;
-  benchmark::DoNotOptimize(half);
+  // Not `DoNotOptimize`, which under GCC may leave garbage in a float.
+  const volatile float half = 0.5F;
   const Vector factor = Vector{} + half;
   for ([[maybe_unused]] auto _ : state) {
     std::array<Vector, chains> sums{};
@@ -44,7 +44,7 @@ template <class Vector>
     for (int i = 0; i < chains; ++i) total += sums[i];
     float kept = 0;
     for (size_t lane = 0; lane < sizeof(Vector) / sizeof(float); ++lane) kept += total[lane];
-    benchmark::DoNotOptimize(kept);
+    [[maybe_unused]] const volatile float result = kept;
   }
   report_flops(state, 2 * rounds * chains * sizeof(Vector) / sizeof(float));
 }

@@ -14,6 +14,7 @@ from runs import Run
 class Contender:
     name: str
     run: Callable[[], Run]
+    flags: Sequence[str] = ()
     runs: list[Run] = field(default_factory=list)
 
     def speed(self) -> float:
@@ -23,8 +24,8 @@ class Contender:
         return statistics.median(run.peak_mib for run in self.runs)
 
 
-def fastest(contenders: Iterable[Contender]) -> Contender:
-    return max(contenders, key=Contender.speed)
+def best_two(contenders: Iterable[Contender]) -> list[Contender]:
+    return sorted(contenders, key=Contender.speed, reverse=True)[:2]
 
 
 def race(groups: Sequence[Sequence[Contender]], rounds: int) -> None:
@@ -33,7 +34,7 @@ def race(groups: Sequence[Sequence[Contender]], rounds: int) -> None:
         for group in groups:
             left = list(group)
             if number > 0:
-                left = sorted(group, key=Contender.speed, reverse=True)[: 2 if number == 1 else 1]
+                left = best_two(group)[: 2 if number == 1 else 1]
             for contender in left:
                 contender.runs.append(contender.run())
                 speed = contender.runs[-1].speed
@@ -45,13 +46,12 @@ def spread(values: Sequence[float], form: str) -> str:
     return f"{middle:{form}} ({low:{form}} to {high:{form}})"
 
 
-def print_table(contenders: Sequence[Contender], unit: str, limit: float = 0) -> None:
-    """`limit` is the speed at the FMA limit. Ratios are of the first contender to each."""
-    print(f"{'':<44}{'runs':>4}  {unit:<24}{'ratio':>5}{'of limit':>10}{'MiB':>7}")
+def print_table(contenders: Sequence[Contender], unit: str) -> None:
+    """Ratios are of the first contender to each."""
+    print(f"{'':<44}{'runs':>4}  {unit:<24}{'ratio':>5}{'MiB':>7}")
     for contender in contenders:
         speeds = spread([run.speed for run in contender.runs], ".0f")
         ratio = contenders[0].speed() / contender.speed()
-        share = f"{contender.speed() / limit:.0%}" if limit else "-"
         peak = f"{contender.peak_mib():.0f}" if contender.peak_mib() else "-"
         row = f"{contender.name:<44}{len(contender.runs):>4}  {speeds:<24}{ratio:>5.2f}"
-        print(f"{row}{share:>10}{peak:>7}")
+        print(f"{row}{peak:>7}")

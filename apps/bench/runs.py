@@ -23,6 +23,7 @@ from workloads import MICROBATCHES, WORKLOADS
 HERE = Path(__file__).resolve().parent
 WARMUP = 2  # The optimizer's state is first touched after one step.
 UNET_BATCH = 32
+Command = Sequence[object]
 
 
 class RunError(Exception):
@@ -38,7 +39,7 @@ class Run:
 
 
 def output_of(
-    command: Sequence[object], environment: Mapping[str, str] | None = None
+    command: Command, environment: Mapping[str, str] | None = None
 ) -> Iterator[tuple[str, float, int]]:
     """Yields each line with the seconds since the launch, and the process's id."""
     words = [str(word) for word in command]
@@ -54,7 +55,7 @@ def output_of(
             raise RunError(f"{' '.join(words)} failed:\n{errors.read()[-2000:]}")
 
 
-def json_from(command: Sequence[object]) -> Any:
+def json_from(command: Command) -> Any:
     return json.loads("".join(line for line, _, _ in output_of(command)))
 
 
@@ -70,6 +71,17 @@ def peaks_of(pid: int) -> dict[int, float]:
     return peaks
 
 
+def troupe_command(
+    program: Path, workload: str, steps: int, flags: Sequence[str], folder: Path, tied: bool = False
+) -> Command:
+    """Writes its inputs into `folder`. It prints its metrics."""
+    w = WORKLOADS[workload]
+    w.write(folder, tied)
+    command = [program, "train", f"--model={folder}", f"--data={folder}/tokens.bin"]
+    command += [f"--batch={w.batch}", f"--seq={w.seq}", f"--microbatches={MICROBATCHES}"]
+    return [*command, "--dropout=0", f"--steps={WARMUP + steps}", "--metrics=/dev/stdout", *flags]
+
+
 def run_troupe(
     program: Path,
     workload: str,
@@ -78,14 +90,10 @@ def run_troupe(
     tied: bool = False,
     environment: Mapping[str, str] | None = None,
 ) -> Run:
-    w = WORKLOADS[workload]
     peaks: dict[int, float] = {}
     records, first_end = [], 0.0
     with tempfile.TemporaryDirectory() as folder:
-        w.write(Path(folder), tied)
-        command = [program, "train", f"--model={folder}", f"--data={folder}/tokens.bin"]
-        command += [f"--batch={w.batch}", f"--seq={w.seq}", f"--microbatches={MICROBATCHES}"]
-        command += ["--dropout=0", f"--steps={WARMUP + steps}", "--metrics=/dev/stdout", *flags]
+        command = troupe_command(program, workload, steps, flags, Path(folder), tied)
         for line, seconds, pid in output_of(command, environment):
             if line.startswith("{") and "step_s" in (record := json.loads(line)):
                 records.append(record)
@@ -101,12 +109,13 @@ def run_troupe(
     )
 
 
-def torch_peer(workload: str, flags: Sequence[str]) -> Any:
-    return json_from([sys.executable, HERE / "torch_peer.py", *flags, f"--workload={workload}"])
+def torch_command(workload: str, steps: int, flags: Sequence[str]) -> Command:
+    command = [sys.executable, HERE / "torch_peer.py", *flags, f"--workload={workload}"]
+    return [*command, f"--steps={steps}", f"--warmup={WARMUP}"]
 
 
 def run_torch(workload: str, steps: int, flags: Sequence[str]) -> Run:
-    result = torch_peer(workload, [*flags, f"--steps={steps}", f"--warmup={WARMUP}"])
+    result = json_from(torch_command(workload, steps, flags))
     if not result.get("compile_vectorized", True):
         raise SystemExit("torch.compile makes no vector code here, which would be unfair to it")
     return Run(result["tokens_per_s"], result["peak_rss_sum_mib"], result["start_s"])

@@ -1,0 +1,58 @@
+"""Lets several trainings take one step each in turn, while the others are suspended.
+
+A shared machine's speed drifts within seconds, so whole runs of a minute compare badly. Steps that
+follow each other see nearly the same machine.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Iterator, Sequence
+
+from runs import WARMUP, Command, output_of, peaks_of
+
+
+class Suspended:
+    """A training that prints a line with "step_s" after each step, and runs only when told."""
+
+    def __init__(self, command: Command) -> None:
+        self.lines = output_of(command)
+        self.processes: list[int] = []
+
+    def step(self) -> float:
+        """Returns the seconds for which it ran."""
+        start = time.monotonic()
+        self.send(signal.SIGCONT)
+        pid = next(pid for line, _, pid in self.lines if '"step_s"' in line)
+        self.processes = self.processes or list(peaks_of(pid))
+        self.send(signal.SIGSTOP)
+        return time.monotonic() - start
+
+    def send(self, number: signal.Signals) -> None:
+        for pid in self.processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+
+@contextlib.contextmanager
+def warmed_up(command: Command) -> Iterator[Suspended]:
+    training = Suspended(command)
+    try:
+        for _ in range(WARMUP):
+            training.step()
+        yield training
+    finally:
+        training.send(signal.SIGCONT)
+    for _ in training.lines:  # To its end, which reports a failure.
+        pass
+
+
+def take_turns(commands: Sequence[Command], turns: int) -> list[list[float]]:
+    """The seconds of each one's steps. Each must train for `turns` steps after its warm-up."""
+    with contextlib.ExitStack() as stack:
+        trainings = [stack.enter_context(warmed_up(command)) for command in commands]
+        seconds = [[training.step() for training in trainings] for _ in range(turns)]
+    return [list(column) for column in zip(*seconds, strict=True)]
