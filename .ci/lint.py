@@ -90,6 +90,7 @@ def check_cpp(build: Path, files: list[Path]) -> bool:
     passed.mkdir(parents=True, exist_ok=True)
     stamps = {name: passed / key for name, (inputs, key) in units.items() if inputs & code}
     due = [name for name, stamp in stamps.items() if not stamp.exists()]
+    due.sort(key=lambda name: len(units[name][0] & code), reverse=True)  # The longest first.
     print(f"lint: clang-tidy on {len(due)} of {len(stamps)} units", flush=True)
 
     def tidy(name: str) -> bool:

@@ -20,7 +20,9 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 # Private names must therefore be unique within a target.
 option(TROUPE_UNITY "Compile several source files at a time" ON)
 set(CMAKE_UNITY_BUILD ${TROUPE_UNITY})
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
+set(TROUPE_UNITY_FILES 10 CACHE STRING "How many")
+mark_as_advanced(TROUPE_UNITY_FILES)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE ${TROUPE_UNITY_FILES})
 
 function(troupe_settings target)
   target_compile_features(${target} PUBLIC cxx_std_20)
