@@ -25,8 +25,9 @@ void Journal::add(Entry entry) {
 }
 
 void Journal::drop_gradients() {
-  for (size_t i = entries_.size(); i-- > 0 && entries_[i].effect != Effect::step;) {
-    if (entries_[i].effect == Effect::gradients) bytes_ -= std::exchange(entries_[i], {}).bytes;
+  for (Entry& entry : std::views::reverse(entries_)) {
+    if (entry.effect == Effect::step) return;
+    if (entry.effect == Effect::gradients) bytes_ -= std::exchange(entry, {}).bytes;
   }
 }
 

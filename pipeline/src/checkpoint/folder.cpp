@@ -38,7 +38,7 @@ std::vector<int64_t> steps_in(const fs::path& folder, std::string_view suffix = 
     if (name.starts_with(step_prefix)) {
       std::from_chars(name.data() + step_prefix.size(), name.data() + name.size(), steps);
     }
-    if (steps >= 0 && path == (checkpoint_path(folder, steps) += suffix)) found.push_back(steps);
+    if (steps >= 0 && path == checkpoint_path(folder, steps).concat(suffix)) found.push_back(steps);
   }
   std::ranges::sort(found, std::greater());
   return found;

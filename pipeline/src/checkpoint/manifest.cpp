@@ -23,10 +23,11 @@ DType dtype_called(const std::string& name) {
 
 /// Printing a deep value would overflow the stack.
 bool nests_within(const Json& json, int levels) {
-  return !json.is_structured() ||
-         (levels > 0 && std::all_of(json.begin(), json.end(), [levels](const Json& member) {
-            return nests_within(member, levels - 1);
-          }));
+  if (!json.is_structured()) return true;
+  for (const Json& member : json) {
+    if (levels == 0 || !nests_within(member, levels - 1)) return false;
+  }
+  return true;
 }
 
 const Json& checked_contents(const Json& file) {
