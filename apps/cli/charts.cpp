@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 namespace troupe::cli {
@@ -16,7 +17,7 @@ constexpr double room_for_labels = 42;
 /// Maps values to positions.
 struct Axis {
   double from = 0, to = 0;
-  double low = INFINITY, high = -INFINITY;
+  double low = std::numeric_limits<double>::infinity(), high = -low;
 
   void include(double value) {
     low = std::min(low, value);

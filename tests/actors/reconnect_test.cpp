@@ -116,8 +116,8 @@ TEST(Reconnect, ManyCallsFromBothEndsAtOnceMakeOneLinkThatStays) {
     const std::array addresses{nodes[0].listen({}), nodes[1].listen({})};
     std::array<Inbox, 2> inboxes{Inbox(nodes[0]), Inbox(nodes[1])};
     std::array<std::future<void>, 6> calls;
-    for (size_t i = 0; i < calls.size(); ++i) {
-      calls[i] = std::async(std::launch::async, [&, from = i % 2] {
+    for (size_t i = 0; auto& call : calls) {
+      call = std::async(std::launch::async, [&, from = i++ % 2] {
         inboxes[from].watch(nodes[from].connect(addresses[1 - from]));
       });
     }

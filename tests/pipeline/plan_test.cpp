@@ -84,7 +84,8 @@ TEST(Planner, FindsTheBestOfAllCutsOfASmallModel) {
     constexpr int count = 10;
     std::vector<Cost> layers(count);
     for (Cost& layer : layers)
-      layer = {.forward = 1.0 * (random() % 30), .update = 1.0 * (random() % 30)};
+      layer = {.forward = static_cast<double>(random() % 30),
+               .update = static_cast<double>(random() % 30)};
     PlanOptions options{.schedule = schedules::zb_v};
     const double chosen = make_plan(layers, stages, options).timeline.duration;
     for (int cuts = 0; cuts < count * count * count; ++cuts) {
