@@ -62,8 +62,8 @@ using Floats16 = float __attribute__((vector_size(64)));
 void fma_limit(State& state) {
   void (*widest)(State&) = multiply_and_add<Floats4>;
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") != 0) widest = fma_avx2;
-  if (__builtin_cpu_supports("avx512f") != 0) widest = fma_avx512;
+  if (__builtin_cpu_supports("avx2")) widest = fma_avx2;
+  if (__builtin_cpu_supports("avx512f")) widest = fma_avx512;
 #endif
   widest(state);
 }

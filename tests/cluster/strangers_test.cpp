@@ -127,7 +127,7 @@ TEST_F(Strangers, GrowANodeByNoMoreThanTheStatedBound) {
   const int64_t before = memory_kib(node, "VmRSS");
   for (int round = 0; round < 2; ++round) try_everything();
   const int64_t growth = memory_kib(node, "VmHWM") - before;
-  RecordProperty("growth_kib", growth);
+  RecordProperty("growth_kib", std::to_string(growth));
   EXPECT_LE(growth, most_growth_kib);
   EXPECT_EQ(node.err(), "");
 }
