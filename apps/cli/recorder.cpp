@@ -13,6 +13,15 @@ void replace_file(const std::filesystem::path& path, const std::string& text) {
   file.commit();
 }
 
+/// Empty if the file is absent, cannot be read, or is larger than any that a run writes.
+std::string earlier_text(const std::filesystem::path& path) try {
+  constexpr int64_t most_bytes = 64 << 20;
+  const InputFile file(path);
+  return file.size() > most_bytes ? "" : file.read(0, file.size());
+} catch (const InputError&) {
+  return "";
+}
+
 }  // namespace
 
 Recorder::Recorder(const TrainFlags& flags, const Recipe& recipe)
@@ -22,11 +31,13 @@ Recorder::Recorder(const TrainFlags& flags, const Recipe& recipe)
       usage_(tokens_per_step_),
       progress_(recipe.steps, tokens_per_step_, flags.max_time) {}
 
-void Recorder::begin(const std::string& subject) {
+void Recorder::begin(const std::string& subject, bool is_finished) {
   subject_ = subject;
   if (!flags_->trace.empty()) trace_.emplace(flags_->trace);
   if (!flags_->out.empty()) {
-    replace_file(flags_->out / "settings.toml", flags_->settings);
+    const std::filesystem::path settings = flags_->out / "settings.toml";
+    if (is_finished) settings_ = earlier_text(settings);
+    if (settings_.empty()) replace_file(settings, settings_ = flags_->settings);
     history_.attach(flags_->out / "history.jsonl", flags_->resume);
   }
   start_ = last_step_ = Clock::now();
@@ -86,8 +97,10 @@ void Recorder::summarize() {
 
 void Recorder::write_report(const std::string& outcome) try {
   if (flags_->out.empty()) return;
-  const ReportText text{flags_->out.string(), subject_, outcome, flags_->settings};
-  replace_file(flags_->out / "report.html", report_page(text, history_, usage_));
+  const std::filesystem::path page = flags_->out / "report.html";
+  const ReportText text{flags_->out.string(), subject_, outcome, settings_,
+                        flags_->resume ? earlier_text(page) : ""};
+  replace_file(page, report_page(text, history_, usage_));
 } catch (const Error& error) {
   note(error.what());
 }

@@ -18,8 +18,9 @@ class Recorder {
   Recorder(const TrainFlags& flags, const Recipe& recipe);
 
   void note(const std::string& line) { progress_.note(printable(line)); }
-  /// The run is accepted, and its first step is next.
-  void begin(const std::string& subject);
+  /// The run is accepted, and its first step is next. One that has none left keeps the settings
+  /// that it was trained with.
+  void begin(const std::string& subject, bool is_finished);
   Seconds elapsed() const { return Clock::now() - start_; }
 
   void step(const StepResult& result);
@@ -43,7 +44,7 @@ class Recorder {
   History history_;
   Usage usage_;
   Progress progress_;
-  std::string subject_;
+  std::string subject_, settings_;
   Clock::time_point start_, last_step_;
 };
 

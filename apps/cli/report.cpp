@@ -46,20 +46,36 @@ std::string legend_entry(int style, std::string_view name) {
   return fmt::format(R"(<span><i class="k{}">&#9632;</i>{}</span>)", style, name);
 }
 
-std::string headline_figures(const History& history, const Usage& usage) {
+/// A part of the page that only a step can fill. Comments mark its ends, for the next page to find.
+std::string measured(std::string_view name, const std::string& html, const ReportText& text,
+                     const Usage& usage) {
+  const std::string opening = fmt::format("<!--{}-->", name);
+  const std::string closing = fmt::format("<!--/{}-->", name);
+  const size_t begin = text.earlier_page.find(opening);
+  const size_t end = text.earlier_page.find(closing, begin);
+  if (!usage.stages().empty() || end == std::string::npos) return opening + html + closing;
+  return text.earlier_page.substr(begin, end - begin) + closing;
+}
+
+std::string headline_figure(const char* name, const std::string& value) {
+  return fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", name, value);
+}
+
+std::string speed_figure(const Usage& usage) {
+  if (usage.stages().empty()) return "";
+  return headline_figure("Tokens/s", fmt::format("{:.0f}", usage.tokens_per_second()));
+}
+
+std::string loss_figures(const History& history) {
   std::string html;
-  const auto add = [&](const char* name, const std::string& value) {
-    html += fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", name, value);
-  };
   if (const auto& points = history.loss().points(); !points.empty()) {
-    add("Steps", fmt::to_string(points.back().last));
-    add("Loss", fmt::format("{:.4f}", points.back().mean()));
+    html += headline_figure("Steps", fmt::to_string(points.back().last));
+    html += headline_figure("Loss", fmt::format("{:.4f}", points.back().mean()));
   }
   if (const auto& points = history.validation().points(); !points.empty()) {
-    add("Validation loss", fmt::format("{:.4f}", points.back().mean()));
+    html += headline_figure("Validation loss", fmt::format("{:.4f}", points.back().mean()));
   }
-  if (!usage.stages().empty()) add("Tokens/s", fmt::format("{:.0f}", usage.tokens_per_second()));
-  return "<dl>" + html + "</dl>\n";
+  return html;
 }
 
 std::string curves_section(const History& history) {
@@ -116,11 +132,14 @@ std::string recoveries_section(const History& history) {
 }  // namespace
 
 std::string report_page(const ReportText& text, const History& history, const Usage& usage) {
+  const std::string speed = measured("speed", speed_figure(usage), text, usage);
+  const std::string stages =
+      measured("stages", timeline_section(usage.last_step()) + stages_section(usage), text, usage);
   return page_head +
          fmt::format("<title>{0}</title>\n<h1>{0}</h1><p>{1}</p><p>{2}</p>\n", as_html(text.title),
                      as_html(text.subject), as_html(text.outcome)) +
-         headline_figures(history, usage) + curves_section(history) +
-         timeline_section(usage.last_step()) + stages_section(usage) + recoveries_section(history) +
+         fmt::format("<dl>{}{}</dl>\n", loss_figures(history), speed) + curves_section(history) +
+         stages + recoveries_section(history) +
          fmt::format("<h2>Settings</h2><pre>{}</pre>\n</html>\n", as_html(text.settings));
 }
 

@@ -111,7 +111,7 @@ class Trainer {
     }
     if (flags_->out.empty())
       recorder_.note("nothing will be saved; pass --out DIR to keep the model");
-    recorder_.begin(subject);
+    recorder_.begin(subject, pipe_.steps() >= recipe_->steps);
   }
 
   void fit() {

@@ -105,13 +105,14 @@ std::string track_name(int track, const std::string& name) {
 
 TraceFile::TraceFile(std::filesystem::path path)
     : path_(std::move(path)),
-      file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666)) {
+      file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666)) {
   if (!file_) throw InputError("cannot write {}: {}", path_.string(), system_message(errno));
-  append(R"({"traceEvents":[{"pid":0,"ph":"M","name":"process_name","args":{"name":"driver"}})");
+  if (::lseek(file_.get(), 0, SEEK_END) <= 0) start();
 }
 
 void TraceFile::add(const StepResult& step) {
   if (is_full() || step.stages.empty()) return;
+  if (size_ == 0) start();
   if (tracks_.empty()) origin_ = std::ranges::min(step.stages, {}, &StageProfile::begin).begin;
   // A stage that has moved to another node gets a track of its own.
   std::string names;
@@ -132,6 +133,14 @@ void TraceFile::add(const StepResult& step) {
     }
   }
   append(names + events.text);
+}
+
+void TraceFile::start() {
+  // A device has no length to cut, and says so with EINVAL.
+  if (::ftruncate(file_.get(), 0) != 0 && errno != EINVAL) {
+    throw Error("cannot write {}: {}", path_.string(), system_message(errno));
+  }
+  append(R"({"traceEvents":[{"pid":0,"ph":"M","name":"process_name","args":{"name":"driver"}})");
 }
 
 // The next events overwrite the closing brackets.

@@ -90,6 +90,37 @@ TEST(Report, CoversAResumedRunAndKeepsAUsersTextAsText) {
   EXPECT_THAT(page, HasSubstr("<td>resuming from"));
 }
 
+TEST(Report, ResumingAFinishedRunLosesNothing) {
+  const TempDir folder;
+  const auto run = [&](const std::string& flags) {
+    const Outcome outcome =
+        run_troupe(words("train --batch 2 --seq 8 --sample 0 " + flags,
+                         {"--out", folder / "run", "--trace", folder / "trace.json"}));
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+  };
+  const auto page_from = [&](std::string_view first, std::string_view last) {
+    const std::string page = read_file(folder / "run/report.html");
+    const size_t begin = page.find(first);
+    return page.substr(begin, page.find(last, begin) - begin);
+  };
+  const auto kept = [&] {
+    return Words{read_file(folder / "trace.json"), read_file(folder / "run/settings.toml"),
+                 page_from("<dl>", "</dl>"), page_from("<h2>Timeline", "<h2>Recoveries"),
+                 page_from("<h2>Settings", "</html>")};
+  };
+  run("--steps 2 --stages 2");
+  const Words before = kept();
+  for (int time = 0; time < 2; ++time) {
+    run("--resume --stages 1");
+    EXPECT_EQ(kept(), before);
+  }
+
+  run("--resume --stages 1 --steps 3");
+  EXPECT_THAT(read_json(folder / "trace.json").dump(),
+              testing::AllOf(HasSubstr("\"step\":3"), Not(HasSubstr("\"step\":2"))));
+  EXPECT_THAT(page_from("<h2>Timeline", "<h2>Recoveries"), Not(HasSubstr("partition 1")));
+}
+
 TEST(Report, ALongRunsCurvesStaySmall) {
   const TempDir out;
   const std::string run =

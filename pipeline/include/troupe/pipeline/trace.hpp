@@ -17,13 +17,15 @@ class TraceFile {
   /// Once the file is this large, it takes no more steps.
   static constexpr int64_t max_bytes = int64_t{256} << 20;
 
-  /// Replaces the file, or throws an `InputError`.
+  /// Throws an `InputError` if the file cannot be opened. What it holds stays until the first step
+  /// replaces it.
   explicit TraceFile(std::filesystem::path path);
 
   void add(const StepResult& step);
   bool is_full() const { return size_ >= max_bytes; }
 
  private:
+  void start();
   void append(const std::string& events);
 
   std::filesystem::path path_;
