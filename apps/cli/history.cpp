@@ -19,6 +19,12 @@ std::string local_time() {
   return text.data();
 }
 
+bool ends_within_a_line(const std::filesystem::path& path) {
+  std::ifstream file(path);
+  char last = 0;
+  return file.seekg(-1, std::ios::end).get(last).good() && last != '\n';
+}
+
 }  // namespace
 
 void Curve::add(int64_t step, double value) {
@@ -38,7 +44,9 @@ void Curve::add(int64_t step, double value) {
 }
 
 // A run that was killed may have left half a line. No line is worth stopping a run for.
-void History::attach(const std::filesystem::path& file, bool resume) {
+void History::attach(const std::filesystem::path& file, bool resume,
+                     std::function<void(const Error&)> on_failure) {
+  on_failure_ = std::move(on_failure);
   const std::vector<Incident> recent = std::exchange(incidents_, {});
   if (std::error_code ignored; !resume || !is_regular_file(file, ignored)) remove(file, ignored);
   std::ifstream earlier(file);
@@ -54,8 +62,12 @@ void History::attach(const std::filesystem::path& file, bool resume) {
       continue;
     }
   }
-  if (resume) std::ofstream(file, std::ios::app) << '\n';
-  file_.emplace(file);
+  if (ends_within_a_line(file)) std::ofstream(file, std::ios::app) << '\n';
+  try {
+    file_.emplace(file);
+  } catch (const Error& error) {
+    on_failure_(error);
+  }
   for (const auto& [step, time, text] : recent)
     keep({{"step", step}, {"time", time}, {"event", text}});
 }
@@ -90,8 +102,9 @@ void History::keep(const nlohmann::ordered_json& record) {
   take(record);
   try {
     if (file_) file_->add(record);
-  } catch (const Error&) {
-    file_.reset();  // The disk is full, which the next checkpoint will report.
+  } catch (const Error& error) {
+    file_.reset();
+    on_failure_(error);
   }
 }
 

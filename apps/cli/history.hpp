@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,8 +44,10 @@ class History {
     std::string time, text;
   };
 
-  /// Keeps itself in `file` from now on. With `resume`, what is there comes first.
-  void attach(const std::filesystem::path& file, bool resume);
+  /// Keeps itself in `file` from now on. With `resume`, what is there comes first. If the file
+  /// cannot be written, `on_failure` hears of it once, and the rest is kept in memory alone.
+  void attach(const std::filesystem::path& file, bool resume,
+              std::function<void(const Error&)> on_failure);
 
   void add_step(int64_t step, double loss, double tokens_per_second);
   void add_validation(int64_t step, double loss);
@@ -60,6 +63,7 @@ class History {
   void keep(const nlohmann::ordered_json& record);
 
   std::optional<MetricsLog> file_;
+  std::function<void(const Error&)> on_failure_;
   Curve loss_, validation_, throughput_;
   std::vector<Incident> incidents_;
 };

@@ -38,7 +38,9 @@ void Recorder::begin(const std::string& subject, bool is_finished) {
     const std::filesystem::path settings = flags_->out / "settings.toml";
     if (is_finished) settings_ = earlier_text(settings);
     if (settings_.empty()) replace_file(settings, settings_ = flags_->settings);
-    history_.attach(flags_->out / "history.jsonl", flags_->resume);
+    history_.attach(flags_->out / "history.jsonl", flags_->resume, [this](const Error& error) {
+      note(fmt::format("{}; the run goes on without saving its history", error.what()));
+    });
   }
   start_ = last_step_ = Clock::now();
 }

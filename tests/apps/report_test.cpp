@@ -116,6 +116,7 @@ TEST(Report, ResumingAFinishedRunLosesNothing) {
   }
 
   run("--resume --stages 1 --steps 3");
+  EXPECT_NO_THROW(read_json_lines(folder / "run/history.jsonl"));
   EXPECT_THAT(read_json(folder / "trace.json").dump(),
               testing::AllOf(HasSubstr("\"step\":3"), Not(HasSubstr("\"step\":2"))));
   EXPECT_THAT(page_from("<h2>Timeline", "<h2>Recoveries"), Not(HasSubstr("partition 1")));
@@ -137,6 +138,38 @@ TEST(Report, ALongRunsCurvesStaySmall) {
   const std::string page = read_file(out / "report.html");
   EXPECT_THAT(page, HasSubstr("<dt>Steps</dt><dd>5000</dd></div><div><dt>Loss</dt><dd>4996.5000"));
   EXPECT_LT(page.size(), 40'000);
+}
+
+TEST(History, ThatCannotBeWrittenGivesOneWarningAndTheRunGoesOn) {
+  const TempDir out;
+  const std::filesystem::path history = out / "history.jsonl";
+  const auto train = [&](int steps) {
+    // Blocks are 512 bytes or 1,024, so no file may grow past 2 MiB or 4.
+    Words arguments{"-c", R"(trap '' XFSZ; ulimit -f 4096; exec "$@")", "sh", troupe_program()};
+    std::ranges::copy(
+        words(fmt::format("train --batch 1 --seq 4 --stages 1 --transport tcp --resume --steps {}",
+                          steps),
+              {"--model", reference_gpt2(), "--data", reference_gpt2() / "tokens.bin", "--out",
+               out.path()}),
+        std::back_inserter(arguments));
+    Process shell("/bin/sh", arguments);
+    EXPECT_EQ(shell.wait(), 0) << shell.err();
+    return shell.err();
+  };
+  const auto expect_warning = [&](int steps, const std::string& cause) {
+    const std::string err = train(steps);
+    EXPECT_THAT(err, HasSubstr(fmt::format("cannot write {}: {}; the run goes on", history.string(),
+                                           cause)));
+    EXPECT_EQ(err.find("cannot write"), err.rfind("cannot write")) << err;
+    EXPECT_THAT(read_file(out / "report.html"),
+                HasSubstr(fmt::format("<dt>Steps</dt><dd>{}</dd>", steps)));
+  };
+  EXPECT_THAT(train(1), Not(HasSubstr("cannot write")));
+  std::filesystem::resize_file(history, 5 << 20);
+  expect_warning(4, "File too large");
+  remove(history);
+  write_file(history / "in the way", "");
+  expect_warning(7, "Is a directory");
 }
 
 TEST(MemoryWarning, ComesBeforeTheStagesAllocateAndNamesAFlag) {
