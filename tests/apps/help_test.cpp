@@ -25,5 +25,22 @@ TEST(Help, EveryCommandHasAnExampleWhoseFlagsItLists) {
   EXPECT_THAT(run_troupe({"--version"}).out, testing::MatchesRegex("troupe [0-9.]+\n"));
 }
 
+TEST(Help, AsAWordIsTheFlag) {
+  for (const auto& [word, flag] : {std::pair{"help", "--help"},
+                                   {"help help", "--help"},
+                                   {"help train", "train --help"},
+                                   {"help bench rpc", "bench --help"}}) {
+    const Outcome outcome = run_troupe(words(word));
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_EQ(outcome.out, run_troupe(words(flag)).out) << word;
+  }
+  expect_one_line({"help", "trian"}, 2, "'trian' is no command; did you mean train?");
+}
+
+TEST(Help, MissingArgumentIsNamedWithAnExample) {
+  expect_one_line({"bench"}, 2, "for example: troupe bench rpc");
+  expect_one_line({"keygen"}, 2, "keygen needs DIR (A new folder");
+}
+
 }  // namespace
 }  // namespace troupe::test

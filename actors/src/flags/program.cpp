@@ -50,13 +50,16 @@ class CommandLine {
 
   /// The command to run; null if the answer was the help or the version.
   CommandSpec* parse(int argc, const char* const* argv) {
+    const std::vector<const char*> words = with_help_as_flag({argv, argv + argc});
     try {
-      app_.parse(argc, argv);
+      app_.parse(static_cast<int>(words.size()), words.data());
     } catch (const CLI::Success& answer) {
       app_.exit(answer);
       return nullptr;
     } catch (const CLI::ExtrasError&) {
       throw InputError(first_extra());
+    } catch (const CLI::RequiredError& error) {
+      throw InputError(first_missing().value_or(error.what()));
     } catch (const CLI::ParseError& error) {
       throw InputError(error.what());
     }
@@ -73,6 +76,20 @@ class CommandLine {
   }
 
  private:
+  /// `help [COMMAND]` means `[COMMAND] --help`, unless the program has its own use for the word.
+  std::vector<const char*> with_help_as_flag(std::vector<const char*> words) const {
+    const std::vector<std::string> names = command_names(*top_);
+    if (words.size() < 2 || std::string_view(words[1]) != "help" ||
+        std::ranges::count(names, "help") > 0 ||
+        std::ranges::any_of(top_->flags, &FlagSpec::is_positional)) {
+      return words;
+    }
+    const std::string topic = words.size() > 2 ? words[2] : "help";
+    if (topic == "help" || topic.starts_with('-')) return {words[0], "--help"};
+    if (std::ranges::count(names, topic) == 0) throw InputError(unknown_command(topic));
+    return {words[0], words[2], "--help"};
+  }
+
   void declare(CLI::App& app, CommandSpec& command, const std::string& call) {
     app.footer(examples_text(command, call));
     if (!command.has("version")) {
@@ -107,7 +124,7 @@ class CommandLine {
     app.add_option(flag.name, CLI::callback_t(take), flag.help)
         ->type_name(flag.placeholder)
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
-        ->required(!flag.name.starts_with('-'));
+        ->required(flag.is_positional());
   }
 
   /// --stages and --nodes exclude each other, so either one overrides the other in a file.
@@ -143,10 +160,29 @@ class CommandLine {
                          command.has(word) ? fmt::format("did you mean --{}?", word)
                                            : "a value follows its flag, and spaces need quotes");
     }
-    const std::string nearest = nearest_name(word, command_names(command));
+    return unknown_command(word);
+  }
+
+  /// The first required argument that was not given, with its help and an example.
+  std::optional<std::string> first_missing() const {
+    const CommandSpec& command = chosen();
+    const bool is_top = &command == top_;
+    const CLI::App& app = is_top ? app_ : *app_.get_subcommands().front();
+    for (const FlagSpec& flag : command.flags) {
+      if (!flag.is_positional() || app.count(flag.name) > 0) continue;
+      std::string text = fmt::format("{} needs {} ({})", command.name, flag.name, flag.help);
+      if (command.examples.empty()) return text;
+      return fmt::format("{}; for example: {} {}{}", text, top_->name,
+                         is_top ? "" : command.name + " ", command.examples.front());
+    }
+    return {};
+  }
+
+  std::string unknown_command(const std::string& word) const {
+    const std::string nearest = nearest_name(word, command_names(*top_));
     if (!nearest.empty()) return fmt::format("'{}' is no command; did you mean {}?", word, nearest);
     return fmt::format("'{}' is not one of the commands {}", word,
-                       fmt::join(command_names(command), ", "));
+                       fmt::join(command_names(*top_), ", "));
   }
 
   std::string unknown_flag(const std::string& flag) const {

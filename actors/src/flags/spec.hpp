@@ -24,6 +24,7 @@ struct FlagSpec {
   std::string origin;
 
   bool is_switch() const { return placeholder.empty(); }
+  bool is_positional() const { return !name.starts_with('-'); }
   bool is_number() const {
     return placeholder == "N" || placeholder == "X" || placeholder == "SECONDS";
   }
