@@ -172,6 +172,14 @@ TEST_F(Corpora, PromptBesideTextIsRefused) {
                "both prompt and text");
 }
 
+TEST(Tokens, AreLittleEndianIdsAsWideAsTheVocabularyNeeds) {
+  const TempDir folder;
+  write_file(folder / "ids", "\xFF\1\1\0"s);
+  EXPECT_EQ(ids_of(lm::Tokens::open(folder / "ids", 65536)), lm::Ids({511, 1}));
+  EXPECT_EQ(ids_of(lm::Tokens::open(folder / "ids", 70000)), lm::Ids({66047}));
+  EXPECT_ERROR(lm::Tokens::open(folder / "ids", 511), InputError, "token 0 has the id 511");
+}
+
 TEST_F(Corpora, PointerIsNotTakenForIds) {
   EXPECT_ERROR(with("a.bin", "version https://git-lfs.github.com/spec/v1\n"), InputError,
                "Git LFS pointer");

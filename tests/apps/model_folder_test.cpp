@@ -4,7 +4,6 @@
 
 #include "cli.hpp"
 #include "support/expect.hpp"
-#include "troupe/lm/tokens.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "troupe/tensor/safetensors.hpp"
 
@@ -166,19 +165,6 @@ TEST_F(ModelFolders, WritingLeavesNothingOfAnEarlierModel) {
   }
   EXPECT_EQ(names, std::set<std::string>({"config.json", "expected.json", "generation_config.json",
                                           "model.safetensors"}));
-}
-
-TEST(Tokens, AreBytesOrLittleEndianIdsAsWideAsTheVocabularyNeeds) {
-  const TempDir folder;
-  const auto ids = [&](const char* name, int64_t vocabulary) {
-    write_file(folder / name, std::string("\xFF\1\1\0", 4));
-    const lm::Tokens tokens = lm::Tokens::open(folder / name, vocabulary);
-    return tokens.read(0, tokens.size()).to_vector<int64_t>();
-  };
-  EXPECT_EQ(ids("text", 256), std::vector<int64_t>({255, 1, 1, 0}));
-  EXPECT_EQ(ids("ids.bin", 65536), std::vector<int64_t>({511, 1}));
-  EXPECT_EQ(ids("ids.bin", 70000), std::vector<int64_t>({66047}));
-  EXPECT_ERROR(ids("text", 255), InputError, "token 0 has the id 255");
 }
 
 }  // namespace

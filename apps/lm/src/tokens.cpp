@@ -38,8 +38,8 @@ bool Tokens::holds_ids(const std::filesystem::path& path) { return extension_of(
 Tokens Tokens::open(const std::filesystem::path& path, int64_t vocabulary) {
   const auto file = std::make_shared<const InputFile>(path);
   // A shorter signature could well be the first id.
-  if (holds_ids(path)) refuse_other_formats(*file, 4);
-  const int64_t width = holds_ids(path) ? id_bytes(vocabulary) : 1;
+  refuse_other_formats(*file, 4);
+  const int64_t width = id_bytes(vocabulary);
   if (file->size() % width != 0) {
     throw InputError("{} is truncated: its {} bytes are no whole number of {}-byte token ids",
                      path.string(), file->size(), width);

@@ -23,9 +23,9 @@ class Tokens {
   Tokens(std::string name, int64_t size, Source source)
       : name_(std::move(name)), source_(std::move(source)), size_(size) {}
 
-  /// A file whose name ends in .bin holds little-endian ids: uint16, or uint32 where the vocabulary
-  /// is over 65,536. In any other file each byte is a token. Throws an `InputError` if the file is
-  /// truncated or has an id outside the vocabulary, for which it is read through once.
+  /// A file of little-endian ids: uint16, or uint32 where the vocabulary is over 65,536. Throws an
+  /// `InputError` if it is truncated or has an id outside the vocabulary, for which it is read
+  /// through once. `Corpus::read` takes text.
   static Tokens open(const std::filesystem::path& path, int64_t vocabulary);
 
   /// One after another.
