@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "check.hpp"
+#include "scopes.hpp"
 
 namespace troupe::gpu {
 

@@ -9,6 +9,7 @@
 #include "fft.hpp"
 #include "graph.hpp"
 #include "kernels/kernels.hpp"
+#include "scopes.hpp"
 #include "transfer.hpp"
 #include "troupe/tensor/autograd.hpp"
 

@@ -3,37 +3,11 @@
 #include "troupe/tensor/error.hpp"
 
 namespace troupe::gpu {
-namespace {
-
-// CUDA would say 0 for a thread that has chosen no device, and going back to that would create a
-// context on a GPU that may be another process's.
-constexpr int no_device = -1;
-thread_local int scoped_device = no_device;
-
-}  // namespace
 
 void check(cudaError_t status, std::string_view operation) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Or a library would later take this error for its own.
   throw Error("{}: CUDA failed: {}", operation, cudaGetErrorString(status));
-}
-
-UseDevice::UseDevice(int device) : outer_(scoped_device) {
-  if (device != outer_) check(cudaSetDevice(device), "choosing a GPU");
-  scoped_device = device;
-}
-
-UseDevice::~UseDevice() {
-  if (outer_ != no_device && outer_ != scoped_device) cudaSetDevice(outer_);
-  scoped_device = outer_;
-}
-
-void release_on(int device, const std::function<void()>& release) noexcept try {
-  const UseDevice use(device);
-  const OutsideCapture outside;
-  release();
-} catch (const Error&) {
-  return;
 }
 
 }  // namespace troupe::gpu

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string_view>
 
 #include <cuda_runtime_api.h>
@@ -9,34 +8,5 @@ namespace troupe::gpu {
 
 /// Throws an `Error` that names `operation`, unless the call succeeded.
 void check(cudaError_t status, std::string_view operation);
-
-/// Makes a device the calling thread's current one until the scope ends.
-class [[nodiscard]] UseDevice {
- public:
-  explicit UseDevice(int device);
-  UseDevice(const UseDevice&) = delete;
-  UseDevice& operator=(const UseDevice&) = delete;
-  ~UseDevice();
-
- private:
-  int outer_;
-};
-
-/// Lets a thread that is capturing make calls that have nothing to do with its graph, such as
-/// allocating memory, until the scope ends.
-class [[nodiscard]] OutsideCapture {
- public:
-  OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  OutsideCapture(const OutsideCapture&) = delete;
-  OutsideCapture& operator=(const OutsideCapture&) = delete;
-  ~OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
-
-/// For destructors: calls `release` with `device` current, unless that has failed and lost all it
-/// had.
-void release_on(int device, const std::function<void()>& release) noexcept;
 
 }  // namespace troupe::gpu

@@ -12,6 +12,7 @@
 #include <nccl.h>
 
 #include "queue.hpp"
+#include "scopes.hpp"
 #include "work.hpp"
 
 namespace troupe::gpu {

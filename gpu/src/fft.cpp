@@ -3,6 +3,7 @@
 #include <cufft.h>
 
 #include "plan_cache.hpp"
+#include "scopes.hpp"
 
 namespace troupe::gpu {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "check.hpp"
 #include "kernels/kernels.hpp"
+#include "scopes.hpp"
 
 namespace troupe::gpu {
 namespace {

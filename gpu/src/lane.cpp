@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "check.hpp"
+#include "scopes.hpp"
 
 namespace troupe::gpu {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "check.hpp"
 #include "fault.hpp"
 
 namespace troupe::gpu {

@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "check.hpp"
 #include "kernels/kernels.hpp"
 #include "layout.hpp"
 #include "queue.hpp"

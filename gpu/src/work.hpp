@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "check.hpp"
 #include "fault.hpp"
+#include "scopes.hpp"
 #include "troupe/tensor/tensor.hpp"
 
 namespace troupe::gpu {
