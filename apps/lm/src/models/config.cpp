@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include <fmt/ranges.h>
 
 #include "models/activation.hpp"
-#include "troupe/tensor/elementwise.hpp"
+#include "troupe/tensor/error.hpp"
 
 namespace troupe::lm {
 namespace {
@@ -33,17 +32,6 @@ void check_llama(const ModelConfig& config) {
 }
 
 }  // namespace
-
-Activation find_activation(const std::string& name) {
-  static const std::map<std::string, Activation> known{
-      {"gelu", gelu},           {"gelu_new", gelu_tanh},
-      {"gelu_fast", gelu_tanh}, {"gelu_pytorch_tanh", gelu_tanh},
-      {"relu", relu},           {"silu", silu},
-      {"swish", silu},          {"tanh", tanh}};
-  const auto found = known.find(name);
-  if (found == known.end()) throw InputError("the activation '{}' is not supported", name);
-  return found->second;
-}
 
 std::string_view to_string(Family family) {
   if (family == Family::gpt2) return "gpt2";

@@ -1,6 +1,5 @@
 #include "models/decoder.hpp"
 
-#include "troupe/lm/models.hpp"
 #include "troupe/tensor/nn.hpp"
 #include "troupe/tensor/ops.hpp"
 
@@ -79,18 +78,5 @@ void describe(LayerSpec& layer, const ModelConfig& config, std::string prefix,
 }
 
 int64_t usual_keys(const ModelConfig& config) { return std::min<int64_t>(config.positions, 256); }
-
-Model make_model(const ModelConfig& config) {
-  return config.family == Family::gpt2 ? make_gpt2(config) : make_llama(config);
-}
-
-ModelSpec model_spec(const ModelConfig& config) {
-  return {config.family == Family::gpt2 ? "gpt2" : "llama", config};
-}
-
-void register_models() {
-  register_model("gpt2", make_gpt2);
-  register_model("llama", make_llama);
-}
 
 }  // namespace troupe::lm

@@ -52,6 +52,7 @@ class LlamaEmbedding final : public DecoderLayer {
     check_ids(ids, position);
     Tensor x = embedding(ids, tokens_);
     if (config.padding_id < 0 || !x.requires_grad()) return x;
+    // As in `transformers`, looking up the padding token gives its row no gradient.
     return where(ids.unsqueeze(-1) == config.padding_id, x.detach(), x);
   }
 
