@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "layout.hpp"
+#include "operand_types.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/ops.hpp"
 

@@ -1,6 +1,6 @@
 // Batch normalization, as functions and as the layer that keeps running statistics.
 
-#include "layout.hpp"
+#include "operand_types.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/nn.hpp"
 #include "troupe/tensor/ops.hpp"

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "capture.hpp"
-#include "layout.hpp"
+#include "operand_types.hpp"
 #include "signature.hpp"
 #include "subgraph.hpp"
 #include "troupe/tensor/copy_wait.hpp"

@@ -2,6 +2,7 @@
 
 #include "layout.hpp"
 #include "map.hpp"
+#include "operand_types.hpp"
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/backend.hpp"
 

@@ -1,6 +1,6 @@
 #include <limits>
 
-#include "layout.hpp"
+#include "operand_types.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "window.hpp"

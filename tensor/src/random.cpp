@@ -7,6 +7,7 @@
 
 #include "layout.hpp"
 #include "map.hpp"
+#include "operand_types.hpp"
 #include "random_state.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/graph.hpp"

@@ -2,7 +2,7 @@
 
 #include <bitset>
 
-#include "layout.hpp"
+#include "operand_types.hpp"
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/creation.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "layout.hpp"
+#include "operand_types.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "window.hpp"
 

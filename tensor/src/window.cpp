@@ -1,6 +1,6 @@
 #include "window.hpp"
 
-#include "layout.hpp"
+#include "operand_types.hpp"
 #include "troupe/tensor/creation.hpp"
 
 namespace troupe {
