@@ -12,11 +12,11 @@ namespace {
 
 TEST(Layers, IncludeOnlyWhatTheyMayKnow) {
   const std::map<std::string, std::vector<std::string>> forbidden{
-      {"tensor", {"caf/", "cuda", "troupe/actors/", "troupe/pipeline/", "troupe/lm/"}},
-      {"actors", {"cuda", "troupe/pipeline/", "troupe/lm/"}},
-      {"pipeline", {"cuda", "troupe/lm/"}},
+      {"tensor", {"caf/", "troupe/actors/", "troupe/pipeline/", "troupe/lm/"}},
+      {"actors", {"troupe/pipeline/", "troupe/lm/"}},
+      {"pipeline", {"troupe/lm/"}},
       {"gpu", {"caf/", "troupe/actors/", "troupe/pipeline/", "troupe/lm/"}},
-      {"apps", {"caf/", "cuda"}},
+      {"apps", {"caf/"}},
   };
   int includes = 0;
   for (const auto& [layer, unknown] : forbidden) {
@@ -24,10 +24,11 @@ TEST(Layers, IncludeOnlyWhatTheyMayKnow) {
       if (!entry.is_regular_file()) continue;
       const std::string path = entry.path().lexically_relative(source_dir());
       std::vector<std::string> banned = unknown;
+      if (layer != "gpu") banned.insert(banned.end(), {"cuda", "cublas", "cudnn", "cufft", "nccl"});
       banned.emplace_back("../");  // The only way to another target's private headers.
       if (path.find("/include/") != std::string::npos &&
           path.find("/actors/caf") == std::string::npos) {
-        banned.insert(banned.end(), {"caf/", "troupe/actors/caf", "cuda", "oneapi/", "hwy/"});
+        banned.insert(banned.end(), {"caf/", "troupe/actors/caf", "oneapi/", "hwy/"});
       }
       std::istringstream text(read_file(entry.path()));
       for (std::string line; std::getline(text, line);) {

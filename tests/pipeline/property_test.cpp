@@ -108,8 +108,9 @@ TEST_P(RandomPipelines, EqualThePlainModelAndEnd) {
     options.seed = seed;
     options.clip = dice.one_in(2) ? 0.1 : 0;
     PipeOptions split = options;
-    split.schedule =
-        dice.one_in(6) ? schedules::interleaved(3) : schedules::all()[dice.between(0, 4)].scheduler;
+    const int last = static_cast<int>(schedules::all().size()) - 1;
+    split.schedule = dice.one_in(6) ? schedules::interleaved(3)
+                                    : schedules::all()[dice.between(0, last)].scheduler;
     split.recompute = static_cast<Recompute>(dice.between(0, 2));
     split.balance.resize(split.schedule(stages, 1).placement.size());
     int layers = 0;

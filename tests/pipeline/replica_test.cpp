@@ -109,9 +109,14 @@ TEST(Replicas, LaterLayersAreSummedWhileBackwardGoesOn) {
   PipeOptions options = plain_options(2);
   options.schedule = schedules::one_f_one_b;
   // Two layers, of two hops each, in both replicas.
-  const auto await_sums = [&] { EXPECT_TRUE(eventually([&] { return shares >= 8; })); };
+  std::atomic<int> waits = 0;
+  const auto await_sums = [&] {
+    EXPECT_TRUE(eventually([&] { return shares >= 8; }));
+    ++waits;
+  };
   Pipe pipe(cluster, with_last_word(await_sums), options);
   train_to(pipe, 1);
+  EXPECT_EQ(waits, 2) << "once in each replica";
   cluster.node().exchange().intercept(nullptr);
 }
 
