@@ -1,6 +1,6 @@
 #pragma once
 
-// The libraries' doubles compute on plain copies of their operands.
+// The emulated libraries compute in f64, on plain copies of their operands.
 
 #include <algorithm>
 #include <cstdint>
@@ -36,7 +36,7 @@ inline bool is_aligned(const void* data, int64_t alignment) {
   return reinterpret_cast<uintptr_t>(data) % alignment == 0;
 }
 
-/// What each double says that it needs, and overwrites.
+/// What each emulated library says that it needs, and overwrites.
 inline constexpr int64_t workspace_bytes = 1024;
 
 }  // namespace troupe::emulator
