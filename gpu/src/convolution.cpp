@@ -33,8 +33,8 @@ std::vector<int64_t> key_of(const ConvolutionArgs& args) {
     for (const int64_t size : part.shape()) key.push_back(size);
     key.push_back(alignment(part));
   }
-  for (const Sweep& sweep : args.window) {
-    for (const int64_t value : {sweep.stride, sweep.padding, sweep.dilation}) key.push_back(value);
+  for (const WindowAxis& along : args.window) {
+    for (const int64_t value : {along.stride, along.padding, along.dilation}) key.push_back(value);
   }
   return key;
 }

@@ -11,7 +11,7 @@
 #include <initializer_list>
 #include <utility>
 
-#include "layout.hpp"
+#include "operand_types.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "window.hpp"
@@ -83,16 +83,16 @@ struct ConvolutionProblem {
 Shape unswept_shape(std::string_view name, int axes, Shape swept, const Window& window,
                     const std::array<int64_t, 2>& extra) {
   for (int axis = 0; axis < 2; ++axis) {
-    const Sweep& sweep = window[axis];
-    if (extra[axis] >= sweep.stride) {
+    const WindowAxis& along = window[axis];
+    if (extra[axis] >= along.stride) {
       throw ShapeError("{}: the output padding is {}, but must be less than the stride, {}", name,
-                       extra[axis], sweep.stride);
+                       extra[axis], along.stride);
     }
     int64_t& length = swept[2 + axis];
-    length = (length - 1) * sweep.stride + sweep.span() - 2 * sweep.padding + extra[axis];
+    length = (length - 1) * along.stride + along.span() - 2 * along.padding + extra[axis];
     if (length < 1) {
       throw ShapeError("{}: a padding of {} leaves nothing of the result in dimension {}; pad less",
-                       name, sweep.padding, axis + axes);
+                       name, along.padding, axis + axes);
     }
   }
   return swept;

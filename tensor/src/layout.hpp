@@ -4,7 +4,6 @@
 
 #include <string_view>
 
-#include "operand_types.hpp"
 #include "troupe/tensor/tensor.hpp"
 
 namespace troupe {

@@ -1,6 +1,7 @@
 #include "troupe/tensor/matmul.hpp"
 
 #include "layout.hpp"
+#include "operand_types.hpp"
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/creation.hpp"

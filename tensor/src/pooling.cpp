@@ -20,10 +20,10 @@ struct Pooling {
         window(make_window(name, axes, size, options.stride.values.empty() ? size : options.stride,
                            options.padding)),
         result(with_axes(swept_shape(name, axes, images, window), axes)) {
-    for (const Sweep& sweep : window) {
-      if (2 * sweep.padding > sweep.size) {
+    for (const WindowAxis& along : window) {
+      if (2 * along.padding > along.size) {
         throw ShapeError("{}: the padding is {}, but a window of {} allows at most {}", name,
-                         sweep.padding, sweep.size, sweep.size / 2);
+                         along.padding, along.size, along.size / 2);
       }
     }
   }

@@ -6,8 +6,8 @@
 namespace troupe {
 namespace {
 
-int64_t stops(const Sweep& sweep, int64_t length) {
-  return (length + 2 * sweep.padding - sweep.span()) / sweep.stride + 1;
+int64_t stops(const WindowAxis& along, int64_t length) {
+  return (length + 2 * along.padding - along.span()) / along.stride + 1;
 }
 
 Shape padded_shape(Shape image, const Window& window) {
@@ -26,11 +26,11 @@ Tensor patches_of(const Tensor& padded, const Window& window) {
   Shape shape = padded.shape();
   Strides strides = padded.strides();
   for (int axis = 0; axis < 2; ++axis) {
-    const Sweep& sweep = window[axis];
-    shape.push_back(stops(sweep, shape[2 + axis] - 2 * sweep.padding));
-    strides.push_back(strides[2 + axis] * sweep.stride);
-    shape[2 + axis] = sweep.size;
-    strides[2 + axis] *= sweep.dilation;
+    const WindowAxis& along = window[axis];
+    shape.push_back(stops(along, shape[2 + axis] - 2 * along.padding));
+    strides.push_back(strides[2 + axis] * along.stride);
+    shape[2 + axis] = along.size;
+    strides[2 + axis] *= along.dilation;
   }
   return {padded.storage(), padded.dtype(), shape, strides, padded.offset()};
 }
@@ -60,8 +60,8 @@ Window make_window(std::string_view operation, int axes, const Extent& size, con
   const auto strides = per_axis(operation, "stride", axes, stride, 1);
   const auto paddings = per_axis(operation, "padding", axes, padding, 0);
   const auto dilations = per_axis(operation, "dilation", axes, dilation, 1);
-  return {Sweep{sizes[0], strides[0], paddings[0], dilations[0]},
-          Sweep{sizes[1], strides[1], paddings[1], dilations[1]}};
+  return {WindowAxis{sizes[0], strides[0], paddings[0], dilations[0]},
+          WindowAxis{sizes[1], strides[1], paddings[1], dilations[1]}};
 }
 
 Shape image_shape(std::string_view operation, int axes, const Tensor& x) {

@@ -113,8 +113,8 @@ class ConvolutionCache {
     for (const Tensor& part : args.parts) {
       for (const int64_t size : part.shape()) key.push_back(size);
     }
-    for (const Sweep& sweep : args.window) {
-      for (const int64_t value : {sweep.stride, sweep.padding, sweep.dilation})
+    for (const WindowAxis& along : args.window) {
+      for (const int64_t value : {along.stride, along.padding, along.dilation})
         key.push_back(value);
     }
 

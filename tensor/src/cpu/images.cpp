@@ -32,9 +32,9 @@ double over_planes(const Matrix<float>& x, const auto& term) {
 }
 
 /// The pixels [first, end) along one axis that a window covers at a stop.
-std::pair<int64_t, int64_t> covered_at(const Sweep& sweep, int64_t stop, int64_t length) {
-  const int64_t first = stop * sweep.stride - sweep.padding;
-  return {std::max<int64_t>(first, 0), std::min(first + sweep.size, length)};
+std::pair<int64_t, int64_t> covered_at(const WindowAxis& along, int64_t stop, int64_t length) {
+  const int64_t first = stop * along.stride - along.padding;
+  return {std::max<int64_t>(first, 0), std::min(first + along.size, length)};
 }
 
 }  // namespace

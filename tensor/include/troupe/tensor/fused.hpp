@@ -50,7 +50,7 @@ struct CrossEntropyArgs {
 };
 
 /// How a window moves along one dimension.
-struct Sweep {
+struct WindowAxis {
   int64_t size = 1;
   int64_t stride = 1;
   int64_t padding = 0;
@@ -61,7 +61,7 @@ struct Sweep {
 };
 
 /// Down and across an image.
-using Window = std::array<Sweep, 2>;
+using Window = std::array<WindowAxis, 2>;
 
 /// The kernel writes one part from the other two. If that is the input or the weight, it writes
 /// that part's gradient, and `output` holds the output's. No part is empty.
