@@ -25,6 +25,6 @@ target_link_options(troupe_tensor INTERFACE
 target_compile_options(troupe_tensor PRIVATE -fwrapv)
 set_source_files_properties(src/cpu/convert.cpp src/cpu/reduce.cpp src/cpu/simd.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-ffp-contract=fast" SKIP_UNITY_BUILD_INCLUSION ON)
-# Unoptimized, this one would make a debug build's training a hundred times slower.
-set_source_files_properties(src/cpu/gemm_avx512.cpp PROPERTIES
+# Unoptimized, these would make a debug build's training a hundred times slower.
+set_source_files_properties(src/cpu/avx512/packed.cpp src/cpu/avx512/streamed.cpp PROPERTIES
   COMPILE_OPTIONS -O2 SKIP_UNITY_BUILD_INCLUSION ON)

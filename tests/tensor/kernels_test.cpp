@@ -176,8 +176,9 @@ TEST_F(DeviceKernels, AttentionTakesKeysThatHeadsShare) {
 // Whole and ragged tiles, several runs of terms, and more than one block each way. Small integers
 // add up exactly in any order.
 TEST_F(DeviceKernels, MatmulIsExactAtEveryEdgeOfItsTilesAndBlocks) {
-  const std::vector<Shape> sizes{
-      {32, 32, 32}, {33, 129, 49}, {47, 45, 81}, {800, 35, 33}, {259, 391, 35}};
+  const std::vector<Shape> sizes{{32, 32, 32},    {33, 129, 49},  {47, 45, 81},
+                                 {800, 35, 33},   {259, 391, 35}, {130, 256, 389},
+                                 {70, 1541, 197}, {403, 257, 50}, {140, 900, 580}};
   if (test_device().is_cuda()) GTEST_SKIP() << "these are the edges of the CPU's kernel";
   for (const Shape& size : sizes) {
     const auto integers = [](const Shape& shape) { return randint(-4, 5, shape).to(DType::f32); };
@@ -189,13 +190,15 @@ TEST_F(DeviceKernels, MatmulIsExactAtEveryEdgeOfItsTilesAndBlocks) {
     on_each_target_and_budget([&] {
       SCOPED_TRACE(to_string(size));
       EXPECT_TRUE(same_bits(matmul(a, b), product));
+      EXPECT_TRUE(same_bits(matmul(a, by_columns(b)), product));
       EXPECT_TRUE(same_bits(affine(by_columns(a), by_columns(b), bias), product + bias));
       // Into the middle of a larger matrix, whose border must stay as it is.
       const Tensor frame = ones({size[0] + 2, size[2] + 2});
       const Tensor expected = frame.clone();
       const auto middle = [](const Tensor& x) { return x.slice(0, 1, -1).slice(1, 1, -1); };
-      middle(expected) += product;
+      middle(expected) += 2 * product;
       backend({}).matmul(middle(frame), by_columns(a), b, true);
+      backend({}).matmul(middle(frame), a, by_columns(b), true);
       EXPECT_TRUE(same_bits(frame, expected));
     });
   }

@@ -21,16 +21,30 @@ int64_t leading_stride(const Matrix<float>& m) {
 
 /// Returns false, having done nothing, where oneDNN is the better choice: on other processors, and
 /// for products so thin that a tile would be mostly padding.
-bool own_gemm([[maybe_unused]] const Matrix<float>& out, [[maybe_unused]] const Matrix<float>& a,
-              [[maybe_unused]] const Matrix<float>& b, [[maybe_unused]] const Matrix<float>& start,
-              [[maybe_unused]] float scale) {
+bool own_gemm([[maybe_unused]] const Result& result, [[maybe_unused]] const Matrix<float>& a,
+              [[maybe_unused]] const Matrix<float>& b) {
 #ifdef __x86_64__
-  if (simd().has_avx512 && std::min({out.rows, out.columns, a.columns}) >= 32) {
-    gemm_avx512(out, a, b, start, scale);
-    return true;
-  }
-#endif
+  if (!simd().has_avx512 || std::min({a.rows, a.columns, b.columns}) < 32) return false;
+  const bool has_long_columns = b.row_stride == 1 && b.rows >= 256;
+  const auto multiply = has_long_columns ? avx512::multiply_streamed : avx512::multiply_packed;
+
+  // Threads share out the longer side, since each packs the other side's operand for itself.
+  constexpr int64_t share = 48;
+  const bool across = b.columns >= a.rows;
+  const int64_t count = (std::max(a.rows, b.columns) + share - 1) / share;
+  parallel_for(count, std::min(a.rows, b.columns) * a.columns, [&](int64_t begin, int64_t end) {
+    const int64_t first = begin * share;
+    const int64_t size = (end - begin) * share;
+    if (across) {
+      multiply(result.part(0, first, a.rows, size), a, b.part(0, first, b.rows, size));
+    } else {
+      multiply(result.part(first, 0, size, b.columns), a.part(first, 0, size, a.columns), b);
+    }
+  });
+  return true;
+#else
   return false;
+#endif
 }
 
 /// For f64 and i64, which are for checks and not for speed.
@@ -55,7 +69,7 @@ void matmul_as(const Tensor& out, const Tensor& a, const Tensor& b, bool accumul
       gemm(Matrix<T>::of(out, i), Matrix<T>::of(a, i), Matrix<T>::of(b, i), accumulate);
     }
   };
-  // Threads take whole matrices if there are enough, and otherwise oneDNN shares out each one.
+  // Threads take whole matrices if there are enough, and otherwise they share out each one.
   if (count >= thread_budget()) {
     parallel_for(count, elements * a.size(-1) / 8, multiply);
   } else {
@@ -71,7 +85,7 @@ void gemm(const Matrix<float>& out, const Matrix<float>& a, const Matrix<float>&
     gemm(out.transposed(), b.transposed(), a.transposed(), accumulate, scale);
     return;
   }
-  if (own_gemm(out, a, b, accumulate ? out : Matrix<float>{}, scale)) return;
+  if (own_gemm({out, accumulate ? out : Matrix<float>{}, scale}, a, b)) return;
   const dnnl_status_t status =
       dnnl_sgemm(is_row_major(a) ? 'N' : 'T', is_row_major(b) ? 'N' : 'T', out.rows, out.columns,
                  a.columns, scale, a.data, leading_stride(a), b.data, leading_stride(b),
@@ -100,7 +114,7 @@ void affine(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& b
   using Floats = Matrix<float>;
   const Tensor start = bias.expand(out.shape());
   if (out.dtype() == DType::f32 && bias.dtype() == DType::f32 && bias.stride(0) == 1 &&
-      own_gemm(Floats::of(out), Floats::of(a), Floats::of(b), Floats::of(start), 1)) {
+      own_gemm({Floats::of(out), Floats::of(start)}, Floats::of(a), Floats::of(b))) {
     return;
   }
   copy(out, start);

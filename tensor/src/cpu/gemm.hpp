@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "troupe/tensor/tensor.hpp"
@@ -35,6 +36,12 @@ struct Matrix {
   Matrix slice(int64_t first, int64_t count) const {
     return {row(first), count, columns, row_stride, column_stride};
   }
+  /// At most `height` by `width`, from element (i, j). A matrix without data stays so.
+  Matrix part(int64_t i, int64_t j, int64_t height, int64_t width) const {
+    if (data == nullptr) return *this;
+    return {&(*this)(i, j), std::min(height, rows - i), std::min(width, columns - j), row_stride,
+            column_stride};
+  }
 };
 
 /// out = scale * a b, added to `out` if `accumulate`. No size is 0, and each matrix has contiguous
@@ -42,9 +49,27 @@ struct Matrix {
 void gemm(const Matrix<float>& out, const Matrix<float>& a, const Matrix<float>& b, bool accumulate,
           float scale = 1);
 
-/// out = start + scale * a b, on x86 with AVX-512. `out` and `start` have contiguous rows. `start`
-/// may be `out`, or repeat one row, or have no data and stand for zeros.
-void gemm_avx512(const Matrix<float>& out, const Matrix<float>& a, const Matrix<float>& b,
-                 const Matrix<float>& start, float scale);
+/// What becomes of a product: out = start + scale * a b. Both have contiguous rows. `start` may be
+/// `out`, or repeat one row, or have no data and stand for zeros.
+struct Result {
+  Matrix<float> out, start;
+  float scale = 1;
+
+  Result part(int64_t i, int64_t j, int64_t height, int64_t width) const {
+    return {out.part(i, j, height, width), start.part(i, j, height, width), scale};
+  }
+  /// For further terms, once the first ones are in `out`.
+  Result continued() const { return {out, out, scale}; }
+};
+
+/// Products on one thread, for x86 with AVX-512. Each adds a result's terms in an order that
+/// depends only on their number.
+namespace avx512 {
+
+void multiply_packed(const Result& result, const Matrix<float>& a, const Matrix<float>& b);
+/// `b` has contiguous columns.
+void multiply_streamed(const Result& result, const Matrix<float>& a, const Matrix<float>& b);
+
+}  // namespace avx512
 
 }  // namespace troupe::cpu

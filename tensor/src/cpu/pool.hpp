@@ -12,8 +12,8 @@
 namespace troupe::cpu {
 
 /// Keeps freed blocks by size class, so that a steady training step asks the system for no memory
-/// and takes no page faults. When sizes keep changing, the cache is emptied before it outgrows the
-/// peak in use. Any thread may call it, and it must outlive what it hands out.
+/// and takes no page faults. When sizes keep changing, the cache is emptied once it has outgrown
+/// both the peak in use and 64 MiB. Any thread may call it, and it must outlive what it hands out.
 class Pool {
  public:
   Pool() = default;
