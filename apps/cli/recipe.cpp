@@ -144,9 +144,9 @@ Recipe::Recipe(const TrainFlags& flags)
   if (flags.balance == "time") {
     pipe.costs = measured_costs(layers, microbatch(), std::max(cluster.threads, 1));
   } else {
-    const int64_t rows = flags.batch * seq / pipe.microbatches;
-    pipe.costs = flags.balance == "parameters" ? parameter_costs(layers, rows)
-                                               : estimated_costs(layers, rows);
+    const int64_t sequences = std::max<int64_t>(flags.batch / pipe.microbatches, 1);
+    pipe.costs = flags.balance == "parameters" ? parameter_costs(layers, sequences * seq)
+                                               : lm::training_costs(model.config, sequences, seq);
   }
   // Nodes may change the cuts, but not whether there are any that work.
   plan = make_plan(pipe.costs, std::vector<Capacity>(cluster.stages), plan_options());

@@ -5,6 +5,7 @@
 #include "cli.hpp"
 #include "support/expect.hpp"
 #include "troupe/lm/model_folder.hpp"
+#include "troupe/lm/models.hpp"
 #include "troupe/tensor/safetensors.hpp"
 
 namespace troupe::test {
@@ -167,6 +168,17 @@ TEST(Lora, MergedGpt2ComputesWhatItsAdapterDoes) {
   const double adapted = run("eval --json", folder / "a").at("loss");
   EXPECT_NEAR(run("eval --json", folder / "b").at("loss"), adapted, 1e-5);
   EXPECT_GT(run("eval --json", reference_gpt2()).at("loss"), adapted + 0.01);
+}
+
+TEST_P(Families, LongerSequencesWeighOnAttentionAlone) {
+  const lm::ModelConfig config = lm::ModelFolder::read(model).config;
+  const std::vector<Cost> few = lm::training_costs(config, 8, 128);
+  const std::vector<Cost> many = lm::training_costs(config, 1, 1024);
+  const Model layers = lm::make_model(config);
+  for (size_t i = 0; i < few.size(); ++i) {
+    EXPECT_EQ(many[i].forward > few[i].forward, layers.layers[i].name.starts_with("attention")) << i;
+    EXPECT_EQ(many[i].update, few[i].update);
+  }
 }
 
 }  // namespace

@@ -35,8 +35,10 @@ TEST(Schedules, IdleAsPublished) {
       EXPECT_NEAR(idle_to_compute(schedules::gpipe(p, m)), ratio, 1e-12);
       EXPECT_NEAR(idle_to_compute(schedules::one_f_one_b(p, m)), ratio, 1e-12);
       EXPECT_NEAR(idle_to_compute(schedules::zb_h1(p, m)), ratio / 3, 1e-12);
-      for (const int v : {2, 3, 4})
+      for (const int v : {2, 3, 4}) {
         EXPECT_NEAR(idle_to_compute(schedules::interleaved(v)(p, m)), ratio / v, 1e-12);
+        EXPECT_NEAR(idle_to_compute(schedules::zb_interleaved(v)(p, m)), ratio / v / 3, 1e-12);
+      }
       for (const Timeline::Stage& stage : with_equal_costs(schedules::zb_v(p, m)).stages) {
         EXPECT_EQ(stage.spans.back().end - stage.spans.front().begin, stage.busy);
       }

@@ -77,6 +77,8 @@ void describe(LayerSpec& layer, const ModelConfig& config, std::string prefix,
   };
 }
 
-int64_t usual_keys(const ModelConfig& config) { return std::min<int64_t>(config.positions, 256); }
+int64_t attention_overhead(const ModelConfig& config, int64_t sequence_length) {
+  return (464 + 4 * sequence_length / 3) * config.width;
+}
 
 }  // namespace troupe::lm

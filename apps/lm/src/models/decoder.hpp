@@ -76,7 +76,8 @@ class Head final : public DecoderLayer {
 void describe(LayerSpec& layer, const ModelConfig& config, std::string prefix,
               int64_t multiplications_per_token);
 
-/// The batch is not known beforehand, so attention is charged for a usual length of sequence.
-int64_t usual_keys(const ModelConfig& config);
+/// What an attention layer does beside its projections, as the multiplications per token that take
+/// a CPU as long. A model does not know its batches, so its own costs are for a usual length.
+int64_t attention_overhead(const ModelConfig& config, int64_t sequence_length = 128);
 
 }  // namespace troupe::lm

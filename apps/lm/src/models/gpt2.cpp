@@ -85,7 +85,7 @@ Model make_gpt2(const ModelConfig& config) {
   for (int64_t i = 0; i < config.layers; ++i) {
     const std::string block = fmt::format("transformer.h.{}", i);
     describe(model.add<Gpt2Attention>(fmt::format("attention {}", i), config, i), config, block,
-             (4 * width + 2 * usual_keys(config)) * width);
+             4 * width * width + attention_overhead(config));
     describe(model.add<Gpt2Mlp>(fmt::format("mlp {}", i), config), config, block,
              2 * config.inner_width * width);
   }

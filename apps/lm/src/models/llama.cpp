@@ -120,14 +120,13 @@ class LlamaMlp final : public DecoderLayer {
 Model make_llama(const ModelConfig& config) {
   config.check();
   const int64_t width = config.width;
-  const int64_t per_head_feature =
-      (config.heads + config.key_value_heads) * width + config.heads * usual_keys(config);
+  const int64_t projected = 2 * (config.heads + config.key_value_heads) * config.head_width;
   Model model;
   describe(model.add<LlamaEmbedding>("embedding", config), config, "model", 16 * width);
   for (int64_t i = 0; i < config.layers; ++i) {
     const std::string block = fmt::format("model.layers.{}", i);
     describe(model.add<LlamaAttention>(fmt::format("attention {}", i), config), config, block,
-             2 * per_head_feature * config.head_width);
+             projected * width + attention_overhead(config));
     describe(model.add<LlamaMlp>(fmt::format("mlp {}", i), config), config, block,
              3 * config.inner_width * width);
   }

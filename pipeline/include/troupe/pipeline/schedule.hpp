@@ -64,13 +64,14 @@ Scheduler interleaved(int chunks = 2);
 Schedule zb_h1(int stages, int microbatches);
 /// With two partitions per stage.
 Schedule zb_v(int stages, int microbatches);
+Scheduler zb_interleaved(int chunks = 2);
 
 struct Named {
   std::string name;
   Scheduler scheduler;
 };
 
-/// The five above, as "1f1b", "gpipe", "zb-h1", "interleaved" and "zb-v".
+/// Those above, as "1f1b", "gpipe", "zb-h1", "interleaved", "zb-v" and "zb-interleaved".
 const std::vector<Named>& all();
 /// Throws an `InputError` for any other name.
 const Scheduler& find(std::string_view name);

@@ -10,6 +10,7 @@
 
 #include "troupe/lm/config.hpp"
 #include "troupe/pipeline/model.hpp"
+#include "troupe/pipeline/simulate.hpp"
 
 namespace troupe::lm {
 
@@ -21,6 +22,9 @@ Model make_llama(const ModelConfig& config);
 Model make_model(const ModelConfig& config);
 /// The same for a `Pipe`, which needs `register_models`.
 ModelSpec model_spec(const ModelConfig& config);
+
+/// `estimated_costs` for microbatches of so many sequences, whose length weighs on attention.
+std::vector<Cost> training_costs(const ModelConfig& config, int64_t sequences, int64_t length);
 
 /// Registers them as "gpt2" and "llama". Call it once, at the start of `main`.
 void register_models();
