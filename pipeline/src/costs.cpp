@@ -98,8 +98,17 @@ std::vector<Cost> costs_by_size(const pipeline::Inventory& inventory, size_t lay
   return costs;
 }
 
-constexpr int timing_trials =
-    3;  // The best counts, since the first warms up and any may be disturbed.
+/// What a message takes either end between processes of one machine: the cheapest case.
+Cost::Delivery delivery_of(const Tensors& tensors, int to) {
+  constexpr double per_message = 30e-6;
+  constexpr double bytes_per_second = 4e9;
+  int64_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += tensor.defined() ? tensor.bytes() : 0;
+  return {to, per_message + static_cast<double>(bytes) / bytes_per_second};
+}
+
+/// The best counts, since the first warms up and any may be disturbed.
+constexpr int timing_trials = 3;
 
 /// Seconds per element for the norm and AdamW, timed on up to 4M of the model's elements.
 double time_update(const pipeline::Inventory& inventory) {
@@ -140,14 +149,15 @@ std::vector<Cost> estimated_costs(const Model& model, int64_t rows) {
 }
 
 std::vector<Cost> measured_costs(const Model& model, const Batch& microbatch, int threads) {
-  const pipeline::Wiring checked(model);
+  const auto wires = pipeline::Wiring(model).wires(false);
   const ThreadBudgetScope budget(threads);
   const pipeline::Inventory inventory = pipeline::take_inventory(model);
   std::vector<Cost> costs = costs_by_size(inventory, model.layers.size(), time_update(inventory));
   const GradMode recording(true);
   Flow flow{microbatch};
-  for (int index = 0; Cost & cost : costs) {
-    const BuiltLayer layer(model, index++, 0);
+  for (int index = 0; index < std::ssize(costs); ++index) {
+    Cost& cost = costs[index];
+    const BuiltLayer layer(model, index, 0);
     auto [best, output] = try_layer(layer, flow);
     for (int trial = 1; trial < timing_trials; ++trial) {
       const Cost again = try_layer(layer, flow).first;
@@ -160,6 +170,11 @@ std::vector<Cost> measured_costs(const Model& model, const Batch& microbatch, in
     cost.weight_gradient = best.weight_gradient;
     cost.activation_bytes = best.activation_bytes;
     flow = std::move(output);
+    for (const auto& [id, wire] : wires) {
+      if (wire.from != index || wire.to == pipeline::Wiring::driver) continue;
+      cost.deliveries.push_back(delivery_of(
+          wire.skip.empty() ? flow.batch.unpack() : Tensors{flow.skips.at(wire.skip)}, wire.to));
+    }
   }
   return costs;
 }

@@ -75,6 +75,13 @@ class Candidate {
       sum.update += layer.update / speed(own);
       sum.state_bytes += layer.state_bytes;
       sum.activation_bytes += layer.activation_bytes;
+      for (const auto& [to, time] : layer.deliveries) {
+        if (placement()[partition_of[to]] == placement()[own]) continue;
+        for (const int end : {own, partition_of[to]}) {
+          costs[end].forward += time / speed(end);
+          costs[end].input_gradient += time / speed(end);
+        }
+      }
       const int other = layer.tied_to < 0 ? own : partition_of[layer.tied_to];
       if (placement()[other] == placement()[own]) continue;
       // Both stages update the weight, and exchanging its gradient takes each about as long again.
@@ -156,11 +163,19 @@ void check(const std::vector<Cost>& layers, const std::vector<Capacity>& stages,
   const auto usable = [](const Cost& cost) {
     return std::isfinite(cost.time() + cost.update + cost.tied_update) &&
            std::min({cost.forward, cost.input_gradient, cost.weight_gradient, cost.update,
-                     cost.tied_update}) >= 0;
+                     cost.tied_update}) >= 0 &&
+           std::ranges::all_of(cost.deliveries, [](const Cost::Delivery& delivery) {
+             return std::isfinite(delivery.time) && delivery.time >= 0;
+           });
   };
   for (const Cost& cost : layers) {
     if (cost.tied_to >= std::ssize(layers)) {
       throw InputError("split: a cost is tied to layer {}, of {}", cost.tied_to, layers.size());
+    }
+    for (const auto& [to, time] : cost.deliveries) {
+      if (to < 0 || to >= std::ssize(layers)) {
+        throw InputError("split: a cost has a delivery to layer {}, of {}", to, layers.size());
+      }
     }
   }
   if (!std::ranges::all_of(layers, usable) ||
@@ -211,7 +226,7 @@ Plan make_plan(const std::vector<Cost>& layers, const std::vector<Capacity>& sta
       std::vector<int> sizes = options.balance.empty() ? candidate.choose_cuts() : options.balance;
       Timeline timeline = candidate.simulate(sizes);
       if (const auto rating = candidate.rate(timeline); !best || rating < to_beat) {
-        // Later choices send more messages, which the simulation does not charge for.
+        // Later choices send more messages, which estimated costs do not charge for.
         to_beat = {rating.first, 0.99 * rating.second};
         best = {name, scheduler, candidate.placement(), std::move(sizes), std::move(timeline)};
       }

@@ -115,6 +115,18 @@ TEST(Planner, ChargesEachStageForItsOptimizerAndForTiesBetweenStages) {
   EXPECT_ERROR(make_plan(layers, {{}}, {}), InputError, "tied to layer 4");
 }
 
+TEST(Planner, CutsWhereLittleHasToBeSent) {
+  std::vector<Cost> layers(6);
+  const auto cuts = [&] {
+    return make_plan(layers, {{}, {}}, {.schedule = schedules::one_f_one_b}).balance;
+  };
+  EXPECT_THAT(cuts(), testing::ElementsAre(3, 3));
+  layers[1].deliveries = {{.to = 3, .time = 10}};
+  EXPECT_THAT(cuts(), testing::ElementsAre(4, 2));
+  layers[1].deliveries = {{.to = 6}};
+  EXPECT_ERROR(cuts(), InputError, "delivery to layer 6");
+}
+
 TEST(Planner, PlansSixtyFourStagesAndFiveHundredMicrobatches) {
   const Plan plan =
       make_plan(std::vector<Cost>(256), std::vector<Capacity>(64), {.microbatches = 512});
@@ -135,6 +147,10 @@ TEST(Costs, ComeFromHintsParametersOrMeasurement) {
       std::min({measured[1].forward, measured[1].input_gradient, measured[1].weight_gradient}), 0);
   EXPECT_GT(measured[1].update, measured[2].update);
   EXPECT_GE(measured[1].activation_bytes, 64 * 400 * 4);
+  ASSERT_EQ(measured[1].deliveries.size(), 1);
+  EXPECT_EQ(measured[1].deliveries[0].to, 2);
+  EXPECT_GT(measured[1].deliveries[0].time, 0);
+  EXPECT_TRUE(measured[2].deliveries.empty());
 }
 
 }  // namespace

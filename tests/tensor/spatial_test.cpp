@@ -37,7 +37,7 @@ struct ConvolutionCase {
   }
 };
 
-/// Channels lie below, at and past oneDNN's blocks of 8 and 16.
+/// Channels lie below, at and past oneDNN's blocks of 8 and 16, and the 32 that go channels last.
 ConvolutionCase random_convolution(unsigned seed) {
   std::mt19937 random(seed);
   const auto pick = [&](std::initializer_list<int64_t> among) {
@@ -54,15 +54,15 @@ ConvolutionCase random_convolution(unsigned seed) {
   if (transposed) options.output_padding = {options.stride.values[0] - 1, 0};
 
   const UseRandomKey key(seed);
-  const Tensor weight = randn({options.groups * pick({1, 5, 16, 19}), pick({1, 3, 8, 17}),
-                               pick({1, 2, 3}), pick({1, 3, 4})});
+  const Tensor weight = randn({options.groups * pick({1, 5, 16, 19, 33}),
+                               pick({1, 3, 8, 17, 32, 35}), pick({1, 2, 3}), pick({1, 3, 4})});
   const int64_t channels = transposed ? weight.size(0) : weight.size(1) * options.groups;
   return {transposed, randn({pick({1, 3}), channels, pick({7, 10}), pick({7, 13})}), weight,
           options};
 }
 
 TEST(DeviceConvolution, FusedKernelMatchesItsFallback) {
-  for (unsigned seed = 0; seed < 120; ++seed) {
+  for (unsigned seed = 0; seed < 180; ++seed) {
     const ConvolutionCase convolution = random_convolution(seed);
     const Tensors expected = convolution.run(DType::f64, 1);
     for (const int threads : {1, 3}) {

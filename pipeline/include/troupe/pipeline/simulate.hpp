@@ -21,6 +21,14 @@ struct Cost {
   int tied_to = -1;
   double tied_update = 0;
 
+  /// Tensors for a later layer. If that is on another stage, it takes each of the two stages `time`
+  /// to pass them on, and as long again for their gradients.
+  struct Delivery {
+    int to = 0;
+    double time = 0;
+  };
+  std::vector<Delivery> deliveries;
+
   double time() const { return forward + input_gradient + weight_gradient; }
 };
 
