@@ -3,7 +3,7 @@
 
 #include "cpu/backend.hpp"
 #include "cpu/dnnl.hpp"
-#include "cpu/gemm.hpp"
+#include "cpu/matrix.hpp"
 
 namespace troupe::cpu {
 namespace {

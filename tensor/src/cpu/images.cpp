@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "cpu/backend.hpp"
-#include "cpu/gemm.hpp"
+#include "cpu/matrix.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/simd.hpp"
 

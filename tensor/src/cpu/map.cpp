@@ -1,6 +1,6 @@
-// The elementwise kernels. The loops take only contiguous elements of their compute type; any other
-// operand passes through a small buffer. So a formula is compiled once per compute type, and gives
-// the same bits in every layout.
+// The elementwise kernels: copy, map and random. The loops take only contiguous elements of their
+// compute type; any other operand passes through a small buffer. So a formula is compiled once per
+// compute type, and gives the same bits in every layout.
 
 #include "cpu/backend.hpp"
 #include "cpu/map_loop.hpp"

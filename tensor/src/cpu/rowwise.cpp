@@ -1,7 +1,7 @@
 // The fused kernels that treat each row of a matrix on its own.
 
 #include "cpu/backend.hpp"
-#include "cpu/gemm.hpp"
+#include "cpu/matrix.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/simd.hpp"
 #include "troupe/tensor/creation.hpp"
