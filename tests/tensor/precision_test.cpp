@@ -110,17 +110,17 @@ TEST(DevicePrecision, ModuleChangesItsTypeAndItsDeviceSeparately) {
 
 // In f32 too, which is how a processor without bf16 checks the layouts that oneDNN is given.
 TEST(Precision, PrimitiveOfOneDnnTakesEveryLayout) {
-  const auto matrices = [](int64_t rows, int64_t columns, bool by_columns) {
+  const auto matrices = [](int64_t rows, int64_t columns, bool by_columns, DType type) {
     const Tensor x =
         rounded(by_columns ? randn({2, columns, rows + 1}) : randn({2, rows, columns + 1}));
-    return x.slice(2, 1);
+    return x.to(type).slice(2, 1);
   };
   for (const DType dtype : {DType::f32, cpu::has_bf16() ? DType::bf16 : DType::f32}) {
-    for (int bits = 0; bits < 128; ++bits) {
+    for (int bits = 0; bits < 256; ++bits) {
       const auto bit = [bits](int i) { return (bits >> i & 1) != 0; };
+      const auto size = [&](int side) { return bit(side) ? 1 : side + (bit(7) ? 67 : 3); };
       const auto operand = [&](int rows, int columns, int flag, DType type) {
-        const Tensor whole =
-            matrices(bit(rows) ? 1 : 3 + rows, bit(columns) ? 1 : 3 + columns, bit(flag)).to(type);
+        const Tensor whole = matrices(size(rows), size(columns), bit(flag), type);
         return bit(flag) ? whole.transpose() : whole;
       };
       const Tensor a = operand(0, 1, 3, dtype);

@@ -21,6 +21,22 @@ dnnl::memory dnnl_matrix(const Tensor& x, int64_t index) {
           x.raw_data() + matrix_offset(x, index) * size_of(x.dtype())};
 }
 
+/// Whether `x` holds single rows or columns with gaps. oneDNN 3.7 reads and writes those as if they
+/// had none.
+bool is_spread_vector(const Tensor& x) {
+  const auto is_spread = [&](int along, int across) {
+    return x.size(across) == 1 && x.size(along) > 1 && x.stride(along) != 1;
+  };
+  return is_spread(-1, -2) || is_spread(-2, -1);
+}
+
+Tensor without_gaps(const Tensor& x) {
+  if (!is_spread_vector(x)) return x;
+  Tensor dense = empty(x.shape(), x.dtype());
+  copy(dense, x);
+  return dense;
+}
+
 /// In f32. Broadcast dimensions stay so, and contiguous columns stay contiguous.
 Tensor widened_matrices(const Tensor& x) {
   Tensor distinct = x.detach();
@@ -43,6 +59,12 @@ bool has_bf16() {
 }
 
 void primitive_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) try {
+  if (is_spread_vector(out) || is_spread_vector(a) || is_spread_vector(b)) {
+    const Tensor result = without_gaps(out);
+    primitive_matmul(result, without_gaps(a), without_gaps(b), accumulate);
+    if (is_spread_vector(out)) copy(out, result);
+    return;
+  }
   if (out.size(-1) > 1 && out.stride(-1) != 1) {  // The result must have contiguous rows.
     primitive_matmul(out.detach().transpose(), b.detach().transpose(), a.detach().transpose(),
                      accumulate);
