@@ -22,7 +22,9 @@ Lookup look_up(const HostPort& address, int flags = 0) {
   const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   const std::string port = std::to_string(address.port);
-  const int status = ::getaddrinfo(address.host.c_str(), port.c_str(), &hints, &found);
+  // No name at all means loopback, and needs no /etc/hosts, which a bare system lacks.
+  const char* name = address.host == "localhost" ? nullptr : address.host.c_str();
+  const int status = ::getaddrinfo(name, port.c_str(), &hints, &found);
   if (status != 0) return {status};
   return {0, {found, ::freeaddrinfo}};
 }

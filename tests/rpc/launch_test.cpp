@@ -185,9 +185,8 @@ std::filesystem::path example(const std::string& name) {
 }
 
 TEST(Launch, TheParameterServerLearnsUnderMpirun) {
-  Process run("/usr/bin/env",
-              {"mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include",
-               "lo", "-H", "127.0.0.1:4", "-n", "4", example("parameter_server")});
+  Process run("/usr/bin/env", {"mpirun", "--allow-run-as-root", "--oversubscribe", "-H",
+                               "127.0.0.1:4", "-n", "4", example("parameter_server")});
   EXPECT_EQ(run.wait(), 0) << run.err();
   EXPECT_EQ(run.out(),
             "trainer 1: loss 0.000000\ntrainer 2: loss 0.000000\ntrainer 3: loss 0.000000\n");

@@ -118,7 +118,7 @@ class CommandLine {
       return;
     }
     const auto take = [this, &flag](const CLI::results_t& values) {
-      given_.emplace_back(&flag, values.back());
+      given_.emplace_back(&flag, values.front());  // After "{}", CLI11 2.4 adds a marker.
       return true;
     };
     app.add_option(flag.name, CLI::callback_t(take), flag.help)
