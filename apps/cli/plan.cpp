@@ -45,8 +45,8 @@ void plan(const TrainFlags& given) {
                                        chosen.balance, options.recompute})
                                 .timeline;
 
-  fmt::print("schedule {}, {} microbatches: about {:.3g} s and {:.0f} tokens/s\n\n",
-             chosen.schedule_name, options.microbatches, timeline.duration,
+  fmt::print("schedule {}, {}: about {:.3g} s and {:.0f} tokens/s\n\n", chosen.schedule_name,
+             count_of(options.microbatches, "microbatch", "microbatches"), timeline.duration,
              static_cast<double>(flags.batch * recipe.seq) / timeline.duration);
   if (flags.devices.is_cuda() || options.precision != Precision::fp32) {
     say("the times and memory are those of this machine's CPU, in fp32");

@@ -31,6 +31,10 @@ std::string format_duration(Seconds duration) {
   return fmt::format("{}h{:02}m", seconds / 3600, seconds / 60 % 60);
 }
 
+std::string count_of(int64_t count, const char* one, const char* several) {
+  return fmt::format("{} {}", count, count == 1 ? one : several);
+}
+
 void say(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
 
 std::string without_controls(std::string text) {

@@ -12,6 +12,9 @@ using Seconds = std::chrono::duration<double>;
 /// As "45s", "3m07s" or "2h05m".
 std::string format_duration(Seconds duration);
 
+/// As "1 step" or "2 steps".
+std::string count_of(int64_t count, const char* one, const char* several);
+
 /// A line on standard error.
 void say(const std::string& line);
 

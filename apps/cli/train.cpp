@@ -100,8 +100,9 @@ class Trainer {
                     recipe_->corpus.tokens());
     recorder_.note("training " + subject);
     const Plan& plan = pipe_.plan();
-    recorder_.note(fmt::format("schedule {}, {} microbatches, layers cut as {}", plan.schedule_name,
-                               recipe_->pipe.microbatches, fmt::join(plan.balance, ",")));
+    recorder_.note(fmt::format("schedule {}, {}, layers cut as {}", plan.schedule_name,
+                               count_of(recipe_->pipe.microbatches, "microbatch", "microbatches"),
+                               fmt::join(plan.balance, ",")));
     if (const int replicas = recipe_->cluster.replicas; replicas > 1) {
       recorder_.note(fmt::format("{} replicas of that pipeline", replicas));
     }
@@ -120,7 +121,8 @@ class Trainer {
               {.steps = recipe_->steps,
                .lr = recipe_->lr,
                .on_step = [this](const StepResult& step) { return review(step); }});
-    recorder_.note(fmt::format("trained {} steps in {}", pipe_.steps() - earlier_steps,
+    recorder_.note(fmt::format("trained {} in {}",
+                               count_of(pipe_.steps() - earlier_steps, "step", "steps"),
                                format_duration(recorder_.elapsed())));
     recorder_.summarize();
     if (flags_->out.empty()) return;

@@ -223,6 +223,12 @@ Plan make_plan(const std::vector<Cost>& layers, const std::vector<Capacity>& sta
         throw InputError("split: the balance has {} entries, but {} on {} stages has {} partitions",
                          options.balance.size(), name, stage_count, partitions);
       }
+      if (partitions > layers.size()) {
+        throw InputError(
+            "split: {} layers cannot fill {} partitions, which {} puts on {} stages; use fewer "
+            "stages, or 1f1b",
+            layers.size(), partitions, name, stage_count);
+      }
       std::vector<int> sizes = options.balance.empty() ? candidate.choose_cuts() : options.balance;
       Timeline timeline = candidate.simulate(sizes);
       if (const auto rating = candidate.rate(timeline); !best || rating < to_beat) {

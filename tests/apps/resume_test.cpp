@@ -91,7 +91,7 @@ TEST(Resume, KeepsTheRecipeThatItIsNotToldAgain) {
 TEST(Resume, ARunThatOnlyTheClockEndsStaysOne) {
   const TempDir out;
   ASSERT_EQ(run_troupe(tiny_run(out.path(), "--max-time 1e-6")).status, 0);
-  EXPECT_THAT(run_troupe(tiny_run(out.path(), "--resume")).err, HasSubstr("trained 1 steps"));
+  EXPECT_THAT(run_troupe(tiny_run(out.path(), "--resume")).err, HasSubstr("trained 1 step in"));
   EXPECT_THAT(read_file(out / "settings.toml"), testing::Not(HasSubstr("out =")));
 }
 

@@ -98,7 +98,8 @@ TEST(PipeFailure, ImpossibleSettingsAreRefusedWhenItIsBuilt) {
   EXPECT_ERROR(build({.frozen = {"l9.*"}}), InputError, "matches 'l9.*'");
   EXPECT_ERROR(build({.balance = {1, 1, 1}}), InputError, "add up to the 4 layers");
   EXPECT_ERROR(build({.balance = {2, 2}}), InputError, "has 2 entries");
-  EXPECT_ERROR(build({.schedule = schedules::zb_v}), InputError, "cannot fill 6 partitions");
+  EXPECT_ERROR(build({.schedule = schedules::zb_v}), InputError,
+               "cannot fill 6 partitions, which zb-v puts on 3 stages; use fewer");
   EXPECT_ERROR(build({.schedule = [](int p, int m) { return schedules::gpipe(p, m - 1); }}),
                InputError, "lacks");
 

@@ -27,7 +27,7 @@ TEST(PipeMemory, ActivationsDoNotGrowFromEightToEightyMicrobatches) {
   constexpr int64_t activation = 128 * 128 * 4;
   // The batch itself has 72 more inputs and targets. Together that is about one activation.
   constexpr int64_t allowance = 72 * 2 * 128 * 4 + activation / 8;
-  for (const char* name : {"1f1b", "zb-h1", "zb-v"}) {
+  for (const char* name : {"1f1b", "interleaved", "zb-h1", "zb-v", "zb-interleaved"}) {
     const int64_t few = peak_bytes(schedules::find(name), 8);
     const int64_t many = peak_bytes(schedules::find(name), 80);
     fmt::print("{}: {} bytes for 8, {} for 80\n", name, few, many);

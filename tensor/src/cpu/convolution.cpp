@@ -18,7 +18,7 @@ namespace {
 using Format = dnnl::memory::format_tag;
 using Role = ConvolutionArgs::Part;
 
-/// Left to itself, oneDNN 2 puts the channels in blocks. With AVX-512, its kernels for channels
+/// Left to itself, oneDNN 2 puts the channels in blocks. On an Ice Lake, its kernels for channels
 /// last are 1.6 times as fast, for a weight's gradient and for an output of two vectors' channels.
 bool is_faster_with_channels_last(const ConvolutionArgs& args, Role wanted, int64_t channels) {
   return DNNL_VERSION_MAJOR < 3 && simd().has_avx512 && args.groups == 1 &&

@@ -25,6 +25,7 @@ bool own_gemm([[maybe_unused]] const Result& result, [[maybe_unused]] const Matr
               [[maybe_unused]] const Matrix<float>& b) {
 #ifdef __x86_64__
   if (!simd().has_avx512 || std::min({a.rows, a.columns, b.columns}) < 32) return false;
+  // The two add in different orders, so the bits depend on the layout, which no cut changes.
   const bool has_long_columns = b.row_stride == 1 && b.rows >= 256;
   const auto multiply = has_long_columns ? avx512::multiply_streamed : avx512::multiply_packed;
 
