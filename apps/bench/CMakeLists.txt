@@ -11,4 +11,10 @@ if(benchmark_FOUND)
   troupe_settings(kernel_bench)
   target_compile_options(kernel_bench PRIVATE -ffp-contract=fast)
   target_link_libraries(kernel_bench PRIVATE troupe::tensor benchmark::benchmark)
+
+  add_library(mkl_any_vendor MODULE mkl_any_vendor.cpp)
+  troupe_settings(mkl_any_vendor)
+  set_target_properties(mkl_any_vendor PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+  add_dependencies(kernel_bench mkl_any_vendor)
 endif()

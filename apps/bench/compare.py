@@ -192,6 +192,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def preload(library: Path) -> None:
+    """Into every contender, by a descriptor, since LD_PRELOAD takes no path with a space."""
+    if not library.exists():
+        raise SystemExit(f"bench: there is no {library}; ./run bench builds it")
+    path = f"/proc/{os.getpid()}/fd/{os.open(library, os.O_RDONLY)}"
+    os.environ["LD_PRELOAD"] = f"{path} {os.environ.get('LD_PRELOAD', '')}"
+
+
 def main() -> None:
     form = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser("./run bench", description=__doc__, formatter_class=form)
@@ -199,6 +207,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=positive, default=2, help="runs of the leading contenders")
     parser.add_argument("--steps", type=positive, help="timed steps per run of a language model")
     parser.add_argument("--turns", type=positive, help="steps that the finalists take in turn")
+    parser.add_argument("--stock-mkl", action="store_true", help="let MKL slow PyTorch down on AMD")
     parser.add_argument("--bin", type=Path, default=runs.HERE.parents[1] / "build/bin")
     args = parser.parse_args()
     names = args.names or list(COMPARISONS)
@@ -208,6 +217,8 @@ def main() -> None:
         parser.error(f"{sys.executable} has no PyTorch; set PEER_PYTHON to a Python that does")
 
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # Every contender inherits it.
+    if not args.stock_mkl:
+        preload(args.bin / "libmkl_any_vendor.so")
     try:
         for name in names:
             print(f"\n== {name}", flush=True)

@@ -52,7 +52,8 @@ def output_of(
                 yield line, time.monotonic() - launch, process.pid
         if process.returncode != 0:
             errors.seek(0)
-            raise RunError(f"{' '.join(words)} failed:\n{errors.read()[-2000:]}")
+            failure = f"{' '.join(words)} failed with status {process.returncode}"
+            raise RunError(f"{failure}:\n{errors.read()[-2000:]}")
 
 
 def json_from(command: Command) -> Any:
