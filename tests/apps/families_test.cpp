@@ -176,7 +176,8 @@ TEST_P(Families, LongerSequencesWeighOnAttentionAlone) {
   const std::vector<Cost> many = lm::training_costs(config, 1, 1024);
   const Model layers = lm::make_model(config);
   for (size_t i = 0; i < few.size(); ++i) {
-    EXPECT_EQ(many[i].forward > few[i].forward, layers.layers[i].name.starts_with("attention")) << i;
+    EXPECT_EQ(many[i].forward > few[i].forward, layers.layers[i].name.starts_with("attention"))
+        << i;
     EXPECT_EQ(many[i].update, few[i].update);
   }
 }
