@@ -18,10 +18,19 @@ namespace {
 using Format = dnnl::memory::format_tag;
 using Role = ConvolutionArgs::Part;
 
+bool is_intel() {
+#ifdef __x86_64__
+  return static_cast<bool>(__builtin_cpu_is("intel"));
+#else
+  return false;
+#endif
+}
+
 /// Left to itself, oneDNN 2 puts the channels in blocks. On an Ice Lake, its kernels for channels
 /// last are 1.6 times as fast, for a weight's gradient and for an output of two vectors' channels.
+/// On a Zen 5 they are no faster, and the reordering costs more.
 bool is_faster_with_channels_last(const ConvolutionArgs& args, Role wanted, int64_t channels) {
-  return DNNL_VERSION_MAJOR < 3 && simd().has_avx512 && args.groups == 1 &&
+  return DNNL_VERSION_MAJOR < 3 && simd().has_avx512 && is_intel() && args.groups == 1 &&
          args.parts[0].dtype() == DType::f32 &&
          (wanted == Role::weight || (wanted == Role::output && channels >= 32));
 }
