@@ -20,7 +20,7 @@ using Role = ConvolutionArgs::Part;
 
 bool is_intel() {
 #ifdef __x86_64__
-  return static_cast<bool>(__builtin_cpu_is("intel"));
+  return __builtin_cpu_is("intel");
 #else
   return false;
 #endif
