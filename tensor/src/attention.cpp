@@ -1,7 +1,11 @@
 #include "troupe/tensor/attention.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
+
+#include <fmt/ranges.h>
 
 #include "operand_types.hpp"
 #include "troupe/tensor/backend.hpp"
@@ -13,6 +17,18 @@ namespace {
 using autograd::Gradients;
 using autograd::Needs;
 using autograd::Saved;
+
+void check_lengths(const Tensor& q, const Tensor& k, const AttentionOptions& options) {
+  const std::vector<int64_t>& lengths = options.lengths;
+  if (options.mask.defined()) throw InputError("attention: give lengths or a mask, not both");
+  const auto fits = [&](int64_t length) { return length > 0 && length <= q.size(2); };
+  if (q.size(0) != 1 || k.size(2) != q.size(2) || !std::ranges::all_of(lengths, fits) ||
+      std::reduce(lengths.begin(), lengths.end()) != q.size(2)) {
+    throw ShapeError(
+        "attention: query {} and key {} are not one row of sequences of the lengths {}", q.shape(),
+        k.shape(), fmt::join(lengths, ", "));
+  }
+}
 
 void check(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
   if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4 || q.size(0) != k.size(0) ||
@@ -34,7 +50,36 @@ void check(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOpt
   if (std::isnan(options.dropout) || options.dropout < 0 || options.dropout > 1) {
     throw InputError("attention: the dropout {} is not between 0 and 1", options.dropout);
   }
+  if (!options.lengths.empty()) check_lengths(q, k, options);
   expect_floating("attention", q);
+}
+
+/// Neighbouring sequences of one length, which a kernel takes as a batch.
+struct SequenceRun {
+  int64_t start = 0;
+  int64_t count = 0;  ///< 0 stands for the whole of a batch that is not packed.
+  int64_t length = 0;
+
+  /// A view [count, heads, length, features] of `x` [1, heads, time, features].
+  Tensor of(const Tensor& x) const {
+    if (count == 0) return x;
+    const Tensor part = x[0].narrow(1, start, count * length);
+    return part.view({x.size(1), count, length, x.size(3)}).transpose(0, 1);
+  }
+  AttentionInputs of(const AttentionInputs& x) const {
+    return {of(x.query), of(x.key), of(x.value)};
+  }
+};
+
+std::vector<SequenceRun> sequence_runs(const std::vector<int64_t>& lengths) {
+  if (lengths.empty()) return {{}};
+  std::vector<SequenceRun> runs;
+  for (int64_t start = 0; const int64_t length : lengths) {
+    if (runs.empty() || runs.back().length != length) runs.push_back({start, 0, length});
+    ++runs.back().count;
+    start += length;
+  }
+  return runs;
 }
 
 /// `x` with each head repeated for the query heads that share it.
@@ -66,6 +111,16 @@ Tensor composed(const Tensor& q, const Tensor& k, const Tensor& v, const Attenti
   return matmul(dropout(weights, options.dropout), with_heads(v.to(wide), q.size(1))).to(q.dtype());
 }
 
+Tensor composed_by_sequence(const AttentionInputs& inputs, const AttentionOptions& options,
+                            double scale) {
+  Tensors parts;
+  for (const SequenceRun& run : sequence_runs(options.lengths)) {
+    const auto [q, k, v] = run.of(inputs);
+    parts.push_back(composed(q, k, v, options, scale).transpose(0, 1).flatten(1, 2));
+  }
+  return cat(parts, 1).unsqueeze(0);
+}
+
 /// Uninitialized, with time outside heads in memory, so that merging the heads needs no copy.
 Tensor empty_heads(const Shape& shape, TensorOptions options) {
   return empty({shape[0], shape[2], shape[1], shape[3]}, options).transpose(1, 2);
@@ -88,32 +143,43 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(3))));
   FusedKernels* fused = backend(query.device()).fused(query.dtype());
   if (fused == nullptr || options.mask.defined() || query.numel() == 0 || value.numel() == 0) {
-    return composed(query, key, value, options, scale);
+    return options.lengths.empty() ? composed(query, key, value, options, scale)
+                                   : composed_by_sequence({query, key, value}, options, scale);
   }
 
   Shape shape = query.shape();
   shape.back() = value.size(3);
-  const AttentionArgs args{
-      .inputs = {packed(query), packed(key), packed(value)},
-      .out = empty_heads(shape, query.options()),
-      .log_sum_exp = empty(shape.slice(0, 3), {compute_type(type), query.device()}),
-      .causal = options.causal,
-      .scale = scale,
-      .dropout = options.dropout,
-      .draw = options.dropout > 0 ? next_draw(query.device()) : RandomDraw{},
-  };
-  fused->attention(args);
+  const AttentionInputs inputs{packed(query), packed(key), packed(value)};
+  const Tensor out = empty_heads(shape, query.options());
+  std::vector<std::pair<SequenceRun, AttentionArgs>> calls;
+  for (const SequenceRun& run : sequence_runs(options.lengths)) {
+    const Tensor part = run.of(out);
+    const AttentionArgs args{
+        .inputs = run.of(inputs),
+        .out = part,
+        .log_sum_exp = empty(part.shape().slice(0, 3), {compute_type(type), query.device()}),
+        .causal = options.causal,
+        .scale = scale,
+        .dropout = options.dropout,
+        .draw = options.dropout > 0 ? next_draw(query.device()) : RandomDraw{},
+    };
+    fused->attention(args);
+    calls.emplace_back(run, args);
+  }
 
-  const auto backward = [fused, args, q = Saved(args.inputs.query), k = Saved(args.inputs.key),
-                         v = Saved(args.inputs.value),
-                         out = Saved(args.out)](const Tensor& grad, Needs) -> Gradients {
+  const auto backward = [fused, calls, q = Saved(inputs.query), k = Saved(inputs.key),
+                         v = Saved(inputs.value),
+                         out = Saved(out)](const Tensor& grad, Needs) -> Gradients {
     const TensorOptions like = out->options();
     const AttentionInputs grads{empty_heads(q->shape(), like), empty_heads(k->shape(), like),
                                 empty_heads(v->shape(), like)};
-    fused->attention_backward(args, packed(grad), grads);
+    const Tensor grad_out = packed(grad);
+    for (const auto& [run, args] : calls) {
+      fused->attention_backward(args, run.of(grad_out), run.of(grads));
+    }
     return {grads.query, grads.key, grads.value};
   };
-  return autograd::record("attention", {query, key, value}, args.out, backward);
+  return autograd::record("attention", {query, key, value}, out, backward);
 }
 
 }  // namespace troupe
