@@ -15,7 +15,7 @@ namespace troupe::actors {
 
 /// Raise this with any change to what nodes send each other. `Card` itself must keep its form, so
 /// that any two versions can tell that they differ.
-inline constexpr int protocol_version = 3;
+inline constexpr int protocol_version = 4;
 
 /// Random, and the same at both ends. No connection has 0.
 using ConnectionId = uint64_t;

@@ -34,6 +34,17 @@ double Value::real() const {
                                                 : as<double>("a number");
 }
 
+Batch Batch::dealt(const std::vector<Batch>& microbatches) {
+  if (microbatches.empty()) throw ShapeError("dealt: there is no microbatch");
+  Batch batch;
+  for (const Batch& microbatch : microbatches) {
+    if (microbatch.is_dealt()) throw TypeError("dealt: a microbatch is itself a dealt batch");
+    batch.values_.insert(batch.values_.end(), microbatch.begin(), microbatch.end());
+    batch.parts_.push_back({std::ssize(microbatch), microbatch.atomic_});
+  }
+  return batch;
+}
+
 const Tensor& Batch::tensor() const {
   if (!atomic_) throw TypeError("the batch is a list of {} values, not one tensor", size());
   return (*this)[0].tensor();
@@ -57,6 +68,9 @@ Value& Batch::operator[](size_t index) {
 void Batch::assign(std::vector<Value> values) {
   if (atomic_ && (values.size() != 1 || !values[0].is_tensor())) {
     throw TypeError("assign: an atomic batch takes one tensor");
+  }
+  if (is_dealt() && values.size() != size()) {
+    throw ShapeError("assign: a dealt batch of {} values cannot take {}", size(), values.size());
   }
   values_ = std::move(values);
 }
@@ -92,7 +106,17 @@ void check(Device device, const Batch& batch) {
 
 std::vector<Batch> scatter(const Batch& batch, int count) {
   if (count < 1) throw InputError("scatter: {} microbatches; use at least 1", count);
+  if (std::ssize(batch.parts_) > count) {
+    throw ShapeError("scatter: the batch is dealt into {} microbatches, but at most {} are wanted",
+                     batch.parts_.size(), count);
+  }
   std::vector<Batch> microbatches;
+  for (auto next = batch.begin(); const Batch::Part& part : batch.parts_) {
+    microbatches.emplace_back(std::vector(next, next + part.values)).atomic_ = part.atomic;
+    next += part.values;
+  }
+  if (batch.is_dealt()) return microbatches;
+
   for (size_t i = 0; i < batch.size(); ++i) {
     if (!batch[i].is_split()) continue;
     const Tensor& tensor = batch[i].tensor();

@@ -142,7 +142,10 @@ std::vector<Cost> estimated_costs(const Model& model, int64_t rows) {
   std::vector<Cost> costs = parameter_costs(model, rows);
   for (size_t i = 0; i < costs.size(); ++i) {
     if (const std::optional<double> hint = model.layers[i].cost) {
-      costs[i].forward = costs[i].input_gradient = costs[i].weight_gradient = *hint;
+      Cost& cost = costs[i];
+      const double trained_share = cost.forward > 0 ? cost.weight_gradient / cost.forward : 1;
+      cost.forward = cost.input_gradient = *hint;
+      cost.weight_gradient = *hint * trained_share;
     }
   }
   return costs;

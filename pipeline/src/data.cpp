@@ -76,14 +76,23 @@ std::vector<int64_t> Loader::indices(int64_t step) const {
 
 Facts Loader::identity() const {
   Checksum checksum;
+  const auto add = [&](const Example& example) {
+    for (const Batch& side : {example.input, example.target}) {
+      for (const Tensor& x : side.unpack()) checksum.add(x);
+    }
+  };
+  // A dealt batch depends on the number of microbatches, which a resumed run may change.
   const Example first = batch(0);
-  for (const Batch& side : {first.input, first.target}) {
-    for (const Tensor& x : side.unpack()) checksum.add(x);
+  if (first.input.is_dealt()) {
+    for (const int64_t index : indices(0)) add(dataset_->get(index));
+  } else {
+    add(first);
   }
   return {{"batch size", std::to_string(options_.batch)},
           {"data order", options_.shuffle ? fmt::format("seed {}", options_.seed) : "unshuffled"},
           {"data size", fmt::format("{} samples", dataset_->size())},
-          {"first batch of data", "checksum " + checksum.text()}};
+          {first.input.is_dealt() ? "first samples of data" : "first batch of data",
+           "checksum " + checksum.text()}};
 }
 
 int64_t Loader::steps_for(int64_t epochs) const {

@@ -178,7 +178,8 @@ std::optional<troupe::CheckpointSummary> troupe::peek_checkpoint(
     const std::filesystem::path& folder) {
   for (const int64_t steps : pipeline::steps_in(folder)) try {
       const auto manifest = pipeline::read_manifest(pipeline::checkpoint_path(folder, steps));
-      return CheckpointSummary{manifest.steps, manifest.rounding, manifest.notes};
+      return CheckpointSummary{manifest.steps, manifest.rounding, manifest.notes,
+                               manifest.identity};
     } catch (const Error&) {
       continue;  // Resuming will report it.
     }

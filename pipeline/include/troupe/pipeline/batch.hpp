@@ -64,6 +64,11 @@ class Batch {
   /// Never atomic, whatever the length.
   Batch(std::vector<Value> values) : values_(std::move(values)) {}
 
+  /// A batch that its maker has divided already, for samples that are not rows of one shape. It
+  /// holds the values of each microbatch in turn, and `scatter` gives the microbatches back.
+  static Batch dealt(const std::vector<Batch>& microbatches);
+
+  bool is_dealt() const { return !parts_.empty(); }
   bool is_atomic() const { return atomic_; }
   /// The one tensor; a `TypeError` unless the batch is atomic.
   const Tensor& tensor() const;
@@ -91,11 +96,22 @@ class Batch {
   Tensors unpack() const;
   Batch repack(std::span<const Tensor> tensors) const;
 
-  TROUPE_FIELDS(values_, atomic_)
+  TROUPE_FIELDS(values_, atomic_, parts_)
 
  private:
+  friend std::vector<Batch> scatter(const Batch& batch, int count);
+
+  /// One microbatch of a dealt batch.
+  struct Part {
+    int64_t values = 0;
+    bool atomic = false;
+
+    TROUPE_FIELDS(values, atomic)
+  };
+
   std::vector<Value> values_;
   bool atomic_ = false;
+  std::vector<Part> parts_;
 };
 
 /// Throws a `TypeError` unless `batch` has a tensor, and all its tensors are on `device`.
@@ -103,6 +119,7 @@ void check(Device device, const Batch& batch);
 
 /// Divides the tensors' rows into `count` microbatches, or into one per row if they are fewer.
 /// Sizes differ by at most one, the larger first. Everything else goes whole to each microbatch.
+/// A dealt batch keeps its own microbatches, which may not be more than `count`.
 std::vector<Batch> scatter(const Batch& batch, int count);
 
 /// Joins the tensors' rows again. Everything else is taken from the first microbatch.

@@ -25,8 +25,9 @@ class Dataset {
   /// One sample, without a batch dimension. The same index must always give the same sample.
   virtual Example get(int64_t index) const = 0;
 
-  /// These samples, with their tensors stacked. Anything else is taken from the first.
-  Example collect(const std::vector<int64_t>& indices) const;
+  /// These samples, with their tensors stacked. Anything else is taken from the first. Samples of
+  /// unequal shapes need an override, which may give a `Batch::dealt`.
+  virtual Example collect(const std::vector<int64_t>& indices) const;
 };
 
 /// The rows of two tensors.

@@ -80,6 +80,7 @@ struct CheckpointSummary {
   int64_t steps = 0;
   Rounding rounding;
   Facts notes;
+  Facts identity;
 };
 
 /// The newest checkpoint in `folder` whose manifest is whole, if there is one.
