@@ -20,6 +20,11 @@ T number_in_range(const std::string& text, Range range, std::string_view kind) {
   throw InputError("'{}' is not {} from {} to {}", text, kind, range.low, range.high);
 }
 
+std::filesystem::path parse_path(const std::string& text) {
+  if (text.empty()) throw InputError("the path is empty");
+  return text;
+}
+
 }  // namespace
 
 std::string FlagSpec::key() const {
@@ -62,10 +67,14 @@ void Command::option(const std::string& name, const std::string& placeholder,
 
 void Command::option(const std::string& name, std::filesystem::path& value,
                      const std::string& help) {
-  option(name, "PATH", help, [&value](const std::string& text) {
-    if (text.empty()) throw InputError("the path is empty");
-    value = text;
-  });
+  option(name, "PATH", help, [&value](const std::string& text) { value = parse_path(text); });
+}
+
+void Command::option(const std::string& name, std::vector<std::filesystem::path>& values,
+                     const std::string& help) {
+  option(name, "PATH", help,
+         [&values](const std::string& text) { values.push_back(parse_path(text)); });
+  spec_->flags.back().repeats = true;
 }
 
 void Command::option(const std::string& name, std::string& value,
@@ -86,7 +95,7 @@ void Command::example(const std::string& arguments) { spec_->examples.push_back(
 std::string Command::settings(const std::vector<std::string>& without) const {
   std::string text;
   for (const FlagSpec& flag : spec_->flags) {
-    if (!flag.value || flag.key().empty()) continue;
+    if (flag.values.empty() || flag.key().empty()) continue;
     if (std::ranges::find(without, "--" + flag.key()) == without.end()) text += setting_line(flag);
   }
   return text;

@@ -68,7 +68,8 @@ class CommandLine {
       read_settings(file, chosen());
     }
     for (const auto& [flag, value] : given_) {
-      flag->value = value;
+      if (!flag->repeats || flag->origin != flag->name) flag->values.clear();
+      flag->values.push_back(value);
       flag->origin = flag->name;
       drop_rival_setting(*flag);
     }
@@ -108,7 +109,8 @@ class CommandLine {
   }
 
   void declare(CLI::App& app, FlagSpec& flag) {
-    flag.value.reset();
+    flag.values.clear();
+    flag.origin.clear();
     if (flag.is_switch()) {
       const auto take = [this, &flag](int64_t count) {
         given_.emplace_back(&flag, count > 0 ? "true" : "false");
@@ -124,6 +126,7 @@ class CommandLine {
     app.add_option(flag.name, CLI::callback_t(take), flag.help)
         ->type_name(flag.placeholder)
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+        ->trigger_on_parse(flag.repeats)
         ->required(flag.is_positional());
   }
 
@@ -132,7 +135,7 @@ class CommandLine {
     if (given.name != "--stages" && given.name != "--nodes") return;
     for (FlagSpec& flag : chosen().flags) {
       const bool is_rival = flag.name == (given.name == "--nodes" ? "--stages" : "--nodes");
-      if (is_rival && flag.origin != flag.name) flag.value.reset();
+      if (is_rival && flag.origin != flag.name) flag.values.clear();
     }
   }
 
@@ -215,7 +218,7 @@ class CommandLine {
 void apply_values(const CommandSpec& command) {
   for (const FlagSpec& flag : command.flags) {
     try {
-      if (flag.value) flag.parser(*flag.value);
+      for (const std::string& value : flag.values) flag.parser(value);
     } catch (const InputError& error) {
       throw InputError("{}: {}", flag.origin, error.what());
     }

@@ -66,13 +66,13 @@ std::string toml_text(const std::string& text) {
   return fmt::format("{{ {} = {} }}", encoded_key, toml_string(percent_encode(text)));
 }
 
-std::string toml_value(const FlagSpec& flag) {
-  if (flag.is_switch()) return *flag.value;
+std::string toml_value(const FlagSpec& flag, const std::string& value) {
+  if (flag.is_switch()) return value;
   if (flag.is_number()) {  // Spelled anew, since TOML takes neither 007 nor .5
-    if (const auto whole = as_number<int64_t>(*flag.value)) return fmt::to_string(*whole);
-    if (const auto real = as_number<double>(*flag.value)) return fmt::to_string(*real);
+    if (const auto whole = as_number<int64_t>(value)) return fmt::to_string(*whole);
+    if (const auto real = as_number<double>(value)) return fmt::to_string(*real);
   }
-  return toml_text(*flag.value);
+  return toml_text(value);
 }
 
 std::optional<std::string> text_of(const toml::node& node) {
@@ -103,6 +103,14 @@ std::string flag_value(const FlagSpec& flag, const toml::node& node) {
   std::ostringstream type;
   type << node.type();
   throw InputError("it takes {}, but this is a TOML {}", wanted, type.str());
+}
+
+std::vector<std::string> flag_values(const FlagSpec& flag, const toml::node& node) {
+  if (!flag.repeats || !node.is_array()) return {flag_value(flag, node)};
+  std::vector<std::string> values;
+  for (const toml::node& element : *node.as_array()) values.push_back(flag_value(flag, element));
+  if (values.empty()) throw InputError("the list is empty");
+  return values;
 }
 
 toml::table parse_settings(const std::filesystem::path& path) {
@@ -155,7 +163,7 @@ void read_settings(const std::filesystem::path& path, CommandSpec& command) {
     FlagSpec& flag = *std::ranges::find(command.flags, key.str(), &FlagSpec::key);
     flag.origin = fmt::format("{}: {}", place, key.str());
     try {
-      flag.value = flag_value(flag, node);
+      flag.values = flag_values(flag, node);
     } catch (const InputError& error) {
       throw InputError("{}: {}", flag.origin, error.what());
     }
@@ -165,7 +173,12 @@ void read_settings(const std::filesystem::path& path, CommandSpec& command) {
 std::string setting_line(const FlagSpec& flag) {
   const std::string key = flag.key();
   const bool is_bare = key.find_first_of(".?@") == std::string::npos;
-  return fmt::format("{} = {}\n", is_bare ? key : toml_string(key), toml_value(flag));
+  std::string text;
+  for (const std::string& value : flag.values) {
+    text += (text.empty() ? "" : ", ") + toml_value(flag, value);
+  }
+  if (flag.values.size() > 1) text = fmt::format("[{}]", text);
+  return fmt::format("{} = {}\n", is_bare ? key : toml_string(key), text);
 }
 
 }  // namespace troupe

@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <list>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,9 +17,11 @@ struct FlagSpec {
   std::string placeholder;
   std::string help;
   std::function<void(const std::string&)> parser;
+  /// Whether it takes every value that it is given, and not only the last.
+  bool repeats = false;
 
-  std::optional<std::string> value;
-  /// What an error about `value` names: the flag, or a file's line.
+  std::vector<std::string> values;
+  /// What an error about `values` names: the flag, or a file's line.
   std::string origin;
 
   bool is_switch() const { return placeholder.empty(); }

@@ -33,6 +33,10 @@ class Command {
 
   void flag(const std::string& name, bool& value, const std::string& help);
   void option(const std::string& name, std::filesystem::path& value, const std::string& help);
+  /// A flag that may be repeated; in TOML, a string or an array of strings. The paths of the
+  /// command line replace those of a file.
+  void option(const std::string& name, std::vector<std::filesystem::path>& values,
+              const std::string& help);
   void option(const std::string& name, std::string& value, const std::vector<std::string>& choices,
               const std::string& help);
 
