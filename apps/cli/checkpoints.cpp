@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "inputs.hpp"
+#include "progress.hpp"
 #include "troupe/lm/models.hpp"
 #include "troupe/tensor/checksum.hpp"
 
@@ -12,6 +13,9 @@ namespace {
 std::filesystem::path checkpoint_folder(const TrainFlags& flags) {
   return flags.out / "checkpoints";
 }
+
+/// Whether the run is from the first release, which padded its records and had other defaults.
+bool predates_packing(const CheckpointSummary& saved) { return !saved.notes.contains("chat-date"); }
 
 std::string describe_data(const lm::Corpus& corpus) {
   constexpr int64_t piece = 1 << 18;
@@ -54,16 +58,41 @@ Facts describe_model(const lm::ModelConfig& c) {
   };
 }
 
+std::string describe_lengths(const TrainingData& data) {
+  const lm::SampleLengths& lengths = data.lengths;
+  if (data.all.stream.size() == 0) return fmt::to_string(lengths.record);
+  if (data.all.records.size() == 0 || lengths.text == lengths.record)
+    return fmt::to_string(lengths.text);
+  return fmt::format("{} for text and {} for records", lengths.text, lengths.record);
+}
+
 Facts identity_of(const TrainFlags& flags, const Recipe& recipe) {
   Facts facts = describe_model(recipe.model.config);
-  facts.insert({{"--batch", fmt::to_string(flags.batch)},
-                {"--data", describe_data(recipe.corpus)},
+  facts.insert({{"loss", "cross_entropy"},
+                {"--batch", fmt::to_string(recipe.batch)},
+                {"--data", describe_data(recipe.data.all)},
+                {"--frozen-tokens", fmt::to_string(flags.frozen_tokens)},
                 {"--model", describe_weights(recipe.model.weights)},
                 {"--no-shuffle", fmt::to_string(flags.no_shuffle)},
                 {"--seed", fmt::to_string(flags.seed)},
-                {"--seq", fmt::to_string(recipe.seq)},
+                {"--seq", describe_lengths(recipe.data)},
                 {"--val-fraction", fmt::to_string(flags.val_fraction)}});
   return facts;
+}
+
+/// The checksum of such a run is of its tokens, and some records get other tokens today. Whether
+/// the file has changed cannot be told then, but the pipe still compares the number of samples.
+void accept_earlier_tokens(const CheckpointSummary& saved, const Recipe& recipe, Facts& identity) {
+  const auto then = saved.identity.find("--data");
+  if (!predates_packing(saved) || recipe.data.all.summary.forms.empty() ||
+      then == saved.identity.end() || then->second == identity.at("--data")) {
+    return;
+  }
+  say(fmt::format(
+      "warning: the run began on {}, and goes on with {}; unless the data has changed, that is "
+      "because this version reads some records differently, as CHANGELOG.md lists",
+      printable(then->second), identity.at("--data")));
+  identity["tokens of --data"] = identity.extract("--data").mapped();
 }
 
 int64_t model_bytes(const lm::ModelConfig& config) {
@@ -94,11 +123,43 @@ Facts lasting_flags(const TrainFlags& flags) {
   for_each_lasting_flag(flags, [&](const char* name, const auto& flag) {
     if (flag) notes[name] = fmt::to_string(*flag);
   });
+  if (flags.seq) notes["seq"] = fmt::to_string(*flags.seq);
+  if (flags.data.join_text) notes["join-text"] = "true";
+  if (flags.frozen_tokens) notes["frozen-tokens"] = "true";
+  notes["chat-date"] = flags.data.chat_date.value();
   if (flags.max_time) notes["max-time"] = fmt::to_string(flags.max_time->count());
   return notes;
 }
 
+/// Notes what were the defaults when `saved` was written, as if they had been given.
+void note_earlier_defaults(CheckpointSummary& saved) {
+  Facts& notes = saved.notes;
+  if (!notes.contains("epochs") && !notes.contains("max-time")) notes.emplace("steps", "1000");
+  notes.insert({{"seq", saved.identity["--seq"]},
+                {"join-text", "true"},
+                {"frozen-tokens", "true"},
+                {"chat-date", "none"}});
+}
+
+/// The flags that decide which samples there are. Their defaults depend on the data and on the day.
+void inherit_data_flags(TrainFlags& flags, const CheckpointSummary& saved) {
+  const auto number = [&](const char* name, std::optional<int64_t>& flag, const Facts& facts,
+                          const char* key) {
+    if (flag || !facts.contains(key)) return;
+    const std::string& text = facts.at(key);
+    std::from_chars(text.data(), text.data() + text.size(), flag.emplace());
+    flags.settings += fmt::format("{} = {}\n", name, *flag);
+  };
+  number("seq", flags.seq, saved.notes, "seq");
+  number("batch", flags.batch, saved.identity, "--batch");
+  if (saved.notes.contains("join-text")) flags.data.join_text = true;
+  if (saved.notes.contains("frozen-tokens")) flags.frozen_tokens = true;
+  if (!flags.data.chat_date) flags.data.chat_date = saved.notes.at("chat-date");
+}
+
 void inherit(TrainFlags& flags, CheckpointSummary saved) {
+  if (predates_packing(saved)) note_earlier_defaults(saved);
+  inherit_data_flags(flags, saved);
   if (flags.steps || flags.epochs) {
     for (const char* end : {"steps", "epochs"}) saved.notes.erase(end);
   }
@@ -130,6 +191,7 @@ TrainFlags completed(TrainFlags flags) {
                      flags.out.string(), saved->steps, *flags.steps);
   }
   flags.cluster.replicas = std::max(flags.cluster.replicas, 1);
+  if (!flags.data.chat_date) flags.data.chat_date = current_chat_date();
   return flags;
 }
 
@@ -149,10 +211,14 @@ CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& rec
         flags.out.string());
   }
   prepare_output(flags.out, flags.overwrite || (flags.resume && has_checkpoints), recipe.model);
+  Facts identity = identity_of(flags, recipe);
+  if (const auto saved = flags.resume ? peek_checkpoint(folder) : std::nullopt) {
+    accept_earlier_tokens(*saved, recipe, identity);
+  }
   return {.folder = folder,
           .every = flags.checkpoint_every.value_or(0),
           .earlier = flags.resume ? resume : overwrite,
-          .identity = identity_of(flags, recipe),
+          .identity = identity,
           .spare_bytes = model_bytes(recipe.model.config),
           .notes = lasting_flags(flags)};
 }

@@ -5,22 +5,24 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
+#include "data_summary.hpp"
 #include "inputs.hpp"
 #include "progress.hpp"
+#include "troupe/lm/packed_batch.hpp"
 
 namespace troupe::cli {
 namespace {
 
 struct EvalFlags : StageFlags {
   std::string model;
-  std::filesystem::path data;
+  DataFlags data;
   std::optional<int64_t> seq, batch;
   bool json = false;
 };
 
-Score score(Pipe& pipe, const Dataset& samples, int64_t batch, int64_t seq) {
+Score score(Pipe& pipe, const lm::PackedSamples& samples, int64_t batch) {
   using Clock = std::chrono::steady_clock;
-  Progress progress((samples.size() + batch - 1) / batch, batch * seq, {}, "batch");
+  Progress progress((samples.size() + batch - 1) / batch, {}, "batch");
   const Clock::time_point start = Clock::now();
   Score total;
   for (int64_t first = 0; first < samples.size(); first += batch) {
@@ -31,7 +33,8 @@ Score score(Pipe& pipe, const Dataset& samples, int64_t batch, int64_t seq) {
     const Score part = pipe.evaluate(examples.input, examples.target);
     total.loss += part.loss * part.count;
     total.count += part.count;
-    progress.step(first / batch + 1, part.loss, Clock::now() - before, Clock::now() - start);
+    progress.step(first / batch + 1, part.loss, samples.work(indices).tokens, Clock::now() - before,
+                  Clock::now() - start);
   }
   total.loss /= total.count;
   return total;
@@ -40,28 +43,36 @@ Score score(Pipe& pipe, const Dataset& samples, int64_t batch, int64_t seq) {
 void eval(const EvalFlags& flags) {
   constexpr int64_t tokens_per_microbatch = 256;
   require_flag(!flags.model.empty(), "eval", "--model");
-  require_flag(!flags.data.empty(), "eval", "--data");
+  require_flag(!flags.data.paths.empty(), "eval", "--data");
   flags.check_devices();
   const lm::ModelFolder model = open_model(flags.model);
-  const lm::Corpus corpus = read_corpus(flags.data, model);
-  const int64_t seq = choose_length(flags.seq, 256, model.config, corpus);
-  const lm::Samples samples(corpus, seq);
-  report_overlong(corpus, seq);
+  DataReader reader(flags.data, model);
+  const lm::Corpus corpus = reader.read(flags.data.paths, lm::DataOptions::Split::test);
+  const lm::SampleLengths lengths = choose_lengths(flags.seq, 256, model.config);
+  const lm::Samples samples(corpus, lengths);
   if (samples.size() == 0) {
     throw InputError("{} has {} tokens, which make no whole sample of --seq {}", corpus.name,
-                     corpus.tokens(), seq);
+                     corpus.tokens(), lengths.text);
+  }
+  for (const auto& lines : {describe_corpus(corpus, reader.format_if_read()),
+                            describe_samples(samples, corpus, lengths)}) {
+    for (const std::string& line : lines) say(printable(line));
   }
   warn_if_untrained(model);
 
-  const PipeOptions options = flags.pipe_options(model.weights);
+  PipeOptions options = flags.pipe_options(model.weights);
+  options.loss = lm::packed_loss;
+  options.costs = lm::training_costs(model.config, samples.total_work());
   ClusterOptions stages = flags.cluster;
   stages.stages = flags.stages(std::min({default_stage_count(stages.threads), options.microbatches,
                                          static_cast<int>(model.config.layers)}));
   Cluster cluster(stages);
   Pipe pipe(cluster, lm::model_spec(model.config), options);
-  const int64_t batch = flags.batch.value_or(options.microbatches *
-                                             std::max<int64_t>(tokens_per_microbatch / seq, 1));
-  const Score result = score(pipe, samples, batch, seq);
+  const int64_t usual_length = samples.total_work().tokens / samples.size();
+  const int64_t batch = flags.batch.value_or(
+      options.microbatches * std::max<int64_t>(tokens_per_microbatch / usual_length, 1));
+  const Score result =
+      score(pipe, lm::PackedSamples(samples, model.config, options.microbatches), batch);
   const auto tokens = static_cast<int64_t>(result.count);
   const double perplexity = std::exp(result.loss);
   if (flags.json) {
@@ -79,9 +90,9 @@ void add_eval(Program& program) {
   const auto flags = std::make_shared<EvalFlags>();
   Command command = program.command("eval", "Measure a model's loss on some data");
   add_model_option(command, flags->model);
-  add_data_option(command, flags->data);
+  flags->data.add_to(command);
   command.option("--seq", flags->seq, {1, 1e9},
-                 "Tokens per sample (default: 256, or what the longest record needs)");
+                 "Tokens per sample (default: whole records, and 256 for text)");
   command.option("--batch", flags->batch, {1, 1e9},
                  "Samples at a time (default: about 2,048 tokens)");
   command.flag("--json", flags->json, "Print the result as a JSON line");

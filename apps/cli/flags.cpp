@@ -56,10 +56,6 @@ void add_model_option(Command& command, std::string& model) {
                  });
 }
 
-void add_data_option(Command& command, std::filesystem::path& data) {
-  command.option("--data", data, "Text, .jsonl, token ids as .bin, or a folder of these");
-}
-
 void StageFlags::add_to(Command& command) {
   command.cluster_options(cluster);
   command.option("--device", "DEVICES",
@@ -86,7 +82,7 @@ PipeOptions StageFlags::pipe_options(const Weights& weights) const {
 
 void TrainFlags::add_to(Command& command) {
   add_model_option(command, model);
-  add_data_option(command, data);
+  data.add_to(command);
   command.option("--out", out, "The folder for the trained model; without it, nothing is saved");
   command.flag("--overwrite", overwrite, "Replace an earlier run in --out");
   command.flag("--resume", resume, "Go on from the newest whole checkpoint in --out");
@@ -95,10 +91,13 @@ void TrainFlags::add_to(Command& command) {
   command.option("--metrics", metrics, "Append a JSON line per step and per evaluation");
   command.option("--trace", trace, "Write a trace of all the stages, for Perfetto");
 
-  command.option("--batch", batch, counts, "Samples per step");
-  command.option("--seq", seq, counts,
-                 "Tokens per sample (default: 64, or what the longest record needs)");
-  command.option("--steps", steps, {1, 1e15}, "Steps to take (default: 1000)");
+  command.option("--batch", batch, counts,
+                 "Records or samples per step (default: 12, or fewer for little data)");
+  command.option(
+      "--seq", seq, counts,
+      "Tokens per sample (default: whole records; for text 512, or 64 from random weights)");
+  command.option("--steps", steps, {1, 1e15},
+                 "Steps to take (default: 3 epochs; 1000 from random weights)");
   command.option("--epochs", epochs, counts, "End after this many passes over the data");
   command.option("--max-time", "TIME", "End after this long, such as 90s or 8h",
                  [this](const std::string& text) { max_time = parse_duration(text); });
@@ -122,7 +121,11 @@ void TrainFlags::add_to(Command& command) {
                  "Its scale times its rank (default: twice the rank)");
   command.option("--lora-targets", "NAMES", "What it adapts, as q_proj,v_proj (default: all)",
                  [this](const std::string& text) { lora_targets = parse_names(text); });
+  command.flag("--frozen-tokens", frozen_tokens,
+               "Under LoRA, do not teach a base model the chat's tokens");
 
+  command.option("--val-data", val_data,
+                 "Held-out data, in place of --val-fraction; may be repeated");
   command.option("--val-fraction", val_fraction, below_one, "Hold out this much of the data's end");
   command.option("--eval-every", eval_every, counts, "Evaluate on some of that every N steps");
   command.option("--sample", sample, {0, 1e6}, "Print N tokens that the trained model writes");

@@ -7,13 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "data_flags.hpp"
 #include "troupe/actors/program.hpp"
 #include "troupe/pipeline/pipe.hpp"
 
 namespace troupe::cli {
 
 void add_model_option(Command& command, std::string& model);
-void add_data_option(Command& command, std::filesystem::path& data);
 
 /// Where and how a command's stages compute.
 struct StageFlags {
@@ -35,7 +35,9 @@ struct TrainFlags : StageFlags {
   TrainFlags() { cluster.replicas = 0; }  // Until it is known whether a resumed run says otherwise.
 
   std::string model;
-  std::filesystem::path data, out, metrics, trace;
+  DataFlags data;
+  std::vector<std::filesystem::path> val_data;
+  std::filesystem::path out, metrics, trace;
   bool overwrite = false;
   bool resume = false;
   std::optional<int64_t> checkpoint_every;
@@ -47,9 +49,8 @@ struct TrainFlags : StageFlags {
   std::string balance = "estimate";
   std::vector<int> layers_per_partition;  ///< If `--balance` gave a list.
 
-  int64_t batch = 12;
   std::optional<int> microbatches;
-  std::optional<int64_t> seq, steps, epochs;
+  std::optional<int64_t> batch, seq, steps, epochs;
   std::optional<std::chrono::duration<double>> max_time;
   int64_t seed = 0;
 
@@ -60,6 +61,7 @@ struct TrainFlags : StageFlags {
   std::optional<int64_t> lora_rank;
   std::optional<double> lora_alpha;
   std::vector<std::string> lora_targets;
+  bool frozen_tokens = false;
 
   bool no_shuffle = false;
   double val_fraction = 0;

@@ -16,19 +16,23 @@ struct GenerateFlags : StageFlags {
   std::string model, prompt;
   std::optional<std::string> system;
   bool chat = false;
+  ChatFlags chat_format;
   bool json = false;
   int64_t seed = 0;
   lm::SampleOptions sampling{.tokens = 100, .cache = true};
+
+  bool is_chat() const { return chat || system || !chat_format.chat_template.empty(); }
 };
 
 lm::Ids encode_prompt(const GenerateFlags& flags, const lm::TextFormat& format) {
-  if (flags.chat || flags.system) {
+  if (flags.is_chat()) {
     std::vector<lm::Message> messages{{"user", flags.prompt}};
     if (flags.system) messages.insert(messages.begin(), {"system", *flags.system});
-    return format.tokenizer.encode(format.required_chat().render(messages, true).front().text);
+    lm::Ids ids = format.tokenizer.encode(format.chat_prompt(messages));
+    if (ids.empty()) throw InputError("the chat template {} writes nothing", format.chat.name);
+    return ids;
   }
-  lm::Ids ids = format.tokenizer.prefix();
-  std::ranges::copy(format.tokenizer.encode(flags.prompt), std::back_inserter(ids));
+  lm::Ids ids = format.tokenizer.encode_start(flags.prompt);
   // In training, the end of one text is what comes before the start of another.
   if (ids.empty()) ids.push_back(format.required_eos());
   return ids;
@@ -60,10 +64,13 @@ void generate(const GenerateFlags& flags) {
   require_flag(!flags.model.empty(), "generate", "--model");
   flags.check_devices();
   const lm::ModelFolder model = open_model(flags.model);
-  const lm::TextFormat format = read_text_format(model);
+  const lm::TextFormat format = flags.chat_format.applied_to(read_text_format(model));
   const lm::Ids prompt = encode_prompt(flags, format);
   check_prompt(prompt, model.config);
   warn_if_untrained(model);
+  if (flags.is_chat() && !format.chat.is_own && flags.chat_format.chat_template.empty()) {
+    say(fmt::format("the model has no chat template, so this uses {}", format.chat.name));
+  }
 
   std::string text;
   const auto emit = [&, on_terminal = ::isatty(STDOUT_FILENO) == 1](const std::string& piece) {
@@ -76,9 +83,9 @@ void generate(const GenerateFlags& flags) {
   lm::SampleOptions sampling = flags.sampling;
   sampling.context = model.config.positions;
   sampling.seed = flags.seed;
-  sampling.stops = format.stops;
+  sampling.stops = format.stops();
   sampling.on_token = [&](int64_t id) {
-    if (std::ranges::count(format.stops, id) == 0) emit(detokenizer.add(id));
+    if (std::ranges::count(sampling.stops, id) == 0) emit(detokenizer.add(id));
   };
 
   Cluster cluster(for_generating(flags));
@@ -103,6 +110,7 @@ void add_generate(Program& program) {
   command.flag("--chat", flags->chat, "Give the prompt as a user's message, and print the answer");
   command.option("--system", "TEXT", "The system message; it implies --chat",
                  [flags](const std::string& text) { flags->system = text; });
+  flags->chat_format.add_to(command);
   command.option("--max-tokens", sampling.tokens, {0, 1e9}, "End here, if not at EOS");
   command.option("--temperature", sampling.temperature, {}, "0 takes the likeliest token");
   command.option("--top-k", sampling.top_k, {}, "Draw among this many tokens; 0 for all");

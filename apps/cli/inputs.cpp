@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data_summary.hpp"
 #include "embedded_text.hpp"
 #include "progress.hpp"
 #include "troupe/tensor/file.hpp"
@@ -31,46 +32,34 @@ lm::TextFormat read_text_format(const lm::ModelFolder& model) {
   return format;
 }
 
-lm::Corpus read_corpus(const std::filesystem::path& path, const lm::ModelFolder& model) {
-  const int64_t vocabulary = model.config.vocabulary;
-  if (!path.empty())
-    return lm::Corpus::read(path, vocabulary, [&] { return read_text_format(model); });
-  return lm::Corpus::of_text("the embedded text", embedded_text(), vocabulary,
-                             read_text_format(model).tokenizer);
+lm::Corpus DataReader::read(const std::vector<std::filesystem::path>& paths,
+                            lm::DataOptions::Split split) {
+  const lm::DataOptions options{model_->config.vocabulary, [this] { return format(); },
+                                flags_->columns, flags_->join_text, split};
+  if (paths.empty()) return lm::Corpus::of_text("the embedded text", embedded_text(), options);
+  lm::Corpus corpus = lm::Corpus::read(paths, options);
+  if (const auto omissions = describe_omissions(corpus); !omissions.empty()) {
+    throw InputError(omissions.front());
+  }
+  return corpus;
 }
 
-int64_t choose_length(std::optional<int64_t> seq, int64_t usual, const lm::ModelConfig& config,
-                      const lm::Corpus& corpus) {
-  constexpr int64_t longest_by_default = 1024;
+const lm::TextFormat& DataReader::format() {
+  if (!format_) format_ = flags_->applied_to(read_text_format(*model_));
+  return *format_;
+}
+
+lm::SampleLengths choose_lengths(std::optional<int64_t> seq, int64_t usual,
+                                 const lm::ModelConfig& config) {
   if (seq > config.positions) {
     throw InputError("--seq {} is longer than the model allows; use at most {}", *seq,
                      config.positions);
   }
-  const int64_t needed = corpus.longest_exchange() - 1;
-  const int64_t wanted = corpus.stream.size() > 0 || needed < 1 ? std::max(usual, needed) : needed;
-  return seq.value_or(std::min({wanted, longest_by_default, config.positions}));
-}
-
-void report_overlong(const lm::Corpus& corpus, int64_t seq) {
-  const auto [cut, left_out] = lm::count_overlong(corpus, seq);
-  if (cut + left_out == 0) return;
-  say(fmt::format(
-      "{} of {} records are longer than --seq {}: {} cut short, and {} left out with nothing to "
-      "learn; the longest needs --seq {}",
-      cut + left_out, corpus.exchanges.size(), seq, cut, left_out, corpus.longest_exchange() - 1));
+  return {seq.value_or(std::min(usual, config.positions)), seq.value_or(config.positions)};
 }
 
 void warn_if_untrained(const lm::ModelFolder& model) {
   if (model.weights.empty()) say("the model has no saved weights, so they are random");
-}
-
-void warn_if_no_chat_template(const lm::ModelFolder& model) {
-  const lm::TextFormat format = model.text_format();
-  if (!format.chat_is_assumed) return;
-  say(
-      fmt::format("the model has no chat template, and none will be saved; other tools will need "
-                  "one whose turns end in {}, and that token's id in eos_token_id",
-                  format.required_chat().turn_end()));
 }
 
 bool is_within(const std::filesystem::path& path, const std::filesystem::path& place) {

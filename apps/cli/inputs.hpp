@@ -6,9 +6,11 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "troupe/lm/corpus.hpp"
+#include "data_flags.hpp"
 #include "troupe/lm/model_folder.hpp"
+#include "troupe/lm/samples.hpp"
 
 namespace troupe::cli {
 
@@ -21,21 +23,32 @@ lm::ModelFolder open_model(const std::string& name);
 /// Says so, if trained weights seem to have lost their tokenizer.
 lm::TextFormat read_text_format(const lm::ModelFolder& model);
 
-/// Without a path, the embedded text.
-lm::Corpus read_corpus(const std::filesystem::path& path, const lm::ModelFolder& model);
+/// Reads data for a model. Its tokenizer is read once, and only if there is text.
+class DataReader {
+ public:
+  /// Both must outlive it.
+  DataReader(const DataFlags& flags, const lm::ModelFolder& model)
+      : flags_(&flags), model_(&model) {}
 
-/// `--seq`, checked. By default it is `usual`, or for exchanges what the longest one needs.
-int64_t choose_length(std::optional<int64_t> seq, int64_t usual, const lm::ModelConfig& config,
-                      const lm::Corpus& corpus);
+  /// Without a path, the embedded text. Throws an `InputError` if the chat template leaves out
+  /// something that the model would need.
+  lm::Corpus read(const std::vector<std::filesystem::path>& paths, lm::DataOptions::Split split);
 
-/// Says how many exchanges do not fit, if any.
-void report_overlong(const lm::Corpus& corpus, int64_t seq);
+  const lm::TextFormat& format();
+  lm::TextFormat format_if_read() const { return format_.value_or(lm::TextFormat()); }
+
+ private:
+  const DataFlags* flags_;
+  const lm::ModelFolder* model_;
+  std::optional<lm::TextFormat> format_;
+};
+
+/// `--seq`, checked. By default text has the `usual` length, and a record all that the model takes.
+lm::SampleLengths choose_lengths(std::optional<int64_t> seq, int64_t usual,
+                                 const lm::ModelConfig& config);
 
 /// Says so, if the model has no weights.
 void warn_if_untrained(const lm::ModelFolder& model);
-
-/// Says so, if conversations are written in a format that the model's files do not name.
-void warn_if_no_chat_template(const lm::ModelFolder& model);
 
 /// Whether `path` is `place`, or lies under it.
 bool is_within(const std::filesystem::path& path, const std::filesystem::path& place);

@@ -12,7 +12,9 @@ std::vector<Cost> with_activations(std::vector<Cost> costs, const lm::ModelConfi
   const int64_t attention = 6 * config.width;
   const int64_t mlp =
       2 * config.width + (config.family == lm::Family::gpt2 ? 2 : 4) * config.inner_width;
-  const int64_t head = 2 * config.width + 2 * config.vocabulary;
+  const int64_t logits =
+      2 * config.vocabulary * std::min(tokens, lm::logit_chunk_rows(config.vocabulary));
+  const int64_t head = 2 * config.width + logits / std::max<int64_t>(tokens, 1);
   for (size_t layer = 1; layer < costs.size(); ++layer) {
     const int64_t block = layer % 2 == 1 ? attention : mlp;
     const auto floats = static_cast<double>(layer + 1 == costs.size() ? head : block);
@@ -46,7 +48,6 @@ std::vector<std::string> memory_warnings(const TrainFlags& flags, const Recipe& 
   options.schedule = plan.schedule;
   options.balance = plan.balance;
 
-  const int64_t rows = (flags.batch + recipe.pipe.microbatches - 1) / recipe.pipe.microbatches;
   const auto peaks = [&](int64_t tokens) {
     const auto costs = with_activations(recipe.pipe.costs, recipe.model.config, tokens);
     std::vector<int64_t> bytes(share_memory ? 1 : stages.size());
@@ -58,7 +59,8 @@ std::vector<std::string> memory_warnings(const TrainFlags& flags, const Recipe& 
     return bytes;
   };
   const std::vector<int64_t> state = peaks(0);
-  const std::vector<int64_t> needed = peaks(rows * recipe.seq);
+  const std::vector<int64_t> needed = peaks(std::max(
+      recipe.usual_work().tokens / recipe.microbatches, recipe.training_samples.longest()));
 
   std::vector<std::string> warnings;
   for (size_t i = 0; i < needed.size(); ++i) {

@@ -27,6 +27,7 @@ std::string layers_on(int stage, const Plan& plan, const Model& model) {
 void plan(const TrainFlags& given) {
   const TrainFlags flags = completed(given);
   const Recipe recipe(flags);
+  for (const std::string& line : recipe.description()) say(printable(line));
   const Model model = lm::make_model(recipe.model.config);
   const PipeOptions& options = recipe.pipe;
   std::vector<Capacity> stages(recipe.cluster.stages);
@@ -39,7 +40,7 @@ void plan(const TrainFlags& given) {
   const std::vector<Cost> costs =
       flags.balance == "time"
           ? options.costs
-          : measured_costs(model, recipe.microbatch(), std::max(recipe.cluster.threads, 1));
+          : measured_costs(model, recipe.usual_microbatch(), std::max(recipe.cluster.threads, 1));
   const Timeline timeline = make_plan(costs, stages,
                                       {recipe.plan_options().microbatches, chosen.schedule,
                                        chosen.balance, options.recompute})
@@ -47,7 +48,7 @@ void plan(const TrainFlags& given) {
 
   fmt::print("schedule {}, {}: about {:.3g} s and {:.0f} tokens/s\n\n", chosen.schedule_name,
              count_of(options.microbatches, "microbatch", "microbatches"), timeline.duration,
-             static_cast<double>(flags.batch * recipe.seq) / timeline.duration);
+             static_cast<double>(recipe.usual_work().tokens) / timeline.duration);
   if (flags.devices.is_cuda() || options.precision != Precision::fp32) {
     say("the times and memory are those of this machine's CPU, in fp32");
   }

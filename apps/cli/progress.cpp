@@ -47,16 +47,12 @@ std::string without_controls(std::string text) {
   return text;
 }
 
-Progress::Progress(int64_t steps, int64_t tokens_per_step, std::optional<Seconds> time_limit,
-                   const char* unit)
-    : steps_(steps),
-      tokens_per_step_(tokens_per_step),
-      time_limit_(time_limit),
-      unit_(unit),
-      on_terminal_(can_redraw()) {}
+Progress::Progress(int64_t steps, std::optional<Seconds> time_limit, const char* unit)
+    : steps_(steps), time_limit_(time_limit), unit_(unit), on_terminal_(can_redraw()) {}
 
-void Progress::step(int64_t step, double loss, Seconds took, Seconds elapsed) {
-  window_ = {window_.steps + 1, window_.losses + loss, window_.time + took};
+void Progress::step(int64_t step, double loss, int64_t tokens, Seconds took, Seconds elapsed) {
+  window_ = {window_.steps + 1, window_.losses + loss, window_.tokens + tokens,
+             window_.time + took};
   // Kept lines come more rarely as the run goes on, so that a long one does not flood a log.
   const Seconds interval = std::clamp<Seconds>(elapsed / 10, 3s, 10min);
   const bool is_last = step == steps_ || (time_limit_ && elapsed >= *time_limit_);
@@ -83,7 +79,7 @@ std::string Progress::status(int64_t step, Seconds elapsed) const {
   if (time_limit_) left = std::min(left, *time_limit_ - elapsed);
   return fmt::format("{} {}{}  loss {:.4f}  {:.0f} tokens/s  {} left", unit_, step,
                      steps_ == INT64_MAX ? "" : fmt::format("/{}", steps_), window_.losses / count,
-                     static_cast<double>(tokens_per_step_) / per_step.count(),
+                     static_cast<double>(window_.tokens) / window_.time.count(),
                      format_duration(left));
 }
 

@@ -26,13 +26,12 @@ std::string without_controls(std::string text);
 /// otherwise a plain line now and then.
 class Progress {
  public:
-  Progress(int64_t steps, int64_t tokens_per_step, std::optional<Seconds> time_limit,
-           const char* unit = "step");
+  Progress(int64_t steps, std::optional<Seconds> time_limit, const char* unit = "step");
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() { erase(); }
 
-  void step(int64_t step, double loss, Seconds took, Seconds elapsed);
+  void step(int64_t step, double loss, int64_t tokens, Seconds took, Seconds elapsed);
   /// A line that stays.
   void note(const std::string& line);
 
@@ -44,11 +43,11 @@ class Progress {
   struct Window {
     int64_t steps = 0;
     double losses = 0;
+    int64_t tokens = 0;
     Seconds time{};
   };
 
   int64_t steps_;
-  int64_t tokens_per_step_;
   std::optional<Seconds> time_limit_;
   const char* unit_;
   bool on_terminal_;

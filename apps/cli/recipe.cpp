@@ -3,7 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include <fmt/ranges.h>
+
+#include "data_summary.hpp"
 #include "inputs.hpp"
+#include "progress.hpp"
+#include "troupe/lm/packed_batch.hpp"
+#include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/losses.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -39,32 +46,43 @@ lm::ModelFolder read_model(const TrainFlags& flags) {
   return model;
 }
 
-lm::Corpus training_part(const TrainFlags& flags, const lm::Corpus& corpus, int64_t seq) {
-  report_overlong(corpus, seq);
-  lm::Corpus part = corpus.split(flags.val_fraction).first;
-  const int64_t samples = lm::Samples(part, seq).size();
-  if (samples >= flags.batch) return part;
-  if (!corpus.exchanges.empty()) {
+/// A few hundred records would make too few steps to learn from, in batches of the usual size.
+int64_t choose_batch(const TrainFlags& flags, const lm::ModelFolder& model,
+                     const TrainingData& data, const lm::Samples& samples) {
+  constexpr int64_t usual = 12;
+  constexpr int64_t fewest_steps_per_epoch = 24;
+  const int64_t most =
+      model.weights.empty() ? samples.size() : samples.size() / fewest_steps_per_epoch;
+  const int64_t batch =
+      flags.batch.value_or(std::max<int64_t>(std::min(usual, most), flags.cluster.replicas));
+  if (samples.size() >= batch) return batch;
+  if (data.all.records.size() > 0) {
     throw InputError(
-        "{} is shorter than one batch: it has {} samples to train on, and --batch is {}",
-        corpus.name, samples, flags.batch);
+        "{} is shorter than one batch: it has {} samples to train on{}, and --batch is {}",
+        data.all.name, samples.size(),
+        samples.records_left_out() > 0 ? fmt::format(" within --seq {}", data.lengths.record) : "",
+        batch);
   }
   throw InputError(
       "{} is shorter than one batch: it has {} tokens to train on, and --batch {} --seq {} needs "
       "{}",
-      corpus.name, part.tokens(), flags.batch, seq, flags.batch * seq + 1);
+      data.all.name, data.training.tokens(), batch, data.lengths.text,
+      batch * data.lengths.text + 1);
 }
 
-lm::Corpus validation_part(const TrainFlags& flags, const lm::Corpus& corpus, int64_t seq) {
-  lm::Corpus part = corpus.split(flags.val_fraction).second;
-  if (flags.val_fraction > 0 && lm::Samples(part, seq).size() == 0) {
-    throw InputError("--val-fraction {} holds out {} tokens, which make no sample of --seq {}",
-                     flags.val_fraction, part.tokens(), seq);
+void check_validation(const TrainFlags& flags, const TrainingData& data,
+                      const lm::Samples& samples) {
+  if (samples.size() > 0) return;
+  if (flags.val_fraction > 0 || !flags.val_data.empty()) {
+    throw InputError("{} holds out {} tokens, which make no sample of --seq {}",
+                     flags.val_data.empty() ? fmt::format("--val-fraction {}", flags.val_fraction)
+                                            : "--val-data",
+                     data.validation.tokens(), data.lengths.text);
   }
-  if (flags.val_fraction == 0 && flags.eval_every) {
-    throw InputError("--eval-every needs data to evaluate on; add --val-fraction 0.1");
+  if (flags.eval_every) {
+    throw InputError(
+        "--eval-every needs data to evaluate on; add --val-fraction 0.1, or --val-data");
   }
-  return part;
 }
 
 double default_rate(const lm::ModelFolder& model) {
@@ -72,18 +90,21 @@ double default_rate(const lm::ModelFolder& model) {
   return model.weights.empty() ? 1e-3 : 5e-5;
 }
 
-int64_t choose_steps(const TrainFlags& flags, const Loader& loader) {
-  if (!flags.epochs) return flags.steps.value_or(flags.max_time ? INT64_MAX : 1000);
-  return std::min(flags.steps.value_or(INT64_MAX), loader.steps_for(*flags.epochs));
+int64_t choose_steps(const TrainFlags& flags, const lm::ModelFolder& model, const Loader& loader) {
+  if (flags.epochs)
+    return std::min(flags.steps.value_or(INT64_MAX), loader.steps_for(*flags.epochs));
+  if (flags.steps || flags.max_time) return flags.steps.value_or(INT64_MAX);
+  return model.weights.empty() ? 1000 : loader.steps_for(3);
 }
 
-/// It depends only on the batch's shape, since it changes how gradients round. Matrix products lose
-/// speed below about 192 rows. Each replica needs one, though.
-int choose_microbatches(const TrainFlags& flags, int64_t seq) {
+/// It depends only on the data and the batch, since it changes how gradients round. Matrix products
+/// lose speed below about 192 rows. Each replica needs one, though.
+int choose_microbatches(const TrainFlags& flags, const lm::Samples& samples, int64_t batch) {
   const int replicas = flags.cluster.replicas;
-  const auto usual = static_cast<int>(std::clamp<int64_t>(flags.batch * seq / 192, 1, 8));
+  const int64_t tokens = batch * (samples.total_work().tokens / samples.size());
+  const auto usual = static_cast<int>(std::clamp<int64_t>(tokens / 192, 1, 8));
   const auto count = static_cast<int>(
-      std::min<int64_t>(flags.microbatches.value_or(std::max(usual, replicas)), flags.batch));
+      std::min<int64_t>(flags.microbatches.value_or(std::max(usual, replicas)), batch));
   if (count < replicas) {
     throw InputError("--replicas {} cannot share {} microbatches; raise --batch or --microbatches",
                      replicas, count);
@@ -113,20 +134,26 @@ int choose_stages(const TrainFlags& flags, const lm::ModelConfig& config, int mi
 
 Recipe::Recipe(const TrainFlags& flags)
     : model(read_model(flags)),
-      corpus(read_corpus(flags.data, model)),
-      seq(choose_length(flags.seq, 64, model.config, corpus)),
-      training(training_part(flags, corpus, seq), seq),
-      validation(validation_part(flags, corpus, seq), seq),
-      loader(training, {flags.batch, !flags.no_shuffle, static_cast<uint64_t>(flags.seed)}),
-      sample_tokens(flags.sample.value_or(flags.data.empty() && flags.model.empty() ? 400 : 0)),
-      steps(choose_steps(flags, loader)),
+      data(flags, model),
+      chat(ChatTuning::prepare(flags, data, model)),
+      training_samples(data.training, data.lengths, chat.stop_after),
+      validation_samples(data.validation, data.lengths),
+      batch(choose_batch(flags, model, data, training_samples)),
+      microbatches(choose_microbatches(flags, training_samples, batch)),
+      training(training_samples, model.config, microbatches),
+      validation(validation_samples, model.config, microbatches),
+      loader(training, {batch, !flags.no_shuffle, static_cast<uint64_t>(flags.seed)}),
+      sample_tokens(
+          flags.sample.value_or(flags.data.paths.empty() && flags.model.empty() ? 400 : 0)),
+      steps(choose_steps(flags, model, loader)),
       cluster(flags.cluster),
       pipe(flags.pipe_options(model.weights)) {
-  if (sample_tokens > 0) sample_tokenizer = model.text_format().tokenizer;
+  check_validation(flags, data, validation_samples);
   const double peak = flags.lr.value_or(default_rate(model));
   lr = warmup_cosine(peak, flags.min_lr.value_or(peak / 10),
                      flags.warmup.value_or(std::min<int64_t>(steps / 10, 100)), steps);
-  pipe.microbatches = choose_microbatches(flags, seq);
+  pipe.microbatches = microbatches;
+  pipe.loss = lm::packed_loss;
   pipe.optimizer = optim::AdamW{.lr = peak,
                                 .beta1 = flags.beta1.value_or(0.9),
                                 .beta2 = flags.beta2.value_or(0.95),
@@ -142,14 +169,63 @@ Recipe::Recipe(const TrainFlags& flags)
 
   const Model layers = lm::make_model(model.config);
   if (flags.balance == "time") {
-    pipe.costs = measured_costs(layers, microbatch(), std::max(cluster.threads, 1));
+    pipe.costs = measured_costs(layers, usual_microbatch(), std::max(cluster.threads, 1));
   } else {
-    const int64_t sequences = std::max<int64_t>(flags.batch / pipe.microbatches, 1);
-    pipe.costs = flags.balance == "parameters" ? parameter_costs(layers, sequences * seq)
-                                               : lm::training_costs(model.config, sequences, seq);
+    const lm::Workload work = usual_work();
+    pipe.costs = flags.balance == "parameters"
+                     ? parameter_costs(layers, work.tokens / microbatches)
+                     : lm::training_costs(model.config, work, microbatches);
   }
   // Nodes may change the cuts, but not whether there are any that work.
   plan = make_plan(pipe.costs, std::vector<Capacity>(cluster.stages), plan_options());
+}
+
+lm::Workload Recipe::usual_work() const {
+  const double share = static_cast<double>(batch) / static_cast<double>(training.size());
+  const auto part = [&](int64_t all) { return std::llround(share * static_cast<double>(all)); };
+  const lm::Workload& all = training_samples.total_work();
+  return {part(all.tokens), part(all.labels), part(all.pairs)};
+}
+
+Batch Recipe::usual_microbatch() const {
+  const lm::Workload work = usual_work();
+  const int64_t attended = work.pairs / work.tokens;
+  std::vector<Example> samples;
+  for (int64_t left = std::max<int64_t>(work.tokens / microbatches, 1); left > 0;
+       left -= attended) {
+    const int64_t length = std::min(left, attended);
+    const Tensor targets = full({length}, ignore_index, DType::i64);
+    targets.slice(0, 0, std::max<int64_t>(length * work.labels / work.tokens, 1)).copy_(0);
+    samples.push_back({zeros({length}, DType::i64), targets});
+  }
+  return lm::PackedBatch::pack(samples).to_batch();
+}
+
+std::vector<std::string> Recipe::description() const {
+  std::vector<std::string> lines = describe_corpus(data.all, data.format);
+  std::ranges::move(describe_samples(training_samples, data.training, data.lengths),
+                    std::back_inserter(lines));
+  if (validation.size() > 0) {
+    for (const std::string& line :
+         describe_samples(validation_samples, data.validation, data.lengths)) {
+      lines.push_back(fmt::format("held out, from {}: {}", data.validation.name, line));
+    }
+  }
+  if (!chat.trained_rows.empty()) {
+    std::vector<std::string_view> tokens;
+    for (const int64_t id : chat.trained_rows) tokens.push_back(data.format.tokenizer.bytes_of(id));
+    lines.push_back(
+        fmt::format("the adapter also trains the rows of {}, which are new to the model",
+                    fmt::join(tokens, ", ")));
+  }
+  const double epochs = static_cast<double>(steps) * static_cast<double>(batch) /
+                        static_cast<double>(training.size());
+  lines.push_back(steps == INT64_MAX
+                      ? fmt::format("batches of {}, until --max-time; an epoch is {}", batch,
+                                    count_of(loader.steps_for(1), "step", "steps"))
+                      : fmt::format("{} with batches of {}: {:.3g} epochs",
+                                    count_of(steps, "step", "steps"), batch, epochs));
+  return lines;
 }
 
 PlanOptions Recipe::plan_options() const {

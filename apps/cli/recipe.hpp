@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
+#include <vector>
 
 #include "flags.hpp"
-#include "troupe/lm/corpus.hpp"
+#include "training_data.hpp"
 #include "troupe/lm/model_folder.hpp"
 #include "troupe/pipeline/pipe.hpp"
 
@@ -16,13 +18,14 @@ struct Recipe {
   explicit Recipe(const TrainFlags& flags);
 
   lm::ModelFolder model;
-  lm::Corpus corpus;
-  int64_t seq;
-  lm::Samples training;
-  lm::Samples validation;
+  TrainingData data;
+  ChatTuning chat;
+  lm::Samples training_samples, validation_samples;
+  int64_t batch;
+  int microbatches;
+  lm::PackedSamples training, validation;
   Loader loader;
 
-  std::optional<lm::Tokenizer> sample_tokenizer;  ///< If there will be a sample.
   int64_t sample_tokens;
 
   int64_t steps;
@@ -33,8 +36,14 @@ struct Recipe {
 
   /// For one replica.
   PlanOptions plan_options() const;
-  /// A microbatch as large as any that will come.
-  Batch microbatch() const { return scatter(loader.batch(0).input, pipe.microbatches).front(); }
+  /// The tokens of a step, from 1.
+  int64_t tokens_in(int64_t step) const { return training.work(loader.indices(step - 1)).tokens; }
+  /// What there is to compute in an average step.
+  lm::Workload usual_work() const;
+  /// An average microbatch, for timing the layers.
+  Batch usual_microbatch() const;
+  /// What the run reads, and how often, for the user.
+  std::vector<std::string> description() const;
 };
 
 }  // namespace troupe::cli

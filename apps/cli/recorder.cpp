@@ -26,10 +26,9 @@ std::string earlier_text(const std::filesystem::path& path) try {
 
 Recorder::Recorder(const TrainFlags& flags, const Recipe& recipe)
     : flags_(&flags),
-      tokens_per_step_(flags.batch * recipe.seq),
+      recipe_(&recipe),
       metrics_(flags.metrics),
-      usage_(tokens_per_step_),
-      progress_(recipe.steps, tokens_per_step_, flags.max_time) {}
+      progress_(recipe.steps, flags.max_time) {}
 
 void Recorder::begin(const std::string& subject, bool is_finished) {
   subject_ = subject;
@@ -48,7 +47,8 @@ void Recorder::begin(const std::string& subject, bool is_finished) {
 void Recorder::step(const StepResult& result) {
   const Clock::time_point now = Clock::now();
   const Seconds took = now - std::exchange(last_step_, now);
-  const double rate = static_cast<double>(tokens_per_step_) / took.count();
+  const int64_t tokens = recipe_->tokens_in(result.step);
+  const double rate = static_cast<double>(tokens) / took.count();
   std::vector<double> idle(result.stages.size());
   std::ranges::transform(result.stages, idle.begin(), &StageProfile::idle_share);
   add_metrics({{"step", result.step},
@@ -56,11 +56,12 @@ void Recorder::step(const StepResult& result) {
                {"grad_norm", result.grad_norm},
                {"lr", result.lr},
                {"step_s", took.count()},
+               {"tokens", tokens},
                {"tokens_per_s", rate},
                {"idle", idle}});
   history_.add_step(result.step, result.loss, rate);
-  usage_.add(result, took);
-  progress_.step(result.step, result.loss, took, now - start_);
+  usage_.add(result, tokens, took);
+  progress_.step(result.step, result.loss, tokens, took, now - start_);
   add_to_trace(result);
 }
 

@@ -38,7 +38,7 @@ class Recorder {
   void add_to_trace(const StepResult& result);
 
   const TrainFlags* flags_;
-  int64_t tokens_per_step_;
+  const Recipe* recipe_;
   MetricsLog metrics_;
   std::optional<TraceFile> trace_;
   History history_;

@@ -16,25 +16,16 @@ namespace {
 constexpr int most_skipped_in_a_row = 10;
 constexpr int64_t batches_per_interim_evaluation = 20;
 
-/// Samples that are spread evenly over another dataset.
-class Spread final : public Dataset {
- public:
-  Spread(const Dataset& all, int64_t most) : all_(&all), size_(std::min(most, all.size())) {}
-  int64_t size() const override { return size_; }
-  Example get(int64_t index) const override { return all_->get(index * all_->size() / size_); }
-
- private:
-  const Dataset* all_;
-  int64_t size_;
-};
-
 /// A log at the wrong path would ruin what is there.
 void check_logs(const TrainFlags& flags) {
   using Named = std::pair<const char*, std::filesystem::path>;
   const Named metrics{"--metrics", flags.metrics};
   const Named trace{"--trace", flags.trace};
+  std::vector<Named> others{metrics};
+  for (const std::filesystem::path& path : flags.data.paths) others.emplace_back("--data", path);
+  for (const std::filesystem::path& path : flags.val_data) others.emplace_back("--val-data", path);
   for (const Named& log : {metrics, trace}) {
-    for (const Named& other : {Named{"--data", flags.data}, metrics}) {
+    for (const Named& other : others) {
       if (log == other || log.second.empty() || other.second.empty()) continue;
       if (!is_within(log.second, other.second)) continue;
       throw InputError("{} {} would be part of {} {}; choose another path", log.first,
@@ -96,8 +87,9 @@ class Trainer {
     const std::string subject =
         fmt::format("{:.3g}M {}parameters, from {} weights, on {} ({} tokens)",
                     static_cast<double>(parameters) / 1e6, adapts ? "LoRA " : "",
-                    recipe_->model.weights.empty() ? "random" : "saved", recipe_->corpus.name,
-                    recipe_->corpus.tokens());
+                    recipe_->model.weights.empty() ? "random" : "saved", recipe_->data.all.name,
+                    recipe_->data.all.tokens());
+    for (const std::string& line : recipe_->description()) recorder_.note(line);
     recorder_.note("training " + subject);
     const Plan& plan = pipe_.plan();
     recorder_.note(fmt::format("schedule {}, {}, layers cut as {}", plan.schedule_name,
@@ -143,26 +135,28 @@ class Trainer {
     if (!result.applied)
       recorder_.note(fmt::format("step {} is skipped: it is not finite", result.step));
     if (!is_last && flags_->eval_every && result.step % *flags_->eval_every == 0) {
-      evaluate(Spread(recipe_->validation, batches_per_interim_evaluation * flags_->batch));
+      evaluate(lm::PackedSamples(recipe_->validation_samples, recipe_->model.config,
+                                 recipe_->microbatches,
+                                 batches_per_interim_evaluation * recipe_->batch));
     }
     return !is_last;
   }
 
   void evaluate(const Dataset& samples) {
-    recorder_.validation(pipe_.steps(), pipe_.evaluate(samples, flags_->batch).loss);
+    recorder_.validation(pipe_.steps(), pipe_.evaluate(samples, recipe_->batch).loss);
   }
 
   void print_sample() {
-    if (!recipe_->sample_tokenizer) return;
+    if (recipe_->sample_tokens == 0) return;
     recorder_.note("a sample:");
     const auto start = recipe_->training.get(0).input.tensor()[0].item<int64_t>();
     const lm::SampleOptions options{.tokens = recipe_->sample_tokens,
-                                    .context = recipe_->seq,
+                                    .context = recipe_->training_samples.longest(),
                                     .seed = recipe_->pipe.seed,
                                     .cache = true};
     std::string text;
     for (const int64_t id : lm::sample(pipe_, {start}, options)) {
-      text += recipe_->sample_tokenizer->bytes_of(id);
+      text += recipe_->data.format.tokenizer.bytes_of(id);
     }
     fmt::print("{}\n", without_controls(text));
   }
@@ -182,7 +176,6 @@ void train(const TrainFlags& given) try {
   check_logs(flags);
   const Recipe recipe(flags);
   const CheckpointOptions checkpoints = prepare_checkpoints(flags, recipe);
-  if (!flags.out.empty() && recipe.corpus.has_conversations) warn_if_no_chat_template(recipe.model);
   Trainer(flags, recipe, checkpoints).run();
 } catch (const ChangedRun& change) {
   throw InputError("{}; --config {} gives the run's own flags", change.what(),

@@ -4,7 +4,7 @@
 
 namespace troupe::cli {
 
-void Usage::add(const StepResult& step, Seconds took) {
+void Usage::add(const StepResult& step, int64_t tokens, Seconds took) {
   if (!std::ranges::equal(stages_, step.stages, {}, &Stage::node, &StageProfile::node)) steps_ = 0;
   if (++steps_ == 1) stages_.assign(step.stages.size(), {});
   if (steps_ <= 2) {
@@ -12,7 +12,7 @@ void Usage::add(const StepResult& step, Seconds took) {
     time_ = {};
     for (Stage& stage : stages_) stage.busy = stage.time = 0;
   }
-  tokens_ += tokens_per_step_;
+  tokens_ += tokens;
   time_ += took;
   for (size_t i = 0; const StageProfile& profile : step.stages) {
     Stage& stage = stages_.at(i++);

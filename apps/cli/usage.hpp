@@ -21,9 +21,7 @@ class Usage {
     double idle_share() const { return time > 0 ? 1 - busy / time : 0; }
   };
 
-  explicit Usage(int64_t tokens_per_step) : tokens_per_step_(tokens_per_step) {}
-
-  void add(const StepResult& step, Seconds took);
+  void add(const StepResult& step, int64_t tokens, Seconds took);
   double tokens_per_second() const;
   const std::vector<Stage>& stages() const { return stages_; }
   const StepResult& last_step() const { return last_; }
@@ -31,7 +29,6 @@ class Usage {
   std::vector<std::string> summary() const;
 
  private:
-  int64_t tokens_per_step_;
   int64_t steps_ = 0;
   int64_t tokens_ = 0;
   Seconds time_{};

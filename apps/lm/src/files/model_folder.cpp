@@ -18,22 +18,21 @@ namespace {
 namespace fs = std::filesystem;
 
 /// A tied weight may be stored under either name, or the same under both.
-void tie_head(Weights& weights, const std::string& embedding) {
-  const auto head = weights.extract("lm_head.weight");
+void tie_head(Weights& weights, const ModelConfig& config, std::string_view parameter) {
+  const std::string embedding = fmt::format("{}.{}", config.embedding_module(), parameter);
+  const auto head = weights.extract(fmt::format("{}.{}", head_module, parameter));
   if (head.empty()) return;
   const auto [kept, is_alone] = weights.try_emplace(embedding, head.mapped());
   if (is_alone || equal(kept->second.read().to(DType::f32), head.mapped().read().to(DType::f32)))
     return;
-  throw InputError(
-      "'lm_head.weight' differs from '{}', to which it is tied; set tie_word_embeddings to false",
-      embedding);
+  throw InputError("'{}' differs from '{}', to which it is tied; set tie_word_embeddings to false",
+                   head.key(), embedding);
 }
 
 /// Files from a model without a head lack the prefix, those from PEFT or `torch.compile` have a
 /// further one, and old ones carry constants that are computed here.
 Weights in_own_names(const Weights& stored, const ModelConfig& config) {
-  const bool is_gpt2 = config.family == Family::gpt2;
-  const std::string prefix = is_gpt2 ? "transformer." : "model.";
+  const std::string prefix = config.family == Family::gpt2 ? "transformer." : "model.";
   Weights weights;
   for (const auto& [key, tensor] : stored) {
     std::string name = key;
@@ -48,7 +47,11 @@ Weights in_own_names(const Weights& stored, const ModelConfig& config) {
     if (!name.starts_with(prefix) && !name.starts_with("lm_head.")) name.insert(0, prefix);
     if (!weights.emplace(name, tensor).second) throw InputError("it has '{}' twice", name);
   }
-  if (config.tied) tie_head(weights, prefix + (is_gpt2 ? "wte.weight" : "embed_tokens.weight"));
+  if (config.tied) {
+    for (const std::string_view parameter : {std::string_view("weight"), lora_rows}) {
+      tie_head(weights, config, parameter);
+    }
+  }
   return weights;
 }
 
@@ -81,7 +84,8 @@ void refuse_outside_link(const fs::path& file, const fs::path& folder) {
 void add_companions(ModelFolder& model, const fs::path& folder) {
   for (const char* name : companion_files) {
     if (!is_present(folder / name)) continue;
-    std::erase_if(model.companions, [&](const fs::path& path) { return path.filename() == name; });
+    std::erase_if(model.companions,
+                  [&](const fs::path& path) { return companion_name(path) == name; });
     model.companions.push_back(InputFile(folder / name).path());
     refuse_outside_link(folder / name, folder);
   }
@@ -113,6 +117,12 @@ fs::path locate_base(const fs::path& folder, const Adapter& adapter, const Hub& 
   return within(
       fmt::format("the base_model_name_or_path of {}", (folder / adapter_config_file).string()),
       [&] { return hub.locate(adapter.base, part, Hub::Organization::optional); });
+}
+
+Tensor with_rows(const Tensor& table, const std::vector<int64_t>& ids, const Tensor& rows) {
+  const Tensor result = empty(table.shape()).copy_(table);
+  for (int64_t i = 0; const int64_t id : ids) result[id].copy_(rows[i++]);
+  return result;
 }
 
 }  // namespace
@@ -168,6 +178,14 @@ ModelFolder ModelFolder::merged() const {
         const Tensor change = matmul(up().to(DType::f32), down().to(DType::f32)) * scale;
         return base().to(DType::f32) + (transposed ? change.transpose() : change);
       };
+    }
+    if (const auto rows = weights.find(projection + std::string(lora_rows));
+        rows != weights.end()) {
+      const Lora& lora = config.lora;
+      weight.read = [base = weight.read, rows = rows->second.read,
+                     ids = name.starts_with(head_module)
+                               ? lora.head_tokens
+                               : lora.embedding_tokens] { return with_rows(base(), ids, rows()); };
     }
     weight.dtype = DType::f32;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "files/adapter_json.hpp"
+#include "files/chat_settings.hpp"
 #include "files/config_json.hpp"
 #include "files/names.hpp"
 #include "troupe/lm/model_folder.hpp"
@@ -14,6 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 void write_text(const fs::path& path, std::string_view text) {
+  fs::create_directories(path.parent_path());
   AtomicFile file(path);
   file.write(text);
   file.commit();
@@ -32,6 +34,7 @@ std::vector<std::string> model_files_in(const fs::path& folder) {
       names.push_back(name);
     }
   }
+  if (is_present(folder / tool_template_file)) names.emplace_back(tool_template_file);
   return names;
 }
 
@@ -52,17 +55,21 @@ void ModelFolder::write(const fs::path& folder, const Weights& trained) const {
     std::erase(stale, name);
     return folder / name;
   };
-  if (config.lora.rank > 0) {
-    write_safetensors(replacing(adapter_weights_file), adapter_of(trained));
-    write_text(replacing(adapter_config_file), format_adapter(config, origin));
-  } else {
-    write_safetensors(replacing(weights_file), trained);
-    write_text(replacing(config_file), format_config(config, parse_object(config_text)));
-  }
+  TextFiles files{{config_file, format_config(config, parse_object(config_text))}};
   for (const fs::path& source : companions) {
     const InputFile file(source);
-    write_text(replacing(source.filename()), file.read(0, file.size()));
+    files[companion_name(source)] = file.read(0, file.size());
   }
+  if (chat_format) add_chat_settings(*chat_format, files);
+
+  if (config.lora.rank > 0) {
+    write_safetensors(replacing(adapter_weights_file), adapter_of(trained));
+    files.erase(config_file);
+    files[adapter_config_file] = format_adapter(config, origin);
+  } else {
+    write_safetensors(replacing(weights_file), trained);
+  }
+  for (const auto& [name, text] : files) write_text(replacing(name), text);
   for (const std::string& name : stale) fs::remove(folder / name);
 }
 

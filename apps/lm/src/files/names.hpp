@@ -3,6 +3,8 @@
 // The files of a model's folder.
 
 #include <array>
+#include <filesystem>
+#include <string>
 
 namespace troupe::lm {
 
@@ -11,6 +13,8 @@ inline constexpr auto weights_file = "model.safetensors";
 inline constexpr auto index_file = "model.safetensors.index.json";
 inline constexpr auto adapter_config_file = "adapter_config.json";
 inline constexpr auto adapter_weights_file = "adapter_model.safetensors";
+inline constexpr auto chat_template_file = "chat_template.jinja";
+inline constexpr auto tool_template_file = "additional_chat_templates/tool_use.jinja";
 
 /// The tokenizer's and generation's.
 inline constexpr std::array companion_files{"tokenizer.json",
@@ -19,8 +23,15 @@ inline constexpr std::array companion_files{"tokenizer.json",
                                             "vocab.json",
                                             "merges.txt",
                                             "added_tokens.json",
-                                            "chat_template.jinja",
+                                            chat_template_file,
+                                            tool_template_file,
                                             "special_tokens_map.json",
                                             "generation_config.json"};
+
+/// Which of those `path` is.
+inline std::string companion_name(const std::filesystem::path& path) {
+  return path.native().ends_with(tool_template_file) ? tool_template_file
+                                                     : path.filename().string();
+}
 
 }  // namespace troupe::lm

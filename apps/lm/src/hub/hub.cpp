@@ -119,9 +119,9 @@ class Repository {
     const fs::path blob = root_ / "blobs" / file->etag;
     download(http_, *hub_, *file, blob, hub_->cache / ".locks" / key_ / (file->etag + ".lock"));
     const fs::path link = snapshot() / name;
-    fs::create_directories(snapshot());
+    fs::create_directories(link.parent_path());
     std::error_code error;
-    fs::create_symlink(blob.lexically_relative(snapshot()), link, error);
+    fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
     // Another process was faster, or the file system has no links.
     if (error && !fs::exists(link)) fs::copy_file(blob, link);
     return true;

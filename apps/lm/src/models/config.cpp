@@ -31,6 +31,17 @@ void check_llama(const ModelConfig& config) {
   }
 }
 
+void check_trained_tokens(std::vector<int64_t> ids, int64_t vocabulary) {
+  std::ranges::sort(ids);
+  if (!ids.empty() && (ids.front() < 0 || ids.back() >= vocabulary)) {
+    throw InputError("LoRA cannot train the row of token {} in a vocabulary of {}",
+                     ids.front() < 0 ? ids.front() : ids.back(), vocabulary);
+  }
+  if (const auto twice = std::ranges::adjacent_find(ids); twice != ids.end()) {
+    throw InputError("LoRA's trained tokens list {} twice", *twice);
+  }
+}
+
 }  // namespace
 
 std::string_view to_string(Family family) {
@@ -58,6 +69,11 @@ void ModelConfig::check() const {
     throw InputError("a weight of {} by {} is over the limit of 2^34 elements", rows, width);
   }
   find_activation(activation);
+  check_trained_tokens(lora.embedding_tokens, vocabulary);
+  check_trained_tokens(lora.head_tokens, vocabulary);
+  if (tied && !lora.head_tokens.empty() && lora.head_tokens != lora.embedding_tokens) {
+    throw InputError("the head is tied to the embedding, so LoRA must train the same rows in both");
+  }
   for (const std::string& target : lora.targets) {
     const auto is_it = [&](const std::string& name) { return is_named(name, target); };
     if (std::ranges::none_of(projections(), is_it)) {
@@ -65,6 +81,10 @@ void ModelConfig::check() const {
                        fmt::join(projections(), ", "));
     }
   }
+}
+
+std::string ModelConfig::embedding_module() const {
+  return family == Family::gpt2 ? "transformer.wte" : "model.embed_tokens";
 }
 
 std::vector<std::string> ModelConfig::projections() const {

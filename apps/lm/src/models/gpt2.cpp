@@ -23,17 +23,16 @@ class Gpt2Embedding final : public DecoderLayer {
   using DecoderLayer::DecoderLayer;
 
  protected:
-  Tensor apply(const Tensor& ids, Position position) override {
-    check_ids(ids, position);
-    const int64_t first = position.value_or(0);
-    const Tensor places = arange(first, first + ids.size(1), 1, ids.device());
-    return dropout(embedding(ids, tokens_) + embedding(places, places_), config.embedding_dropout,
-                   is_training());
+  Tensor apply(const Tensor& ids, const Layout& layout) override {
+    check_ids(ids, layout);
+    return dropout(tokens_.look_up(ids) + embedding(layout.positions(ids), places_),
+                   config.embedding_dropout, is_training());
   }
 
  private:
-  Tensor tokens_ = add_table("wte.weight", config.vocabulary);
-  Tensor places_ = add_table("wpe.weight", config.positions);
+  TokenTable& tokens_ = add_embedding("wte");
+  Tensor places_ = add_parameter("wpe.weight", {config.positions, config.width},
+                                 nn::init::normal(config.init_deviation));
 };
 
 class Gpt2Attention final : public SelfAttention {
@@ -44,10 +43,10 @@ class Gpt2Attention final : public SelfAttention {
   }
 
  protected:
-  Tensor apply(const Tensor& x, Position position) override {
+  Tensor apply(const Tensor& x, const Layout& layout) override {
     const Tensors qkv =
         unbind(expand_(norm_(x)).view({x.size(0), x.size(1), 3, config.heads, -1}), 2);
-    const Tensor mixed = attend(qkv[0], qkv[1], qkv[2], position, scale_);
+    const Tensor mixed = attend(qkv[0], qkv[1], qkv[2], layout, scale_);
     return x + dropout(contract_(mixed), config.residual_dropout, is_training());
   }
 
@@ -63,7 +62,7 @@ class Gpt2Mlp final : public DecoderLayer {
   using DecoderLayer::DecoderLayer;
 
  protected:
-  Tensor apply(const Tensor& x, Position) override {
+  Tensor apply(const Tensor& x, const Layout&) override {
     return x +
            dropout(contract_(activate_(expand_(norm_(x)))), config.residual_dropout, is_training());
   }
@@ -79,19 +78,17 @@ class Gpt2Mlp final : public DecoderLayer {
 
 Model make_gpt2(const ModelConfig& config) {
   config.check();
-  const int64_t width = config.width;
   Model model;
-  describe(model.add<Gpt2Embedding>("embedding", config), config, "transformer", 16 * width);
+  describe(model.add<Gpt2Embedding>("embedding", config), config, "transformer", 16 * config.width);
   for (int64_t i = 0; i < config.layers; ++i) {
     const std::string block = fmt::format("transformer.h.{}", i);
     describe(model.add<Gpt2Attention>(fmt::format("attention {}", i), config, i), config, block,
-             4 * width * width + attention_overhead(config));
+             attention_products(config) + attention_overhead(config));
     describe(model.add<Gpt2Mlp>(fmt::format("mlp {}", i), config), config, block,
-             2 * config.inner_width * width);
+             mlp_products(config));
   }
-  describe(model.add<Head>("head", config, "transformer.ln_f"), config, "",
-           config.vocabulary * (width + 16));
-  if (config.tied) model.ties.push_back({"transformer.wte.weight", "lm_head.weight"});
+  describe(model.add<Head>("head", config, "transformer.ln_f"), config, "", head_products(config));
+  tie_tables(model, config);
   return model;
 }
 

@@ -24,9 +24,9 @@ Tensor frequencies(const Rotary& rotary, int64_t head_width, Device device) {
 /// Turns features i and i + head width / 2 of each head, as a pair, by an angle for its position.
 class Rotation {
  public:
-  Rotation(const ModelConfig& config, const Tensor& x, int64_t first) {
-    const Tensor places = arange(first, first + x.size(1), 1, x.device()).view({-1, 1, 1});
-    const Tensor angles = places * frequencies(config.rotary, config.head_width, x.device());
+  Rotation(const ModelConfig& config, const Tensor& positions) {
+    const Tensor angles = positions.view({-1, 1, 1}) *
+                          frequencies(config.rotary, config.head_width, positions.device());
     const Tensor cosines = cos(angles);
     const Tensor sines = sin(angles);
     own_ = cat({cosines, cosines}, -1);
@@ -48,16 +48,16 @@ class LlamaEmbedding final : public DecoderLayer {
   using DecoderLayer::DecoderLayer;
 
  protected:
-  Tensor apply(const Tensor& ids, Position position) override {
-    check_ids(ids, position);
-    Tensor x = embedding(ids, tokens_);
+  Tensor apply(const Tensor& ids, const Layout& layout) override {
+    check_ids(ids, layout);
+    Tensor x = tokens_.look_up(ids);
     if (config.padding_id < 0 || !x.requires_grad()) return x;
     // As in `transformers`, looking up the padding token gives its row no gradient.
     return where(ids.unsqueeze(-1) == config.padding_id, x.detach(), x);
   }
 
  private:
-  Tensor tokens_ = add_table("embed_tokens.weight", config.vocabulary);
+  TokenTable& tokens_ = add_embedding("embed_tokens");
 };
 
 class LlamaAttention final : public SelfAttention {
@@ -65,15 +65,15 @@ class LlamaAttention final : public SelfAttention {
   using SelfAttention::SelfAttention;
 
  protected:
-  Tensor apply(const Tensor& x, Position position) override {
+  Tensor apply(const Tensor& x, const Layout& layout) override {
     const Tensor normed = norm_(x);
     const auto heads = [&](nn::Layer& projection) {
       return projection(normed).view({x.size(0), x.size(1), -1, config.head_width});
     };
-    const Rotation rotate(config, x, position.value_or(0));
+    const Rotation rotate(config, layout.positions(x));
     const Tensor query = rotate(heads(query_));
     const Tensor key = rotate(heads(key_));
-    return x + out_(attend(query, key, heads(value_), position));
+    return x + out_(attend(query, key, heads(value_), layout));
   }
 
  private:
@@ -97,7 +97,7 @@ class LlamaMlp final : public DecoderLayer {
   using DecoderLayer::DecoderLayer;
 
  protected:
-  Tensor apply(const Tensor& x, Position) override {
+  Tensor apply(const Tensor& x, const Layout&) override {
     const Tensor normed = norm_(x);
     const Tensor gate = activate_(gate_(normed));
     return x + down_(gate * up_(normed));
@@ -119,20 +119,17 @@ class LlamaMlp final : public DecoderLayer {
 
 Model make_llama(const ModelConfig& config) {
   config.check();
-  const int64_t width = config.width;
-  const int64_t projected = 2 * (config.heads + config.key_value_heads) * config.head_width;
   Model model;
-  describe(model.add<LlamaEmbedding>("embedding", config), config, "model", 16 * width);
+  describe(model.add<LlamaEmbedding>("embedding", config), config, "model", 16 * config.width);
   for (int64_t i = 0; i < config.layers; ++i) {
     const std::string block = fmt::format("model.layers.{}", i);
     describe(model.add<LlamaAttention>(fmt::format("attention {}", i), config), config, block,
-             projected * width + attention_overhead(config));
+             attention_products(config) + attention_overhead(config));
     describe(model.add<LlamaMlp>(fmt::format("mlp {}", i), config), config, block,
-             3 * config.inner_width * width);
+             mlp_products(config));
   }
-  describe(model.add<Head>("head", config, "model.norm"), config, "",
-           config.vocabulary * (width + 16));
-  if (config.tied) model.ties.push_back({"model.embed_tokens.weight", "lm_head.weight"});
+  describe(model.add<Head>("head", config, "model.norm"), config, "", head_products(config));
+  tie_tables(model, config);
   return model;
 }
 

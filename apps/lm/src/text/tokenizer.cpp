@@ -73,6 +73,15 @@ Ids Tokenizer::encode(std::string_view text) const { return parts_->encode(text,
 const Ids& Tokenizer::prefix() const { return parts_->prefix; }
 const Ids& Tokenizer::suffix() const { return parts_->suffix; }
 int64_t Tokenizer::size() const { return parts_->size; }
+bool Tokenizer::is_added(int64_t id) const { return parts_->added_ids.contains(id); }
+
+Ids Tokenizer::encode_start(std::string_view text) const {
+  Ids ids = encode(text);
+  if (std::ranges::mismatch(prefix(), ids).in1 != prefix().end()) {
+    ids.insert(ids.begin(), prefix().begin(), prefix().end());
+  }
+  return ids;
+}
 
 // Nothing can be said of every pattern, so this tries the places where a run of letters, digits or
 // signs ends, and takes the first at which the words around it do not change.

@@ -159,6 +159,7 @@ Tokenizer Tokenizer::parse(std::string_view json) {
       parts->raw_tokens.add(content, token);
     }
     parts->spellings[token.id] = content;
+    parts->added_ids.insert(token.id);
   }
   parts->size = 0;
   for (const auto& [id, bytes] : parts->spellings) parts->size = std::max(parts->size, id + 1);

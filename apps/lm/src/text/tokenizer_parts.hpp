@@ -2,6 +2,7 @@
 
 #include <mutex>
 #include <optional>
+#include <unordered_set>
 #include <vector>
 
 #include "text/added_tokens.hpp"
@@ -29,6 +30,7 @@ struct Tokenizer::Parts {
   Spellings spellings;
   Bpe bpe{spellings};
   Ids prefix, suffix;
+  std::unordered_set<int64_t> added_ids;
 
   int64_t size = 256;
   std::mutex mutex;  // For the patterns' and the BPE's working memory.

@@ -34,4 +34,9 @@ inline std::string_view trim(std::string_view utf8) { return trim_right(trim_lef
 enum class Normalization : uint8_t { nfc, nfd, nfkc, nfkd, lowercase };
 std::string normalize(std::string_view utf8, Normalization form);
 
+/// A name as people may type it, for comparing: trimmed, and in lower case.
+inline std::string folded(std::string_view utf8) {
+  return normalize(trim(utf8), Normalization::lowercase);
+}
+
 }  // namespace troupe::lm

@@ -38,6 +38,9 @@ struct Lora {
   bool rank_stabilized = false;  ///< Whether the scale divides by the rank's square root.
   /// The ends of projections' names, such as "q_proj" or "mlp.c_proj". None stands for all.
   std::vector<std::string> targets;
+  /// Tokens whose rows are trained whole, in the embedding and in a head that is not tied to it.
+  /// `model_spec` sends these apart, since checkpoints hold a checksum of the fields below.
+  std::vector<int64_t> embedding_tokens, head_tokens;
 
   TROUPE_FIELDS(rank, alpha, dropout, rank_stabilized, targets)
 
@@ -50,10 +53,14 @@ struct Lora {
 // What an adapter's two matrices are called, beside their projection's "weight".
 inline constexpr std::string_view lora_a = "lora_A.weight";
 inline constexpr std::string_view lora_b = "lora_B.weight";
+/// Its rows for some tokens, beside their table's "weight". Despite PEFT's name, they replace rows.
+inline constexpr std::string_view lora_rows = "token_adapter.trainable_tokens_delta";
 
 inline bool is_lora(std::string_view name) {
-  return name.ends_with(lora_a) || name.ends_with(lora_b);
+  return name.ends_with(lora_a) || name.ends_with(lora_b) || name.ends_with(lora_rows);
 }
+
+inline constexpr std::string_view head_module = "lm_head";
 
 /// A language model's shape. The defaults are the small built-in GPT, whose tokens are bytes.
 struct ModelConfig {
@@ -95,6 +102,8 @@ struct ModelConfig {
 
   /// The projections of a block, which LoRA can adapt.
   std::vector<std::string> projections() const;
+  /// The module of the token embedding, such as "model.embed_tokens". The head's is `head_module`.
+  std::string embedding_module() const;
 };
 
 }  // namespace troupe::lm

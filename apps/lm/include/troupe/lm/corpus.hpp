@@ -3,72 +3,118 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "troupe/lm/columns.hpp"
 #include "troupe/lm/text_format.hpp"
 #include "troupe/lm/tokens.hpp"
+#include "troupe/tensor/file.hpp"
 
 namespace troupe::lm {
 
-/// A user's data as token ids, which stay on disk. Copies share them, and any thread may read them.
-struct Corpus {
-  /// A prompt with its completion, or a conversation.
-  struct Exchange {
-    int64_t start = 0;  ///< In `ids` and `labels`.
-    int32_t length = 0;
-    int32_t first_label = 0;  ///< The first of its tokens that the loss covers.
+enum class RecordForm : uint8_t { text, completion, conversation };
+
+/// Where a record, or a sample, lies among a corpus's `ids` and `labels`.
+struct RecordSpan {
+  int64_t start = 0;
+  int32_t length = 0;
+  int32_t learned = 0;  ///< How many of its tokens have a label.
+  int32_t needed = 0;   ///< Its tokens before the last of those: the inputs that it takes.
+  int32_t is_text = 0;  ///< Plain text can be cut into several samples, and lose nothing.
+};
+
+/// A list of spans that stays on disk. Copies share it, and any thread may read it.
+class RecordIndex {
+ public:
+  RecordIndex() = default;
+  /// `file` is null for none.
+  explicit RecordIndex(std::shared_ptr<const InputFile> file);
+
+  int64_t size() const { return size_; }
+  /// These throw a `ShapeError` for what it does not have.
+  RecordSpan operator[](int64_t index) const;
+  RecordIndex slice(int64_t first, int64_t count) const;
+  void for_each(const std::function<void(const RecordSpan&)>& visit) const;
+
+ private:
+  std::shared_ptr<const InputFile> file_;
+  int64_t first_ = 0;
+  int64_t size_ = 0;
+};
+
+/// What was read and how, for telling the user.
+struct DataSummary {
+  struct File {
+    std::filesystem::path path;
+    std::string_view format;  ///< As "CSV".
+  };
+  /// How many records something holds for, and the file and line of the first.
+  struct Tally {
+    int64_t records = 0;
+    std::string first;
   };
 
+  std::vector<File> files;
+  std::vector<std::filesystem::path> unread_files;
+  /// Of a data set's folder. They are among `unread_files`.
+  std::vector<std::filesystem::path> validation_files;
+
+  /// Records, by their form and the keys that they were made from.
+  std::map<std::pair<RecordForm, std::vector<std::string>>, int64_t> forms;
+  std::set<std::string> ignored_keys;
+  /// The added tokens, such as <|im_end|>, that occur in the conversations.
+  std::set<int64_t> chat_tokens;
+
+  /// What the user should know, as "an empty completion".
+  std::map<std::string, Tally> remarks;
+  /// What the chat template leaves out, as "tool calls", and the model would need.
+  std::map<std::string, Tally> omissions;
+
+  bool has(RecordForm form) const;
+};
+
+struct DataOptions {
+  /// Which files of a data set's folder to read. The last two stand in for each other.
+  enum class Split : uint8_t { train, validation, test };
+
+  int64_t vocabulary = 256;
+  /// Called only if there is text, and at most once.
+  std::function<TextFormat()> format = [] { return TextFormat(); };
+  Columns columns;
+  /// Whether the text of records goes into the stream, in place of making a sample of each.
+  bool joins_text = false;
+  Split split = Split::train;
+};
+
+/// A user's data as token ids, which stay on disk. Copies share them, and any thread may read them.
+struct Corpus {
   std::string name;
   /// All the plain text, end to end.
   Tokens stream;
-  std::vector<Exchange> exchanges;
+  RecordIndex records;
   Tokens ids;
   Tokens labels;  ///< Each id where the loss covers it, and otherwise `ignore_index`.
-  bool has_conversations = false;
+  DataSummary summary;
 
-  /// Reads text, JSON Lines, ids in a .bin file, or a folder of these. `format` is called only if
-  /// there is text. Throws an `InputError` that names the file, the line and the cause.
-  static Corpus read(const std::filesystem::path& path, int64_t vocabulary,
-                     const std::function<TextFormat()>& format);
+  /// Reads files and folders of text, records or ids, in order. Throws an `InputError` that names
+  /// the file, the line and the cause.
+  static Corpus read(const std::vector<std::filesystem::path>& paths, const DataOptions& options);
   /// Throws an `InputError` unless `text` is UTF-8, and its ids are within the vocabulary.
-  static Corpus of_text(std::string name, std::string_view text, int64_t vocabulary,
-                        const Tokenizer& tokenizer);
+  static Corpus of_text(std::string name, std::string_view text, const DataOptions& options);
 
-  /// In the stream and the exchanges together.
+  /// In the stream and the records together.
   int64_t tokens() const;
-  /// The most tokens in an exchange; 0 if there is none.
-  int64_t longest_exchange() const;
+  /// The length of a sample that would hold any of the records; 0 if there is none.
+  int64_t longest_record() const;
 
-  /// The start, and the last `fraction`, from 0 to 1, of both the stream and the exchanges.
+  /// The start, and the last `fraction`, from 0 to 1, of both the stream and the records.
   std::pair<Corpus, Corpus> split(double fraction) const;
 };
-
-/// The samples of the stream, as in `TokenDataset`, and then one for each exchange. An exchange is
-/// padded or cut to `length`, and left out if that would cut off all that there is to learn.
-class Samples final : public Dataset {
- public:
-  /// `length` must be positive.
-  Samples(Corpus corpus, int64_t length);
-
-  int64_t size() const override { return stream_.size() + std::ssize(corpus_.exchanges); }
-  Example get(int64_t index) const override;
-
- private:
-  Corpus corpus_;
-  TokenDataset stream_;
-  int64_t length_;
-};
-
-/// The exchanges that do not fit in a sample.
-struct Overlong {
-  int64_t cut = 0;
-  int64_t left_out = 0;
-};
-
-Overlong count_overlong(const Corpus& corpus, int64_t length);
 
 }  // namespace troupe::lm

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,9 @@ struct ModelFolder {
   std::string origin;
   /// Where this was read from, and an adapter's base.
   std::filesystem::path location, base_location;
+  /// If the model is tuned on conversations, how they were written. `write` then sees to it that
+  /// other tools find that template, and stop at the end of a turn.
+  std::optional<TextFormat> chat_format;
 
   /// Throws an `InputError` for anything missing, damaged or unsupported. An adapter's base is
   /// found with `Hub::from_environment`.
@@ -36,6 +40,12 @@ struct ModelFolder {
   bool has_tokenizer() const;
   /// Reads the tokenizer and its settings, and throws as `TextFormat::read` does.
   TextFormat text_format() const;
+
+  /// Of `tokens`, those whose rows in the embedding or the head show that they were never trained:
+  /// a row that is almost zero, or almost the same as another.
+  Ids untrained_tokens(const Ids& tokens) const;
+  /// Has a new adapter train the rows of `tokens` whole, starting from the base's.
+  void train_rows(const Ids& tokens);
 
   /// This model with its adapter added into the weights, as each of them is read.
   ModelFolder merged() const;

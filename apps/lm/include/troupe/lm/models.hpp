@@ -4,6 +4,8 @@
 // parameter names and shapes of `transformers`. Its layers are the embedding, each block's
 // attention and MLP, and the head.
 //
+// To train without padding, give a `PackedBatch` as the input, and `packed_loss` as the loss.
+//
 // To generate, give `Pipe::predict` the pair {ids [1, time], position}. Each attention layer then
 // keeps those tokens' keys and values after the first `position` that it holds already, and only
 // the last token's logits come back.
@@ -23,10 +25,30 @@ Model make_model(const ModelConfig& config);
 /// The same for a `Pipe`, which needs `register_models`.
 ModelSpec model_spec(const ModelConfig& config);
 
-/// `estimated_costs` for microbatches of so many sequences, whose length weighs on attention.
-std::vector<Cost> training_costs(const ModelConfig& config, int64_t sequences, int64_t length);
+/// How much there is to compute in some samples.
+struct Workload {
+  int64_t tokens = 0;
+  int64_t labels = 0;
+  int64_t pairs = 0;  ///< The sum of the samples' squared lengths, which attention grows with.
 
-/// Registers them as "gpt2" and "llama". Call it once, at the start of `main`.
+  static Workload of_sample(int64_t tokens, int64_t labels) {
+    return {tokens, labels, tokens * tokens};
+  }
+  Workload& operator+=(const Workload& other);
+};
+
+/// About how long a forward pass of the whole model takes, counted in multiplications.
+double forward_cost(const ModelConfig& config, const Workload& work);
+
+/// `estimated_costs`, for microbatches that share `work` evenly.
+std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work,
+                                 int64_t microbatches = 1);
+
+/// How many rows of logits the head makes at a time for a packed batch: enough for a product to run
+/// at full speed on that device.
+int64_t logit_chunk_rows(int64_t vocabulary, Device device = {});
+
+/// Registers them as "gpt2" and "llama", and `packed_loss`. Call it once, at the start of `main`.
 void register_models();
 
 }  // namespace troupe::lm

@@ -1,32 +1,53 @@
 #pragma once
 
 #include <cstdint>
+#include <ctime>
 #include <filesystem>
+#include <map>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "troupe/lm/chat.hpp"
 #include "troupe/lm/tokenizer.hpp"
 
 namespace troupe::lm {
 
+/// Spellings, by names such as "bos_token".
+using SpecialTokens = std::map<std::string, std::string>;
+
 /// How a model reads and writes text. By default its tokens are bytes, and a NUL ends a text.
 /// Any thread may use a const one.
 struct TextFormat {
   Tokenizer tokenizer;
   std::optional<int64_t> eos = 0;
-  /// Where generation ends: at `eos`, at any other that the model names, and at a turn's end.
-  Ids stops{0};
-  std::optional<ChatTemplate> chat;
-  bool chat_is_assumed = false;  ///< The model has the tokens for `chat`, but no template.
+  /// `eos`, and any other token that the model's files name as one.
+  Ids named_stops{0};
+  SpecialTokens special_tokens;
+  /// The model's own, or else the built-in one that suits its tokens.
+  ChatTemplate chat = ChatTemplate::plain();
+  /// The local time that a template's `strftime_now` gives. Without it, that is undefined.
+  std::optional<std::tm> chat_time;
 
   /// From a model's folder; what an adapter's folder lacks comes from that of its `base`. Throws an
   /// `InputError` for a tokenizer that is not supported.
   static TextFormat read(const std::filesystem::path& folder,
                          const std::filesystem::path& base = {});
 
-  /// These throw an `InputError` if the model has none.
+  /// Replaces `chat` by a Jinja file, or by one of "chatml", "llama3" and "plain".
+  void use_template(const std::string& file_or_name);
+
+  /// Throws an `InputError` if the model has none.
   int64_t required_eos() const;
-  const ChatTemplate& required_chat() const;
+  /// Where generation ends: at the named stops, and at `turn_end`.
+  Ids stops() const;
+
+  // These two run the template. An `InputError` gives its line.
+
+  /// The token that ends the assistant's turns, if there is one.
+  std::optional<int64_t> turn_end() const;
+  /// `messages`, up to where the assistant's answer begins.
+  std::string chat_prompt(const std::vector<Message>& messages) const;
 };
 
 }  // namespace troupe::lm

@@ -24,6 +24,8 @@ class Tokenizer {
 
   /// Without `prefix` and `suffix`. Throws an `InputError` unless `text` is UTF-8.
   Ids encode(std::string_view text) const;
+  /// The start of a text: `prefix`, unless `text` spells that out itself, and then `text`.
+  Ids encode_start(std::string_view text) const;
   /// What the post-processor puts before a text, such as BOS, and after it.
   const Ids& prefix() const;
   const Ids& suffix() const;
@@ -36,6 +38,8 @@ class Tokenizer {
   std::string_view bytes_of(int64_t id) const;
   /// The id of `text`, if that is one token.
   std::optional<int64_t> id_of(std::string_view text) const;
+  /// Whether `id` is one of the tokens, such as <|im_end|>, that were added to the BPE's own.
+  bool is_added(int64_t id) const;
   /// One more than the largest id.
   int64_t size() const;
 

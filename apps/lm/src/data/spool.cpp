@@ -1,5 +1,6 @@
-#include "spool.hpp"
+#include "data/spool.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 
@@ -23,10 +24,9 @@ std::string spool_folder() {
 
 }  // namespace
 
-void Spool::append(const Ids& ids) {
-  constexpr size_t most_buffered = 1 << 18;
-  for (const int64_t id : ids) buffer_.push_back(static_cast<int32_t>(id));
-  size_ += std::ssize(ids);
+void Spool::append(std::span<const std::byte> bytes) {
+  constexpr size_t most_buffered = 1 << 20;
+  buffer_.insert(buffer_.end(), bytes.begin(), bytes.end());
   if (buffer_.size() >= most_buffered) flush();
 }
 
@@ -45,12 +45,23 @@ void Spool::flush() {
   buffer_.clear();
 }
 
-Tokens Spool::finish() {
-  if (size_ == 0) return {};
+std::shared_ptr<const InputFile> Spool::finish() {
+  if (!file_ && buffer_.empty()) return nullptr;
   flush();
-  const auto file = std::make_shared<const InputFile>(fmt::format("/proc/self/fd/{}", file_.get()));
-  file_ = Descriptor();
-  return {"the tokens", std::exchange(size_, 0), [file](int64_t first, std::span<int64_t> ids) {
+  const Descriptor written = std::move(file_);
+  return std::make_shared<const InputFile>(fmt::format("/proc/self/fd/{}", written.get()));
+}
+
+void TokenSpool::append(const Ids& ids) {
+  std::vector<int32_t> narrow(ids.size());
+  std::ranges::transform(ids, narrow.begin(), [](int64_t id) { return static_cast<int32_t>(id); });
+  spool_.append(std::as_bytes(std::span(narrow)));
+  size_ += std::ssize(ids);
+}
+
+Tokens TokenSpool::finish() {
+  return {"the tokens", std::exchange(size_, 0),
+          [file = spool_.finish()](int64_t first, std::span<int64_t> ids) {
             std::vector<int32_t> stored(ids.size());
             file->read(first * int64_t{sizeof(int32_t)}, std::as_writable_bytes(std::span(stored)));
             std::ranges::copy(stored, ids.begin());

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "troupe/actors/program.hpp"
+#include "troupe/lm/corpus.hpp"
+
+namespace troupe::cli {
+
+/// How a command writes conversations.
+struct ChatFlags {
+  std::string chat_template;
+  /// As "2025-03-01T09:30:00", or "none". By default it is now.
+  std::optional<std::string> chat_date;
+
+  void add_to(Command& command);
+  /// `format`, with that template and that date.
+  lm::TextFormat applied_to(lm::TextFormat format) const;
+};
+
+/// The present local time, as --chat-date takes it.
+std::string current_chat_date();
+
+/// What a command reads, and how.
+struct DataFlags : ChatFlags {
+  std::vector<std::filesystem::path> paths;
+  lm::Columns columns;
+  bool join_text = false;
+
+  void add_to(Command& command);
+};
+
+}  // namespace troupe::cli

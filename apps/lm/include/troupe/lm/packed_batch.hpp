@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "troupe/pipeline/data.hpp"
+
+namespace troupe::lm {
+
+/// A microbatch without padding: its samples lie end to end, and attention and positions restart at
+/// each. The labels travel along with it, so that the head computes logits only where there is one.
+struct PackedBatch {
+  Tensor x;          ///< The ids [1, time], or a layer's output [1, time, width].
+  Tensor positions;  ///< i64 [time], each within its own sample.
+  Tensor labelled;   ///< i64 [labels]: the times that have a label.
+  Tensor labels;     ///< i64 [labels]
+  std::vector<int64_t> lengths;
+
+  /// Each sample has ids [length], and targets [length] that are `ignore_index` where not learned.
+  static PackedBatch pack(const std::vector<Example>& samples);
+
+  /// Whether `batch` came from `to_batch`.
+  static bool matches(const Batch& batch);
+  static PackedBatch from_batch(const Batch& batch);
+  Batch to_batch() const;
+};
+
+/// For `PipeOptions::loss`, where the inputs are packed batches: the cross-entropy of the next
+/// token. It needs no target.
+inline constexpr auto packed_loss = "packed cross_entropy";
+
+}  // namespace troupe::lm

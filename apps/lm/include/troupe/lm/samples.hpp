@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "troupe/lm/corpus.hpp"
+#include "troupe/lm/models.hpp"
+
+namespace troupe::lm {
+
+struct SampleLengths {
+  int64_t text = 1;    ///< Of each sample of the stream.
+  int64_t record = 1;  ///< The most for a record.
+};
+
+/// A token that is learned after another, wherever a record's last answer ends in that one.
+struct StopAfter {
+  int64_t turn_end = 0;
+  int64_t stop = 0;
+};
+
+/// The samples of a corpus's stream, as in `TokenDataset`, and then those of its records, each of
+/// its own length. A longer text makes several. Any other record that is too long is cut short, and
+/// left out if that would cut off all that there is to learn.
+class Samples final : public Dataset {
+ public:
+  Samples(Corpus corpus, SampleLengths lengths, std::optional<StopAfter> stop = {});
+
+  int64_t size() const override { return stream_.size() + spans_.size(); }
+  /// Ids [length], and their targets.
+  Example get(int64_t index) const override;
+
+  Workload work(int64_t index) const;
+  const Workload& total_work() const { return total_; }
+  int64_t longest() const { return longest_; }
+  int64_t records_cut() const { return cut_; }
+  int64_t records_left_out() const { return left_out_; }
+
+ private:
+  bool ends_with_stop(const RecordSpan& span) const;
+  /// What is left of `record` within the limit.
+  RecordSpan shortened(RecordSpan record) const;
+
+  Corpus corpus_;
+  SampleLengths lengths_;
+  std::optional<StopAfter> stop_;
+  TokenDataset stream_;
+  RecordIndex spans_;
+  Workload total_;
+  int64_t longest_ = 0, cut_ = 0, left_out_ = 0;
+};
+
+/// Shares out samples among `count` microbatches, or one each if they are fewer, so that the sums
+/// of their `costs` are close. It gives their positions in `costs`.
+std::vector<std::vector<size_t>> deal(const std::vector<double>& costs, int count);
+
+/// `Samples` whose batches are dealt into packed microbatches, for `packed_loss`. The dealing
+/// depends on the samples and the model, and never on the stages. `samples` must outlive it.
+class PackedSamples final : public Dataset {
+ public:
+  /// With `most`, only so many of the samples, evenly spread.
+  PackedSamples(const Samples& samples, ModelConfig config, int microbatches,
+                int64_t most = INT64_MAX);
+
+  int64_t size() const override { return size_; }
+  Example get(int64_t index) const override { return samples_->get(source(index)); }
+  Example collect(const std::vector<int64_t>& indices) const override;
+
+  Workload work(const std::vector<int64_t>& indices) const;
+
+ private:
+  int64_t source(int64_t index) const;
+
+  const Samples* samples_;
+  ModelConfig config_;
+  int microbatches_;
+  int64_t size_;
+};
+
+}  // namespace troupe::lm

@@ -1,0 +1,85 @@
+#include "chat/encoder.hpp"
+
+#include <algorithm>
+
+#include "text/unicode.hpp"
+#include "troupe/tensor/losses.hpp"
+
+namespace troupe::lm {
+namespace {
+
+/// A text that was tokenized whole, and where its tokens lie in it.
+class TokenizedText {
+ public:
+  TokenizedText(const Tokenizer& tokenizer, std::string_view text)
+      : tokenizer_(&tokenizer), text_(text), ids_(tokenizer.encode(text)) {
+    std::string spelled;
+    for (const int64_t id : ids_) ends_.push_back((spelled += tokenizer.bytes_of(id)).size());
+    if (spelled != text) ends_.clear();
+  }
+
+  const Ids& ids() const { return ids_; }
+
+  /// The index of the token that holds `byte`; at the text's end, the number of tokens.
+  size_t token_at(size_t byte) const {
+    if (!ends_.empty()) return std::ranges::upper_bound(ends_, byte) - ends_.begin();
+    const Ids before = tokenizer_->encode(text_.substr(0, character_start(text_, byte)));
+    return std::ranges::mismatch(ids_, before).in1 - ids_.begin();
+  }
+
+  bool is_space(size_t token) const {
+    const std::string_view bytes = tokenizer_->bytes_of(ids_[token]);
+    return bytes.find_first_not_of(" \t\r\n") == std::string_view::npos;
+  }
+
+ private:
+  const Tokenizer* tokenizer_;
+  std::string_view text_;
+  Ids ids_;
+  std::vector<size_t> ends_;  // Empty if the tokens spell another text, as after normalizing.
+};
+
+/// The tokens of `turn`, from the first that it touches to the one that ends it.
+std::pair<size_t, size_t> tokens_of(const Turn& turn, const TokenizedText& text, const Ids& stops) {
+  const Ids& ids = text.ids();
+  const auto is_stop = [&](size_t i) {
+    return i < ids.size() && std::ranges::count(stops, ids[i]) > 0;
+  };
+  const size_t first = text.token_at(turn.begin);
+  size_t end =
+      turn.end > turn.begin ? std::min(text.token_at(turn.end - 1) + 1, ids.size()) : first;
+  for (size_t i = text.token_at(turn.said); i < end; ++i) {
+    if (is_stop(i)) return {first, turn.is_marked ? end : i + 1};
+  }
+  size_t next = end;
+  while (next < ids.size() && text.is_space(next)) ++next;
+  if (is_stop(next)) return {first, next + 1};
+  while (!turn.is_marked && end > first && text.is_space(end - 1)) --end;
+  return {first, end};
+}
+
+}  // namespace
+
+ChatEncoder::ChatEncoder(const TextFormat& format)
+    : tokenizer_(&format.tokenizer), renderer_(format), stops_(format.stops()) {}
+
+EncodedConversation ChatEncoder::encode(const Conversation& conversation) const {
+  const RenderedConversation rendered = render_turns(renderer_, conversation);
+  const TokenizedText text(*tokenizer_, rendered.text);
+  const Ids& ids = text.ids();
+  EncodedConversation result{ids, Ids(ids.size(), ignore_index), rendered.omissions};
+  for (const Turn& turn : rendered.learned) {
+    const auto [first, end] = tokens_of(turn, text, stops_);
+    bool is_ended = false;
+    // Nothing comes before the first token to predict it from.
+    for (size_t i = std::max<size_t>(first, 1); i < end; ++i) {
+      result.labels[i] = ids[i];
+      if (text.is_space(i)) continue;
+      is_ended = tokenizer_->is_added(ids[i]) || std::ranges::count(stops_, ids[i]) > 0;
+    }
+    if (!is_ended) result.ends_turns = false;
+  }
+  return result;
+}
+
+}  // namespace troupe::lm

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "chat/renderer.hpp"
+
+namespace troupe::lm {
+
+/// One of the assistant's turns, as bytes of the whole conversation's text.
+struct Turn {
+  size_t begin = 0;
+  size_t said = 0;  ///< What the message itself says ends here, and the template's closing follows.
+  size_t end = 0;   ///< It may lie past the token that ends the turn.
+  bool is_marked = false;  ///< The template gave these bounds itself, by {% generation %}.
+};
+
+/// Something of a conversation that its text does not show.
+struct Omission {
+  std::string what;  ///< As "tool calls".
+  /// Without it the model would learn something else than the data says.
+  bool is_essential = true;
+};
+
+struct RenderedConversation {
+  std::string text;
+  std::vector<Turn> learned;
+  std::vector<Omission> omissions;
+};
+
+/// Renders `conversation` whole, and finds the turns that the loss covers.
+RenderedConversation render_turns(const ChatRenderer& renderer, const Conversation& conversation);
+
+}  // namespace troupe::lm

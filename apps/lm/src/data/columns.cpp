@@ -1,0 +1,77 @@
+#include "troupe/lm/columns.hpp"
+
+#include <ranges>
+
+#include "text/unicode.hpp"
+#include "troupe/tensor/error.hpp"
+
+namespace troupe::lm {
+namespace {
+
+std::optional<Field> known_field(const std::string& name) {
+  using enum Field;
+  static const std::map<std::string, Field> known{
+      {"text", text},
+      {"prompt", prompt},
+      {"completion", completion},
+      {"messages", messages},
+      {"conversations", messages},
+      {"conversation", messages},
+      {"user", user},
+      {"instruction", user},
+      {"question", user},
+      {"input", input},
+      {"context", input},
+      {"assistant", assistant},
+      {"output", assistant},
+      {"response", assistant},
+      {"answer", assistant},
+      {"reasoning", reasoning},
+      {"reasoning_content", reasoning},
+      {"thinking", reasoning},
+      {"system", system},
+      {"system_prompt", system},
+      {"history", history},
+      {"tools", tools},
+      {"functions", tools},
+      {"documents", documents},
+      {"chat_template_kwargs", template_options},
+  };
+  const auto found = known.find(name);
+  return found == known.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace
+
+Columns Columns::parse(std::string_view text) {
+  if (valid_length(text) != text.size()) throw InputError("it is not valid UTF-8");
+  Columns columns;
+  for (const auto part : std::views::split(text, ',')) {
+    const std::string_view pair(part.begin(), part.end());
+    const size_t equals = pair.find('=');
+    const std::string name = folded(pair.substr(0, equals));
+    const std::optional<Field> field = name == "ignore" ? Field::ignored : known_field(name);
+    const std::string column =
+        equals == std::string_view::npos ? "" : folded(pair.substr(equals + 1));
+    if (!field || column.empty()) {
+      throw InputError(
+          "'{}' is not NAME=COLUMN, where NAME is text, prompt, completion, messages, user, input, "
+          "assistant, reasoning, system, history, tools, documents or ignore",
+          pair);
+    }
+    if (!columns.named_.emplace(column, *field).second) {
+      throw InputError("the column '{}' is named twice", column);
+    }
+  }
+  return columns;
+}
+
+std::optional<Field> Columns::field_of(std::string_view column) const {
+  const std::string name = folded(column);
+  const auto found = named_.find(name);
+  return found == named_.end() ? known_field(name) : found->second;
+}
+
+bool Columns::is_named(std::string_view column) const { return named_.contains(folded(column)); }
+
+}  // namespace troupe::lm

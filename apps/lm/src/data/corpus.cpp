@@ -1,0 +1,200 @@
+#include "troupe/lm/corpus.hpp"
+
+#include <algorithm>
+
+#include "data/dataset_folder.hpp"
+#include "data/document.hpp"
+#include "data/record_encoder.hpp"
+#include "data/spool.hpp"
+#include "troupe/tensor/losses.hpp"
+
+namespace troupe::lm {
+namespace {
+
+using Paths = std::vector<std::filesystem::path>;
+
+/// A summary's lists stay short however many kinds of record there are.
+constexpr size_t most_listed_kinds = 16;
+
+void count_each(const std::vector<std::string>& findings, const std::string& place,
+                std::map<std::string, DataSummary::Tally>& tallies) {
+  for (const std::string& finding : findings) {
+    ++tallies.try_emplace(finding, DataSummary::Tally{0, place}).first->second.records;
+  }
+}
+
+class CorpusBuilder {
+ public:
+  CorpusBuilder(std::string name, const DataOptions& options)
+      : corpus_{std::move(name)}, options_(&options) {}
+
+  /// The files to read for `path`, which may be a folder.
+  Paths choose_files(const std::filesystem::path& path) {
+    if (std::error_code ignored; !is_directory(path, ignored)) return {path};
+    DatasetFiles found = list_dataset(path);
+    using enum DataOptions::Split;
+    Paths* chosen = &found.train;
+    if (options_->split != train && !found.test.empty()) chosen = &found.test;
+    if (options_->split != train && !found.validation.empty() &&
+        (options_->split == validation || found.test.empty())) {
+      chosen = &found.validation;
+    }
+    Paths files = std::exchange(*chosen, {});
+    std::ranges::copy(found.validation, std::back_inserter(corpus_.summary.validation_files));
+    for (const Paths& others : {found.train, found.validation, found.test, found.ignored}) {
+      std::ranges::copy(others, std::back_inserter(corpus_.summary.unread_files));
+    }
+    return files;
+  }
+
+  void add_file(const std::filesystem::path& path, bool is_alone) {
+    const auto is_known = [this](std::string_view column) {
+      return options_->columns.field_of(column).value_or(Field::ignored) != Field::ignored;
+    };
+    const FileFormat kind = format_of(path, is_known);
+    corpus_.summary.files.push_back({path, to_string(kind)});
+    if (kind == FileFormat::ids) {  // These stay where they are.
+      parts_.insert(parts_.end(), {text_.finish(), Tokens::open(path, options_->vocabulary)});
+    } else if (kind == FileFormat::text) {
+      add_document(path, is_alone);
+    } else {
+      RecordEncoder encoder(format());
+      read_rows(path, kind, is_known, [&](const Row& row, const std::string& place) {
+        const Record record = parse_record(row, options_->columns, options_->joins_text);
+        add_record(record, encoder.encode(record), fmt::format("{}, {}", path.string(), place));
+      });
+    }
+  }
+
+  void add_text(const Ids& ids) {
+    check(ids);
+    text_.append(ids);
+  }
+
+  const TextFormat& format() { return format_ ? *format_ : format_.emplace(options_->format()); }
+
+  Corpus finish() && {
+    parts_.push_back(text_.finish());
+    corpus_.stream = Tokens::join(corpus_.name, std::move(parts_));
+    corpus_.records = RecordIndex(index_.finish());
+    corpus_.ids = ids_.finish();
+    corpus_.labels = labels_.finish();
+    return std::move(corpus_);
+  }
+
+ private:
+  void add_document(const std::filesystem::path& path, bool is_alone) {
+    std::optional<int64_t> last;
+    read_document(path, format().tokenizer, [&](const Ids& ids) {
+      add_text(ids);
+      if (!ids.empty()) last = ids.back();
+    });
+    if (!is_alone && last && last != format().required_eos()) add_text({format().required_eos()});
+  }
+
+  void add_record(const Record& record, EncodedRecord encoded, const std::string& place) {
+    const Ids& labels = encoded.labels;
+    const auto is_learned = [](int64_t label) { return label != ignore_index; };
+    const auto learned = static_cast<int32_t>(std::ranges::count_if(labels, is_learned));
+    const bool is_text = record.form == RecordForm::text;
+    if (learned == 0 && !is_text) encoded.remarks = {"left out, with no answer to learn"};
+    count_each(encoded.remarks, place, corpus_.summary.remarks);
+    count_each(encoded.omissions, place, corpus_.summary.omissions);
+    if (learned == 0) return;
+
+    summarize(record, encoded.ids);
+    if (is_text && options_->joins_text) {
+      add_text(encoded.ids);
+      return;
+    }
+    check(encoded.ids);
+    const auto needed =
+        labels.rend() - std::find_if(labels.rbegin(), labels.rend(), is_learned) - 1;
+    const RecordSpan span{ids_.size(), static_cast<int32_t>(labels.size()), learned,
+                          static_cast<int32_t>(needed), is_text ? 1 : 0};
+    index_.append(std::as_bytes(std::span(&span, 1)));
+    ids_.append(encoded.ids);
+    labels_.append(labels);
+  }
+
+  void summarize(const Record& record, const Ids& ids) {
+    DataSummary& summary = corpus_.summary;
+    std::pair kind(record.form, record.used_keys);
+    if (summary.forms.size() >= most_listed_kinds && !summary.forms.contains(kind))
+      kind.second.clear();
+    ++summary.forms[kind];
+    for (const std::string& key : record.ignored_keys) {
+      if (summary.ignored_keys.size() < most_listed_kinds)
+        summary.ignored_keys.insert(key.substr(0, 40));
+    }
+    if (record.form != RecordForm::conversation) return;
+    for (const int64_t id : ids) {
+      if (format_->tokenizer.is_added(id)) summary.chat_tokens.insert(id);
+    }
+  }
+
+  void check(const Ids& ids) const {
+    if (ids.empty() || std::ranges::max(ids) < options_->vocabulary) return;
+    throw InputError("the tokenizer gives the id {}, which is outside the model's vocabulary of {}",
+                     std::ranges::max(ids), options_->vocabulary);
+  }
+
+  Corpus corpus_;
+  const DataOptions* options_;
+  std::optional<TextFormat> format_;
+  std::vector<Tokens> parts_;
+  TokenSpool text_, ids_, labels_;
+  Spool index_;
+};
+
+}  // namespace
+
+bool DataSummary::has(RecordForm form) const {
+  return std::ranges::any_of(forms, [&](const auto& entry) { return entry.first.first == form; });
+}
+
+Corpus Corpus::read(const Paths& paths, const DataOptions& options) {
+  std::string name;
+  for (const std::filesystem::path& path : paths)
+    name += (name.empty() ? "" : " + ") + path.string();
+  CorpusBuilder builder(name, options);
+  for (const std::filesystem::path& path : paths) {
+    for (const std::filesystem::path& file : builder.choose_files(path)) {
+      builder.add_file(file, paths.size() == 1 && file == path);
+    }
+  }
+  return std::move(builder).finish();
+}
+
+Corpus Corpus::of_text(std::string name, std::string_view text, const DataOptions& options) {
+  CorpusBuilder builder(std::move(name), options);
+  const Tokenizer& tokenizer = builder.format().tokenizer;
+  builder.add_text(tokenizer.encode_start(text));
+  builder.add_text(tokenizer.suffix());
+  return std::move(builder).finish();
+}
+
+int64_t Corpus::tokens() const {
+  int64_t count = stream.size();
+  records.for_each([&](const RecordSpan& record) { count += record.length; });
+  return count;
+}
+
+int64_t Corpus::longest_record() const {
+  int32_t longest = 0;
+  records.for_each([&](const RecordSpan& record) { longest = std::max(longest, record.needed); });
+  return longest;
+}
+
+std::pair<Corpus, Corpus> Corpus::split(double fraction) const {
+  const auto cut = [&](const auto& all) {
+    const auto kept = static_cast<int64_t>(static_cast<double>(all.size()) * (1 - fraction));
+    return std::pair(all.slice(0, kept), all.slice(kept, all.size() - kept));
+  };
+  std::pair<Corpus, Corpus> parts{*this, *this};
+  std::tie(parts.first.stream, parts.second.stream) = cut(stream);
+  std::tie(parts.first.records, parts.second.records) = cut(records);
+  return parts;
+}
+
+}  // namespace troupe::lm

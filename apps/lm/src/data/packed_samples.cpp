@@ -1,0 +1,71 @@
+// Dealing a batch's samples into microbatches.
+
+#include <algorithm>
+#include <numeric>
+
+#include "troupe/lm/packed_batch.hpp"
+#include "troupe/lm/samples.hpp"
+
+namespace troupe::lm {
+
+// The dearest sample first, each to the microbatch that has the least so far.
+std::vector<std::vector<size_t>> deal(const std::vector<double>& costs, int count) {
+  if (count < 1) throw InputError("deal: {} microbatches; use at least 1", count);
+  std::vector<size_t> order(costs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](size_t sample) { return costs[sample]; });
+
+  struct Hand {
+    double cost = 0;
+    std::vector<size_t> samples;
+  };
+  std::vector<Hand> hands(std::min<size_t>(count, costs.size()));
+  for (const size_t sample : order) {
+    Hand& lightest = *std::ranges::min_element(
+        hands, {}, [](const Hand& hand) { return std::pair(hand.cost, hand.samples.size()); });
+    lightest.cost += costs[sample];
+    lightest.samples.push_back(sample);
+  }
+
+  // A stage waits while the pipeline fills and drains, so the cheapest go to the two ends.
+  std::ranges::stable_sort(hands, {}, &Hand::cost);
+  std::vector<std::vector<size_t>> microbatches(hands.size());
+  for (size_t i = 0; i < hands.size(); ++i) {
+    microbatches[i % 2 == 0 ? i / 2 : hands.size() - 1 - i / 2] = std::move(hands[i].samples);
+  }
+  return microbatches;
+}
+
+PackedSamples::PackedSamples(const Samples& samples, ModelConfig config, int microbatches,
+                             int64_t most)
+    : samples_(&samples),
+      config_(std::move(config)),
+      microbatches_(microbatches),
+      size_(std::min(most, samples.size())) {}
+
+int64_t PackedSamples::source(int64_t index) const {
+  return size_ == samples_->size() ? index : index * samples_->size() / size_;
+}
+
+Example PackedSamples::collect(const std::vector<int64_t>& indices) const {
+  std::vector<double> costs;
+  costs.reserve(indices.size());
+  for (const int64_t index : indices)
+    costs.push_back(forward_cost(config_, samples_->work(source(index))));
+  std::vector<Batch> microbatches;
+  for (const std::vector<size_t>& hand : deal(costs, microbatches_)) {
+    std::vector<Example> samples;
+    samples.reserve(hand.size());
+    for (const size_t position : hand) samples.push_back(get(indices[position]));
+    microbatches.push_back(PackedBatch::pack(samples).to_batch());
+  }
+  return {Batch::dealt(microbatches), {}};
+}
+
+Workload PackedSamples::work(const std::vector<int64_t>& indices) const {
+  Workload sum;
+  for (const int64_t index : indices) sum += samples_->work(source(index));
+  return sum;
+}
+
+}  // namespace troupe::lm

@@ -1,0 +1,279 @@
+#include "data/record.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/ranges.h>
+
+#include "data/messages.hpp"
+#include "text/json.hpp"
+#include "text/unicode.hpp"
+
+namespace troupe::lm {
+namespace {
+
+[[noreturn]] void refuse_key(const std::string& key, std::string_view cause) {
+  throw InputError("{}; to do without {}, pass --columns ignore={}", cause, key, key);
+}
+
+/// Keys that change what a record means, in ways that Troupe has no use for.
+void refuse_unsupported(const std::string& key, const Row& value, bool is_text) {
+  static const std::set<std::string> preferences{"chosen", "rejected"};
+  static const std::set<std::string> media{"image", "images", "audio", "audios", "video", "videos"};
+  const std::string name = folded(key);
+  if (value.empty() || value == "") return;
+  if (preferences.contains(name)) refuse_key(key, "it ranks answers, which is not supported");
+  if ((name == "weight" && value != 1 && value != "1") ||
+      ((name == "train" || (name == "label" && !is_text)) &&
+       (value == false || (value.is_string() && folded(value.get<std::string>()) == "false")))) {
+    refuse_key(key, fmt::format("{} is {}, but every record counts the same", key, value.dump()));
+  }
+  if (media.contains(name) && !is_text) refuse_key(key, "only text can be learned");
+}
+
+/// A row's values by what they stand for. Each is to be taken once, and what is left is checked.
+class Fields {
+ public:
+  Fields(const Row& row, const Columns& columns) : row_(&row) {
+    for (const auto& [key, value] : row.items()) {
+      const std::optional<Field> field = columns.field_of(key);
+      if (value.is_null() || field == Field::ignored) continue;
+      if (field) {
+        add(*field, {key, &value, columns.is_named(key)});
+      } else {
+        unknown_.push_back({key, &value});
+      }
+    }
+    for (const auto& [column, field] : columns.named()) {
+      // Several files may share one --columns, so a row may have the usual names instead.
+      if (field != Field::ignored && !cells_.contains(field) && !is_optional(field))
+        missing_ = column;
+    }
+  }
+
+  bool has(Field field) const { return cells_.contains(field); }
+  /// A table has every column in every row, so an empty cell counts as absent.
+  bool fills(Field field) const { return has(field) && !is_blank(*cells_.at(field).value); }
+  bool is_named(Field field) const { return has(field) && cells_.at(field).is_named; }
+  const Row& peek(Field field) const { return *cells_.at(field).value; }
+
+  /// The first of `choices` that the user has named, or else that is filled, or else that is there.
+  std::optional<Field> first_of(std::initializer_list<Field> choices) const {
+    for (const auto holds : {&Fields::is_named, &Fields::fills, &Fields::has}) {
+      for (const Field field : choices) {
+        if ((this->*holds)(field)) return field;
+      }
+    }
+    return {};
+  }
+
+  const Row& take(Field field) {
+    const Cell cell = cells_.extract(field).mapped();
+    used_.push_back(cell.key);
+    is_chosen_ = is_chosen_ || (cell.is_named && !is_optional(field));
+    return *cell.value;
+  }
+
+  std::string take_text(Field field) {
+    const Row& value = take(field);
+    if (value.is_number_integer() && field != Field::text) return value.dump();
+    if (!value.is_string()) refuse_value(used_.back(), value, "a string");
+    return value;
+  }
+
+  Row take_structure(Field field) {
+    const Row& value = take(field);
+    return within(used_.back(), [&] { return structure_in(value); });
+  }
+
+  [[noreturn]] void refuse_form() const {
+    std::vector<std::string> keys;
+    for (const auto& [key, value] : row_->items()) {
+      if (keys.size() < 12) keys.push_back(key.substr(0, 40) + (value.is_null() ? " (null)" : ""));
+    }
+    throw InputError(
+        "a record needs text, or messages, or prompt and completion, or question and answer, and "
+        "this has {}; {}",
+        keys.empty() ? "no keys" : fmt::to_string(fmt::join(keys, ", ")),
+        missing_.empty() ? "say which is which, as in --columns question=NAME,answer=NAME"
+                         : fmt::format("--columns names {}, which it lacks", missing_));
+  }
+
+  /// A known key that is left over may only repeat what `record` has, unless the user chose.
+  void finish(Record& record, bool is_chosen) && {
+    for (const auto& [field, cell] : cells_) {
+      if (is_blank(*cell.value)) continue;
+      const bool is_passed_over = (is_chosen || is_chosen_) && !cell.is_named &&
+                                  (!is_optional(field) || record.form == RecordForm::text);
+      // Beside a text or a conversation, this is its author.
+      const bool is_author = folded(cell.key) == "user";
+      if (!is_passed_over && !is_author && !repeats(*cell.value, record))
+        refuse_leftover(cell, field, record);
+      record.ignored_keys.push_back(cell.key);
+    }
+    for (const Cell& cell : unknown_) {
+      refuse_unsupported(cell.key, *cell.value, record.form == RecordForm::text);
+      record.ignored_keys.push_back(cell.key);
+    }
+    record.used_keys = std::move(used_);
+  }
+
+ private:
+  struct Cell {
+    std::string key;
+    const Row* value = nullptr;
+    bool is_named = false;
+  };
+
+  static bool is_blank(const Row& value) { return value.empty() || value == ""; }
+  static bool is_optional(Field field) { return field == Field::input || field > Field::assistant; }
+
+  /// As the formatted `text` of Alpaca's records, or the `prompt` beside UltraChat's messages.
+  static bool repeats(const Row& value, const Record& record) {
+    if (!value.is_string()) return false;
+    const std::string_view text = trim(value.get_ref<const std::string&>());
+    const OrderedJson& messages = record.conversation.messages;
+    for (const OrderedJson& message : messages) {
+      if (!message.at("content").is_string()) continue;
+      const std::string_view content = trim(message.at("content").get_ref<const std::string&>());
+      if (content == text ||
+          (&message == &messages.back() && text.find(content) != std::string::npos)) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  void add(Field field, Cell cell) {
+    if (!has(field)) {
+      cells_.emplace(field, std::move(cell));
+      return;
+    }
+    Cell& kept = cells_.at(field);
+    if (cell.is_named == kept.is_named ? is_blank(*kept.value) : cell.is_named)
+      std::swap(kept, cell);
+    if (kept.is_named == cell.is_named && !is_blank(*cell.value) && *cell.value != *kept.value) {
+      refuse_key(cell.key, fmt::format("it has both {} and {}", kept.key, cell.key));
+    }
+    unknown_.push_back(std::move(cell));
+  }
+
+  [[noreturn]] void refuse_leftover(const Cell& cell, Field field, const Record& record) const {
+    if (record.form == RecordForm::completion && is_optional(field)) {
+      throw InputError(
+          "{0} and {1} are raw text, which has no place for {2}; pass --columns "
+          "user={0},assistant={1} to make them a conversation, or --columns ignore={2}",
+          used_.at(0), used_.at(1), cell.key);
+    }
+    refuse_key(cell.key, fmt::format("it has both {} and {}", used_.back(), cell.key));
+  }
+
+  const Row* row_;
+  std::map<Field, Cell> cells_;
+  std::vector<Cell> unknown_;
+  std::vector<std::string> used_;
+  std::string missing_;
+  bool is_chosen_ = false;
+};
+
+void take_question(Fields& fields, Field field, Conversation& conversation) {
+  if (fields.peek(field).is_array()) {
+    add_messages(conversation, fields.take(field), false);
+    return;
+  }
+  std::string question = fields.take_text(field);
+  if (fields.fills(Field::input)) {
+    question += (question.empty() ? "" : "\n\n") + fields.take_text(Field::input);
+  }
+  add_message(conversation, "user", question);
+}
+
+void take_answer(Fields& fields, Field field, Conversation& conversation) {
+  if (fields.peek(field).is_array()) {
+    add_messages(conversation, fields.take(field), true);
+    return;
+  }
+  const std::string answer = fields.take_text(field);
+  add_message(conversation, "assistant", answer);
+  conversation.learned.back() = !trim(answer).empty();  // A row that is not filled in yet.
+  if (fields.fills(Field::reasoning)) {
+    conversation.messages.back()["reasoning_content"] = fields.take_text(Field::reasoning);
+  }
+}
+
+/// What a conversation has beside its turns.
+void take_setting(Fields& fields, Conversation& conversation) {
+  if (fields.fills(Field::system) && conversation.messages.front().at("role") != "system") {
+    conversation.messages.insert(
+        conversation.messages.begin(),
+        OrderedJson{{"role", "system"}, {"content", fields.take_text(Field::system)}});
+    conversation.learned.insert(conversation.learned.begin(), false);
+  }
+  if (fields.fills(Field::template_options)) {
+    conversation.variables = fields.take_structure(Field::template_options);
+    if (!conversation.variables.is_object()) {
+      refuse_value("chat_template_kwargs", conversation.variables, "an object");
+    }
+  }
+  for (const auto& [field, name] :
+       {std::pair(Field::tools, "tools"), {Field::documents, "documents"}}) {
+    if (!fields.fills(field)) continue;
+    const Row list = fields.take_structure(field);
+    if (!list.is_array()) refuse_value(name, list, "a list");
+    if (!list.empty()) conversation.variables[name] = list;
+  }
+}
+
+Conversation take_conversation(Fields& fields, std::optional<Field> question,
+                               std::optional<Field> answer) {
+  Conversation conversation;
+  if (fields.fills(Field::history))
+    add_history(conversation, fields.take_structure(Field::history));
+  if (question && answer) {
+    take_question(fields, *question, conversation);
+    take_answer(fields, *answer, conversation);
+  } else {
+    add_messages(conversation, fields.take_structure(Field::messages), true);
+  }
+  const auto is_answer = [](const OrderedJson& message) {
+    return message.at("role") == "assistant";
+  };
+  if (std::none_of(conversation.messages.begin(), conversation.messages.end(), is_answer)) {
+    throw InputError("no message is the assistant's, so there is nothing to learn");
+  }
+  take_setting(fields, conversation);
+  return conversation;
+}
+
+}  // namespace
+
+Record parse_record(const Row& row, const Columns& columns, bool prefers_text) {
+  using enum Field;
+  Fields fields(row, columns);
+  const std::optional<Field> question = fields.first_of({user, prompt, input});
+  const std::optional<Field> answer = fields.first_of({assistant, completion});
+  // A form goes by its last field, which is the one that is learned.
+  const std::optional<Field> learned =
+      prefers_text && fields.fills(text)
+          ? text
+          : fields.first_of({messages, question ? answer.value_or(text) : text, text});
+  if (!learned) fields.refuse_form();
+
+  Record record;
+  if (learned == text) {
+    record.text = fields.take_text(text);
+  } else if (learned == completion && question == prompt && !fields.peek(prompt).is_array() &&
+             !fields.peek(completion).is_array()) {
+    record.form = RecordForm::completion;
+    record.text = fields.take_text(prompt);
+    record.completion = fields.take_text(completion);
+  } else {
+    record.form = RecordForm::conversation;
+    record.conversation =
+        take_conversation(fields, question, learned == messages ? std::nullopt : answer);
+  }
+  std::move(fields).finish(record, prefers_text && learned == text);
+  return record;
+}
+
+}  // namespace troupe::lm

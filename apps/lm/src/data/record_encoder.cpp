@@ -1,0 +1,87 @@
+#include "data/record_encoder.hpp"
+
+#include <algorithm>
+
+#include "data/messages.hpp"
+#include "troupe/tensor/losses.hpp"
+
+namespace troupe::lm {
+namespace {
+
+/// All from `first` on are learned, but for the very first id: nothing comes before it.
+EncodedRecord learned_from(size_t first, const Ids& ids) {
+  EncodedRecord record{ids, ids};
+  std::fill_n(record.labels.begin(), std::min(std::max<size_t>(first, 1), ids.size()),
+              ignore_index);
+  return record;
+}
+
+void end_with(int64_t eos, Ids& ids) {
+  if (ids.empty() || ids.back() != eos) ids.push_back(eos);
+}
+
+/// Templates disagree on how a tool call is spelled. If none of the ways works, the error is that
+/// of the conversation as it is.
+EncodedConversation encode_any_spelling(const ChatEncoder& chat, const Conversation& conversation) {
+  try {
+    return chat.encode(conversation);
+  } catch (const InputError&) {
+    for (const bool quotes_arguments : {false, true}) try {
+        const Conversation other = respelled(conversation, quotes_arguments);
+        if (other.messages != conversation.messages) return chat.encode(other);
+      } catch (const InputError&) {
+        continue;
+      }
+    throw;
+  }
+}
+
+}  // namespace
+
+EncodedRecord RecordEncoder::encode(const Record& record) {
+  if (record.form == RecordForm::text) return encode_text(record.text);
+  return record.form == RecordForm::completion ? encode_completion(record)
+                                               : encode_conversation(record.conversation);
+}
+
+EncodedRecord RecordEncoder::encode_text(const std::string& text) const {
+  if (text.empty()) return {};
+  const Tokenizer& tokenizer = format_->tokenizer;
+  Ids ids = tokenizer.encode_start(text);
+  ids.insert(ids.end(), tokenizer.suffix().begin(), tokenizer.suffix().end());
+  end_with(format_->required_eos(), ids);
+  return learned_from(0, ids);
+}
+
+// The prompt is encoded alone, as it will be when the model is asked.
+EncodedRecord RecordEncoder::encode_completion(const Record& record) const {
+  Ids ids = format_->tokenizer.encode_start(record.text);
+  const size_t prompt = ids.size();
+  Ids completion = format_->tokenizer.encode(record.completion);
+  end_with(format_->required_eos(), completion);
+  ids.insert(ids.end(), completion.begin(), completion.end());
+  if (ids.size() < 2) throw InputError("both the prompt and the completion are empty");
+  EncodedRecord result = learned_from(prompt, ids);
+  if (record.completion.empty())
+    result.remarks.emplace_back("an empty completion, so only EOS is learned");
+  return result;
+}
+
+EncodedRecord RecordEncoder::encode_conversation(const Conversation& conversation) {
+  if (!chat_) chat_.emplace(*format_);
+  EncodedConversation encoded = encode_any_spelling(*chat_, conversation);
+  EncodedRecord result{std::move(encoded.ids), std::move(encoded.labels)};
+  for (const auto& [what, is_essential] : encoded.omissions) {
+    std::vector<std::string>& list = is_essential ? result.omissions : result.remarks;
+    const std::string entry = is_essential ? what : "the chat template leaves out " + what;
+    if (std::ranges::count(list, entry) == 0) list.push_back(entry);
+  }
+  if (!encoded.ends_turns) {
+    result.remarks.emplace_back(
+        "no special token of this model ends an answer, so it will not learn to stop there; "
+        "--chat-template plain ends answers with EOS");
+  }
+  return result;
+}
+
+}  // namespace troupe::lm

@@ -1,0 +1,61 @@
+// The rows that a model has for single tokens.
+
+#include <algorithm>
+
+#include "troupe/lm/model_folder.hpp"
+#include "troupe/tensor/ops.hpp"
+
+namespace troupe::lm {
+namespace {
+
+std::vector<std::string> table_modules(const ModelConfig& config) {
+  if (config.tied) return {config.embedding_module()};
+  return {config.embedding_module(), std::string(head_module)};
+}
+
+/// Rows that training never reached have only decayed, or have all been pushed the same way.
+std::vector<int64_t> flag_untrained(const Tensor& table, const Ids& tokens) {
+  constexpr int64_t rows_at_once = 4096;
+  constexpr double alike = 0.999;
+  constexpr double faint = 0.01;
+  const auto lengths = [](const Tensor& rows) { return sqrt(sum(square(rows), -1, true)); };
+  const Tensor own = index_select(table, 0, tensor(tokens)).to(DType::f32);
+  const Tensor directions = own / lengths(own);
+  Tensor twins = zeros({std::ssize(tokens)}, DType::i64);  // A row is its own twin.
+  double total_length = 0;
+  for (int64_t first = 0; first < table.size(0); first += rows_at_once) {
+    const Tensor rows = table.slice(0, first, first + rows_at_once).to(DType::f32);
+    twins = twins + sum(linear(rows / lengths(rows), directions) > alike, 0);
+    total_length += sum(lengths(rows)).item();
+  }
+  const double mean_length = total_length / static_cast<double>(table.size(0));
+  return where(twins > 1, true, lengths(own).flatten() < faint * mean_length).to_vector<int64_t>();
+}
+
+}  // namespace
+
+Ids ModelFolder::untrained_tokens(const Ids& tokens) const {
+  if (tokens.empty()) return {};
+  Ids untrained;
+  for (const std::string& table : table_modules(config)) {
+    const std::vector<int64_t> flags = flag_untrained(weights.at(table + ".weight").read(), tokens);
+    for (size_t i = 0; i < tokens.size(); ++i) {
+      if (flags[i] != 0 && std::ranges::count(untrained, tokens[i]) == 0)
+        untrained.push_back(tokens[i]);
+    }
+  }
+  return untrained;
+}
+
+void ModelFolder::train_rows(const Ids& tokens) {
+  if (tokens.empty()) return;
+  config.lora.embedding_tokens = tokens;
+  if (!config.tied) config.lora.head_tokens = tokens;
+  config.check();
+  for (const std::string& table : table_modules(config)) {
+    const Tensor rows = index_select(weights.at(table + ".weight").read(), 0, tensor(tokens));
+    weights[fmt::format("{}.{}", table, lora_rows)] = LazyTensor::of(rows.to(DType::f32));
+  }
+}
+
+}  // namespace troupe::lm
