@@ -16,8 +16,9 @@ endif()
 string(REPLACE "shlibs:Depends=" "" to_run "${to_run}")
 
 # What troupe-config.cmake looks for.
-set(to_link libcaf-dev "libcurl4-openssl-dev | libcurl-dev" libdnnl-dev libfmt-dev libhwy-dev
-  libpcre2-dev libssl-dev libtomlplusplus-dev libutf8proc-dev libxxhash-dev)
+set(to_link libarchive-dev libcaf-dev libcsv-dev "libcurl4-openssl-dev | libcurl-dev" libdnnl-dev
+  libfmt-dev libhwy-dev libicu-dev libpcre2-dev libssl-dev libtomlplusplus-dev libutf8proc-dev
+  libxxhash-dev zlib1g-dev)
 list(JOIN to_link ", " to_link)
 
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "${to_run}, ${to_link}")

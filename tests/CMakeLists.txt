@@ -39,6 +39,7 @@ target_compile_options(rpc_tests PRIVATE -fno-sanitize=vptr)
 if(TROUPE_BUILD_APPS)
   add_dependencies(rpc_tests actor_app parameter_server)
   troupe_tests(apps test_harness troupe::lm unet_model nlohmann_json::nlohmann_json)
+  target_include_directories(apps_tests PRIVATE ../apps/lm/src)
   add_dependencies(apps_tests programs)
 endif()
 

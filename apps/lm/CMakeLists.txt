@@ -1,5 +1,9 @@
 find_package(CURL 7.85 REQUIRED)
 find_package(OpenSSL REQUIRED)
+find_package(ZLIB REQUIRED)
+troupe_import_library(ARCHIVE archive REQUIRED)
+troupe_import_library(CSV csv REQUIRED)
+troupe_import_library(ICUUC icuuc REQUIRED)
 troupe_import_library(PCRE2 pcre2-8 REQUIRED)
 troupe_import_library(UTF8PROC utf8proc REQUIRED)
 
@@ -7,4 +11,5 @@ troupe_library(lm)
 target_link_libraries(troupe_lm
   PUBLIC troupe::pipeline
   PRIVATE CURL::libcurl $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> OpenSSL::Crypto
+    ZLIB::ZLIB troupe::imported_archive troupe::imported_csv troupe::imported_icuuc
     troupe::imported_pcre2-8 troupe::imported_utf8proc)

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 
-#include <iconv.h>
+#include <unicode/ucnv.h>
+#include <unicode/ustring.h>
 
-#include "text/unicode.hpp"
 #include "troupe/tensor/error.hpp"
 
 namespace troupe::lm {
@@ -15,110 +14,111 @@ namespace {
 using namespace std::string_view_literals;
 
 struct Signature {
-  std::string_view start;
+  std::string_view bytes;
   const char* meaning;
+  size_t offset = 0;
 };
 
-// UTF-32LE comes first, since its mark begins with that of UTF-16LE.
-constexpr std::array<Signature, 5> byte_order_marks{{{"\xFF\xFE\0\0"sv, "UTF-32LE"},
-                                                     {"\0\0\xFE\xFF"sv, "UTF-32BE"},
-                                                     {"\xFF\xFE", "UTF-16LE"},
-                                                     {"\xFE\xFF", "UTF-16BE"},
-                                                     {"\xEF\xBB\xBF", "UTF-8"}}};
-
-constexpr std::array<Signature, 7> other_formats{{
+constexpr std::array<Signature, 10> other_formats{{
     {"version https://git-lfs", "a Git LFS pointer; fetch the real file with 'git lfs pull'"},
-    {"\x1F\x8B", "compressed with gzip; unpack it first"},
-    {"\x28\xB5\x2F\xFD", "compressed with zstd; unpack it first"},
-    {"PK\3\4", "a ZIP archive or an office document; give its text"},
-    {"PAR1\x15", "a Parquet file; export it as JSON Lines"},
+    {"PK\3\4", "a ZIP archive or an office document; unpack it, or save it as text or CSV"},
+    {"ustar\0"sv, "a tar archive; unpack it, and give the folder", 257},
+    {"ustar  \0"sv, "a tar archive; unpack it, and give the folder", 257},
+    {"7z\xBC\xAF", "a 7-Zip archive; unpack it first"},
+    {"\x04\x22\x4D\x18", "compressed with LZ4; unpack it first"},
+    {"\xD0\xCF\x11\xE0", "an office document; save it as text or CSV"},
+    {"PAR1\x15", "a Parquet file, which is read only as data, and not from inside another format"},
     {"%PDF-", "a PDF; give its text"},
     {"{\\rtf1", "in Rich Text Format; save it as plain text"},
 }};
 
-std::string start_of(const InputFile& file) {
-  return file.read(0, std::min<int64_t>(file.size(), 32));
+void refuse_signatures(const std::filesystem::path& path, std::string_view start,
+                       size_t shortest_signature) {
+  if (const std::string_view name = compression_of(start, shortest_signature); !name.empty()) {
+    throw InputError("{} is compressed with {}; unpack it first", path.string(), name);
+  }
+  for (const auto& [bytes, meaning, offset] : other_formats) {
+    if (bytes.size() < shortest_signature || start.size() < offset) continue;
+    if (start.substr(offset).starts_with(bytes))
+      throw InputError("{} is {}", path.string(), meaning);
+  }
+}
+
+std::string to_utf8(std::u16string_view utf16) {
+  std::string utf8(3 * utf16.size(), '\0');
+  int32_t length = 0;
+  UErrorCode status = U_ZERO_ERROR;
+  u_strToUTF8WithSub(utf8.data(), static_cast<int32_t>(utf8.size()), &length, utf16.data(),
+                     static_cast<int32_t>(utf16.size()), 0xFFFD, nullptr, &status);
+  utf8.resize(length);
+  return utf8;
+}
+
+/// The first byte of the sequence at which `converter` stopped.
+uint8_t invalid_byte(const UConverter* converter) {
+  std::array<char, 32> bytes{};
+  int8_t length = bytes.size();
+  UErrorCode status = U_ZERO_ERROR;
+  ucnv_getInvalidChars(converter, bytes.data(), &length, &status);
+  return bytes[0];
 }
 
 }  // namespace
 
 void refuse_other_formats(const InputFile& file, size_t shortest_signature) {
-  const std::string start = start_of(file);
-  for (const auto& [signature, meaning] : other_formats) {
-    if (signature.size() < shortest_signature || !start.starts_with(signature)) continue;
-    throw InputError("{} is {}", file.path().string(), meaning);
-  }
+  refuse_signatures(file.path(), file.read(0, std::min<int64_t>(file.size(), 512)),
+                    shortest_signature);
 }
 
-TextFile::TextFile(const std::filesystem::path& path) : file_(path) {
-  detect_encoding();
-  if (encoding_ == "UTF-8"sv) return;
-  iconv_t converter = ::iconv_open("UTF-8", encoding_);
-  if (reinterpret_cast<intptr_t>(converter) == -1) {
-    throw Error("this system cannot convert {} from {}", path.string(), encoding_);
+TextFile::TextFile(const std::filesystem::path& path)
+    : path_(path), source_(decompressed(InputFile(path))), piece_(source_()) {
+  refuse_signatures(path, piece_, 0);
+  UErrorCode status = U_ZERO_ERROR;
+  int32_t mark_bytes = 0;
+  const char* marked = ucnv_detectUnicodeSignature(
+      piece_.data(), static_cast<int32_t>(piece_.size()), &mark_bytes, &status);
+  if (marked != nullptr) encoding_ = marked;
+  piece_.erase(0, mark_bytes);
+  converter_ = {ucnv_open(encoding_, &status), ucnv_close};
+  ucnv_setToUCallBack(converter_.get(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr,
+                      &status);
+  if (status > U_ZERO_ERROR) {
+    throw Error("cannot convert {} from {}: {}", path.string(), encoding_, u_errorName(status));
   }
-  converter_ = {converter, ::iconv_close};
-}
-
-void TextFile::detect_encoding() {
-  refuse_other_formats(file_);
-  const std::string start = start_of(file_);
-  for (const auto& [mark, encoding] : byte_order_marks) {
-    if (!start.starts_with(mark)) continue;
-    encoding_ = encoding;
-    position_ = std::ssize(mark);
-    return;
-  }
-  // Text has no NUL, so two ASCII characters with one each are UTF-16 without a mark.
-  const auto wide = [&](size_t low) {
-    const auto is_plain = [](char c) { return c >= '\t' && c <= '~'; };
-    return start.size() >= 4 && is_plain(start[low]) && is_plain(start[low + 2]) &&
-           start[1 - low] == 0 && start[3 - low] == 0;
-  };
-  if (wide(0)) encoding_ = "UTF-16LE";
-  if (wide(1)) encoding_ = "UTF-16BE";
 }
 
 bool TextFile::read(std::string& text) {
-  constexpr int64_t piece = 1 << 16;
-  constexpr size_t longest_character = 4;
-  const int64_t count = std::min(piece, file_.size() - position_);
-  if (count == 0) return false;
-  raw_ += file_.read(position_, count);
-  position_ += count;
-
-  for (const char c : decode()) {
-    if (c == '\0') fail("it has a NUL character, so it is not text; save it as UTF-8");
-    if (std::exchange(after_return_, c == '\r') && c == '\n') continue;
-    text += after_return_ ? '\n' : c;
-    if (text.back() == '\n') ++line_;
-  }
-  if (raw_.size() >= longest_character || (position_ == file_.size() && !raw_.empty())) {
+  if (piece_.empty()) return false;
+  const std::string bytes = std::exchange(piece_, source_());
+  std::u16string utf16(2 * bytes.size() + 2, u'\0');
+  const char* in = bytes.data();
+  char16_t* out = utf16.data();
+  UErrorCode status = U_ZERO_ERROR;
+  ucnv_toUnicode(converter_.get(), &out, out + utf16.size(), &in, in + bytes.size(), nullptr,
+                 static_cast<UBool>(piece_.empty()), &status);
+  append_with_newlines(to_utf8({utf16.data(), out}), text);
+  if (status > U_ZERO_ERROR) {
     fail(fmt::format("the byte {:#04x} is not valid {}; save the file as UTF-8",
-                     static_cast<uint8_t>(raw_[0]), encoding_));
+                     invalid_byte(converter_.get()), encoding_));
   }
   return true;
 }
 
-std::string TextFile::decode() {
-  if (!converter_) {
-    std::string text = raw_.substr(0, valid_length(raw_));
-    raw_.erase(0, text.size());
-    return text;
+void TextFile::append_with_newlines(std::string_view utf8, std::string& text) {
+  for (const char c : utf8) {
+    if (c == '\0') {
+      fail(
+          "it has a NUL character, so it is not text, or is UTF-16 without a byte-order mark; "
+          "save it as UTF-8");
+    }
+    if (std::exchange(after_return_, c == '\r') && c == '\n') continue;
+    text += after_return_ ? '\n' : c;
+    if (text.back() == '\n') ++line_;
   }
-  std::string text(2 * raw_.size(), '\0');
-  char* in = raw_.data();
-  char* out = text.data();
-  size_t unread = raw_.size();
-  size_t room = text.size();
-  ::iconv(converter_.get(), &in, &unread, &out, &room);  // What it stops at stays unread.
-  raw_.erase(0, raw_.size() - unread);
-  text.resize(text.size() - room);
-  return text;
 }
 
 void TextFile::fail(std::string_view cause) const {
-  throw InputError("{}, line {}: {}", file_.path().string(), line_, cause);
+  throw InputError("{}, line {}: {}", path_.string(), line_, cause);
 }
 
 std::string read_text(const std::filesystem::path& path, int64_t max_bytes) {

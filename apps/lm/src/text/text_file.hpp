@@ -6,12 +6,16 @@
 #include <string>
 #include <string_view>
 
+#include "text/decompressor.hpp"
 #include "troupe/tensor/file.hpp"
+
+struct UConverter;
 
 namespace troupe::lm {
 
-/// A text file in UTF-8, UTF-16 or UTF-32, read a piece at a time as UTF-8, without a byte-order
-/// mark and with "\n" for every line ending. Failures are `InputError`s that name file and line.
+/// A text file, read a piece at a time as UTF-8, without a byte-order mark and with "\n" for every
+/// line ending. The file is UTF-8 unless its mark says otherwise, and may be compressed with gzip,
+/// zstd, xz or bzip2. Failures are `InputError`s that name file and line.
 class TextFile {
  public:
   explicit TextFile(const std::filesystem::path& path);
@@ -20,16 +24,14 @@ class TextFile {
   bool read(std::string& text);
 
  private:
-  void detect_encoding();
-  /// Takes from `raw_` what is whole and valid.
-  std::string decode();
+  void append_with_newlines(std::string_view utf8, std::string& text);
   [[noreturn]] void fail(std::string_view cause) const;
 
-  InputFile file_;
+  std::filesystem::path path_;
+  ByteSource source_;
+  std::string piece_;  // The next bytes to decode. Empty at the end of the file.
   const char* encoding_ = "UTF-8";
-  std::shared_ptr<void> converter_;  // Null for UTF-8.
-  int64_t position_ = 0;
-  std::string raw_;
+  std::shared_ptr<UConverter> converter_;
   int64_t line_ = 1;
   bool after_return_ = false;
 };
@@ -37,8 +39,8 @@ class TextFile {
 /// All of such a file, which may have at most `max_bytes`.
 std::string read_text(const std::filesystem::path& path, int64_t max_bytes);
 
-/// Throws an `InputError` that names the format, if `file` starts as an archive, a document or a
-/// Git LFS pointer does.
+/// Throws an `InputError` that names the format, if `file` starts as compressed data, an archive, a
+/// document or a Git LFS pointer does.
 void refuse_other_formats(const InputFile& file, size_t shortest_signature = 0);
 
 /// In lower case, with its dot.
