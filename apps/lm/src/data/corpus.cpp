@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "data/dataset_folder.hpp"
 #include "data/document.hpp"
 #include "data/record_encoder.hpp"
 #include "data/spool.hpp"
+#include "rows/dataset_folder.hpp"
 #include "troupe/tensor/losses.hpp"
 
 namespace troupe::lm {

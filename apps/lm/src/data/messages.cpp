@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "data/rows.hpp"
+#include "rows/rows.hpp"
 #include "text/json.hpp"
 #include "text/unicode.hpp"
 

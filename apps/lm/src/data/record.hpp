@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "chat/conversation.hpp"
-#include "data/rows.hpp"
+#include "rows/rows.hpp"
 #include "troupe/lm/corpus.hpp"
 
 namespace troupe::lm {

@@ -1,4 +1,4 @@
-#include "data/csv_splitter.hpp"
+#include "rows/csv_splitter.hpp"
 
 #include <algorithm>
 #include <new>

@@ -1,4 +1,4 @@
-#include "data/csv_header.hpp"
+#include "rows/csv_header.hpp"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "data/file_names.hpp"
+#include "rows/file_names.hpp"
 
 #include <algorithm>
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "data/csv_header.hpp"
-#include "data/readers.hpp"
+#include "rows/csv_header.hpp"
+#include "rows/readers.hpp"
 #include "text/unicode.hpp"
 
 namespace troupe::lm {

@@ -1,10 +1,10 @@
-#include "data/rows.hpp"
+#include "rows/rows.hpp"
 
 #include <array>
 
-#include "data/csv_header.hpp"
-#include "data/file_names.hpp"
-#include "data/readers.hpp"
+#include "rows/csv_header.hpp"
+#include "rows/file_names.hpp"
+#include "rows/readers.hpp"
 #include "text/text_file.hpp"
 
 namespace troupe::lm {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "data/readers.hpp"
+#include "rows/readers.hpp"
 #include "text/json.hpp"
 
 namespace troupe::lm {

@@ -6,8 +6,8 @@
 
 #include <fcntl.h>
 
-#include "data/child_output.hpp"
-#include "data/readers.hpp"
+#include "rows/child_output.hpp"
+#include "rows/readers.hpp"
 #include "text/json.hpp"
 
 namespace troupe::lm {

@@ -2,7 +2,7 @@
 
 // The reader of each format, behind `read_rows`.
 
-#include "data/rows.hpp"
+#include "rows/rows.hpp"
 #include "troupe/tensor/error.hpp"
 
 namespace troupe::lm {

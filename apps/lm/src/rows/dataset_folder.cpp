@@ -1,4 +1,4 @@
-#include "data/dataset_folder.hpp"
+#include "rows/dataset_folder.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
-#include "data/file_names.hpp"
-#include "data/split_names.hpp"
+#include "rows/file_names.hpp"
+#include "rows/split_names.hpp"
 #include "text/text_file.hpp"
 #include "troupe/tensor/error.hpp"
 

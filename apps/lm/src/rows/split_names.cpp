@@ -1,11 +1,11 @@
-#include "data/split_names.hpp"
+#include "rows/split_names.hpp"
 
 #include <algorithm>
 #include <cctype>
 #include <map>
 #include <vector>
 
-#include "data/file_names.hpp"
+#include "rows/file_names.hpp"
 
 namespace troupe::lm {
 namespace {

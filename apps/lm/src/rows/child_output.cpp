@@ -1,4 +1,4 @@
-#include "data/child_output.hpp"
+#include "rows/child_output.hpp"
 
 #include <algorithm>
 #include <array>

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "data/rows.hpp"
+#include "rows/rows.hpp"
 
 namespace troupe::lm {
 

@@ -2,8 +2,8 @@
 
 // Finding a table's header and separator, from the start of its file.
 
-#include "data/csv_splitter.hpp"
-#include "data/rows.hpp"
+#include "rows/csv_splitter.hpp"
+#include "rows/rows.hpp"
 #include "text/text_file.hpp"
 
 namespace troupe::lm {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "data/readers.hpp"
+#include "rows/readers.hpp"
 #include "text/json.hpp"
 #include "text/unicode.hpp"
 
