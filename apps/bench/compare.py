@@ -1,5 +1,6 @@
 """Runs Troupe and PyTorch in turn on the same work, on two cores, and prints how they compare.
 
+    chat         LoRA on conversations, against `transformers` and PEFT without padding
     small, gpt2  speed and memory, against PyTorch's best eager pipeline and its best mode of all
     long         speed at 1,024 tokens, against PyTorch's best eager pipeline
     unet         speed of the U-Net example, against eager PyTorch
@@ -9,8 +10,8 @@
     tcp          what TCP and TLS cost, in place of shared memory
 
 Whole runs give the memory and choose PyTorch's finalists. The ratios of speed come from a final, in
-which the contenders take one step each in turn. The first four need PyTorch in the Python that
-runs this.
+which the contenders take one step each in turn. The first five need PyTorch in the Python that
+runs this, and chat also needs `transformers` and PEFT, and downloads its model.
 """
 
 from __future__ import annotations
@@ -26,13 +27,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import chat
 import runs
 from race import Contender, best_two, print_table, race, spread
 from turns import take_turns
 from workloads import WORKLOADS
 
 STEPS = {"small": 5, "gpt2": 2, "long": 2}  # Timed in each run.
-TURNS = {"small": 12, "gpt2": 6, "long": 4}
+TURNS = {"chat": 8, "small": 12, "gpt2": 6, "long": 4}
 Options = argparse.Namespace
 
 
@@ -81,7 +83,8 @@ def final(args: Options, workload: str, contenders: Sequence[Contender]) -> floa
             else runs.torch_command(workload, turns, [*c.flags, "--report-steps"])
             for c in contenders
         ]
-        seconds = take_turns(commands, turns)
+        taken = take_turns(commands, turns)
+    seconds = [[step.seconds for step in steps[runs.WARMUP :]] for steps in taken]
     limit = max(limit, fma_limit(args))
 
     title = f"{turns} steps each, in turn"
@@ -175,6 +178,7 @@ def tcp(args: Options) -> None:
 
 
 COMPARISONS: dict[str, Callable[[Options], None]] = {
+    "chat": lambda args: chat.compare(args.bin / "troupe", args.text, args.turns or TURNS["chat"]),
     "small": partial(against_every_mode, "small"),
     "gpt2": partial(against_every_mode, "gpt2"),
     "long": long_sequences,
@@ -207,6 +211,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=positive, default=2, help="runs of the leading contenders")
     parser.add_argument("--steps", type=positive, help="timed steps per run of a language model")
     parser.add_argument("--turns", type=positive, help="steps that the finalists take in turn")
+    parser.add_argument("--text", type=Path, help="what to make chats of (default: the manual)")
     parser.add_argument("--stock-mkl", action="store_true", help="let MKL slow PyTorch down on AMD")
     parser.add_argument("--bin", type=Path, default=runs.HERE.parents[1] / "build/bin")
     args = parser.parse_args()
@@ -215,6 +220,8 @@ def main() -> None:
         parser.error(f"there is no comparison '{unknown[0]}'; use {', '.join(COMPARISONS)}")
     if {"small", "gpt2", "long", "unet"} & set(names) and not importlib.util.find_spec("torch"):
         parser.error(f"{sys.executable} has no PyTorch; set PEER_PYTHON to a Python that does")
+    if "chat" in names and not importlib.util.find_spec("peft"):
+        parser.error(f"{sys.executable} has no PEFT; set PEER_PYTHON to a Python that does")
 
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # Every contender inherits it.
     if not args.stock_mkl:

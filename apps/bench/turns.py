@@ -7,12 +7,22 @@ follow each other see nearly the same machine.
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import signal
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from runs import WARMUP, Command, output_of, peaks_of
+
+
+@dataclass
+class Step:
+    seconds: float  # For which it ran.
+    report: dict[str, Any]  # The line that it printed.
+    peak_mib: float  # Resident so far, summed over the processes.
 
 
 class Suspended:
@@ -21,15 +31,16 @@ class Suspended:
     def __init__(self, command: Command) -> None:
         self.lines = output_of(command)
         self.processes: list[int] = []
+        self.steps: list[Step] = []
 
-    def step(self) -> float:
-        """Returns the seconds for which it ran."""
+    def step(self) -> None:
         start = time.monotonic()
         self.send(signal.SIGCONT)
-        pid = next(pid for line, _, pid in self.lines if '"step_s"' in line)
+        line, pid = next((line, pid) for line, _, pid in self.lines if '"step_s"' in line)
         self.processes = self.processes or list(peaks_of(pid))
         self.send(signal.SIGSTOP)
-        return time.monotonic() - start
+        seconds = time.monotonic() - start
+        self.steps.append(Step(seconds, json.loads(line), sum(peaks_of(pid).values())))
 
     def send(self, number: signal.Signals) -> None:
         for pid in self.processes:
@@ -50,9 +61,11 @@ def warmed_up(command: Command) -> Iterator[Suspended]:
         pass
 
 
-def take_turns(commands: Sequence[Command], turns: int) -> list[list[float]]:
-    """The seconds of each one's steps. Each must train for `turns` steps after its warm-up."""
+def take_turns(commands: Sequence[Command], turns: int) -> list[list[Step]]:
+    """Each one's steps, the warm-up's included. Each must train for `turns` steps after that."""
     with contextlib.ExitStack() as stack:
         trainings = [stack.enter_context(warmed_up(command)) for command in commands]
-        seconds = [[training.step() for training in trainings] for _ in range(turns)]
-    return [list(column) for column in zip(*seconds, strict=True)]
+        for _ in range(turns):
+            for training in trainings:
+                training.step()
+    return [training.steps for training in trainings]

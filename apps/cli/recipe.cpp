@@ -51,10 +51,9 @@ int64_t choose_batch(const TrainFlags& flags, const lm::ModelFolder& model,
                      const TrainingData& data, const lm::Samples& samples) {
   constexpr int64_t usual = 12;
   constexpr int64_t fewest_steps_per_epoch = 24;
-  const int64_t most =
-      model.weights.empty() ? samples.size() : samples.size() / fewest_steps_per_epoch;
-  const int64_t batch =
-      flags.batch.value_or(std::max<int64_t>(std::min(usual, most), flags.cluster.replicas));
+  const int64_t fitting = std::min(usual, samples.size() / fewest_steps_per_epoch);
+  const int64_t batch = flags.batch.value_or(
+      std::max<int64_t>(model.weights.empty() ? usual : fitting, flags.cluster.replicas));
   if (samples.size() >= batch) return batch;
   if (data.all.records.size() > 0) {
     throw InputError(
@@ -223,8 +222,8 @@ std::vector<std::string> Recipe::description() const {
   lines.push_back(steps == INT64_MAX
                       ? fmt::format("batches of {}, until --max-time; an epoch is {}", batch,
                                     count_of(loader.steps_for(1), "step", "steps"))
-                      : fmt::format("{} with batches of {}: {:.3g} epochs",
-                                    count_of(steps, "step", "steps"), batch, epochs));
+                      : fmt::format("{} with batches of {}: {} epochs",
+                                    count_of(steps, "step", "steps"), batch, std::round(100 * epochs) / 100));
   return lines;
 }
 

@@ -24,6 +24,7 @@ class Flags : public testing::Test {
     fit.option("--steps", values.steps, {1, 1e18}, "Steps");
     fit.option("--min-lr", values.min_lr, {}, "Rate");
     fit.option("--data", values.data, "Data");
+    fit.option("--extra", values.extra, "More data");
     fit.flag("--overwrite", values.overwrite, "Replace");
     fit.cluster_options(values.cluster);
     fit.example("--steps 5");
@@ -58,6 +59,7 @@ class Flags : public testing::Test {
     int64_t steps = 7;
     double min_lr = 0;
     std::filesystem::path data;
+    std::vector<std::filesystem::path> extra;
     bool overwrite = false;
     ClusterOptions cluster;
     std::string settings, fewer_settings;
@@ -95,6 +97,19 @@ TEST_F(Flags, SlipGetsASuggestionAndNonsenseGetsNone) {
   expect_refused({"fit", "--steps"}, "--steps");
   expect_refused({"keygne"}, "did you mean keygen?");
   expect_refused({"zebra\n\x1b"}, R"('zebra\x0a\x1b' is not one of the commands node, )");
+}
+
+TEST_F(Flags, RepeatedPathsAllCountAndReplaceThoseOfAFile) {
+  using testing::ElementsAre;
+  ASSERT_EQ(run({"fit", "--extra", "a,b", "--steps=2", "--extra=c"}), 0) << err;
+  EXPECT_THAT(values.extra, ElementsAre("a,b", "c"));
+  const std::string saved = config(values.settings);
+  ASSERT_EQ(run({"fit", saved}), 0) << err;
+  EXPECT_THAT(values.extra, ElementsAre("a,b", "c"));
+  ASSERT_EQ(run({"fit", "--extra", "d", saved}), 0) << err;
+  EXPECT_THAT(values.extra, ElementsAre("d"));
+  expect_refused({"fit", config("extra = []")}, "the list is empty");
+  expect_refused({"fit", "--extra", "my", "book"}, "does not expect 'book'");
 }
 
 TEST_F(Flags, CommandLineWinsOverTheFilesAndALaterFileOverAnEarlier) {

@@ -174,19 +174,20 @@ class ChaoticRun {
                                              &ChaoticRun::terminate_driver};
 };
 
-TEST(Chaos, EveryFaultLeavesTheWeightsOfAnUndisturbedRun) {
+/// `job` is the model and the data.
+void expect_unharmed(const Words& job) {
   const int64_t seed = number_from_environment("TROUPE_TEST_SEED", 1);
   const int64_t faults = number_from_environment("TROUPE_CHAOS_FAULTS", 6);
   SCOPED_TRACE(fmt::format("seed {}", seed));
-  const Words recipe = words(
-      fmt::format("train --batch 2 --microbatches 2 --seq 4 --dropout 0.1 --replicas {} --steps {}",
-                  1 + seed % 2, (faults + 1) * ChaoticRun::steps_per_fault),
-      {"--model", reference_gpt2(), "--data", reference_gpt2() / "tokens.bin"});
+  const Words recipe =
+      words(fmt::format("train --microbatches 2 --dropout 0.1 --replicas {} --steps {}",
+                        1 + seed % 2, (faults + 1) * ChaoticRun::steps_per_fault),
+            job);
 
   ChaoticRun run(seed, recipe);
   for (int fault = 0; fault < faults; ++fault) {
     run.suffer(fault);
-    ASSERT_FALSE(HasFatalFailure()) << "in fault " << fault;
+    ASSERT_FALSE(testing::Test::HasFatalFailure()) << "in fault " << fault;
   }
   const std::string weights = run.finish();
 
@@ -195,6 +196,16 @@ TEST(Chaos, EveryFaultLeavesTheWeightsOfAnUndisturbedRun) {
   undisturbed.insert(undisturbed.end(), {"--stages", "1", "--out", calm.path()});
   ASSERT_EQ(run_troupe(undisturbed).status, 0);
   EXPECT_TRUE(weights == read_file(calm / "model.safetensors"));
+}
+
+TEST(Chaos, EveryFaultLeavesTheWeightsOfAnUndisturbedRun) {
+  expect_unharmed(words("--batch 2 --seq 4",
+                        {"--model", reference_gpt2(), "--data", reference_gpt2() / "tokens.bin"}));
+}
+
+TEST(Chaos, PackedConversationsAreUnharmedToo) {
+  expect_unharmed(
+      words("--batch 3", {"--model", reference("qwen2"), "--data", reference("text/chats.jsonl")}));
 }
 
 }  // namespace

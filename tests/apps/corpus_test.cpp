@@ -1,19 +1,14 @@
-#include "troupe/lm/corpus.hpp"
+// Text, token ids and folders as a corpus.
 
 #include <gmock/gmock.h>
 
-#include "cli.hpp"
+#include "corpora.hpp"
 #include "support/expect.hpp"
-#include "troupe/tensor/losses.hpp"
 
 namespace troupe::test {
 namespace {
 
 using namespace std::string_literals;
-
-lm::Ids ids_of(const lm::Tokens& tokens) {
-  return tokens.read(0, tokens.size()).to_vector<int64_t>();
-}
 
 lm::Ids bytes_of(std::string_view text) { return lm::Tokenizer().encode(text); }
 
@@ -26,27 +21,11 @@ std::string as_bytes(std::u16string_view text, bool big_endian) {
   return bytes;
 }
 
-class Corpora : public testing::Test {
- protected:
-  lm::Corpus read(const std::filesystem::path& path) {
-    return lm::Corpus::read(path, 509, [this] { return format; });
-  }
-
-  lm::Corpus with(const std::string& name, const std::string& contents) {
-    write_file(folder / name, contents);
-    return read(folder / name);
-  }
-
-  TempDir folder;
-  lm::TextFormat format;
-};
-
 TEST_F(Corpora, TextGivesTheSameTokensHoweverItWasSaved) {
   const std::u16string wide = u"A café\r\n\r\n🌊 港\r\n";
   for (const std::string& saved :
        {"A café\n\n🌊 港\n"s, "\uFEFFA café\r\n\r\n🌊 港\r\n"s, "A café\r\r🌊 港\r"s,
-        as_bytes(u'\uFEFF' + wide, false), as_bytes(u'\uFEFF' + wide, true), as_bytes(wide, false),
-        as_bytes(wide, true)}) {
+        as_bytes(u'\uFEFF' + wide, false), as_bytes(u'\uFEFF' + wide, true)}) {
     EXPECT_EQ(ids_of(with("mon café.TXT", saved).stream), bytes_of("A café\n\n🌊 港\n"));
   }
   EXPECT_EQ(ids_of(with("utf32", "\xFF\xFE\0\0\xE9\0\0\0"s).stream), bytes_of("é"));
@@ -56,7 +35,7 @@ TEST_F(Corpora, CharactersAndLineEndsMaySpanThePiecesThatAreRead) {
   for (size_t length = 65528; length < 65538; ++length) {
     const std::string start(length, 'x');
     EXPECT_TRUE(ids_of(with("a", start + "🌊\r\n").stream) == bytes_of(start + "🌊\n"));
-    const std::u16string wide = std::u16string(length / 2, u'x') + u"🌊\r\n";
+    const std::u16string wide = u'\uFEFF' + std::u16string(length / 2, u'x') + u"🌊\r\n";
     EXPECT_TRUE(ids_of(with("b", as_bytes(wide, false)).stream) ==
                 bytes_of(start.substr(0, length / 2) + "🌊\n"));
   }
@@ -68,108 +47,38 @@ TEST_F(Corpora, RecordsGiveTheSameTokensHoweverTheyWereSaved) {
            "\uFEFF{\"text\": \"\\u00e9\"}\r\n \r\n\r\n\uFEFF{\"id\": 2, \"text\": \"b\"}"s,
            as_bytes(u"\uFEFF{\"text\":\"é\"}\r\n{\"text\":\"\"}\r\n{\"text\":\"b\"}\r\n", false),
        }) {
-    EXPECT_EQ(ids_of(with("my data.JSONL", saved).stream), bytes_of("é\0b\0"s));
+    EXPECT_EQ(ids_of(with("my data.JSONL", saved).ids), bytes_of("é\0b\0"s));
   }
 }
 
 TEST_F(Corpora, FolderIsItsFilesInOrderEachEndingInEos) {
-  write_file(folder / "b/inner.jsonl", R"({"text": "3"})");
+  write_file(folder / "b/inner.txt", "3");
   write_file(folder / "a.txt", "1");
   write_file(folder / "a2.bin", "2\0"s);
   write_file(folder / "c.md", "4");
   write_file(folder / "d.txt", "");
   write_file(folder / ".git/index", "\0"s);
   write_file(folder / ".DS_Store", "\0"s);
-  const lm::Tokens tokens = read(folder.path()).stream;
+  const lm::Tokens tokens = read({folder.path()}).stream;
   EXPECT_EQ(ids_of(tokens), lm::Ids({'1', 0, '2', '3', 0, '4', 0}));
   EXPECT_EQ(ids_of(tokens.slice(1, 3)), lm::Ids({0, '2', '3'}));
 }
 
-TEST_F(Corpora, BrokenFileIsNamedWithItsLineAndCause) {
-  for (const auto& [line, cause] : std::vector<std::pair<std::string, std::string>>{
-           {R"({"text": "a)", "it is not valid JSON: parse error at column 12"},
-           {R"([{"text": "a"}])", "JSON Lines has one whole object on each line"},
-           {R"("a")", "it is not a JSON object"},
-           {R"({"Text": "a"})", "a record needs text, or prompt and completion, or messages"},
-           {R"({"text": 7})", "text is 7, but must be a string"},
-           {R"({"text": "a", "text": "b"})", R"(it has the key "text" twice)"},
-           {R"({"text": "a", "completion": "b"})", "it has both text and completion"},
-           {R"({"completion": "b"})", "prompt is null"},
-           {R"({"messages": [{"role": "bot", "content": ""}]})", R"(message 1: role is "bot")"},
-           {R"({"messages": [{"role": "user", "content": ""}]})", "no message is the assistant's"},
-           {R"({"messages": [{"role": "assistant", "content": ""}]})", "messages need a model"},
-           {"{\"text\": " + std::string(99, '['), "it nests more than 32 deep"},
-           {"{\"text\": \"caf\xE9\"}", "the byte 0xe9 is not valid UTF-8"},
-           {"\0"s, "it has a NUL character"},
-           {std::string((16 << 20) + 1, ' '), "it is over 16777216 bytes"},
-       }) {
-    EXPECT_ERROR(with("data.jsonl", "{\"text\": \"a\"}\r\n\r\n" + line + "\n"), InputError,
-                 "data.jsonl, line 3: " + cause);
-  }
-  EXPECT_ERROR(with("a.txt", "\x1F\x8B\b"), InputError, "a.txt is compressed with gzip");
+TEST_F(Corpora, BrokenTextIsNamedWithItsCause) {
   EXPECT_ERROR(with("a.txt", "version https://git-lfs.github.com"), InputError, "Git LFS pointer");
   EXPECT_ERROR(with("a.txt", "\n\xE6\xB8"), InputError, "a.txt, line 2: the byte 0xe6");
+  EXPECT_ERROR(with("a.txt", as_bytes(u"no mark", false)), InputError, "UTF-16");
 }
 
-TEST_F(Corpora, LossCoversOnlyCompletionsAndTheirEos) {
-  const lm::Corpus corpus = with("a.jsonl", R"({"prompt": "ab", "completion": "c"}
-                                               {"prompt": "abc", "completion": "def"}
-                                               {"prompt": "abcde", "completion": "f"})");
-  const lm::Samples samples(corpus, 4);
-  const auto row = [](const Batch& batch) { return batch.tensor().to_vector<int64_t>(); };
-  ASSERT_EQ(samples.size(), 2);
-  EXPECT_EQ(row(samples.get(0).input), lm::Ids({'a', 'b', 'c', 0}));
-  EXPECT_EQ(row(samples.get(0).target), lm::Ids({ignore_index, 'c', 0, ignore_index}));
-  EXPECT_EQ(row(samples.get(1).target), lm::Ids({ignore_index, ignore_index, 'd', 'e'}));
-  EXPECT_EQ(corpus.split(0.3).second.tokens(), 7);
-
-  const Outcome outcome =
-      run_troupe(words("train --steps 1 --batch 2 --seq 4", {"--data", folder / "a.jsonl"}));
-  EXPECT_EQ(outcome.status, 0);
-  EXPECT_THAT(outcome.err,
-              testing::HasSubstr("2 of 3 records are longer than --seq 4: 1 cut short, and 1 left "
-                                 "out with nothing to learn; the longest needs --seq 6\n"));
-}
-
-TEST_F(Corpora, ConversationsAreWrittenAsTheModelsTemplateWritesThem) {
-  for (const std::string family : {"llama", "qwen2"}) {
-    format = lm::TextFormat::read(reference(family));
-    const lm::Corpus corpus = read(reference("text/chats.jsonl"));
-    const nlohmann::json expected = read_json(reference(family) / "expected.json");
-    EXPECT_EQ(ids_of(corpus.ids), expected.at("chat_ids").get<lm::Ids>()) << family;
-    EXPECT_EQ(ids_of(corpus.labels), expected.at("chat_labels").get<lm::Ids>()) << family;
+TEST_F(Corpora, TextThatStartsWithBosGetsNoSecond) {
+  use_model("llama");
+  const lm::Ids plain = ids_of(with("a.txt", "Tide").stream);
+  ASSERT_EQ(plain.front(), format.tokenizer.id_of("<|begin_of_text|>"));
+  EXPECT_EQ(ids_of(with("a.txt", "<|begin_of_text|>Tide").stream), plain);
+  for (const char* record : {R"({"text": "<|begin_of_text|>Tide"})",
+                             R"({"prompt": "<|begin_of_text|>Tide", "completion": "s"})"}) {
+    EXPECT_EQ(std::ranges::count(ids_of(with("a.jsonl", record).ids), plain.front()), 1) << record;
   }
-}
-
-TEST_F(Corpora, TemplateOfAnotherFormatIsNotTakenForAKnownOne) {
-  std::filesystem::copy(reference("qwen2"), folder.path());
-  write_file(folder / "chat_template.jinja", "[INST] {{ messages[0].content }} [/INST]");
-  EXPECT_FALSE(lm::TextFormat::read(folder.path()).chat);
-  write_file(folder / "chat_template.jinja", "<|im_start|>assistant\n<think></think><|im_end|>");
-  EXPECT_FALSE(lm::TextFormat::read(folder.path()).chat);
-  write_file(folder / "chat_template.jinja", "");
-  EXPECT_ERROR(lm::TextFormat::read(folder.path()), InputError, "chat_template.jinja is empty");
-}
-
-TEST(ChatTemplates, ChatmlThatWouldBeWrittenOtherwiseIsNotRecognized) {
-  const auto recognizes = [](const std::string& part) {
-    return lm::ChatTemplate::recognize(part + "{{ '<|im_start|>' + m.role + '<|im_end|>' }}", "")
-        .has_value();
-  };
-  EXPECT_TRUE(recognizes(""));
-  EXPECT_TRUE(recognizes("{{ '<|im_start|>system\n' + messages[0]['content'] }}"));
-  EXPECT_TRUE(recognizes("{{ '<|im_start|>system\n' }}{{ '<|im_start|>system\nHi.<|im_end|>' }}"));
-  for (const char* part :
-       {"{{ m.content|trim }}", "{{ m.content.strip() }}", "{{ eos_token }}",
-        "{{ '<|im_start|>system\n' + 'Be content.' }}",
-        "{% set messages = [{'role': 'system', 'content': 'Hi.'}] + messages %}"}) {
-    EXPECT_FALSE(recognizes(part)) << part;
-  }
-}
-
-TEST_F(Corpora, PromptBesideTextIsRefused) {
-  EXPECT_ERROR(with("a.jsonl", R"({"prompt": "a", "text": "b"})"), InputError,
-               "both prompt and text");
 }
 
 TEST(Tokens, AreLittleEndianIdsAsWideAsTheVocabularyNeeds) {
@@ -185,21 +94,6 @@ TEST_F(Corpora, PointerIsNotTakenForIds) {
                "Git LFS pointer");
   write_file(folder / "a.bin", "\x1F\x8B");
   EXPECT_EQ(ids_of(lm::Tokens::open(folder / "a.bin", 65536)), lm::Ids({0x8B1F}));
-}
-
-TEST_F(Corpora, TuningOnConversationsSaysIfNoTemplateWillBeSaved) {
-  std::filesystem::copy(reference("qwen2"), folder / "base");
-  const auto warns = [&](const std::string& data) {
-    const Outcome outcome = run_troupe(
-        words("train --stages 1 --steps 1 --batch 1 --overwrite",
-              {"--model", folder / "base", "--data", reference(data), "--out", folder / "out"}));
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    return outcome.err.find("has no chat template") != std::string::npos;
-  };
-  EXPECT_FALSE(warns("text/chats.jsonl"));
-  patch_json(folder / "base/tokenizer_config.json", {{"chat_template", nullptr}});
-  EXPECT_TRUE(warns("text/chats.jsonl"));
-  EXPECT_FALSE(warns("text/sample.txt"));
 }
 
 TEST(TokenizeCommand, ReplacesAFileOnlyWhenAskedAndNeverWritesIntoItsData) {

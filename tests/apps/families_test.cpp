@@ -127,7 +127,7 @@ TEST_P(Families, NewAdapterStartsAsItsBaseAndLearns) {
   const auto steps = train(model, text, "--seq 37 --lora-rank 2 --lora-targets q_proj,up_proj");
   EXPECT_NEAR(steps.at(0).at("loss"), expected.at("text_steps").at(0).at("loss"), 1e-5);
   EXPECT_EQ(read_safetensors(out / "adapter_model.safetensors").size(), 2 * 2 * 2);
-  EXPECT_EQ(lm::ModelFolder::read(out).text_format().stops, lm::TextFormat::read(model).stops);
+  EXPECT_EQ(lm::ModelFolder::read(out).text_format().stops(), lm::TextFormat::read(model).stops());
   EXPECT_LT(loss_of(out), expected.at("loss").get<double>() - 0.01);
 }
 
@@ -170,16 +170,25 @@ TEST(Lora, MergedGpt2ComputesWhatItsAdapterDoes) {
   EXPECT_GT(run("eval --json", reference_gpt2()).at("loss"), adapted + 0.01);
 }
 
-TEST_P(Families, LongerSequencesWeighOnAttentionAlone) {
+TEST_P(Families, LongerSequencesWeighOnAttentionAloneAndLabelsOnTheHead) {
   const lm::ModelConfig config = lm::ModelFolder::read(model).config;
-  const std::vector<Cost> few = lm::training_costs(config, 8, 128);
-  const std::vector<Cost> many = lm::training_costs(config, 1, 1024);
+  const std::vector<Cost> usual = lm::training_costs(config, {1024, 512, 1024 * 128});
+  const std::vector<Cost> longer = lm::training_costs(config, {1024, 512, 1024 * 1024});
+  const std::vector<Cost> labelled = lm::training_costs(config, {1024, 1024, 1024 * 128});
   const Model layers = lm::make_model(config);
-  for (size_t i = 0; i < few.size(); ++i) {
-    EXPECT_EQ(many[i].forward > few[i].forward, layers.layers[i].name.starts_with("attention"))
-        << i;
-    EXPECT_EQ(many[i].update, few[i].update);
+  for (size_t i = 0; i < usual.size(); ++i) {
+    const std::string& name = layers.layers[i].name;
+    EXPECT_EQ(longer[i].forward > usual[i].forward, name.starts_with("attention")) << name;
+    EXPECT_EQ(labelled[i].forward > usual[i].forward, name == "head") << name;
+    EXPECT_EQ(longer[i].update, usual[i].update);
   }
+}
+
+TEST_P(Families, FrozenWeightsCostNoGradient) {
+  lm::ModelConfig config = lm::ModelFolder::read(model).config;
+  EXPECT_GT(lm::training_costs(config, {64, 64, 4096}).back().weight_gradient, 0);
+  config.lora = {.rank = 1, .alpha = 1};
+  EXPECT_EQ(lm::training_costs(config, {64, 64, 4096}).back().weight_gradient, 0);
 }
 
 }  // namespace

@@ -88,7 +88,7 @@ TEST(GenerateCommand, PromptThatTheModelCannotTakeIsRefused) {
   };
   refused(std::string(24, 'A'), "--json", "has 24 tokens, and the model takes at most 23");
   refused("z", "--json", "the id 122, which is outside the model's vocabulary of 101");
-  refused("A", "--chat", "ChatML or Llama 3");
+  refused("A", "--chat", "outside the model's vocabulary of 101");
 }
 
 }  // namespace

@@ -176,7 +176,7 @@ TEST(MemoryWarning, ComesBeforeTheStagesAllocateAndNamesAFlag) {
   const TempDir folder;
   write_file(
       folder / "config.json",
-      R"({"model_type": "gpt2", "vocab_size": 4000000, "n_embd": 2, "n_head": 1, "n_layer": 1})");
+      R"({"model_type": "gpt2", "n_inner": 4000000, "n_embd": 2, "n_head": 1, "n_layer": 1})");
   write_file(folder / "text.txt", std::string(300'000, 'a'));
   {
     const Process doomed =

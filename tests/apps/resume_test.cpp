@@ -14,9 +14,10 @@ namespace {
 namespace fs = std::filesystem;
 using testing::HasSubstr;
 
-Words tiny_run(const fs::path& out, const std::string& flags) {
-  return words("train --batch 4 --seq 8 " + flags, {"--model", reference_gpt2(), "--data",
-                                                    reference_gpt2() / "tokens.bin", "--out", out});
+Words tiny_run(const fs::path& out, const std::string& flags,
+               const fs::path& data = reference_gpt2() / "tokens.bin") {
+  return words("train --batch 4 --seq 8 " + flags,
+               {"--model", reference_gpt2(), "--data", data, "--out", out});
 }
 
 TEST(Resume, CtrlCAndSigtermCheckpointAndAnotherLayoutEndsTheSame) {
@@ -62,7 +63,8 @@ TEST(Resume, ChangedDataOrAChangedModelIsRefusedByName) {
   std::string tokens = read_file(reference_gpt2() / "tokens.bin");
   tokens[tokens.size() - 2] ^= 1;
   write_file(folder / "changed.bin", tokens);
-  refused({"--data", folder / "changed.bin"}, "'--data' has changed");
+  expect_one_line(tiny_run(out, "--steps 4 --resume", folder / "changed.bin"), 2,
+                  "'--data' has changed");
   refused({"--seq", "4"}, "'--seq' has changed, from 8 to 4");
   refused({"--model", out}, "'--model' has changed");
   fs::copy(reference_gpt2(), folder / "model");
@@ -108,6 +110,33 @@ TEST(Resume, TheFirstFormatStillOpens) {
   for (const auto& [name, expected] : read_safetensors(folder / "after-step-6.safetensors")) {
     if (name.ends_with("c_attn.bias")) continue;  // The keys' part moves by rounding errors alone.
     EXPECT_TRUE(close(actual.at(name).read(), expected.read(), 1e-3, 1e-4)) << name;
+  }
+}
+
+// tests/reference/chat-run-v1 is never remade either. It is an adapter's run on padded records,
+// stopped at step 88 of the 1000 that were then the default. The figures are those of the same run
+// left alone.
+TEST(Resume, AChatRunOfTheFirstReleaseGoesOnWithItsOwnSettings) {
+  const TempDir folder;
+  fs::copy(reference("chat-run-v1"), folder.path(), fs::copy_options::recursive);
+  fs::copy(reference("qwen2"), folder / "model");
+  write_file(folder / "model/tokenizer_config.json", R"({"eos_token": "<|endoftext|>"})");
+  const auto resume = [&](const std::string& flags) {
+    return run_troupe(
+        words("train --resume " + flags,
+              {"--config", folder / "run/settings.toml", "--model", folder / "model", "--data",
+               folder / "chats.jsonl", "--out", folder / "run", "--metrics", folder / "metrics"}));
+  };
+  // The second resume reads a checkpoint of today's.
+  for (const auto& [step, loss] : {std::pair(89, 6.514436), {90, 6.465687}}) {
+    const Outcome outcome = resume("--max-time 1e-6");
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("1000 steps with batches of 12"),
+                                            testing::Not(HasSubstr("warning"))));
+    const nlohmann::json last = read_json_lines(folder / "metrics").back();
+    EXPECT_EQ(last.at("step"), step);
+    EXPECT_NEAR(last.at("loss"), loss, 1e-5);
+    EXPECT_NEAR(last.at("lr"), step * 2e-6, 1e-12);
   }
 }
 

@@ -39,9 +39,9 @@ TEST(Tokenizer, FileReadInPiecesGivesTheIdsOfTheWhole) {
   write_file(folder / "text", text);
   for (const char* kind : tokenizer_kinds) {
     const lm::Tokenizer tokenizer = small_tokenizer(kind);
-    const lm::Tokens read =
-        lm::Corpus::read(folder / "text", 600, [&] { return lm::TextFormat{tokenizer}; }).stream;
-    const lm::Tokens whole = lm::Corpus::of_text("", text, 600, tokenizer).stream;
+    const lm::DataOptions options{600, [&] { return lm::TextFormat{tokenizer}; }};
+    const lm::Tokens read = lm::Corpus::read({folder / "text"}, options).stream;
+    const lm::Tokens whole = lm::Corpus::of_text("", text, options).stream;
     EXPECT_TRUE(same_bits(read.read(0, read.size()), whole.read(0, whole.size()))) << kind;
 
     for (size_t end = 2000; end < 8000; end = text.find("the", end + 20)) {

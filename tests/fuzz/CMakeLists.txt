@@ -7,7 +7,8 @@ set(lm "${PROJECT_SOURCE_DIR}/apps/lm")
 add_library(fuzz_targets OBJECT targets.cpp fuzzer.cpp)
 test_settings(fuzz_targets)
 target_include_directories(fuzz_targets PRIVATE
-  "${lm}/include" "${lm}/src" "${PROJECT_SOURCE_DIR}/actors/include")
+  "${lm}/include" "${lm}/src" "${PROJECT_SOURCE_DIR}/actors/include"
+  "${PROJECT_SOURCE_DIR}/pipeline/include")
 target_compile_definitions(fuzz_targets PRIVATE
   TROUPE_REFERENCE_DIR="${PROJECT_SOURCE_DIR}/tests/reference")
 target_link_libraries(fuzz_targets PUBLIC troupe::tensor nlohmann_json::nlohmann_json)
@@ -20,10 +21,14 @@ gtest_discover_tests(fuzz_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS apps T
 
 if(TROUPE_FUZZ)
   # Only the readers, which spares building the actors and the pipeline a second time.
-  file(GLOB readers "${lm}/src/text/*.cpp" "${lm}/src/files/*_json.cpp")
-  add_executable(fuzzer ${readers} "${lm}/src/files/shards.cpp" "${lm}/src/models/config.cpp")
+  set(patterns text/* jinja/* chat/* rows/* files/*_json files/shards models/config
+    data/columns data/document data/messages data/record data/record_encoder)
+  list(TRANSFORM patterns REPLACE "(.+)" "${lm}/src/\\1.cpp")
+  file(GLOB readers ${patterns})
+  add_executable(fuzzer ${readers})
   troupe_settings(fuzzer)
   target_include_directories(fuzzer PRIVATE $<TARGET_PROPERTY:fuzz_targets,INCLUDE_DIRECTORIES>)
-  target_link_libraries(fuzzer PRIVATE fuzz_targets ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
+  target_link_libraries(fuzzer PRIVATE fuzz_targets ${ARCHIVE_LIBRARY} ${CSV_LIBRARY}
+    ${ICUUC_LIBRARY} ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} z)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 endif()

@@ -3,10 +3,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "data/document.hpp"
+#include "data/record_encoder.hpp"
 #include "files/adapter_json.hpp"
 #include "files/config_json.hpp"
 #include "files/shards.hpp"
-#include "text/records.hpp"
 #include "troupe/tensor/losses.hpp"
 #include "troupe/tensor/safetensors.hpp"
 
@@ -59,28 +60,50 @@ void try_tokenizer(const Path& path) {
   }
 }
 
-/// Any file is tried as plain text too.
-void try_jsonl(const Path& path) {
+const lm::TextFormat& tiny_format() {
   static const lm::TextFormat format = lm::TextFormat::read(TROUPE_REFERENCE_DIR "/qwen2");
-  lm::Ids pieces;
-  lm::read_document(path, format.tokenizer, [&](const lm::Ids& ids) {
-    pieces.insert(pieces.end(), ids.begin(), ids.end());
-  });
-  insist(pieces == format.tokenizer.encode(lm::read_text(path, INT32_MAX)), "cuts change no id");
-  lm::read_records(path, format, [](const lm::Record& record) {
-    if (record.labels.empty()) return;
-    insist(record.labels.size() == record.ids.size(), "each id has a label");
-    insist(std::ranges::max(record.labels) != ignore_index, "there is something to learn");
+  return format;
+}
+
+void check_labels(const lm::Ids& ids, const lm::Ids& labels) {
+  const auto fits = [](int64_t id, int64_t label) { return label == id || label == ignore_index; };
+  insist(std::ranges::equal(ids, labels, fits), "each id is its own label, or has none");
+}
+
+void try_records(const Path& path, lm::FileFormat format) {
+  static lm::RecordEncoder encoder(tiny_format());
+  const lm::Columns columns;
+  const auto is_known = [&](std::string_view name) { return columns.field_of(name).has_value(); };
+  lm::read_rows(path, format, is_known, [&](const lm::Row& row, const std::string&) {
+    const lm::EncodedRecord record = encoder.encode(lm::parse_record(row, columns));
+    check_labels(record.ids, record.labels);
   });
 }
 
-/// A chat template is part of a tokenizer's settings.
+/// Any file is tried as plain text too.
+void try_jsonl(const Path& path) {
+  const lm::Tokenizer& tokenizer = tiny_format().tokenizer;
+  lm::Ids pieces;
+  lm::read_document(path, tokenizer, [&](const lm::Ids& ids) {
+    pieces.insert(pieces.end(), ids.begin(), ids.end());
+  });
+  insist(pieces == tokenizer.encode(lm::read_text(path, INT32_MAX)), "cuts change no id");
+  try_records(path, lm::FileFormat::json);
+}
+
+void try_csv(const Path& path) { try_records(path, lm::FileFormat::csv); }
+
 void try_template(const Path& path) {
-  const auto chat = lm::ChatTemplate::recognize(lm::read_text(path, lm::max_settings_bytes), "<s>");
-  if (!chat) throw InputError("it is not recognized");
-  for (const lm::Passage& passage : chat->render({{"user", "?"}, {"assistant", "!"}})) {
-    static_cast<void>(lm::Json(passage.text).dump());
-  }
+  lm::TextFormat format = tiny_format();
+  format.special_tokens["bos_token"] = "<s>";
+  format.chat_time = std::tm{.tm_mday = 1};
+  format.use_template(path);
+  static_cast<void>(lm::Json(format.chat_prompt({{"user", "é?"}})).dump());
+  const lm::EncodedConversation encoded =
+      lm::ChatEncoder(format).encode({.messages = {{{"role", "user"}, {"content", "é?"}},
+                                                   {{"role", "assistant"}, {"content", "港!"}}},
+                                      .learned = {false, true}});
+  check_labels(encoded.ids, encoded.labels);
 }
 
 Target through_a_file(void (*read)(const Path&)) {
@@ -103,6 +126,7 @@ const std::map<std::string, Target>& targets() {
                                                  {"config", through_a_file(try_config)},
                                                  {"tokenizer", through_a_file(try_tokenizer)},
                                                  {"template", through_a_file(try_template)},
+                                                 {"csv", through_a_file(try_csv)},
                                                  {"jsonl", through_a_file(try_jsonl)}};
   return all;
 }

@@ -8,6 +8,7 @@
 #include "support/devices.hpp"
 #include "support/expect.hpp"
 #include "troupe/lm/models.hpp"
+#include "troupe/lm/packed_batch.hpp"
 #include "troupe/pipeline/pipe.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "unet_model.hpp"
@@ -35,6 +36,24 @@ Task language_task(lm::ModelConfig config) {
             const Tensor ids = randint(0, 50, {9, 13});
             return Example{ids.slice(1, 0, -1), ids.slice(1, 1)};
           }};
+}
+
+/// Records of unequal lengths, whose first tokens are not learned.
+Task packed_task(const lm::ModelConfig& config) {
+  Task task = language_task(config);
+  task.options.loss = lm::packed_loss;
+  task.batch = [] {
+    const auto record = [](int64_t length) {
+      const Tensor targets = randint(0, 50, {length});
+      targets.slice(0, 0, length / 2).copy_(ignore_index);
+      return Example{randint(0, 50, {length}), targets};
+    };
+    return Example{
+        Batch::dealt({lm::PackedBatch::pack({record(12), record(1), record(5)}).to_batch(),
+                      lm::PackedBatch::pack({record(7), record(7)}).to_batch()}),
+        {}};
+  };
+  return task;
 }
 
 /// With skips that cross the cut, and running statistics.
@@ -110,6 +129,10 @@ TEST_F(CudaTraining, GptOnTwoThreadsMatchesTheCpuUnderEverySchedule) {
 
 TEST_F(CudaTraining, GptInTwoProcessesMatchesTheCpuUnderEverySchedule) {
   expect_as_on_cpu_under_every_schedule(language_task({}), false);
+}
+
+TEST_F(CudaTraining, PackedRecordsMatchTheCpuUnderEverySchedule) {
+  expect_as_on_cpu_under_every_schedule(packed_task({}), true);
 }
 
 TEST_F(CudaTraining, GptInBf16FromGraphsStaysNearTheCpuUnderEverySchedule) {

@@ -92,6 +92,16 @@ TEST(Batch, EverythingElseGoesWholeToEachMicrobatch) {
   }
 }
 
+TEST(Batch, DealtMicrobatchesComeBackAsTheyWere) {
+  const Tensor three = ones({3});
+  const Batch dealt = Batch::dealt({three, Batch{ones({1, 5}), 7}});
+  const std::vector<Batch> parts = scatter(dealt, 4);
+  ASSERT_EQ(parts.size(), 2);
+  EXPECT_TRUE(parts[0].tensor().is(three));
+  EXPECT_EQ(parts[1][1].integer(), 7);
+  EXPECT_ERROR(scatter(dealt, 1), ShapeError, "dealt into 2 microbatches");
+}
+
 TEST(Batch, InputsThatSplitDifferentlyAreRefused) {
   EXPECT_ERROR(scatter({ones({4}), ones({2})}, 3), ShapeError, "into 2 microbatches");
   EXPECT_ERROR(scatter(ones({}), 2), ShapeError, "no rows");

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import argparse
+import importlib.resources
 import sys
 import tempfile
 from pathlib import Path
 
 import check_memory
 import check_models
+import check_templates
 import check_tokens
 import transformers
 from common import ROOT, failures
 
 MODELS = ["distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-PARTS = ["models", "tokens", "memory"]
+PARTS = ["models", "tokens", "templates", "memory"]
 
 
 def main() -> None:
@@ -27,6 +29,9 @@ def main() -> None:
         type=int,
         default=30_000,
         help="how much of the text the models see, or 0 for all (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--templates", type=Path, help="a folder of .jinja chat templates (default: TRL's)"
     )
     flags = parser.parse_args()
     files = [flags.text] if flags.text else sorted(ROOT.glob("docs/*.md"))
@@ -42,6 +47,9 @@ def main() -> None:
                     check_models.check(model, prose[: flags.characters or None], Path(folder))
             elif part == "tokens":
                 check_tokens.check(models, prose, Path(folder))
+            elif part == "templates":
+                shelf = flags.templates or Path(str(importlib.resources.files("trl")))
+                check_templates.check(models[-1], sorted(shelf.rglob("*.jinja")), Path(folder))
             else:
                 check_memory.check(prose, Path(folder))
     sys.exit(f"{len(failures)} checks failed" if failures else 0)

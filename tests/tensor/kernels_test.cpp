@@ -165,6 +165,37 @@ TEST_F(DeviceKernels, AttentionDropsTheSameWeightsAsItsFallback) {
   expect_attention_as_f64(67, 131, {.causal = true, .dropout = 0.25});
 }
 
+TEST_F(DeviceKernels, PackedAttentionIsThatOfEachSequenceAlone) {
+  const std::vector<int64_t> lengths{3, 67, 67, 1, 9};
+  const Tensors inputs{randn({1, 4, 147, 9}), randn({1, 2, 147, 9}), randn({1, 2, 147, 5})};
+  for (const bool causal : {false, true}) {
+    const auto packed = [&](const Tensors& in) {
+      return attention(in[0], in[1], in[2], {.causal = causal, .lengths = lengths});
+    };
+    const auto apart = [&](const Tensors& in) {
+      Tensors parts;
+      for (int64_t start = 0; const int64_t length : lengths) {
+        const auto part = [&](const Tensor& x) { return x.narrow(2, start, length); };
+        parts.push_back(attention(part(in[0]), part(in[1]), part(in[2]), {.causal = causal}));
+        start += length;
+      }
+      return cat(parts, 2);
+    };
+    const Tensors expected = differentiate(apart, inputs, DType::f64);
+    for (size_t i = 0; const Tensor& actual : differentiate(packed, inputs, DType::f64)) {
+      EXPECT_TRUE(close(actual, expected[i++], 1e-12, 1e-12));
+    }
+    expect_same_as_f64(packed, inputs);
+  }
+}
+
+TEST_F(DeviceKernels, PackedAttentionRefusesLengthsThatDoNotFillTheRow) {
+  const Tensor x = randn({1, 1, 5, 2}, test_device());
+  for (const std::vector<int64_t>& lengths : {std::vector<int64_t>{2, 2}, {5, 0}, {6, -1}}) {
+    EXPECT_ERROR(attention(x, x, x, {.lengths = lengths}), ShapeError, "one row of sequences");
+  }
+}
+
 TEST_F(DeviceKernels, AttentionTakesKeysThatHeadsShare) {
   const auto shared = [](const Tensors& in) {
     const Tensor memory = in[1].expand({2, 3, 7, 1});

@@ -1,0 +1,66 @@
+"""LoRA on a file of conversations, against `transformers` and PEFT at their leanest."""
+
+from __future__ import annotations
+
+import json
+import random
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from race import spread
+from runs import HERE, WARMUP, RunError
+from turns import Step, take_turns
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+RANK = 16
+BATCH = 16
+
+
+def write_chats(words: list[str], out: Path, count: int = 200) -> None:
+    """Passages of `words` as questions and answers, whose lengths vary as real ones do."""
+    draw = random.Random(0)
+
+    def passage(median_words: int, most: int) -> str:
+        length = min(most, max(3, round(median_words * draw.lognormvariate(0, 0.8))))
+        start = draw.randrange(len(words) - length)
+        return " ".join(words[start : start + length])
+
+    with out.open("w") as file:
+        for _ in range(count):
+            question = {"role": "user", "content": passage(25, 200)}
+            answer = {"role": "assistant", "content": passage(45, 350)}
+            print(json.dumps({"messages": [question, answer]}), file=file)
+
+
+def print_row(name: str, steps: list[Step], own: list[Step]) -> float:
+    timed = list(zip(steps, own, strict=True))[WARMUP:]
+    speeds = [step.report["tokens"] / step.seconds for step, _ in timed]
+    ratios = [step.seconds / ours.seconds for step, ours in timed]
+    figures = f"{spread(speeds, '.0f'):<22}{spread(ratios, '.2f'):<22}"
+    print(f"{name:<24}{figures}{steps[0].report['loss']:<12.6f}{steps[-1].peak_mib:.0f}")
+    return statistics.median(ratios)
+
+
+def compare(program: Path, text: Path | None, turns: int) -> None:
+    """Without `text`, the chats are made of Troupe's manual."""
+    files = [text] if text else sorted(HERE.parents[1].glob("docs/*.md"))
+    with tempfile.TemporaryDirectory() as folder:
+        chats, steps = Path(folder, "chats.jsonl"), WARMUP + turns
+        words = [word for file in files for word in file.read_text().split()]
+        write_chats(words, chats, max(200, BATCH * steps))
+        shared = [f"--batch={BATCH}", f"--steps={steps}"]
+        troupe = [program, "train", f"--model={MODEL}", f"--data={chats}", f"--lora-rank={RANK}"]
+        troupe += [*shared, "--no-shuffle", "--metrics=/dev/stdout"]
+        peer = [sys.executable, HERE / "torch_chat_peer.py", MODEL, chats, f"--rank={RANK}"]
+        own, lean = take_turns([troupe, [*peer, *shared]], turns)
+
+    print(f"{f'{turns} steps each, in turn':<24}{'tokens/s':<22}{'ratio':<22}{'first loss':<12}MiB")
+    print_row("Troupe", own, own)
+    ratio = print_row("PyTorch, lean", lean, own)
+    if [step.report["tokens"] for step in own] != [step.report["tokens"] for step in lean]:
+        raise RunError("the two did not train on the same tokens")
+    if abs(own[0].report["loss"] - lean[0].report["loss"]) > 1e-4:
+        raise RunError("the first losses differ")
+    print(f"speed over PyTorch's leanest: {ratio:.2f}")
