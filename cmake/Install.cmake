@@ -29,6 +29,7 @@ if(TARGET troupe_cuda)
 endif()
 install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
+install(FILES CHANGELOG.md TYPE DOC)
 
 install(EXPORT troupe NAMESPACE troupe:: FILE troupe-targets.cmake DESTINATION "${package_folder}")
 configure_package_config_file(cmake/troupe-config.cmake.in package/troupe-config.cmake

@@ -1,5 +1,6 @@
 #include "data_summary.hpp"
 
+#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
 #include "progress.hpp"
@@ -57,6 +58,12 @@ std::vector<std::string> describe_corpus(const lm::Corpus& corpus, const lm::Tex
   }
   for (const auto& [kind, count] : summary.forms) {
     lines.push_back(describe_form(kind.first, kind.second, count, format));
+  }
+  if (summary.has(lm::RecordForm::conversation) && format.chat_time &&
+      format.chat.source.find("strftime_now") != std::string::npos) {
+    lines.push_back(fmt::format(
+        "the chat template writes the date; --chat-date {:%Y-%m-%dT%H:%M:%S} repeats this run's",
+        *format.chat_time));
   }
   if (const auto& keys = summary.ignored_keys; !keys.empty()) {
     lines.push_back("ignored the keys " + abridged({keys.begin(), keys.end()}));

@@ -223,7 +223,8 @@ std::vector<std::string> Recipe::description() const {
                       ? fmt::format("batches of {}, until --max-time; an epoch is {}", batch,
                                     count_of(loader.steps_for(1), "step", "steps"))
                       : fmt::format("{} with batches of {}: {} epochs",
-                                    count_of(steps, "step", "steps"), batch, std::round(100 * epochs) / 100));
+                                    count_of(steps, "step", "steps"), batch,
+                                    std::round(100 * epochs) / 100));
   return lines;
 }
 

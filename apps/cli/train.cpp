@@ -85,10 +85,9 @@ class Trainer {
       if (!adapts || lm::is_lora(name)) parameters += tensor.shape.product();
     }
     const std::string subject =
-        fmt::format("{:.3g}M {}parameters, from {} weights, on {} ({} tokens)",
+        fmt::format("{:.3g}M {}parameters, from {} weights, on {}",
                     static_cast<double>(parameters) / 1e6, adapts ? "LoRA " : "",
-                    recipe_->model.weights.empty() ? "random" : "saved", recipe_->data.all.name,
-                    recipe_->data.all.tokens());
+                    recipe_->model.weights.empty() ? "random" : "saved", recipe_->data.all.name);
     for (const std::string& line : recipe_->description()) recorder_.note(line);
     recorder_.note("training " + subject);
     const Plan& plan = pipe_.plan();

@@ -171,8 +171,9 @@ TEST_F(BaseModel, KeepsTheTemplateThatItWasGiven) {
 
 TEST_F(BaseModel, AdapterTrainsTheRowsOfTheChatsTokensAndStops) {
   tune("--lora-rank 4");
-  EXPECT_EQ(read_json(out / "adapter_config.json").at("trainable_token_indices").at("model.embed_tokens"),
-            json::array({turn_start, turn_end}));
+  EXPECT_EQ(
+      read_json(out / "adapter_config.json").at("trainable_token_indices").at("model.embed_tokens"),
+      json::array({turn_start, turn_end}));
   const Tensor rows =
       read_safetensors(out / "adapter_model.safetensors")
           .at("base_model.model.model.embed_tokens.token_adapter.trainable_tokens_delta")

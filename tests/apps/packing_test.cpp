@@ -50,15 +50,18 @@ TEST_F(Corpora, PackingChangesNoRecordsLoss) {
                         R"({"prompt": "JKLMNO", "completion": "P"})"};
     const auto total_loss = [&](const std::string& lines) {
       write_file(folder / "a.jsonl", lines);
-      const nlohmann::json result =
-          troupe_json(words("eval --stages 1 --json",
-                            {"--model", reference(family), "--data", folder / "a.jsonl"}));
+      const nlohmann::json result = troupe_json(words(
+          "eval --stages 1 --json", {"--model", reference(family), "--data", folder / "a.jsonl"}));
       return result.at("loss").get<double>() * result.at("tokens").get<double>();
     };
+    constexpr int copies = 10;  // So that each microbatch has several records.
     double apart = 0;
-    for (const std::string& record : records) apart += total_loss(record);
-    EXPECT_NEAR(total_loss(records[0] + "\n" + records[1] + "\n" + records[2]), apart, 1e-4)
-        << family;
+    std::string together;
+    for (const std::string& record : records) {
+      apart += total_loss(record);
+      for (int i = 0; i < copies; ++i) together += record + "\n";
+    }
+    EXPECT_NEAR(total_loss(together) / copies, apart, 1e-4) << family;
   }
 }
 
