@@ -7,7 +7,6 @@
 #include <set>
 
 #include "rows/file_names.hpp"
-#include "rows/split_names.hpp"
 #include "text/text_file.hpp"
 #include "troupe/tensor/error.hpp"
 

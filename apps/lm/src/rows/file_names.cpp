@@ -1,6 +1,9 @@
 #include "rows/file_names.hpp"
 
 #include <algorithm>
+#include <cctype>
+#include <map>
+#include <vector>
 
 #include "text/text_file.hpp"
 #include "troupe/tensor/error.hpp"
@@ -15,6 +18,50 @@ bool has_extension(const std::filesystem::path& path,
 
 bool is_workbook(const std::filesystem::path& path) {
   return has_extension(path, {".xlsx", ".xlsm", ".xls", ".ods", ".numbers"});
+}
+
+/// The words and their separators are those of the `datasets` library.
+std::optional<Split> split_called(const std::string& word) {
+  static const std::map<std::string, Split> splits{
+      {"train", Split::train},      {"training", Split::train}, {"validation", Split::validation},
+      {"valid", Split::validation}, {"val", Split::validation}, {"dev", Split::validation},
+      {"test", Split::test},        {"testing", Split::test},   {"eval", Split::test},
+      {"evaluation", Split::test}};
+  const auto found = splits.find(word);
+  return found == splits.end() ? std::nullopt : std::optional(found->second);
+}
+
+/// In lower case, and without the "of" of 00001-of-00004.
+std::vector<std::string> words_in_name(std::string_view name) {
+  std::vector<std::string> words(1);
+  for (const char c : name) {
+    if (std::string_view("-._ 0123456789").find(c) != std::string_view::npos) {
+      words.emplace_back();
+    } else {
+      words.back() += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    }
+  }
+  std::erase_if(words, [](const std::string& word) { return word.empty() || word == "of"; });
+  return words;
+}
+
+std::optional<SplitName> read_split_name(const std::filesystem::path& parent,
+                                         const std::string& name) {
+  const std::vector<std::string> words = words_in_name(name);
+  std::optional<Split> split;
+  std::string pattern = parent.string() + '/';
+  for (const std::string& word : words) {
+    split = std::max(split, split_called(word));
+    pattern += split_called(word) ? "* " : word + ' ';
+  }
+  if (!split) return std::nullopt;
+  // In a shard's name, all that comes before the numbers is the split: train_sft is not train_gen.
+  constexpr size_t number_width = std::string_view("-00000").size();
+  const size_t of = name.find("-of-0");
+  const bool is_variant = of != std::string::npos && of > number_width && words.size() > 1 &&
+                          !split_called(name.substr(0, of - number_width));
+  return SplitName{*split, words.size() == 1, pattern,
+                   is_variant ? parent / name.substr(0, of - number_width) : parent};
 }
 
 }  // namespace
@@ -47,6 +94,24 @@ void refuse_unreadable_table(const std::filesystem::path& path) {
         "to_json(\"train.jsonl\") or to_parquet(\"train.parquet\"), and give that file",
         path.string());
   }
+}
+
+std::optional<SplitName> split_name_of(const std::filesystem::path& path, bool is_document) {
+  std::optional<SplitName> found;
+  const auto consider = [&](std::optional<SplitName> name) {
+    if (name && (!found || name->split > found->split)) found = std::move(name);
+  };
+  std::filesystem::path parent;
+  for (const std::filesystem::path& folder : path.parent_path()) {
+    consider(read_split_name(parent, folder));
+    parent /= folder;
+  }
+  // The extension is a word too where it names a split, as in corpus.train.
+  const std::filesystem::path file = without_compression(path.filename());
+  std::optional<SplitName> own = read_split_name(parent, file.stem());
+  if (!own) own = read_split_name(parent, file);
+  if (own && (!found || !is_document || own->is_bare)) consider(std::move(own));
+  return found;
 }
 
 }  // namespace troupe::lm

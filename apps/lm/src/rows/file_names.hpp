@@ -1,8 +1,11 @@
 #pragma once
 
-// What the name of a data file says about it.
+// What the path of a data file says about its format and its split.
 
+#include <cstdint>
 #include <filesystem>
+#include <optional>
+#include <string>
 
 #include "rows/rows.hpp"
 
@@ -19,5 +22,23 @@ bool is_unreadable_table(const std::filesystem::path& path);
 
 /// Throws an `InputError` with the remedy, if `is_unreadable_table(path)`.
 void refuse_unreadable_table(const std::filesystem::path& path);
+
+enum class Split : uint8_t { train, validation, test };
+
+/// A word for a split, in the name of a file or of a folder above it.
+struct SplitName {
+  Split split = Split::train;
+  /// Whether the name has nothing else but shard numbers: train-001.txt, and not night-train.txt.
+  bool is_bare = false;
+  /// The path up to that name, without the word and numbers, which sibling splits have in common.
+  std::string pattern;
+  /// What holds the split: "main" for main/train.csv, and "data/train_sft" for the shard
+  /// data/train_sft-00000-of-00002.parquet.
+  std::filesystem::path configuration;
+};
+
+/// `path` is relative to the data set. If it names several splits, a held-out one wins, so that
+/// training_data/test.jsonl is not learned. A document in train/ may have any name, though.
+std::optional<SplitName> split_name_of(const std::filesystem::path& path, bool is_document);
 
 }  // namespace troupe::lm
