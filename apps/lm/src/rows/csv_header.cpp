@@ -17,13 +17,14 @@ constexpr size_t sampled_rows = 24;
 
 /// A row near the start of the file, before the separator is known.
 struct SampledRow {
-  CsvHeader header;              ///< With the separator that makes the best header of this row.
-  size_t known = 0;              ///< How many of that header's cells are known columns.
-  size_t named = 0;              ///< How many are not blank.
-  std::map<char, Cells> splits;  ///< By separator. Empty where the quoting is broken.
+  CsvHeader header;               ///< With the separator that makes the best header of this row.
+  size_t known = 0;               ///< How many of that header's cells are known columns.
+  size_t named = 0;               ///< How many are not blank.
+  std::map<char, Cells> splits;   ///< By separator. Empty where the quoting is broken.
+  std::map<char, size_t> widths;  ///< By separator, with `a, "b, c"` as two cells.
 
   const Cells& cells() const { return splits.at(header.separator); }
-  size_t width(char separator) const { return splits.at(separator).size(); }
+  size_t width(char separator) const { return widths.at(separator); }
 };
 
 using SampledRows = std::span<const SampledRow>;
@@ -37,14 +38,18 @@ SampledRow sample_row(std::string_view& text, std::string_view separators,
                       const IsKnownColumn& is_known) {
   SampledRow row{.header = {.separator = separators.front()}};
   size_t length = text.find('\n') + 1;
-  for (const char separator : separators) {
-    Cells& cells = row.splits[separator];
-    CsvSplitter splitter(separator);
+  const auto split = [&](char separator, bool is_padded) {
+    CsvSplitter splitter(separator, is_padded);
     std::string_view rest = text;
-    if (splitter.consume(rest) != CsvSplitter::Progress::row_ended) continue;
+    if (splitter.consume(rest) != CsvSplitter::Progress::row_ended) return CsvRow();
     // Only the right separator sees that a cell is quoted, and so follows it over its line ends.
     length = std::max(length, text.size() - rest.size());
-    cells = splitter.take_row().cells;
+    return splitter.take_row();
+  };
+  for (const char separator : separators) {
+    const auto [cells, has_space_before_quote] = split(separator, false);
+    row.splits[separator] = cells;
+    row.widths[separator] = (has_space_before_quote ? split(separator, true).cells : cells).size();
     const size_t known = std::ranges::count_if(
         cells, [&](const std::string& cell) { return is_known(column_name(cell)); });
     const size_t named = count_named(cells);
@@ -62,8 +67,9 @@ std::optional<char> declared_separator(std::string_view start) {
   const std::string_view line = start.substr(0, start.find('\n'));
   const size_t quotes = line.starts_with('"') ? 1 : 0;
   const std::string_view setting = line.substr(quotes);
-  if (setting.size() < 5 || (!setting.starts_with("sep=") && !setting.starts_with("SEP=")))
+  if (setting.size() < 5 || (!setting.starts_with("sep=") && !setting.starts_with("SEP="))) {
     return std::nullopt;
+  }
   return setting[4];
 }
 
@@ -79,7 +85,7 @@ std::vector<SampledRow> sample_rows(std::string_view start, const IsKnownColumn&
   std::vector<SampledRow> rows;
   while (!text.empty() && rows.size() < sampled_rows) {
     const std::string_view line = text.substr(0, text.find('\n') + 1);
-    if (line.find_first_not_of(separators + " \"\n") == std::string_view::npos &&
+    if (line.find_first_not_of(separators + " \"`\n") == std::string_view::npos &&
         std::ranges::count(line, '"') % 2 == 0) {
       text.remove_prefix(line.size());
       continue;
@@ -185,6 +191,11 @@ CsvHeader find_csv_header(std::string_view start, const IsKnownColumn& is_known)
         above.header.line, list_columns(above.cells()), header.line, list_columns(found.cells()));
   }
   if (found.cells().size() == 1) header.separator = no_separator;
+  header.is_padded =
+      found.named > 1 &&
+      std::ranges::all_of(std::span(found.cells()).subspan(1), [](const std::string& cell) {
+        return cell.empty() || cell.starts_with(' ');
+      });
   return header;
 }
 

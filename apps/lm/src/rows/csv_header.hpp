@@ -12,6 +12,8 @@ struct CsvHeader {
   size_t offset = 0;  ///< Of the header's row, in bytes.
   int64_t line = 1;
   char separator = ',';
+  /// Whether a space follows each of the header's separators. Spaces around cells are then layout.
+  bool is_padded = false;
 };
 
 /// As much of `file` as the functions below look at.

@@ -13,8 +13,13 @@ namespace {
 constexpr std::string_view quoting_remedy =
     "put quotes around the whole cell, and double each quote inside it";
 
-std::string folded_name(std::string_view cell) {
-  return normalize(column_name(cell), Normalization::lowercase);
+std::string folded_name(std::string_view cell) { return folded(column_name(cell)); }
+
+/// As in |---|:-:|, under the header of a table in Markdown.
+bool is_markdown_rule(const Cells& cells) {
+  return std::ranges::all_of(cells, [](const std::string& cell) {
+    return cell.find_first_not_of("-: ") == std::string::npos;
+  });
 }
 
 /// A table's header, which makes a `Row` of each row of cells.
@@ -25,14 +30,14 @@ class CsvColumns {
     while (!names_.empty() && names_.back().empty()) names_.pop_back();
     if (names_.size() > max_row_keys) throw InputError("it has over {} columns", max_row_keys);
     for (const std::string& name : names_) {
-      const std::string folded = folded_name(name);
-      if (is_known(name) && std::ranges::count(folded_names_, folded) != 0) {
+      if (is_known(name) && std::ranges::count(folded_names_, folded_name(name)) != 0) {
         throw InputError(
             "the columns are {}, with {} twice; rename one, and choose among them with --columns "
             "prompt=NAME,completion=NAME",
             list_columns(names_), list_columns({name}));
       }
-      folded_names_.push_back(folded);
+      if (is_known(name)) known_.push_back(folded_names_.size());
+      folded_names_.push_back(folded_name(name));
     }
   }
 
@@ -52,8 +57,11 @@ class CsvColumns {
                      list_columns(names_));
   }
 
-  Row make_row(Cells cells) const {
+  /// Nothing for a row with no known cell filled in, such as one of totals or with only its number.
+  std::optional<Row> make_row(Cells cells) const {
     check_width(cells);
+    const auto is_filled = [&](size_t i) { return i < cells.size() && !trim(cells[i]).empty(); };
+    if (std::ranges::none_of(known_, is_filled)) return std::nullopt;
     Row row = Row::object();
     for (size_t i = 0; i < std::min(cells.size(), names_.size()); ++i) {
       if (!names_[i].empty()) row.emplace(names_[i], std::move(cells[i]));
@@ -80,9 +88,10 @@ class CsvColumns {
     }
   }
 
-  Cells names_;  // Without the unnamed columns at the end.
-  Cells folded_names_;
+  Cells names_;   // Without the unnamed columns at the end.
   size_t width_;  // With those columns.
+  Cells folded_names_;
+  std::vector<size_t> known_;  // Indices into `names_`.
 };
 
 class CsvRowReader {
@@ -93,7 +102,7 @@ class CsvRowReader {
         is_known_(is_known),
         take_(take),
         separator_(header.separator),
-        splitter_(header.separator),
+        splitter_(header.separator, header.is_padded),
         line_(header.line) {
     start_row();
   }
@@ -114,10 +123,11 @@ class CsvRowReader {
     // Files that were joined with `cat` keep their byte-order marks.
     constexpr std::string_view mark = "\uFEFF";
     if (row_bytes_ == 0 && text.starts_with(mark)) text.remove_prefix(mark.size());
-    const char* const begin = text.data();
+    const std::string_view before = text;
     const CsvSplitter::Progress progress = splitter_.consume(text);
-    row_bytes_ += text.data() - begin;
-    line_ += std::count(begin, text.data(), '\n');
+    const std::string_view consumed = before.substr(0, before.size() - text.size());
+    row_bytes_ += consumed.size();
+    line_ += std::ranges::count(consumed, '\n');
     if (progress == CsvSplitter::Progress::broken_quoting) {
       throw InputError("text follows a cell's closing quote on line {}; {}", line_, quoting_remedy);
     }
@@ -139,13 +149,14 @@ class CsvRowReader {
       return;
     }
     if (is_blank_row(row.cells) || columns_->is_repeated_by(row.cells)) return;
+    if (separator_ == '|' && is_markdown_rule(row.cells)) return;
     // Tab-separated files often have no quoting at all, so there such a quote is just text.
     if (row.has_space_before_quote && separator_ != '\t') {
       throw InputError(
           "a cell has a space before its opening quote; remove the space, or, if both are text, {}",
           quoting_remedy);
     }
-    take_(columns_->make_row(std::move(row.cells)), place_);
+    if (auto made = columns_->make_row(std::move(row.cells))) take_(std::move(*made), place_);
   }
 
   void start_row() {

@@ -4,6 +4,7 @@
 #include <new>
 #include <utility>
 
+#include "rows/readers.hpp"
 #include "text/unicode.hpp"
 
 namespace troupe::lm {
@@ -17,10 +18,11 @@ constexpr size_t max_csv_cells = 16384;
 
 }  // namespace
 
-CsvSplitter::CsvSplitter(char separator) {
+CsvSplitter::CsvSplitter(char separator, bool is_padded) {
   csv_init(&parser_, strict_csv);
   csv_set_delim(&parser_, separator);
-  csv_set_space_func(&parser_, [](unsigned char) { return 0; });  // Nothing is trimmed.
+  csv_set_space_func(&parser_, [](unsigned char) { return 0; });
+  if (is_padded) csv_set_space_func(&parser_, [](unsigned char c) { return c == ' ' ? 1 : 0; });
   csv_set_blk_size(&parser_, 1 << 14);
 }
 
@@ -71,6 +73,7 @@ void CsvSplitter::end_row(int, void* context) noexcept {
 }
 
 bool is_blank_row(const Cells& cells) {
+  if (cells.size() == 1 && trim(cells.front()) == code_fence) return true;
   return std::ranges::all_of(cells, [](const std::string& cell) { return trim(cell).empty(); });
 }
 

@@ -21,10 +21,11 @@ struct CsvRow {
   bool has_space_before_quote = false;
 };
 
-/// Splits text into cells with libcsv. It keeps spaces, and a quote inside an unquoted cell.
+/// Splits text into cells with libcsv. It keeps a quote inside an unquoted cell.
 class CsvSplitter {
  public:
-  explicit CsvSplitter(char separator);
+  /// Spaces around a cell are part of it, unless the table `is_padded`.
+  explicit CsvSplitter(char separator, bool is_padded = false);
   CsvSplitter(const CsvSplitter&) = delete;
   CsvSplitter& operator=(const CsvSplitter&) = delete;
   ~CsvSplitter();
@@ -47,7 +48,7 @@ class CsvSplitter {
   bool cell_has_stray_quote_ = false;
 };
 
-/// Whether the cells have nothing but white space.
+/// Whether the cells have nothing but white space, or a code fence that ends the table.
 bool is_blank_row(const Cells& cells);
 
 /// A header's cell without the spaces and quotes around it.

@@ -82,10 +82,10 @@ FolderEntries entries_in(const fs::path& folder) try {
 }
 
 /// "Train" and "test" are common words in titles, so a document keeps its split only with more
-/// evidence: a sibling for another split, as wiki.train.txt has in wiki.test.txt, or a bare name
-/// in a folder where no document lacks one.
+/// evidence: a sibling for another split, as wiki.train.txt has in wiki.test.txt, a bare name in a
+/// folder where no document lacks one, or a bare held-out name at the top, such as test.txt.
 void forget_chance_names(FolderEntries& entries) {
-  std::map<std::string, std::set<Split>> splits;  // By pattern.
+  std::map<std::string, std::set<DataSplit>> splits;  // By pattern.
   bool all_are_bare = true;
   for (FolderEntry& entry : entries) {
     const bool is_page = is_one_of(extension_of(entry.path), {".md", ".rst", ".html"});
@@ -99,12 +99,14 @@ void forget_chance_names(FolderEntries& entries) {
     }
   }
   const bool has_training = std::ranges::any_of(
-      entries, [](const FolderEntry& e) { return e.name && e.name->split == Split::train; });
+      entries, [](const FolderEntry& e) { return e.name && e.name->split == DataSplit::train; });
   for (FolderEntry& entry : entries) {
     if (entry.role != FileRole::document || !entry.name) continue;
-    const std::set<Split>& siblings = splits[entry.name->pattern];
-    const bool has_sibling = siblings.size() > 1 && siblings.contains(Split::train);
-    if (!has_sibling && !(all_are_bare && has_training)) entry.name.reset();
+    const std::set<DataSplit>& siblings = splits[entry.name->pattern];
+    const bool has_sibling = siblings.size() > 1 && siblings.contains(DataSplit::train);
+    const bool is_held_out = entry.name->is_bare && entry.name->split != DataSplit::train &&
+                             !entry.path.has_parent_path();
+    if (!has_sibling && !is_held_out && !(all_are_bare && has_training)) entry.name.reset();
   }
 }
 
@@ -117,7 +119,7 @@ void forget_chance_names(FolderEntries& entries) {
 }
 
 void refuse_repeated_splits(const fs::path& folder, const FolderEntries& entries) {
-  std::map<Split, const FolderEntry*> firsts;
+  std::map<DataSplit, const FolderEntry*> firsts;
   for (const FolderEntry& entry : entries) {
     if (!entry.name) continue;
     refuse_unreadable_table(folder / entry.path);
@@ -163,9 +165,12 @@ DatasetFiles list_dataset(const fs::path& folder) {
   DatasetFiles files;
   const std::array splits{&files.train, &files.validation, &files.test};
   for (const FolderEntry& entry : entries) {
+    // Deeper in a folder of documents, a README is one of them.
+    const bool describes_data =
+        entry.role == FileRole::metadata && (has_records || !entry.path.has_parent_path());
     if (entry.name) {
       splits.at(static_cast<size_t>(entry.name->split))->push_back(folder / entry.path);
-    } else if (has_splits || (is_dataset && is_accessory(entry))) {
+    } else if (has_splits || describes_data || (is_dataset && is_accessory(entry))) {
       files.ignored.push_back(folder / entry.path);
     } else {
       refuse_unreadable_table(folder / entry.path);
@@ -182,7 +187,8 @@ DatasetFiles list_dataset(const fs::path& folder) {
     const fs::path& held_out = files.test.empty() ? files.validation.front() : files.test.front();
     throw InputError(
         "the folder {} has no training file: {} is named as a held-out split, and none as train; "
-        "put train in the training file's name, or give --data the file itself",
+        "put train in the training file's name, rename that file, or give --data the files "
+        "themselves",
         folder.string(), held_out.lexically_relative(folder).string());
   }
   if (is_dataset) {

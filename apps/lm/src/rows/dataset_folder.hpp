@@ -12,9 +12,9 @@ struct DatasetFiles {
   std::vector<std::filesystem::path> ignored;
 };
 
-/// Sorts the files of a data set, as Hugging Face lays one out, into splits by their names. All
-/// files of a plain folder of documents are for training. Throws an `InputError` if no file is for
-/// training, or if a split is there twice.
+/// Sorts the files of a data set, as Hugging Face lays one out, into splits by their names. In a
+/// plain folder of documents, all but its README and licence are for training. Throws an
+/// `InputError` if no file is for training, or if a split is there twice.
 DatasetFiles list_dataset(const std::filesystem::path& folder);
 
 }  // namespace troupe::lm

@@ -20,13 +20,21 @@ bool is_workbook(const std::filesystem::path& path) {
   return has_extension(path, {".xlsx", ".xlsm", ".xls", ".ods", ".numbers"});
 }
 
-/// The words and their separators are those of the `datasets` library.
-std::optional<Split> split_called(const std::string& word) {
-  static const std::map<std::string, Split> splits{
-      {"train", Split::train},      {"training", Split::train}, {"validation", Split::validation},
-      {"valid", Split::validation}, {"val", Split::validation}, {"dev", Split::validation},
-      {"test", Split::test},        {"testing", Split::test},   {"eval", Split::test},
-      {"evaluation", Split::test}};
+/// The words are those of the `datasets` library, alone or as in testset and trainData.
+std::optional<DataSplit> split_called(std::string word) {
+  for (const std::string_view ending : {"set", "data"}) {
+    if (word.ends_with(ending)) word.resize(word.size() - ending.size());
+  }
+  static const std::map<std::string, DataSplit> splits{{"train", DataSplit::train},
+                                                       {"training", DataSplit::train},
+                                                       {"validation", DataSplit::validation},
+                                                       {"valid", DataSplit::validation},
+                                                       {"val", DataSplit::validation},
+                                                       {"dev", DataSplit::validation},
+                                                       {"test", DataSplit::test},
+                                                       {"testing", DataSplit::test},
+                                                       {"eval", DataSplit::test},
+                                                       {"evaluation", DataSplit::test}};
   const auto found = splits.find(word);
   return found == splits.end() ? std::nullopt : std::optional(found->second);
 }
@@ -35,7 +43,7 @@ std::optional<Split> split_called(const std::string& word) {
 std::vector<std::string> words_in_name(std::string_view name) {
   std::vector<std::string> words(1);
   for (const char c : name) {
-    if (std::string_view("-._ 0123456789").find(c) != std::string_view::npos) {
+    if (std::string_view("-._ ()[]0123456789").find(c) != std::string_view::npos) {
       words.emplace_back();
     } else {
       words.back() += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
@@ -48,7 +56,7 @@ std::vector<std::string> words_in_name(std::string_view name) {
 std::optional<SplitName> read_split_name(const std::filesystem::path& parent,
                                          const std::string& name) {
   const std::vector<std::string> words = words_in_name(name);
-  std::optional<Split> split;
+  std::optional<DataSplit> split;
   std::string pattern = parent.string() + '/';
   for (const std::string& word : words) {
     split = std::max(split, split_called(word));

@@ -23,11 +23,11 @@ bool is_unreadable_table(const std::filesystem::path& path);
 /// Throws an `InputError` with the remedy, if `is_unreadable_table(path)`.
 void refuse_unreadable_table(const std::filesystem::path& path);
 
-enum class Split : uint8_t { train, validation, test };
+enum class DataSplit : uint8_t { train, validation, test };
 
 /// A word for a split, in the name of a file or of a folder above it.
 struct SplitName {
-  Split split = Split::train;
+  DataSplit split = DataSplit::train;
   /// Whether the name has nothing else but shard numbers: train-001.txt, and not night-train.txt.
   bool is_bare = false;
   /// The path up to that name, without the word and numbers, which sibling splits have in common.

@@ -12,6 +12,10 @@ namespace {
 
 constexpr std::string_view json_blanks = " \t\n";
 
+bool starts_as_comment(std::string_view text) {
+  return text.starts_with("//") || text.starts_with('#');
+}
+
 /// Follows JSON's strings and brackets, a byte at a time.
 class BracketCounter {
  public:
@@ -52,12 +56,16 @@ class JsonCursor {
 
   TextPosition position() const { return position_; }
 
-  /// Moves to the next byte that is not blank, and returns it.
+  /// Moves past blanks, comments and code fences, and returns the next byte.
   char skip_blanks() {
     // Files that were joined with `cat` keep their byte-order marks.
     constexpr std::string_view mark = "\uFEFF";
     while (peek() != end) {
-      const std::string_view rest = std::string_view(piece_).substr(offset_);
+      const std::string_view rest = look_ahead(code_fence.size());
+      if (rest.starts_with(code_fence) || starts_as_comment(rest)) {
+        skip_line();
+        continue;
+      }
       const auto [code, bytes] = first_character(rest);
       if (!rest.starts_with(mark) && kind_of(code) != CharacterKind::space) break;
       for (size_t i = 0; i < bytes; ++i) advance();
@@ -89,13 +97,22 @@ class JsonCursor {
   }
 
  private:
-  char peek() {
-    while (offset_ == piece_.size()) {
-      piece_.clear();
-      offset_ = 0;
-      if (!file_.read(piece_)) return end;
+  /// The text from here on, which has at least `bytes` unless the file ends first.
+  std::string_view look_ahead(size_t bytes) {
+    while (piece_.size() - offset_ < bytes) {
+      piece_.erase(0, std::exchange(offset_, 0));
+      if (!file_.read(piece_)) break;
     }
-    return piece_[offset_];
+    return std::string_view(piece_).substr(offset_);
+  }
+
+  char peek() { return offset_ < piece_.size() || !look_ahead(1).empty() ? piece_[offset_] : end; }
+
+  /// A comment may be a record that was switched off, but a fence stops before a record on its
+  /// line.
+  void skip_line() {
+    const std::string_view stops = peek() == code_fence.front() ? "\n{[" : "\n";
+    while (peek() != end && stops.find(peek()) == std::string_view::npos) advance();
   }
 
   void advance() {
@@ -213,6 +230,13 @@ bool starts_as_json(std::string_view start) {
     }
     return skip('"');
   };
+  const auto skip_line = [&] {
+    start = trim_left(start.substr(std::min(start.find('\n'), start.size())));
+  };
+  start = trim_left(start);
+  // Not the other way round, since a fence under a "# Heading" is part of a document.
+  if (start.starts_with(code_fence)) skip_line();
+  while (starts_as_comment(start)) skip_line();
   bool in_array = false;
   while (skip('[')) in_array = true;
   if (skip('{')) return skip_string() && skip(':');

@@ -159,7 +159,7 @@ std::string without_non_finite(std::string_view json) {
     }
     result += json[i];
     if (json[i] == '"') in_string = !in_string;
-    if (json[i] == '\\' && ++i < json.size()) result += json[i];
+    if (json[i] == '\\' && i + 1 < json.size()) result += json[++i];
   }
   return result;
 }
@@ -208,8 +208,9 @@ void read_parquet_rows(const std::filesystem::path& path, const std::filesystem:
   while (const auto line = output.read_line(max_record_bytes)) {
     const std::string place = fmt::format("row {}", ++count);
     at_place(path, place, [&] {
-      if (line->size() > max_record_bytes)
+      if (line->size() > max_record_bytes) {
         throw InputError("it is over {} bytes", max_record_bytes);
+      }
       Row row = parse_row_value(without_non_finite(*line));
       drop_null_fields(row);
       take(std::move(row), place);

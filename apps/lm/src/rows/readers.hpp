@@ -17,6 +17,9 @@ decltype(auto) at_place(const std::filesystem::path& path, std::string_view plac
   }
 }
 
+/// Opens and closes a block of code in Markdown, and so comes with records copied from a chat.
+inline constexpr std::string_view code_fence = "```";
+
 /// Where a text starts in its file.
 struct TextPosition {
   int64_t line = 1;

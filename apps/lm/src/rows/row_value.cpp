@@ -5,6 +5,7 @@
 
 #include "rows/readers.hpp"
 #include "text/json.hpp"
+#include "text/unicode.hpp"
 
 namespace troupe::lm {
 namespace {
@@ -72,6 +73,20 @@ class RowBuilder final : public Row::json_sax_t {
   Row* slot_;               // Where the next value goes, unless it joins a list.
 };
 
+/// Names the slips of people who type JSON, or print it from Python. Empty for any other error.
+std::string_view usual_slip(std::string_view before, std::string_view rest) {
+  const auto starts = [&](std::initializer_list<std::string_view> texts) {
+    return std::ranges::any_of(texts,
+                               [&](std::string_view text) { return rest.starts_with(text); });
+  };
+  if (starts({"}", "]"}) && trim_right(before).ends_with(',')) {
+    return "a comma comes before the closing bracket; remove it";
+  }
+  if (starts({"'", "\u201C", "\u201D"})) return R"(JSON's strings need plain double quotes, ")";
+  if (starts({"True", "False", "None", "NaN"})) return "JSON's words are true, false and null";
+  return starts({"//", "/*", "#"}) ? "a comment is inside the record; remove it" : "";
+}
+
 }  // namespace
 
 Row parse_row_value(std::string_view text, TextPosition start, int64_t named_line) {
@@ -84,9 +99,10 @@ Row parse_row_value(std::string_view text, TextPosition start, int64_t named_lin
   const int64_t line = start.line + std::ranges::count(before, '\n');
   const size_t column =
       line == start.line ? start.column + before.size() : before.size() - before.rfind('\n');
+  const std::string_view slip = usual_slip(before, text.substr(before.size()));
   throw InputError("it is not valid JSON: parse error at {}column {}: {}",
                    line == named_line ? "" : fmt::format("line {}, ", line), column,
-                   builder.error_cause);
+                   slip.empty() ? builder.error_cause : slip);
 }
 
 Row parse_row_value(std::string_view text) { return parse_row_value(text, {}, 1); }

@@ -39,8 +39,9 @@ void refuse_signatures(const std::filesystem::path& path, std::string_view start
   }
   for (const auto& [bytes, meaning, offset] : other_formats) {
     if (bytes.size() < shortest_signature || start.size() < offset) continue;
-    if (start.substr(offset).starts_with(bytes))
+    if (start.substr(offset).starts_with(bytes)) {
       throw InputError("{} is {}", path.string(), meaning);
+    }
   }
 }
 
