@@ -118,14 +118,22 @@ void for_each_lasting_flag(auto& flags, const auto& visit) {
   visit("eval-every", flags.eval_every);
 }
 
+/// Likewise for the switches that decide what is learned, which stay on.
+void for_each_lasting_switch(auto& flags, const auto& visit) {
+  visit("join-text", flags.data.join_text);
+  visit("no-detect", flags.data.no_detect);
+  visit("frozen-tokens", flags.frozen_tokens);
+}
+
 Facts lasting_flags(const TrainFlags& flags) {
   Facts notes;
   for_each_lasting_flag(flags, [&](const char* name, const auto& flag) {
     if (flag) notes[name] = fmt::to_string(*flag);
   });
   if (flags.seq) notes["seq"] = fmt::to_string(*flags.seq);
-  if (flags.data.join_text) notes["join-text"] = "true";
-  if (flags.frozen_tokens) notes["frozen-tokens"] = "true";
+  for_each_lasting_switch(flags, [&](const char* name, bool is_on) {
+    if (is_on) notes[name] = "true";
+  });
   notes["chat-date"] = flags.data.chat_date.value();
   if (flags.max_time) notes["max-time"] = fmt::to_string(flags.max_time->count());
   return notes;
@@ -137,6 +145,7 @@ void note_earlier_defaults(CheckpointSummary& saved) {
   if (!notes.contains("epochs") && !notes.contains("max-time")) notes.emplace("steps", "1000");
   notes.insert({{"seq", saved.identity["--seq"]},
                 {"join-text", "true"},
+                {"no-detect", "true"},
                 {"frozen-tokens", "true"},
                 {"chat-date", "none"}});
 }
@@ -152,8 +161,8 @@ void inherit_data_flags(TrainFlags& flags, const CheckpointSummary& saved) {
   };
   number("seq", flags.seq, saved.notes, "seq");
   number("batch", flags.batch, saved.identity, "--batch");
-  if (saved.notes.contains("join-text")) flags.data.join_text = true;
-  if (saved.notes.contains("frozen-tokens")) flags.frozen_tokens = true;
+  for_each_lasting_switch(
+      flags, [&](const char* name, bool& is_on) { is_on = is_on || saved.notes.contains(name); });
   if (!flags.data.chat_date) flags.data.chat_date = saved.notes.at("chat-date");
 }
 

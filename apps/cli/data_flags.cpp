@@ -53,7 +53,14 @@ void DataFlags::add_to(Command& command) {
                  [this](const std::string& text) { columns = lm::Columns::parse(text); });
   command.flag("--join-text", join_text,
                "Join the text of records into one stream, like plain text");
+  command.flag("--no-detect", no_detect,
+               "Detect no splits in a folder, and no tables or JSON in text");
   ChatFlags::add_to(command);
+}
+
+lm::DataOptions DataFlags::options(int64_t vocabulary, std::function<lm::TextFormat()> format,
+                                   lm::DataOptions::Split split) const {
+  return {vocabulary, std::move(format), columns, join_text, split, !no_detect};
 }
 
 }  // namespace troupe::cli

@@ -29,8 +29,11 @@ struct DataFlags : ChatFlags {
   std::vector<std::filesystem::path> paths;
   lm::Columns columns;
   bool join_text = false;
+  bool no_detect = false;
 
   void add_to(Command& command);
+  lm::DataOptions options(int64_t vocabulary, std::function<lm::TextFormat()> format,
+                          lm::DataOptions::Split split = lm::DataOptions::Split::train) const;
 };
 
 }  // namespace troupe::cli

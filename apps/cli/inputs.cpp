@@ -34,8 +34,8 @@ lm::TextFormat read_text_format(const lm::ModelFolder& model) {
 
 lm::Corpus DataReader::read(const std::vector<std::filesystem::path>& paths,
                             lm::DataOptions::Split split) {
-  const lm::DataOptions options{model_->config.vocabulary, [this] { return format(); },
-                                flags_->columns, flags_->join_text, split};
+  const auto options =
+      flags_->options(model_->config.vocabulary, [this] { return format(); }, split);
   if (paths.empty()) return lm::Corpus::of_text("the embedded text", embedded_text(), options);
   lm::Corpus corpus = lm::Corpus::read(paths, options);
   if (const auto omissions = describe_omissions(corpus); !omissions.empty()) {

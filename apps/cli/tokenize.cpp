@@ -105,9 +105,9 @@ void tokenize(const TokenizeFlags& flags) {
                          ? lm::TokenizerFolder()
                          : lm::TokenizerFolder::open(flags.model, lm::Hub::from_environment());
   const lm::TextFormat format = flags.data.applied_to(model.format);
-  const auto corpus =
-      lm::Corpus::read(flags.data.paths, {model.vocabulary, [&] { return lm::TextFormat(format); },
-                                          flags.data.columns, flags.data.join_text});
+  const auto corpus = lm::Corpus::read(flags.data.paths, flags.data.options(model.vocabulary, [&] {
+    return lm::TextFormat(format);
+  }));
   for (const std::string& line :
        flags.show ? describe_corpus(corpus, format) : describe_remarks(corpus)) {
     say(printable(line));

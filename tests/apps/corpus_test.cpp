@@ -64,6 +64,13 @@ TEST_F(Corpora, FolderIsItsFilesInOrderEachEndingInEos) {
   EXPECT_EQ(ids_of(tokens.slice(1, 3)), lm::Ids({0, '2', '3'}));
 }
 
+TEST_F(Corpora, WithoutDetectionATableIsProseAndAFolderIsWhole) {
+  options.detects = false;
+  write_file(folder / "README.md", "1");
+  write_file(folder / "test.csv", "text,id\na,2\n");
+  EXPECT_EQ(ids_of(read({folder.path()}).stream), bytes_of("1\0text,id\na,2\n\0"s));
+}
+
 TEST_F(Corpora, BrokenTextIsNamedWithItsCause) {
   EXPECT_ERROR(with("a.txt", "version https://git-lfs.github.com"), InputError, "Git LFS pointer");
   EXPECT_ERROR(with("a.txt", "\n\xE6\xB8"), InputError, "a.txt, line 2: the byte 0xe6");

@@ -121,11 +121,13 @@ TEST(Resume, AChatRunOfTheFirstReleaseGoesOnWithItsOwnSettings) {
   fs::copy(reference("chat-run-v1"), folder.path(), fs::copy_options::recursive);
   fs::copy(reference("qwen2"), folder / "model");
   write_file(folder / "model/tokenizer_config.json", R"({"eos_token": "<|endoftext|>"})");
+  create_directory(folder / "set");  // That release knew no splits.
+  fs::rename(folder / "chats.jsonl", folder / "set/test.jsonl");
   const auto resume = [&](const std::string& flags) {
     return run_troupe(
         words("train --resume " + flags,
               {"--config", folder / "run/settings.toml", "--model", folder / "model", "--data",
-               folder / "chats.jsonl", "--out", folder / "run", "--metrics", folder / "metrics"}));
+               folder / "set", "--out", folder / "run", "--metrics", folder / "metrics"}));
   };
   // The second resume reads a checkpoint of today's.
   for (const auto& [step, loss] : {std::pair(89, 6.514436), {90, 6.465687}}) {

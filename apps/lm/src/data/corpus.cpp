@@ -6,6 +6,7 @@
 #include "data/record_encoder.hpp"
 #include "data/spool.hpp"
 #include "rows/dataset_folder.hpp"
+#include "rows/file_names.hpp"
 #include "troupe/tensor/losses.hpp"
 
 namespace troupe::lm {
@@ -31,6 +32,7 @@ class CorpusBuilder {
   /// The files to read for `path`, which may be a folder.
   Paths choose_files(const std::filesystem::path& path) {
     if (std::error_code ignored; !is_directory(path, ignored)) return {path};
+    if (!options_->detects) return list_files(path);
     DatasetFiles found = list_dataset(path);
     using enum DataOptions::Split;
     Paths* chosen = &found.train;
@@ -51,7 +53,8 @@ class CorpusBuilder {
     const auto is_known = [this](std::string_view column) {
       return options_->columns.field_of(column).value_or(Field::ignored) != Field::ignored;
     };
-    const FileFormat kind = format_of(path, is_known);
+    FileFormat kind = options_->detects ? format_of(path, is_known) : format_by_name(path);
+    if (kind == FileFormat::csv && !options_->detects) kind = FileFormat::text;
     corpus_.summary.files.push_back({path, to_string(kind)});
     if (kind == FileFormat::ids) {  // These stay where they are.
       parts_.insert(parts_.end(), {text_.finish(), Tokens::open(path, options_->vocabulary)});

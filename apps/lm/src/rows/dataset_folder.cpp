@@ -149,6 +149,12 @@ void refuse_copies(const fs::path& folder, const std::vector<fs::path>& files) {
 
 }  // namespace
 
+std::vector<fs::path> list_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const FolderEntry& entry : entries_in(folder)) files.push_back(folder / entry.path);
+  return files;
+}
+
 DatasetFiles list_dataset(const fs::path& folder) {
   FolderEntries entries = entries_in(folder);
   forget_chance_names(entries);

@@ -17,4 +17,7 @@ struct DatasetFiles {
 /// `InputError` if no file is for training, or if a split is there twice.
 DatasetFiles list_dataset(const std::filesystem::path& folder);
 
+/// All the files, whatever their names say, sorted.
+std::vector<std::filesystem::path> list_files(const std::filesystem::path& folder);
+
 }  // namespace troupe::lm

@@ -90,6 +90,9 @@ struct DataOptions {
   /// Whether the text of records goes into the stream, in place of making a sample of each.
   bool joins_text = false;
   Split split = Split::train;
+  /// Without this, a folder gives all its files, a table is plain text, and a name decides a
+  /// format.
+  bool detects = true;
 };
 
 /// A user's data as token ids, which stay on disk. Copies share them, and any thread may read them.
