@@ -95,6 +95,8 @@ Value call_method(const Value& self, std::string_view name, Values positional = 
 
 // functions.cpp
 
+/// An optional argument that Python reads as a C `int`, such as the `reverse` of a sort.
+bool as_flag(const Value& argument);
 Value make_range(const Arguments& arguments);
 /// The entries of `dict(...)` or `namespace(...)`.
 Values make_entries(const Arguments& arguments);

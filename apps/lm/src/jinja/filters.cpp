@@ -30,6 +30,8 @@ Value follow_path(Value value, const Value& path, const Value& fallback = {}) {
   const Value parts = path.is(Type::string) ? call_method(path, "split", {Value::borrowed(".")})
                                             : Value::list({path});
   for (const Value& part : parts.elements()) {
+    // Python's generators read the attribute later, when it may have been set again.
+    if (value.is(Type::namespace_)) value.refuse("read through a filter's 'attribute'");
     const bool is_index = part.is(Type::string) && call_method(part, "isdigit").truthy();
     value = get_item(value, is_index ? (*find_filter("int"))(part, {}) : part);
     if (value.is(Type::undefined) && fallback.is_given()) value = fallback;
@@ -44,7 +46,7 @@ Value sort_key(const Value& element, const Value& case_sensitive, const Value& p
 
 /// Sorts pairs of a key and an element, and returns the elements. Ties keep their order.
 Value sorted_elements(Values pairs, const Value& descending) {
-  const bool reverses = !descending.is(Type::absent) && descending.as_integer() != 0;
+  const bool reverses = as_flag(descending);
   if (reverses) std::ranges::reverse(pairs);
   sort_by_first(pairs);
   if (reverses) std::ranges::reverse(pairs);
@@ -60,8 +62,9 @@ Value sort_filter(const Value& self, const Arguments& arguments) {
   Values pairs;
   for (const Value& element : elements_of(self)) {
     Values keys;
-    for (const Value& path : paths.elements())
+    for (const Value& path : paths.elements()) {
       keys.push_back(sort_key(element, arguments[1], path));
+    }
     pairs.push_back(Value::pair(Value::list(std::move(keys)), element));
   }
   return sorted_elements(std::move(pairs), arguments[0]);
@@ -117,22 +120,23 @@ Value call_named(const Builtin* (*find)(std::string_view), const Value& element,
     throw InputError("there is no filter or test '{}'", abridged(arguments[index].text()));
   }
   // Each `map` in `map('map', 'map', ...)` is a level of recursion.
-  if (arguments.positional.size() > max_value_depth)
-    throw InputError("there are too many arguments");
+  if (arguments.positional.size() > max_value_depth) {
+    throw InputError("a filter is given more than {} arguments", max_value_depth);
+  }
   const auto& all = arguments.positional;
   return (*builtin)(element, {{all.begin() + index + 1, all.end()}, arguments.keywords});
+}
+
+Value map_attribute(const Value& self, const Arguments& arguments) {
+  Values results = elements_of(self);
+  for (Value& element : results) element = follow_path(element, arguments[0], arguments[1]);
+  return generator_of(std::move(results));
 }
 
 Value map_filter(const Value& self, const Arguments& arguments) {
   if (!self.truthy()) return generator_of({});
   if (arguments.positional.empty()) {
-    constexpr Builtin by_attribute{"map", "attribute default?", [](auto& all, auto& bound) {
-                                     Values results = elements_of(all);
-                                     for (Value& element : results)
-                                       element = follow_path(element, bound[0], bound[1]);
-                                     return generator_of(std::move(results));
-                                   }};
-    return by_attribute(self, arguments);
+    return Builtin{"map", "attribute default?", map_attribute}(self, arguments);
   }
   Values results = elements_of(self);
   for (Value& element : results) element = call_named(find_filter, element, arguments, 0);
@@ -147,8 +151,9 @@ Value select_filter(const Value& self, const Arguments& arguments) {
   Values kept;
   for (const Value& element : elements_of(self)) {
     Value verdict = by_attribute ? follow_path(element, arguments[0]) : element;
-    if (!arguments[test].is(Type::absent))
+    if (!arguments[test].is(Type::absent)) {
       verdict = call_named(find_test, verdict, arguments, test);
+    }
     if (verdict.truthy() == keeps) kept.push_back(element);
   }
   return generator_of(std::move(kept));
@@ -201,8 +206,9 @@ Value format_filter(const Value& self, const Arguments& arguments) {
   if (arguments.keywords.empty()) {
     return percent_format(to_string(self), Value::container(Type::tuple, arguments.positional));
   }
-  if (!arguments.positional.empty())
+  if (!arguments.positional.empty()) {
     throw InputError("format takes one kind of argument at a time");
+  }
   return percent_format(to_string(self), Value::container(Type::dict, arguments.keywords));
 }
 

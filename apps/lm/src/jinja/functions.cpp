@@ -147,6 +147,14 @@ const Builtin* find_builtin(std::span<const Builtin> table, std::string_view nam
 
 const Builtin* find_test(std::string_view name) { return find_builtin(all_tests, name); }
 
+bool as_flag(const Value& argument) {
+  if (argument.is(Type::absent)) return false;
+  const int64_t number = argument.as_integer();
+  if (number < INT32_MIN || number > INT32_MAX)
+    throw InputError("{} is too large for a flag", number);
+  return number != 0;
+}
+
 Value make_range(const Arguments& arguments) {
   const size_t count = arguments.positional.size();
   if (count < 1 || count > 3 || !arguments.keywords.empty()) {
@@ -191,6 +199,7 @@ Value format_time(const std::tm& time, const Arguments& arguments) {
   }
   std::string_view rest = arguments[0].text();
   spend(rest.size());
+  if (rest.find('\0') != std::string_view::npos) throw InputError("a time format cannot hold NUL");
   std::string out;
   for (size_t at = 0; (at = rest.find('%')) != std::string_view::npos;) {
     append(out, rest.substr(0, at));

@@ -72,6 +72,7 @@ class Interpreter {
     size_t frame;  ///< The frame around the statement.
     Value source;
     size_t tested = 0;
+    bool is_testing = false;
     Values accepted;
     int64_t index = 0;
     Value last_changed;
@@ -148,6 +149,12 @@ class Interpreter {
       handle.refuse("used after its scope has ended");
     }
     return found - frames_.begin();
+  }
+
+  Loop& loop_of(const Value& handle) const {
+    Loop& loop = *frames_[frame_of(handle)].loop;
+    if (loop.is_testing) handle.refuse("used in its own loop's condition");
+    return loop;
   }
 
   void assign(const Node& target, const Value& value) {
@@ -268,8 +275,10 @@ class Interpreter {
       const Value& element = source[loop.tested++];
       const Entered entered(*this, loop.condition, loop.frame);
       assign(loop.condition[0], element);
-      if (!evaluate(loop.condition[1]).truthy()) continue;
-      loop.accepted.push_back(repacked(loop.condition[0]));
+      loop.is_testing = true;
+      if (evaluate(loop.condition[1]).truthy())
+        loop.accepted.push_back(repacked(loop.condition[0]));
+      loop.is_testing = false;
     }
     return loop.accepted;
   }
@@ -288,7 +297,7 @@ class Interpreter {
   }
 
   Value loop_attribute(const Value& object, const Value& key) {
-    Loop& loop = *frames_[frame_of(object)].loop;
+    Loop& loop = loop_of(object);
     const std::string_view name = key.text();
     const auto length = [&] { return std::ssize(known_elements(loop, SIZE_MAX)); };
     if (name == "index0") return Value::integer(loop.index);
@@ -299,8 +308,9 @@ class Interpreter {
     if (name == "revindex") return Value::integer(length() - loop.index);
     if (name == "revindex0") return Value::integer(length() - loop.index - 1);
     if (name == "depth" || name == "depth0") return Value::integer(name == "depth" ? 1 : 0);
-    if (name == "cycle" || name == "changed")
+    if (name == "cycle" || name == "changed") {
       return Value::container(Type::function, {key, object});
+    }
     if (name == "previtem" || name == "nextitem") {
       const Value* element = element_at(loop, loop.index + (name == "nextitem" ? 1 : -1));
       if (element != nullptr) return *element;
@@ -495,7 +505,7 @@ class Interpreter {
     const std::string_view name = callee.elements()[0].text();
     if (callee.elements().size() == 1) return call_function(name, arguments);
     const Value& self = callee.elements()[1];
-    if (self.is(Type::loop)) return call_loop(*frames_[frame_of(self)].loop, name, arguments);
+    if (self.is(Type::loop)) return call_loop(loop_of(self), name, arguments);
     return (*find_method(self.type(), name))(self, std::move(arguments));
   }
 

@@ -82,7 +82,7 @@ Value split_method(const Value& self, const Arguments& arguments) {
 }
 
 Value splitlines_method(const Value& self, const Arguments& arguments) {
-  const bool keeps_ends = !arguments[0].is(Type::absent) && arguments[0].as_integer() != 0;
+  const bool keeps_ends = as_flag(arguments[0]);
   const auto in_line = [](int32_t code) {
     return std::u32string_view(U"\n\v\f\r\x1C\x1D\x1E\x85\u2028\u2029").find(code) == nowhere;
   };
@@ -199,12 +199,29 @@ Value join_method(const Value& self, const Arguments& arguments) {
   return Value::string(std::move(out)).with_markup(self.is_markup());
 }
 
+/// Whether `code` is in one of the `ranges`, each given by its first and last character.
+bool in_ranges(int32_t code, std::u32string_view ranges) {
+  for (size_t i = 0; i < ranges.size() && code >= static_cast<int32_t>(ranges[i]); i += 2) {
+    if (code <= static_cast<int32_t>(ranges[i + 1])) return true;
+  }
+  return false;
+}
+
+// Letters such as ª and 🄰 have a case in Unicode, but neither a category nor a mapping to show it.
+constexpr std::u32string_view other_capitals =
+    U"\U0001F130\U0001F149\U0001F150\U0001F169\U0001F170\U0001F189";
+constexpr std::u32string_view other_small_letters =
+    U"\u00AA\u00AA\u00BA\u00BA\u02B0\u02B8\u02C0\u02C1\u02E0\u02E4\u037A\u037A\u1D2C\u1D6A"
+    U"\u1D78\u1D78\u1D9B\u1DBF\u2071\u2071\u207F\u207F\u2090\u209C\u2C7C\u2C7D\uA69C\uA69D"
+    U"\uA770\uA770\uA7F8\uA7F9\uAB5C\uAB5F\U00010780\U00010780\U00010783\U000107BA";
+
 bool is_capital(int32_t code) {
-  return in_category(code, "Lu") || (!in_category(code, "Lt") && utf8proc_tolower(code) != code);
+  return in_category(code, "Lu") || in_ranges(code, other_capitals) ||
+         (!in_category(code, "Lt") && utf8proc_tolower(code) != code);
 }
 
 bool is_small(int32_t code) {
-  return in_category(code, "Ll") || code == U'ª' || code == U'º' ||
+  return in_category(code, "Ll") || in_ranges(code, other_small_letters) ||
          (!in_category(code, "Lt") && utf8proc_toupper(code) != code);
 }
 
@@ -214,11 +231,13 @@ bool is_cased(int32_t code) {
 
 /// Whether a sigma between these two texts ends a word, where its small form is another.
 bool sigma_is_final(std::string_view before, std::string_view after) {
-  const auto is_ignored = [](int32_t code) {
+  constexpr std::u32string_view within_words =
+      U"'.:\u00B7\u0387\u055F\u05F4\u2018\u2019\u2024\u2027\uFE13\uFE52\uFE55\uFF07\uFF0E\uFF1A";
+  const auto is_ignored = [&](int32_t code) {
     spend(1);
     return std::ranges::any_of(std::array{"Mn", "Me", "Cf", "Lm", "Sk"},
                                [&](const char* name) { return in_category(code, name); }) ||
-           std::u32string_view(U"'.:\u00B7\u0387\u2018\u2019").find(code) != nowhere;
+           std::u32string_view(within_words).find(code) != nowhere;
   };
   return is_cased(last_character(without(before, Side::right, is_ignored)).code) &&
          !is_cased(first_character(without(after, Side::left, is_ignored)).code);

@@ -73,6 +73,7 @@ void append_elements(std::string& out, const Value& value, std::string_view brac
 }
 
 void append_repr(std::string& out, const Value& value) {
+  spend(1);
   switch (value.type()) {
     case Type::undefined:
       return append(out, "Undefined");
@@ -304,11 +305,18 @@ Value to_json(const Value& value, const Arguments& arguments) {
                     .comma = Value::borrowed(indent.is_given() ? "," : ", "),
                     .colon = Value::borrowed(": ")};
   if (indent.is_integral()) writer.indent = apply(Operator::multiply, Value::borrowed(" "), indent);
+  if (indent.is_given() && !writer.indent.is(Type::string)) indent.refuse("used as an indent");
   if (arguments[2].is_given()) {
     const Value separators = arguments[2].iterated();
     if (separators.elements().size() != 2) throw InputError("tojson takes two separators");
     writer.comma = separators.elements()[0];
     writer.colon = separators.elements()[1];
+    for (const Value& separator : separators.elements()) {
+      if (!separator.is(Type::string)) separator.refuse("used as a separator");
+    }
+  }
+  for (const Value& part : {writer.comma, writer.colon, writer.indent}) {
+    if (part.is_markup()) throw InputError("markup as the punctuation of JSON is not supported");
   }
   writer.write(value, 0);
   return Value::string(std::move(writer.out));
@@ -349,8 +357,9 @@ Value percent_format(const Value& format, const Value& values) {
   // Python lets a value go unused if it could have been indexed by name.
   const bool is_indexable =
       values.is(Type::dict) || values.is(Type::list) || values.is(Type::undefined);
-  if (!unused.empty() && !is_indexable)
+  if (!unused.empty() && !is_indexable) {
     throw InputError("the format string has too many arguments");
+  }
   return Value::string(std::move(out));
 }
 

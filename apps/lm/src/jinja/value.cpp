@@ -31,6 +31,11 @@ std::shared_ptr<const void> unowned(const void* pointer) {
   return {std::shared_ptr<const void>(), pointer};
 }
 
+void check_text_size(size_t bytes) {
+  if (bytes > max_text_bytes)
+    throw InputError("a text is longer than {} MiB", max_text_bytes >> 20);
+}
+
 int order_numbers(const Value& a, const Value& b) {
   // A long double holds every int64_t and every double exactly.
   const auto exact = [](const Value& x) -> long double {
@@ -66,9 +71,7 @@ void claim_memory(size_t bytes) {
 void append(std::string& text, std::string_view more, int64_t times) {
   if (times <= 0 || more.empty()) return;
   const size_t bytes = more.size() * std::min<size_t>(times, max_text_bytes + 1);
-  if (text.size() + bytes > max_text_bytes) {
-    throw InputError("a text is longer than {} MiB", max_text_bytes >> 20);
-  }
+  check_text_size(text.size() + bytes);
   spend_on_bytes(bytes);
   const size_t start = text.size();
   text += more;
@@ -91,6 +94,7 @@ Value Value::real(double number) {
 }
 
 Value Value::string(std::string text) {
+  check_text_size(text.size());
   Value value(Type::string, std::ssize(text));
   const auto owner =
       std::allocate_shared<StringContents>(Metered<StringContents>(), std::move(text));
