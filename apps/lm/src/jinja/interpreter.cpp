@@ -123,7 +123,7 @@ class Interpreter {
     frames_.push_back({slots_.size(), outer, ++serial_});
     for (const Variable& variable : node.variables) {
       if (variable.start == Variable::Start::outer) {
-        slots_.push_back(Value(at(variable.source)));
+        slots_.push_back(at(variable.source));
       } else if (variable.start == Variable::Start::global) {
         slots_.push_back(globals_[variable.source.index]);
       } else {
@@ -211,22 +211,33 @@ class Interpreter {
   void execute_one(const Node& node) {
     switch (node.kind) {
       case text:
-        return append(output_, node.text);
+        append(output_, node.text);
+        break;
       case print:
-        return append(output_, to_string(evaluate(node[0])).text());
+        append(output_, to_string(evaluate(node[0])).text());
+        break;
       case if_:
-        return execute_if(node);
+        execute_if(node);
+        break;
       case for_:
-        return execute_for(node);
+        execute_for(node);
+        break;
       case with:
-        return execute_with(node);
+        execute_with(node);
+        break;
       case generation:
-        return execute_generation(node);
+        execute_generation(node);
+        break;
       case set:
       case filter_block: {
         const Value value = evaluate(node[0]);
-        if (flow_ != Flow::normal) return;  // A `break` left the block, whose text is dropped.
-        return node.kind == set ? assign(node[1], value) : append(output_, value.text());
+        if (flow_ != Flow::normal) break;  // A `break` left the block, whose text is dropped.
+        if (node.kind == set) {
+          assign(node[1], value);
+        } else {
+          append(output_, value.text());
+        }
+        break;
       }
       default:
         flow_ = node.kind == break_ ? Flow::broken : Flow::continued;
@@ -235,10 +246,9 @@ class Interpreter {
 
   void execute_if(const Node& node) {
     size_t i = 0;
-    for (; i + 1 < node.children.size(); i += 2) {
-      if (evaluate(node[i]).truthy()) return execute(node[i + 1]);
-    }
-    if (i < node.children.size()) execute(node[i]);
+    while (i + 1 < node.children.size() && !evaluate(node[i]).truthy()) i += 2;
+    // Child `i` is the condition that held, or else the last child, or else past the end.
+    if (i < node.children.size()) execute(node[std::min(i + 1, node.children.size() - 1)]);
   }
 
   void execute_with(const Node& node) {
@@ -253,7 +263,8 @@ class Interpreter {
     const Node& body = node[2];
     // Jinja2 runs `else` unless some pass reached the end of the body.
     bool completed = false;
-    for (; const Value* element = element_at(loop, loop.index); ++loop.index) {
+    for (const Value* element = nullptr; (element = element_at(loop, loop.index)) != nullptr;
+         ++loop.index) {
       const Entered entered(*this, body, loop.frame);
       frames_.back().loop = &loop;
       assign(body[0], *element);

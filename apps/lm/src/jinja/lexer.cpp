@@ -28,8 +28,9 @@ char take_one_of(std::string_view& text, std::string_view choices) {
 /// Removes digits, with single underscores between them, and adds them to `number`.
 bool take_digits(std::string_view& text, std::string_view digits, std::string& number) {
   const size_t before = number.size();
-  for (std::string_view rest = text; const char digit = take_one_of(rest, digits);) {
-    number += digit;
+  for (std::string_view rest = text;
+       !rest.empty() && digits.find(rest[0]) != std::string_view::npos;) {
+    number += take_one_of(rest, digits);
     text = rest;
     take_prefix(rest, "_");
   }
@@ -250,9 +251,10 @@ class Lexer {
       rest_.remove_prefix(digits.size());
     } else if (rest_[0] >= '0' && rest_[0] <= '7') {
       int32_t code = 0;
-      const char* stop = std::from_chars(rest_.data(), rest_.substr(0, 3).end(), code, 8).ptr;
+      const std::string_view digits = rest_.substr(0, 3);
+      const char* stop = std::from_chars(digits.begin(), digits.end(), code, 8).ptr;
       append_character(code, text);
-      rest_.remove_prefix(stop - rest_.data());
+      rest_.remove_prefix(stop - digits.begin());
     } else if (rest_[0] == 'N' || first_character(rest_).bytes > 1) {
       fail_at(line(), "a backslash before N or a non-ASCII character is not supported");
     } else if (!take_prefix(rest_, "\n")) {

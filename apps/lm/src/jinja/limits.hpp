@@ -58,6 +58,8 @@ inline void release_memory(size_t bytes) { budget.memory -= bytes; }
 template <class T>
 struct Metered {
   using value_type = T;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a deque also allocates pointers.
+  static constexpr size_t element_bytes = sizeof(T);
 
   Metered() = default;
   template <class Other>
@@ -65,11 +67,11 @@ struct Metered {
 
   T* allocate(size_t count) {
     spend(count);
-    claim_memory(count * sizeof(T));
+    claim_memory(count * element_bytes);
     return std::allocator<T>().allocate(count);
   }
   void deallocate(T* pointer, size_t count) {
-    release_memory(count * sizeof(T));
+    release_memory(count * element_bytes);
     std::allocator<T>().deallocate(pointer, count);
   }
   bool operator==(const Metered&) const = default;

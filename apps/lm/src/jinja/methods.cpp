@@ -116,7 +116,7 @@ Value partition_method(const Value& self, const Arguments& arguments) {
 /// The part of `self` between the optional second and third arguments, which is where `find` and
 /// its relatives look. It is absent if the bounds cross, so that not even "" is found there.
 Value search_window(const Value& self, const Arguments& arguments) {
-  const Value window = get_slice(self, arguments[1], arguments[2], {});
+  Value window = get_slice(self, arguments[1], arguments[2], {});
   if (window.truthy() || !arguments[1].is_given()) return window;
   const Value head = get_slice(self, {}, arguments[2], {});
   const bool crossed = window.text().begin() > head.text().end();
@@ -249,7 +249,8 @@ void append_capital(int32_t code, bool title, std::string& out) {
   const auto count =
       utf8proc_decompose_char(code, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
   if (count == 1 || in_category(code, "Lu")) {
-    return append_character(title ? utf8proc_totitle(code) : utf8proc_toupper(code), out);
+    append_character(title ? utf8proc_totitle(code) : utf8proc_toupper(code), out);
+    return;
   }
   if (title) throw InputError("the title case of U+{:04X} is not supported", code);
   for (const int32_t part : std::span(folded).first(count)) {

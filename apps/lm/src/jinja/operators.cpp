@@ -268,7 +268,8 @@ size_t offset_of(std::string_view text, int64_t index) {
   size_t offset = backwards ? text.size() : 0;
   for (; index < 0 && offset > 0; index += starts_character(text[offset]) ? 1 : 0) --offset;
   while (index > 0 && offset < text.size()) {
-    if (++offset == text.size() || starts_character(text[offset])) --index;
+    ++offset;
+    if (offset == text.size() || starts_character(text[offset])) --index;
   }
   spend((backwards ? text.size() - offset : offset) / 16);
   return offset;

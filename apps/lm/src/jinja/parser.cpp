@@ -354,13 +354,19 @@ class StatementParser : ExpressionParser {
   }
 
   void statement(Node& node) {
-    if (accept("if")) return if_statement(node);
-    if (accept("for")) return for_statement(node);
-    if (accept("set")) return set_statement(node);
-    if (accept("with")) return with_statement(node);
-    if (accept("macro")) return macro_statement(node);
-    if (accept("call")) return call_statement(node);
-    if (accept("filter")) {
+    if (accept("if")) {
+      if_statement(node);
+    } else if (accept("for")) {
+      for_statement(node);
+    } else if (accept("set")) {
+      set_statement(node);
+    } else if (accept("with")) {
+      with_statement(node);
+    } else if (accept("macro")) {
+      macro_statement(node);
+    } else if (accept("call")) {
+      call_statement(node);
+    } else if (accept("filter")) {
       node.kind = Kind::filter_block;
       adopt(node, capture(true, "endfilter"));
     } else if (accept("generation")) {

@@ -76,29 +76,38 @@ void append_repr(std::string& out, const Value& value) {
   spend(1);
   switch (value.type()) {
     case Type::undefined:
-      return append(out, "Undefined");
+      append(out, "Undefined");
+      break;
     case Type::none:
-      return append(out, "None");
+      append(out, "None");
+      break;
     case Type::boolean:
-      return append(out, value.truthy() ? "True" : "False");
+      append(out, value.truthy() ? "True" : "False");
+      break;
     case Type::integer:
-      return append(out, std::to_string(value.as_integer()));
+      append(out, std::to_string(value.as_integer()));
+      break;
     case Type::real:
-      return append(out, real_repr(value.as_real()));
+      append(out, real_repr(value.as_real()));
+      break;
     case Type::string:
       if (value.is_markup()) out += "Markup(";
       append_string_repr(out, value.text());
-      return append(out, value.is_markup() ? ")" : "");
+      append(out, value.is_markup() ? ")" : "");
+      break;
     case Type::list:
-      return append_elements(out, value, "[]");
+      append_elements(out, value, "[]");
+      break;
     case Type::tuple:
-      return append_elements(out, value, "()");
+      append_elements(out, value, "()");
+      break;
     case Type::dict:
-      return append_elements(out, value, "{}");
+      append_elements(out, value, "{}");
+      break;
     default:
       if (!value.is_view()) value.refuse("printed");
       out.append(value.type_name()) += '(';
-      return append_elements(out, value, "[])");
+      append_elements(out, value, "[])");
   }
 }
 
@@ -117,10 +126,20 @@ struct JsonWriter {
   std::string out;
 
   void write(const Value& value, int depth) {
-    if (value.is(Type::string)) return write_string(value.text());
-    if (value.is(Type::none)) return append(out, "null");
-    if (value.is(Type::boolean)) return append(out, value.truthy() ? "true" : "false");
-    if (value.is_number()) return append_repr(out, value);
+    if (value.is(Type::string)) {
+      write_string(value.text());
+    } else if (value.is(Type::none)) {
+      append(out, "null");
+    } else if (value.is(Type::boolean)) {
+      append(out, value.truthy() ? "true" : "false");
+    } else if (value.is_number()) {
+      append_repr(out, value);
+    } else {
+      write_container(value, depth);
+    }
+  }
+
+  void write_container(const Value& value, int depth) {
     const bool is_dict = value.is(Type::dict);
     if (!is_dict && !value.is(Type::list) && !value.is(Type::tuple)) {
       value.refuse("written as JSON");
@@ -248,7 +267,8 @@ void append_percent_field(std::string& out, FormatReader& reader, Value value) {
   const char type = reader.take("srdixXoefg");
   if (type == 0) throw InputError("the format '%{}' is not supported", abridged(reader.rest));
   if (type == 's' || type == 'r') {
-    return append_field(out, type == 's' ? to_string(value) : to_repr(value), format);
+    append_field(out, type == 's' ? to_string(value) : to_repr(value), format);
+    return;
   }
   format.type = type == 'i' ? 'd' : type;
   if (format.type == 'd' && value.is(Type::real)) value = (*find_filter("int"))(value, {});
@@ -261,7 +281,10 @@ void append_percent_field(std::string& out, FormatReader& reader, Value value) {
 
 /// Formats `value` by what follows the ':' in braces.
 void append_brace_field(std::string& out, std::string_view specification, const Value& value) {
-  if (specification.empty()) return append(out, to_string(value).text());
+  if (specification.empty()) {
+    append(out, to_string(value).text());
+    return;
+  }
   FormatReader reader{specification};
   FieldFormat format;
   const bool has_fill = specification.find_first_of("<>^", 1) == 1 && specification[0] != '{';

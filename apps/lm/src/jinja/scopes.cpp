@@ -140,11 +140,14 @@ class Resolver {
         if (!context.can_break) fail_at(node.line, "'break' or 'continue' is outside a loop");
         break;
       case for_:
-        return bind_loop(node, context);
+        bind_loop(node, context);
+        return;
       case macro:
-        return resolve_scope(node.children[0], {.in_for = context.in_for}, true);
+        resolve_scope(node.children[0], {.in_for = context.in_for}, true);
+        return;
       case scope:
-        return resolve_scope(node, context);
+        resolve_scope(node, context);
+        return;
       default:
         break;
     }

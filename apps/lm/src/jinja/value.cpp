@@ -277,7 +277,7 @@ int order(const Value& a, const Value& b) {
 }
 
 void sort_by_first(Values& pairs) {
-  std::stable_sort(pairs.begin(), pairs.end(), [](const Value& a, const Value& b) {
+  std::ranges::stable_sort(pairs, [](const Value& a, const Value& b) {
     return order(a.elements()[0], b.elements()[0]) < 0;
   });
 }
