@@ -254,19 +254,25 @@ Value title_filter(const Value& self, const Arguments&) {
   return Value::string(std::move(out));
 }
 
+[[noreturn]] void refuse_number(std::string_view text) {
+  throw InputError("reading '{}' as a number is not supported", abridged(text));
+}
+
 /// Python's `int(text)` or else its `float(text)`. The result is absent if `text` is no number.
 Value parse_number(const Value& text, bool prefers_integer) {
   const Value stripped = call_method(text, "strip");
   std::string_view digits = stripped.text();
-  spend(digits.size());
-  // Python also reads underscores, and the digits of other scripts.
-  bool is_exotic = digits.find('_') != std::string_view::npos;
+  spend(text.text().size());
+  // Python also reads underscores and the digits of other scripts, and it takes these four control
+  // characters for white space only if the text is not all ASCII.
+  bool is_exotic = text.text().find_first_of("_\x1C\x1D\x1E\x1F") != std::string_view::npos;
   bool has_digit = false;
   for (const Value& character : elements_of(stripped)) {
     if (!call_method(character, "isdecimal").truthy()) continue;
     has_digit = true;
     is_exotic = is_exotic || character.text().size() > 1;
   }
+  if (is_exotic && has_digit) refuse_number(digits);
   if (digits.starts_with('+') && !digits.starts_with("+-")) digits.remove_prefix(1);
   int64_t integer = 0;
   const auto as_integer = std::from_chars(digits.begin(), digits.end(), integer);
@@ -275,9 +281,7 @@ Value parse_number(const Value& text, bool prefers_integer) {
   }
   double real = 0;
   const auto [stop, error] = std::from_chars(digits.begin(), digits.end(), real);
-  if ((is_exotic && has_digit) || error == std::errc::result_out_of_range) {
-    throw InputError("reading '{}' as a number is not supported", abridged(digits));
-  }
+  if (error == std::errc::result_out_of_range) refuse_number(digits);
   return error == std::errc() && stop == digits.end() ? Value::real(real) : Value();
 }
 

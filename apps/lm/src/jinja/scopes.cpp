@@ -37,10 +37,13 @@ class Resolver {
 
   /// All of a scope's variables are declared first, because an inner scope sees even those that
   /// are assigned after it.
-  void resolve_scope(Node& node, Context context, bool is_macro = false) {
+  void resolve_scope(Node& node, Context context, Node::Kind owner = Node::Kind::omitted) {
     scopes_.push_back({&node.variables, {}});
-    if (is_macro) declare_parameters(node);
-    for (const Node& child : node.children) declare(child, false);
+    if (owner == Node::Kind::macro) declare_parameters(node);
+    for (const Node& child : node.children) {
+      declare(child, false);
+      if (owner == Node::Kind::capture) break;  // Its filters add no variables.
+    }
     context.conditional = false;
     for (Node& child : node.children) bind(child, context);
     scopes_.pop_back();
@@ -122,6 +125,11 @@ class Resolver {
       case load:
       case parameter:
         node.slot = find(node.text);
+        if (node.slot.hops < 0) {  // Jinja2 fails here too.
+          fail_at(node.line,
+                  fmt::format("the filter of a block 'set' cannot be the first to use '{}'",
+                              node.text));
+        }
         break;
       case filter:
       case test:
@@ -143,7 +151,10 @@ class Resolver {
         bind_loop(node, context);
         return;
       case macro:
-        resolve_scope(node.children[0], {.in_for = context.in_for}, true);
+        resolve_scope(node.children[0], {.in_for = context.in_for}, macro);
+        return;
+      case capture:
+        resolve_scope(node.children[0], context, capture);
         return;
       case scope:
         resolve_scope(node, context);

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <list>
 
 #include "jinja/builtins.hpp"
 
@@ -277,9 +278,11 @@ int order(const Value& a, const Value& b) {
 }
 
 void sort_by_first(Values& pairs) {
-  std::ranges::stable_sort(pairs, [](const Value& a, const Value& b) {
-    return order(a.elements()[0], b.elements()[0]) < 0;
-  });
+  // Unlike `stable_sort`, a list takes its memory from the budget.
+  std::list<Value, Metered<Value>> sorted(pairs.begin(), pairs.end());
+  sorted.sort(
+      [](const Value& a, const Value& b) { return order(a.elements()[0], b.elements()[0]) < 0; });
+  std::ranges::move(sorted, pairs.begin());
 }
 
 void check_hashable(const Value& key) {
