@@ -14,8 +14,11 @@ std::filesystem::path checkpoint_folder(const TrainFlags& flags) {
   return flags.out / "checkpoints";
 }
 
-/// Whether the run is from the first release, which padded its records and had other defaults.
-bool predates_packing(const CheckpointSummary& saved) { return !saved.notes.contains("chat-date"); }
+/// Raise this with any change of a default, and note the earlier one in `note_earlier_defaults`.
+constexpr auto defaults_version = "2";
+
+/// Whether the run is from the first release, which had other defaults and noted no version.
+bool predates_packing(const CheckpointSummary& saved) { return !saved.notes.contains("defaults"); }
 
 std::string describe_data(const lm::Corpus& corpus) {
   constexpr int64_t piece = 1 << 18;
@@ -77,11 +80,17 @@ Facts identity_of(const TrainFlags& flags, const Recipe& recipe) {
                 {"--seed", fmt::to_string(flags.seed)},
                 {"--seq", describe_lengths(recipe.data)},
                 {"--val-fraction", fmt::to_string(flags.val_fraction)}});
+  if (const lm::ChatTemplate& chat = recipe.data.format.chat; recipe.data.has_conversations()) {
+    // A file may move, and the checksum of the data covers what it writes.
+    const std::string given = std::filesystem::exists(chat.name) ? "a file" : chat.name;
+    facts["--chat-template"] = chat.is_own ? "the model's own" : given;
+  }
   return facts;
 }
 
-/// The checksum of such a run is of its tokens, and some records get other tokens today. Whether
-/// the file has changed cannot be told then, but the pipe still compares the number of samples.
+/// A checkpoint has a checksum of the data's tokens, and some records get other tokens today than
+/// in the first release. Whether the file has changed cannot be told then, but the pipe still
+/// compares the number of samples.
 void accept_earlier_tokens(const CheckpointSummary& saved, const Recipe& recipe, Facts& identity) {
   const auto then = saved.identity.find("--data");
   if (!predates_packing(saved) || recipe.data.all.summary.forms.empty() ||
@@ -126,7 +135,7 @@ void for_each_lasting_switch(auto& flags, const auto& visit) {
 }
 
 Facts lasting_flags(const TrainFlags& flags) {
-  Facts notes;
+  Facts notes{{"defaults", defaults_version}};
   for_each_lasting_flag(flags, [&](const char* name, const auto& flag) {
     if (flag) notes[name] = fmt::to_string(*flag);
   });
@@ -134,6 +143,8 @@ Facts lasting_flags(const TrainFlags& flags) {
   for_each_lasting_switch(flags, [&](const char* name, bool is_on) {
     if (is_on) notes[name] = "true";
   });
+  if (const std::string& columns = flags.data.columns.text(); !columns.empty())
+    notes["columns"] = columns;
   notes["chat-date"] = flags.data.chat_date.value();
   if (flags.max_time) notes["max-time"] = fmt::to_string(flags.max_time->count());
   return notes;
@@ -146,6 +157,7 @@ void note_earlier_defaults(CheckpointSummary& saved) {
   notes.insert({{"seq", saved.identity["--seq"]},
                 {"join-text", "true"},
                 {"no-detect", "true"},
+                {"columns", "ignore=*"},
                 {"frozen-tokens", "true"},
                 {"chat-date", "none"}});
 }
@@ -163,6 +175,9 @@ void inherit_data_flags(TrainFlags& flags, const CheckpointSummary& saved) {
   number("batch", flags.batch, saved.identity, "--batch");
   for_each_lasting_switch(
       flags, [&](const char* name, bool& is_on) { is_on = is_on || saved.notes.contains(name); });
+  if (flags.data.columns.text().empty() && saved.notes.contains("columns")) {
+    flags.data.columns.add(saved.notes.at("columns"));
+  }
   if (!flags.data.chat_date) flags.data.chat_date = saved.notes.at("chat-date");
 }
 

@@ -49,8 +49,9 @@ lm::TextFormat ChatFlags::applied_to(lm::TextFormat format) const {
 void DataFlags::add_to(Command& command) {
   command.option("--data", paths,
                  "Text, JSON, CSV, Parquet, token ids as .bin, or a folder; may be repeated");
-  command.option("--columns", "NAMES", "Which column is which, as question=frage,answer=antwort",
-                 [this](const std::string& text) { columns = lm::Columns::parse(text); });
+  command.repeated_option("--columns", "NAMES",
+                          "Which column is which, as question=frage,answer=antwort",
+                          [this](const std::string& text) { columns.add(text); });
   command.flag("--join-text", join_text,
                "Join the text of records into one stream, like plain text");
   command.flag("--no-detect", no_detect,

@@ -46,13 +46,19 @@ std::string describe_form(lm::RecordForm form, const std::vector<std::string>& k
 
 }  // namespace
 
+std::string describe_files(const lm::Corpus& corpus) {
+  std::vector<std::string> names;
+  names.reserve(corpus.summary.files.size());
+  for (const auto& [path, kind] : corpus.summary.files) {
+    names.push_back(fmt::format("{} ({})", path.string(), kind));
+  }
+  return abridged(names);
+}
+
 std::vector<std::string> describe_corpus(const lm::Corpus& corpus, const lm::TextFormat& format) {
   const lm::DataSummary& summary = corpus.summary;
   std::vector<std::string> lines;
-  std::vector<std::string> names;
-  for (const auto& [path, kind] : summary.files)
-    names.push_back(fmt::format("{} ({})", path.string(), kind));
-  if (!names.empty()) lines.push_back("read " + abridged(names));
+  if (!summary.files.empty()) lines.push_back("read " + describe_files(corpus));
   if (const auto& unread = summary.unread_files; !unread.empty()) {
     lines.push_back("passed over " + abridged({unread.begin(), unread.end()}));
   }
@@ -74,6 +80,7 @@ std::vector<std::string> describe_corpus(const lm::Corpus& corpus, const lm::Tex
 
 std::vector<std::string> describe_remarks(const lm::Corpus& corpus) {
   std::vector<std::string> lines;
+  lines.reserve(corpus.summary.remarks.size());
   for (const auto& [remark, tally] : corpus.summary.remarks) {
     lines.push_back(fmt::format("{}: {}", records_from(tally), remark));
   }
@@ -89,21 +96,37 @@ std::vector<std::string> describe_samples(const lm::Samples& samples, const lm::
                   100 * static_cast<double>(work.labels) / static_cast<double>(work.tokens))};
   if (const int64_t overlong = samples.records_cut() + samples.records_left_out(); overlong > 0) {
     lines.push_back(fmt::format(
-        "{} of {} records are longer than --seq {}: {} cut short, and {} left out with nothing to "
-        "learn; the longest needs --seq {}",
+        "{} of {} records are longer than {} tokens: {} cut short, and {} left out with nothing to "
+        "learn; the longest has {}",
         overlong, corpus.records.size(), lengths.record, samples.records_cut(),
         samples.records_left_out(), corpus.longest_record()));
   }
   return lines;
 }
 
+void expect_records_to_learn(const lm::Samples& samples, const lm::Corpus& corpus,
+                             const lm::SampleLengths& lengths) {
+  if (samples.size() > 0) return;
+  if (samples.records_left_out() > 0) {
+    throw InputError(
+        "no record of {} has anything to learn in its first {} tokens, which is all that --seq or "
+        "the model's context allows; the longest has {}",
+        corpus.name, lengths.record, corpus.longest_record());
+  }
+  if (const auto remarks = describe_remarks(corpus);
+      corpus.records.size() == 0 && !remarks.empty()) {
+    throw InputError("{} has nothing to learn: {}", corpus.name, remarks.front());
+  }
+}
+
 std::vector<std::string> describe_omissions(const lm::Corpus& corpus) {
   std::vector<std::string> lines;
+  lines.reserve(corpus.summary.omissions.size());
   for (const auto& [what, tally] : corpus.summary.omissions) {
-    lines.push_back(fmt::format(
-        "{}: the chat template leaves out {}; take that out of the data, or give a --chat-template "
-        "that writes it, such as chatml or plain",
-        records_from(tally), what));
+    lines.push_back(
+        fmt::format("{}: the chat template leaves out {}; give a --chat-template that writes that, "
+                    "such as chatml or plain, or set its key aside with --columns ignore=KEY",
+                    records_from(tally), what));
   }
   return lines;
 }

@@ -22,4 +22,12 @@ std::vector<std::string> describe_samples(const lm::Samples& samples, const lm::
 /// A line for each thing that the chat template leaves out, and that a model would need.
 std::vector<std::string> describe_omissions(const lm::Corpus& corpus);
 
+/// The files that were read, with their formats.
+std::string describe_files(const lm::Corpus& corpus);
+
+/// Throws an `InputError` with the cause, if there are no samples because every record was left
+/// out.
+void expect_records_to_learn(const lm::Samples& samples, const lm::Corpus& corpus,
+                             const lm::SampleLengths& lengths);
+
 }  // namespace troupe::cli

@@ -50,6 +50,7 @@ void eval(const EvalFlags& flags) {
   const lm::Corpus corpus = reader.read(flags.data.paths, lm::DataOptions::Split::test);
   const lm::SampleLengths lengths = choose_lengths(flags.seq, 256, model.config);
   const lm::Samples samples(corpus, lengths);
+  expect_records_to_learn(samples, corpus, lengths);
   if (samples.size() == 0) {
     throw InputError("{} has {} tokens, which make no whole sample of --seq {}", corpus.name,
                      corpus.tokens(), lengths.text);

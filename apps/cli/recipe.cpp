@@ -55,6 +55,7 @@ int64_t choose_batch(const TrainFlags& flags, const lm::ModelFolder& model,
   const int64_t batch = flags.batch.value_or(
       std::max<int64_t>(model.weights.empty() ? usual : fitting, flags.cluster.replicas));
   if (samples.size() >= batch) return batch;
+  expect_records_to_learn(samples, data.training, data.lengths);
   if (data.all.records.size() > 0) {
     throw InputError(
         "{} is shorter than one batch: it has {} samples to train on{}, and --batch is {}",
@@ -72,6 +73,7 @@ int64_t choose_batch(const TrainFlags& flags, const lm::ModelFolder& model,
 void check_validation(const TrainFlags& flags, const TrainingData& data,
                       const lm::Samples& samples) {
   if (samples.size() > 0) return;
+  if (!flags.val_data.empty()) expect_records_to_learn(samples, data.validation, data.lengths);
   if (flags.val_fraction > 0 || !flags.val_data.empty()) {
     throw InputError("{} holds out {} tokens, which make no sample of --seq {}",
                      flags.val_data.empty() ? fmt::format("--val-fraction {}", flags.val_fraction)
@@ -79,8 +81,9 @@ void check_validation(const TrainFlags& flags, const TrainingData& data,
                      data.validation.tokens(), data.lengths.text);
   }
   if (flags.eval_every) {
-    throw InputError(
-        "--eval-every needs data to evaluate on; add --val-fraction 0.1, or --val-data");
+    throw InputError("--eval-every needs data to evaluate on; {}",
+                     flags.resume ? "a resumed run keeps that flag, so give its --val-data again"
+                                  : "add --val-fraction 0.1, or --val-data");
   }
 }
 
@@ -205,10 +208,12 @@ std::vector<std::string> Recipe::description() const {
   std::ranges::move(describe_samples(training_samples, data.training, data.lengths),
                     std::back_inserter(lines));
   if (validation.size() > 0) {
-    for (const std::string& line :
-         describe_samples(validation_samples, data.validation, data.lengths)) {
-      lines.push_back(fmt::format("held out, from {}: {}", data.validation.name, line));
-    }
+    std::vector held_out = describe_samples(validation_samples, data.validation, data.lengths);
+    if (!data.is_split)
+      std::ranges::move(describe_remarks(data.validation), std::back_inserter(held_out));
+    const std::string source = data.is_split ? "the end" : describe_files(data.validation);
+    for (const std::string& line : held_out)
+      lines.push_back(fmt::format("held out, from {}: {}", source, line));
   }
   if (!chat.trained_rows.empty()) {
     std::vector<std::string_view> tokens;
@@ -217,14 +222,15 @@ std::vector<std::string> Recipe::description() const {
         fmt::format("the adapter also trains the rows of {}, which are new to the model",
                     fmt::join(tokens, ", ")));
   }
-  const double epochs = static_cast<double>(steps) * static_cast<double>(batch) /
-                        static_cast<double>(training.size());
+  const double epochs = std::round(100 * static_cast<double>(steps) * static_cast<double>(batch) /
+                                   static_cast<double>(training.size())) /
+                        100;
   lines.push_back(steps == INT64_MAX
                       ? fmt::format("batches of {}, until --max-time; an epoch is {}", batch,
                                     count_of(loader.steps_for(1), "step", "steps"))
-                      : fmt::format("{} with batches of {}: {} epochs",
-                                    count_of(steps, "step", "steps"), batch,
-                                    std::round(100 * epochs) / 100));
+                      : fmt::format("{} with batches of {}: {} {}",
+                                    count_of(steps, "step", "steps"), batch, epochs,
+                                    epochs == 1 ? "epoch" : "epochs"));
   return lines;
 }
 

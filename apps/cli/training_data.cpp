@@ -7,8 +7,8 @@
 namespace troupe::cli {
 namespace {
 
-/// Trained weights know longer texts than the built-in model can learn in minutes. Even so, a short
-/// text is to fill a batch.
+/// The default --seq for plain text. From trained weights it is 512, or less if the text would not
+/// fill a batch. Random weights learn sooner from short samples.
 int64_t usual_text_length(const TrainFlags& flags, const lm::ModelFolder& model,
                           const lm::Corpus& training, const lm::Corpus& validation) {
   constexpr int64_t shortest = 64;
@@ -18,22 +18,40 @@ int64_t usual_text_length(const TrainFlags& flags, const lm::ModelFolder& model,
   return std::clamp<int64_t>(fitting, shortest, 512);
 }
 
+bool has_read(const lm::Corpus& corpus, const std::filesystem::path& file) {
+  return std::ranges::any_of(corpus.summary.files, [&](const lm::DataSummary::File& read) {
+    return equivalent(read.path, file);
+  });
+}
+
 }  // namespace
 
 TrainingData::TrainingData(const TrainFlags& flags, const lm::ModelFolder& model) {
-  using enum lm::DataOptions::Split;
+  using Split = lm::DataOptions::Split;
   if (!flags.val_data.empty() && flags.val_fraction > 0) {
     throw InputError("give --val-data or --val-fraction, not both");
   }
   DataReader reader(flags.data, model);
-  all = reader.read(flags.data.paths, train);
-  std::tie(training, this->validation) = all.split(flags.val_fraction);
-  const auto& held_out = flags.val_data.empty() ? all.summary.validation_files : flags.val_data;
-  if (!held_out.empty() && flags.val_fraction == 0)
-    this->validation = reader.read(held_out, validation);
+  all = reader.read(flags.data.paths, Split::train);
+  std::tie(training, validation) = all.split(flags.val_fraction);
+  is_split = flags.val_fraction > 0;
+  std::vector held_out = flags.val_data.empty() ? all.summary.validation_files : flags.val_data;
+  if (flags.val_data.empty()) {
+    std::erase_if(held_out, [&](const auto& file) { return has_read(all, file); });
+  }
+  if (!held_out.empty() && !is_split) {
+    validation = reader.read(held_out, Split::validation);
+    for (const auto& [file, kind] : validation.summary.files) {
+      if (has_read(all, file)) {
+        throw InputError("--val-data gives {}, which --data trains on; hold out other data",
+                         file.string());
+      }
+      std::erase(all.summary.unread_files, file);
+    }
+  }
   if (!flags.data.chat_template.empty() || flags.sample > 0) reader.format();
   format = reader.format_if_read();
-  lengths = choose_lengths(flags.seq, usual_text_length(flags, model, training, this->validation),
+  lengths = choose_lengths(flags.seq, usual_text_length(flags, model, training, validation),
                            model.config);
 }
 

@@ -17,6 +17,7 @@ struct TrainingData {
   lm::TextFormat format;
   lm::Corpus all;  ///< Of --data, with the part that --val-fraction holds out.
   lm::Corpus training, validation;
+  bool is_split = false;  ///< Whether `validation` is the end of `all`.
   lm::SampleLengths lengths;
 
   bool has_conversations() const { return all.summary.has(lm::RecordForm::conversation); }

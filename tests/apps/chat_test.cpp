@@ -91,12 +91,38 @@ TEST_F(Templates, AnswersAreFoundWhereTheLastQuestionIsWrittenDifferently) {
   EXPECT_EQ(shown(conversation({"1", "1", "1", "1"})), "[1]«1<|im_end|>»[Note!1]«1<|im_end|>»");
 }
 
+TEST_F(Templates, TurnsAreFoundWhereTheLastMessageEndsDifferently) {
+  use_turns("<{{ m.role }}>{{ m.content }}{{ '.' if loop.last else '(more)' }}<|im_end|>",
+            "<assistant>");
+  EXPECT_EQ(shown(conversation({"1", "2", "3", "4"})),
+            "<user>1(more)<|im_end|><assistant>«2(more)<|im_end|>»"
+            "<user>3(more)<|im_end|><assistant>«4.<|im_end|>»");
+}
+
+TEST_F(Templates, TurnsAreFoundWhereOnlyTheLastQuestionIsClosed) {
+  use_turns("<{{ m.role }}>{{ m.content }}{{ '<|im_end|>' if loop.last or m.role != 'user' }}",
+            "<assistant>");
+  EXPECT_EQ(shown(conversation({"1", "2"})), "<user>1<assistant>«2<|im_end|>»");
+}
+
+TEST_F(Templates, AMessageGetsTheSpellingThatTheTemplateKnows) {
+  use_turns(
+      "{{ m.thinking }}|{{ m.content }}|{% for call in m.tool_calls %}"
+      "{{ call.function.name + call.function.arguments }}{% endfor %}<|im_end|>",
+      "");
+  EXPECT_EQ(
+      shown(
+          R"({"messages": [{"role": "user", "content": "1"}, {"role": "assistant", "content": null, )"
+          R"("reasoning_content": "Hm", "tool_calls": [{"name": "f", "arguments": {"a": 2}}]}]})"),
+      R"(|1|<|im_end|>«Hm||f{"a":2}<|im_end|>»)");
+}
+
 TEST_F(Templates, GenerationBlocksDecideWhatIsLearned) {
   use_turns(
       "{% if m.role == 'user' %}{{ m.content }}{% else %}|{% generation %}~{{ m.content }}"
-      "<|im_end|>{% endgeneration %}{% endif %}",
+      "<|im_end|>\n{% endgeneration %}{% endif %}",
       "|~");
-  EXPECT_EQ(shown(conversation({"1", "2"})), "1|«~2<|im_end|>»");
+  EXPECT_EQ(shown(conversation({"1", "2"})), "1|«~2<|im_end|>»\n");
 }
 
 TEST_F(Templates, WhatCannotBeRunIsAnErrorWithTheTemplatesLine) {

@@ -6,6 +6,7 @@
 namespace troupe::test {
 namespace {
 
+using namespace std::string_literals;
 using testing::HasSubstr;
 using Cases = std::vector<std::pair<std::string, std::string>>;
 
@@ -32,8 +33,9 @@ TEST_F(Records, EverySpellingOfAConversationGivesTheSameTokens) {
            fmt::format(R"({{"messages": [{{"role": "user", "content": [{{"type": "text", )"
                        R"("text": "Park"}}, {{"type": "text", "text": "ing?"}}]}}, {}]}})",
                        answer),
-           R"({"conversations": [{"from": "human", "value": "Parking?"}, )"
-           R"({"from": "gpt", "value": "Behind."}]})",
+           R"({"conversations": [{"from": "human", "value": "Parking?"}, )"s +
+               R"({"from": "gpt", "value": "Behind."}]})",
+           R"({"question": "Parking?", "answer": "Behind.", "weight": "1.0", "train": 1})",
            R"({"instruction": "Parking?", "input": "", "output": "Behind."})",
            R"({"input": "Parking?", "output": "Behind.", "system": null})",
            R"({"Question": "Parking?", "Answer": "Behind."})",
@@ -103,6 +105,12 @@ TEST_F(Records, RecordThatCannotBeHonouredIsNamedWithItsLineAndCause) {
            {"{" + pair + R"(, "output": "c"})", "it has both answer and output"},
            {"{" + pair + R"(, "rejected": "c"})", "it ranks answers"},
            {"{" + pair + R"(, "weight": 0})", "weight is 0, but every record counts the same"},
+           {"{" + pair + R"(, "train": "No"})", R"(train is "No", but every record)"},
+           {"{" + pair + R"(, "label": 0})", "label is 0, but every record"},
+           {R"({"answer": "Not b.", "messages": [{"role": "assistant", "content": "b"}]})",
+            "it has both messages and answer"},
+           {R"({"messages": [{"role": "assistant", "content": [{"type": "x", "text": "a"}]}]})",
+            "message 1: a part of content is"},
            {"{" + pair + R"(, "images": ["a.png"]})", "only text can be learned"},
            {R"({"prompt": "a", "completion": "b", "system": "c"})",
             "prompt and completion are raw text, which has no place for system"},
@@ -116,11 +124,52 @@ TEST_F(Records, RecordThatCannotBeHonouredIsNamedWithItsLineAndCause) {
   }
 }
 
+TEST_F(Records, AToolsResultIsKeptWhole) {
+  for (const auto& [result, text] : Cases{
+           {"[]", "[]"},
+           {R"([{"type": "text", "text": "a"}])", "a"},
+           {R"([{"type": "text", "text": "a", "stars": 5}])",
+            R"([{"type":"text","text":"a","stars":5}])"},
+           {R"([{"type": "ferry"}])", R"([{"type":"ferry"}])"},
+       }) {
+    EXPECT_EQ(shown(R"({"messages": [{"role": "tool", "content": )" + result +
+                    R"(}, {"role": "assistant", "content": "Yes."}]})"),
+              "Tool: " + text + "\nAssistant:« Yes.<|im_end|>»\n");
+  }
+}
+
+TEST_F(Records, RowsThatAreNotFilledInAreLeftOutAndCounted) {
+  for (const char* row :
+       {R"({"question": "a", "answer": null})", R"({"question": "a", "answer": " "})",
+        R"({"question": "", "answer": "b"})",
+        R"({"messages": [{"role": "assistant", "content": ""}]})"}) {
+    const lm::Corpus corpus =
+        with("a.jsonl", row + R"({"question": "Parking?", "answer": "Behind."})"s);
+    EXPECT_EQ(shown(corpus), parking) << row;
+    EXPECT_THAT(corpus.summary.remarks,
+                testing::ElementsAre(testing::Key(HasSubstr("left out, with no "))));
+  }
+}
+
 TEST_F(Records, ColumnsSayWhichIsWhich) {
-  options.columns = lm::Columns::parse("question=Frage,answer=antwort,ignore=weight");
+  options.columns.add("question=Frage,answer=antwort");
+  options.columns.add("ignore=weight");
   EXPECT_EQ(shown(with("a.csv", "frage,ANTWORT,weight,output\nParking?,Behind.,3,x\n")), parking);
   EXPECT_ERROR(with("a.jsonl", R"({"frage": "a"})"), InputError, "names antwort, which it lacks");
-  EXPECT_ERROR(lm::Columns::parse("query=a"), InputError, "'query=a' is not NAME=COLUMN");
+  EXPECT_ERROR(with("a.csv", "frage,answer,antwrot\na,b,c\n"), InputError,
+               "--columns names antwort, but");
+  EXPECT_ERROR(options.columns.add("query=a"), InputError, "'query=a' is not NAME=COLUMN");
+}
+
+TEST_F(Records, IgnoredKeysAreIgnoredInMessagesToo) {
+  for (const char* ignored : {"ignore=system,ignore=thinking", "ignore=*"}) {
+    options.columns = {};
+    options.columns.add(ignored);
+    EXPECT_EQ(
+        shown(R"({"system": "Be brief.", "messages": [{"role": "user", "content": "Parking?"}, )"
+              R"({"role": "assistant", "thinking": "Hm.", "content": "Behind."}]})"),
+        parking);
+  }
 }
 
 /// `troupe train` on the tiny Qwen2.
@@ -176,7 +225,7 @@ TEST_F(Runs, RawCompletionsSayHowToMakeThemConversations) {
               HasSubstr("as raw text without a chat template; the completions are learned. For "
                         "generate --chat, make them conversations with --columns "
                         "user=prompt,assistant=completion"));
-  EXPECT_THAT(train("--steps 1 --columns user=prompt,assistant=completion", data),
+  EXPECT_THAT(train("--steps 1 --columns user=prompt --columns assistant=completion", data),
               HasSubstr("as conversations in the model's own chat template"));
 }
 
@@ -189,7 +238,7 @@ TEST_F(Runs, ADataSetsFolderGivesItsOwnSplits) {
       train("--steps 1", {"--data", folder / "set"}),
       testing::AllOf(testing::ContainsRegex("read [^,\n]*train-00000-of-00001.jsonl .JSON.\n"),
                      testing::ContainsRegex("passed over .*test.jsonl, .*README.md\n5 records"),
-                     HasSubstr("validation.jsonl: 3 samples")));
+                     HasSubstr("validation.jsonl (JSON): 3 samples")));
   options.split = lm::DataOptions::Split::test;
   EXPECT_EQ(read({folder / "set"}).records.size(), 2);
 }
@@ -204,13 +253,27 @@ TEST_F(Runs, ValidationLossIsWhatEvalGivesForThatData) {
               1e-5);
 }
 
+TEST_F(Runs, DataThatCannotServeIsRefusedWithTheCause) {
+  const auto refused = [](const std::string& line, const Words& data, const std::string& cause) {
+    Words arguments = words(line, data);
+    arguments.insert(arguments.end(), {"--model", reference("qwen2")});
+    expect_one_line(arguments, 2, cause);
+  };
+  refused("train", {"--data", write("a.jsonl", R"({"question": "a", "answer": ""})", 2)},
+          "line 1: left out, with no answer");
+  refused("eval --seq 4", {"--data", write("b.jsonl", chat, 2)},
+          "anything to learn in its first 4 tokens");
+  refused("train", {"--data", folder / "b.jsonl", "--val-data", folder / "b.jsonl"},
+          "which --data trains on");
+}
+
 TEST_F(Runs, RecordsBeyondSeqAreCountedAloud) {
   write_file(folder / "a.jsonl", R"({"prompt": "~~", "completion": "~"}
                                     {"prompt": "~~~", "completion": "~~~"}
                                     {"prompt": "~~~~~", "completion": "~"})");
   EXPECT_THAT(train("--steps 1 --batch 2 --seq 4", {"--data", folder / "a.jsonl"}),
-              HasSubstr("2 of 3 records are longer than --seq 4: 1 cut short, and 1 left "
-                        "out with nothing to learn; the longest needs --seq 6\n"));
+              HasSubstr("2 of 3 records are longer than 4 tokens: 1 cut short, and 1 left "
+                        "out with nothing to learn; the longest has 6\n"));
 }
 
 }  // namespace

@@ -121,8 +121,14 @@ TEST(Resume, AChatRunOfTheFirstReleaseGoesOnWithItsOwnSettings) {
   fs::copy(reference("chat-run-v1"), folder.path(), fs::copy_options::recursive);
   fs::copy(reference("qwen2"), folder / "model");
   write_file(folder / "model/tokenizer_config.json", R"({"eos_token": "<|endoftext|>"})");
-  create_directory(folder / "set");  // That release knew no splits.
-  fs::rename(folder / "chats.jsonl", folder / "set/test.jsonl");
+  // That release knew neither splits nor these keys, so they change nothing in its run.
+  std::string chats;
+  for (nlohmann::json record : read_json_lines(folder / "chats.jsonl")) {
+    record["system"] = "Be brief.";
+    if (record.contains("messages")) record["messages"].back()["reasoning_content"] = "Hm.";
+    chats += record.dump() + "\n";
+  }
+  write_file(folder / "set/test.jsonl", chats);
   const auto resume = [&](const std::string& flags) {
     return run_troupe(
         words("train --resume " + flags,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import subprocess
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,9 @@ CONVERSATIONS: dict[str, Conversation] = {
         "tools": [{"type": "function", "function": TOOL}],
         "messages": [
             ASKED[0],
-            turn("assistant", "", tool_calls=[{"id": CALL_ID, "type": "function", "function": CALL}]),
+            turn(
+                "assistant", "", tool_calls=[{"id": CALL_ID, "type": "function", "function": CALL}]
+            ),
             turn("tool", "NINE to five", name="hours", tool_call_id=CALL_ID),
             ASKED[1],
             *AGAIN,
@@ -54,13 +57,20 @@ def tokenize(line: str, **flags: object) -> list[int] | None:
     return json.loads(result.stdout) if result.returncode == 0 else None
 
 
-def verdict(model: str, tokenizer: Any, template: Path, record: Conversation, data: Path) -> str | None:
+def verdict(
+    model: str, tokenizer: Any, template: Path, record: Conversation, data: Path
+) -> str | None:
     """None if the peer itself cannot render the conversation."""
+    render = partial(
+        tokenizer.apply_chat_template,
+        record["messages"],
+        record.get("tools"),
+        chat_template=template.read_text(),
+        tokenize=False,
+    )
     try:
-        text = tokenizer.apply_chat_template(
-            record["messages"], record.get("tools"), chat_template=template.read_text(), tokenize=False
-        )
-    except Exception:  # noqa: BLE001 - A template may raise anything.
+        text = render()
+    except Exception:  # A template may raise anything.
         return None
     data.write_text(json.dumps(record))
     flags = {"model": model, "data": data, "chat-template": template}
@@ -72,7 +82,12 @@ def verdict(model: str, tokenizer: Any, template: Path, record: Conversation, da
     labels = tokenize("tokenize --labels", **flags) or []
     learned = tokenizer.decode([label for label in labels if label >= 0])
     is_right = all((word in learned) == (word in text) for word in LEARNED)
-    return "same" if is_right and not any(word in learned for word in NOT_LEARNED) else "other labels"
+    if "endgeneration" not in template.read_text():
+        prompt = render(add_generation_prompt=True).removeprefix(text).strip()
+        is_right &= not prompt or prompt not in learned
+    return (
+        "same" if is_right and not any(word in learned for word in NOT_LEARNED) else "other labels"
+    )
 
 
 def check(model: str, templates: list[Path], folder: Path) -> None:

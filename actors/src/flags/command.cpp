@@ -70,11 +70,17 @@ void Command::option(const std::string& name, std::filesystem::path& value,
   option(name, "PATH", help, [&value](const std::string& text) { value = parse_path(text); });
 }
 
+void Command::repeated_option(const std::string& name, const std::string& placeholder,
+                              const std::string& help,
+                              std::function<void(const std::string&)> parser) {
+  option(name, placeholder, help, std::move(parser));
+  spec_->flags.back().repeats = true;
+}
+
 void Command::option(const std::string& name, std::vector<std::filesystem::path>& values,
                      const std::string& help) {
-  option(name, "PATH", help,
-         [&values](const std::string& text) { values.push_back(parse_path(text)); });
-  spec_->flags.back().repeats = true;
+  repeated_option(name, "PATH", help,
+                  [&values](const std::string& text) { values.push_back(parse_path(text)); });
 }
 
 void Command::option(const std::string& name, std::string& value,

@@ -33,8 +33,11 @@ class Command {
 
   void flag(const std::string& name, bool& value, const std::string& help);
   void option(const std::string& name, std::filesystem::path& value, const std::string& help);
-  /// A flag that may be repeated; in TOML, a string or an array of strings. The paths of the
+  /// A flag that may be repeated; in TOML, a string or an array of strings. The values of the
   /// command line replace those of a file.
+  void repeated_option(const std::string& name, const std::string& placeholder,
+                       const std::string& help, std::function<void(const std::string&)> parser);
+  /// A repeated flag of paths.
   void option(const std::string& name, std::vector<std::filesystem::path>& values,
               const std::string& help);
   void option(const std::string& name, std::string& value, const std::vector<std::string>& choices,

@@ -14,6 +14,10 @@ constexpr std::string_view turns_with_tools = R"({% set ns = namespace(turns=[])
   {% set listing = 'You can call these tools:\n' ~ tools | map('tojson') | join('\n') %}
   {% set ns.turns = [('system', listing)] %}
 {% endif %}
+{% if documents %}
+  {% set listing = 'Use these documents:\n' ~ documents | map('tojson') | join('\n') %}
+  {% set ns.turns = ns.turns + [('system', listing)] %}
+{% endif %}
 {% for message in messages %}
   {% set ns.parts = [message.content] if message.content else [] %}
   {% if message.reasoning_content %}

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 #include <vector>
 
 #include <nlohmann/json.hpp>
@@ -10,8 +11,8 @@ namespace troupe::lm {
 /// A template shows the order of keys, as in a tool's parameters.
 using OrderedJson = nlohmann::ordered_json;
 
-/// Finding each answer takes renderings of all before it, so the time grows with the square of
-/// this.
+/// Finding an answer takes renderings of all the messages before it, so the time to encode a
+/// conversation grows with the square of its length.
 inline constexpr size_t max_messages = 2000;
 
 /// A conversation in the form that `apply_chat_template` takes.
@@ -23,5 +24,19 @@ struct Conversation {
   /// For each message, whether the loss covers it.
   std::vector<bool> learned;
 };
+
+/// Empty if it is null.
+std::string_view content_of(const OrderedJson& message);
+/// From any of the usual keys, or from <think> in the content.
+std::string_view reasoning_of(const OrderedJson& message);
+
+// Templates disagree on how a message is spelled. Each of these gives another spelling.
+
+/// "" in place of a null content.
+Conversation with_empty_contents(Conversation conversation);
+/// A string of JSON in place of a tool call's arguments.
+Conversation with_quoted_arguments(Conversation conversation);
+/// The reasoning under each of the usual keys.
+Conversation with_every_reasoning_key(Conversation conversation);
 
 }  // namespace troupe::lm

@@ -1,6 +1,8 @@
 #include "chat/encoder.hpp"
 
 #include <algorithm>
+#include <array>
+#include <exception>
 
 #include "text/unicode.hpp"
 #include "troupe/tensor/losses.hpp"
@@ -48,14 +50,69 @@ std::pair<size_t, size_t> tokens_of(const Turn& turn, const TokenizedText& text,
   const size_t first = text.token_at(turn.begin);
   size_t end =
       turn.end > turn.begin ? std::min(text.token_at(turn.end - 1) + 1, ids.size()) : first;
-  for (size_t i = text.token_at(turn.said); i < end; ++i) {
-    if (is_stop(i)) return {first, turn.is_marked ? end : i + 1};
+  size_t last = end;  // Past the last token that is not white space.
+  while (last > first && text.is_space(last - 1)) --last;
+  if (turn.is_marked) {
+    if (last > first && is_stop(last - 1)) return {first, last};
+    for (size_t i = first; i < end; ++i) {
+      if (is_stop(i)) return {first, end};
+    }
   }
-  size_t next = end;
-  while (next < ids.size() && text.is_space(next)) ++next;
-  if (is_stop(next)) return {first, next + 1};
-  while (!turn.is_marked && end > first && text.is_space(end - 1)) --end;
-  return {first, end};
+  size_t limit = end;
+  while (limit < ids.size() && text.is_space(limit)) ++limit;
+  limit = std::max(limit + 1, text.token_at(turn.next));
+  for (size_t i = text.token_at(turn.content_end); i < limit; ++i) {
+    if (is_stop(i)) return {first, i + 1};
+  }
+  return {first, turn.is_marked ? end : last};
+}
+
+bool loses_something(const RenderedConversation& rendered) {
+  return std::ranges::any_of(rendered.omissions, &Omission::is_essential);
+}
+
+/// Jinja writes a null as "None", where a template has not thought of one.
+bool writes_null(const ChatRenderer& renderer, const Conversation& conversation,
+                 std::string_view text) try {
+  const auto count_nones = [](std::string_view in) {
+    int count = 0;
+    for (size_t at = 0; (at = in.find("None", at)) != std::string_view::npos; ++at) ++count;
+    return count;
+  };
+  const int nones = count_nones(text);
+  return nones > 0 && nones > count_nones(renderer
+                                              .render(with_empty_contents(conversation).messages,
+                                                      conversation.variables)
+                                              .text);
+} catch (const InputError&) {
+  return false;
+}
+
+/// Takes the first spelling that the template writes faithfully. Failing that, it gives the first
+/// that renders at all, with its omissions, or else the error for the conversation as it is.
+RenderedConversation render_any_spelling(const ChatRenderer& renderer,
+                                         const Conversation& conversation) {
+  std::optional<RenderedConversation> imperfect;
+  std::exception_ptr first_error;
+  constexpr std::array changes{with_empty_contents, with_quoted_arguments,
+                               with_every_reasoning_key};
+  for (unsigned subset = 0; subset < 1U << changes.size(); ++subset) {
+    Conversation spelling = conversation;
+    for (size_t i = 0; i < changes.size(); ++i) {
+      if ((subset >> i & 1) != 0) spelling = changes[i](std::move(spelling));
+    }
+    if (subset > 0 && spelling.messages == conversation.messages) continue;
+    try {
+      RenderedConversation rendered = render_turns(renderer, spelling);
+      if (writes_null(renderer, spelling, rendered.text)) continue;
+      if (!loses_something(rendered)) return rendered;
+      if (!imperfect) imperfect = std::move(rendered);
+    } catch (const InputError&) {
+      if (!first_error) first_error = std::current_exception();
+    }
+  }
+  if (!imperfect) std::rethrow_exception(first_error);
+  return *std::move(imperfect);
 }
 
 }  // namespace
@@ -64,7 +121,7 @@ ChatEncoder::ChatEncoder(const TextFormat& format)
     : tokenizer_(&format.tokenizer), renderer_(format), stops_(format.stops()) {}
 
 EncodedConversation ChatEncoder::encode(const Conversation& conversation) const {
-  const RenderedConversation rendered = render_turns(renderer_, conversation);
+  const RenderedConversation rendered = render_any_spelling(renderer_, conversation);
   const TokenizedText text(*tokenizer_, rendered.text);
   const Ids& ids = text.ids();
   EncodedConversation result{ids, Ids(ids.size(), ignore_index), rendered.omissions};

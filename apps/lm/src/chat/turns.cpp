@@ -2,13 +2,13 @@
 //
 // The first messages alone need not render as the start of the whole: Qwen3 drops earlier turns'
 // reasoning, and Mistral moves the system message to the last question. So each message gets a
-// marker at its end, and renderings are compared only from a marker on:
+// marker at its end, and renderings are compared only from a marker on. For message 1:
 //
-//   whole          ...
-//   Parking?[0]<|im_end|>\n<|im_start|>assistant\nBehind.[1]<|im_end|>\n<|im_start|>... before,
-//   open   ... Parking?[0]<|im_end|>\n<|im_start|>assistant\n up to the turn ...
-//   Behind.[1]<|im_end|>\n
-//                                                                     ^ begin   ^ said       ^ end
+//   the whole               Parking?[0]<end><assistant>Behind.[1]<end><user>Thanks[2]<end>
+//   message 0, open         Parking?[0]<end><assistant>
+//   messages 0 and 1                                   Behind.[1]<end>
+//                                                      ^         ^    ^     ^
+//                                                  begin  content_end end   next
 //
 // A marker that does not show in the whole tells that the template has left its message out.
 
@@ -16,6 +16,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "text/unicode.hpp"
 #include "troupe/tensor/error.hpp"
@@ -35,11 +36,6 @@ struct Marker {
     return fmt::format("{}{}{:04}", stem, static_cast<char>(part), message);
   }
 };
-
-std::string_view content_of(const OrderedJson& message) {
-  const OrderedJson& content = message.at("content");
-  return content.is_string() ? content.get_ref<const std::string&>() : std::string_view();
-}
 
 /// Null if `message` calls no tool.
 template <class Message>
@@ -125,14 +121,18 @@ class TurnFinder {
     for (size_t i = message; earlier.empty() && i-- > 0;) earlier = whole_.last_marker(i);
 
     Turn turn;
-    turn.begin = agreement(message, Ending::open, earlier).value_or(nowhere);
-    turn.said = own.empty() ? turn.begin : whole_.find(own);
-    if (turn.begin == nowhere) turn.begin = start_of_content(message, turn.said);
-    if (turn.begin == nowhere || turn.begin > turn.said) refuse(message);
-    turn.end = message + 1 == messages_.size()
-                   ? whole_.text.size()
-                   : agreement(message + 1, Ending::closed, own.empty() ? earlier : own)
-                         .value_or(turn.said);
+    turn.begin = after_generation_prompt(message, earlier, own);
+    turn.content_end = own.empty() ? turn.begin : whole_.find(own);
+    if (turn.begin == nowhere) turn.begin = start_of_content(message, turn.content_end);
+    if (turn.begin == nowhere || turn.begin > turn.content_end) refuse(message);
+    turn.end = whole_.text.size();
+    if (message + 1 < messages_.size()) {
+      const std::optional<MarkedText> closed = try_render(message + 1, Ending::closed);
+      turn.end = closed ? divergence(*closed, own.empty() ? earlier : own).first : turn.content_end;
+      const size_t next =
+          start_of_content(message + 1, whole_.find(Marker::of(message + 1, Marker::content)));
+      turn.next = next == nowhere ? 0 : next;
+    }
     // Without markers, renderings that part ways early would cut the answer short.
     if (own.empty() && !covers_content(turn, message)) refuse(message);
     return turn;
@@ -141,24 +141,50 @@ class TurnFinder {
  private:
   /// Nothing, if the template refuses the first `count` messages.
   std::optional<MarkedText> try_render(size_t count, Ending ending) const try {
+    if (count == 0) return {};
     const OrderedJson first(messages_.begin(), messages_.begin() + static_cast<ptrdiff_t>(count));
     return MarkedText::parse(renderer_->render(first, conversation_->variables, ending).text);
   } catch (const InputError&) {
     return {};
   }
 
-  /// Where in the whole text it parts from that of the first `count` messages, when the two are
-  /// compared from `marker` on, or without a marker from their starts.
-  std::optional<size_t> agreement(size_t count, Ending ending, const std::string& marker) const {
-    const std::optional<MarkedText> part = count > 0 ? try_render(count, ending) : std::nullopt;
-    if (!part) return {};
-    const bool is_anchored = part->find(marker) != nowhere;
+  /// Where the whole text and `part` first differ, in each of the two. They are compared from
+  /// `marker` on, or from their starts if `part` lacks it.
+  std::pair<size_t, size_t> divergence(const MarkedText& part, const std::string& marker) const {
+    const bool is_anchored = part.find(marker) != nowhere;
     const auto rest = [&](const MarkedText& marked) {
-      return std::string_view(marked.text).substr(is_anchored ? marked.find(marker) : 0);
+      return marked.text | std::views::drop(is_anchored ? marked.find(marker) : 0);
     };
-    const std::string_view ours = rest(whole_);
-    const size_t left = ours.end() - std::ranges::mismatch(ours, rest(*part)).in1;
-    return character_start(whole_.text, whole_.text.size() - left);
+    const auto [in_whole, in_part] = std::ranges::mismatch(rest(whole_), rest(part));
+    return {character_start(whole_.text, in_whole - whole_.text.begin()),
+            in_part - part.text.begin()};
+  }
+
+  /// Where the template's opening of the assistant's turn ends. `earlier` and `own` are markers.
+  size_t after_generation_prompt(size_t message, const std::string& earlier,
+                                 const std::string& own) const {
+    const std::optional<MarkedText> open = try_render(message, Ending::open);
+    if (!open) return nowhere;
+    const auto [in_whole, in_open] = divergence(*open, earlier);
+    if (in_open == open->text.size()) return in_whole;
+    const std::optional<MarkedText> closed = try_render(message, Ending::closed);
+    if (!closed) return in_whole;
+    const size_t prompt_start =
+        std::ranges::mismatch(open->text, closed->text).in1 - open->text.begin();
+    if (in_open > prompt_start) return in_whole;
+
+    // The message before ends otherwise when it is the last, so the prompt has to be looked for.
+    const std::string_view prompt =
+        std::string_view(open->text)
+            .substr(std::min(open->text.find_first_not_of(" \n", prompt_start), open->text.size()));
+    const std::string_view before_marker =
+        std::string_view(whole_.text).substr(0, whole_.find(own));
+    for (size_t length = prompt.size(); 2 * length > prompt.size(); --length) {
+      const size_t at =
+          before_marker.find(prompt.substr(0, length), in_whole - std::min(in_whole, length));
+      if (at != nowhere) return character_start(whole_.text, at + length);
+    }
+    return in_whole;
   }
 
   size_t start_of_content(size_t message, size_t end) const {
@@ -190,20 +216,6 @@ class TurnFinder {
   std::optional<MarkedText> marked_;
   MarkedText whole_;
 };
-
-std::string_view reasoning_of(const OrderedJson& message) {
-  for (const char* key : {"reasoning_content", "reasoning", "thinking"}) {
-    const auto found = message.find(key);
-    if (found != message.end() && found->is_string())
-      return trim(found->get_ref<const std::string&>());
-  }
-  constexpr std::string_view opening = "<think>";
-  const std::string_view content = content_of(message);
-  const size_t begin = content.find(opening);
-  const size_t end = content.find("</think>", begin);
-  if (end == nowhere) return {};
-  return trim(content.substr(begin + opening.size(), end - begin - opening.size()));
-}
 
 std::vector<Omission> find_omissions(const TurnFinder& finder, const Conversation& conversation,
                                      std::string_view text) {
@@ -257,7 +269,8 @@ RenderedConversation render_turns(const ChatRenderer& renderer, const Conversati
   if (!generations.empty() && (learns_all || generations.size() == answers.size())) {
     for (size_t i = 0; i < generations.size(); ++i) {
       const auto [begin, end] = generations[i];
-      if (learns_all || is_learned(answers[i])) result.learned.push_back({begin, begin, end, true});
+      if (learns_all || is_learned(answers[i]))
+        result.learned.push_back({begin, begin, end, end, true});
     }
     return result;
   }

@@ -10,8 +10,9 @@ namespace troupe::lm {
 /// One of the assistant's turns, as bytes of the whole conversation's text.
 struct Turn {
   size_t begin = 0;
-  size_t said = 0;  ///< What the message itself says ends here, and the template's closing follows.
-  size_t end = 0;   ///< It may lie past the token that ends the turn.
+  size_t content_end = 0;  ///< The template's closing of the turn follows.
+  size_t end = 0;          ///< It may lie before or past the token that ends the turn.
+  size_t next = 0;         ///< Where the next message's content begins, if that is known.
   bool is_marked = false;  ///< The template gave these bounds itself, by {% generation %}.
 };
 

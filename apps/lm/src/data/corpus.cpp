@@ -7,6 +7,7 @@
 #include "data/spool.hpp"
 #include "rows/dataset_folder.hpp"
 #include "rows/file_names.hpp"
+#include "text/unicode.hpp"
 #include "troupe/tensor/losses.hpp"
 
 namespace troupe::lm {
@@ -27,7 +28,13 @@ void count_each(const std::vector<std::string>& findings, const std::string& pla
 class CorpusBuilder {
  public:
   CorpusBuilder(std::string name, const DataOptions& options)
-      : corpus_{std::move(name)}, options_(&options) {}
+      : corpus_{std::move(name)}, options_(&options) {
+    // Held-out data shares the names of the training data, and may not need them.
+    if (options.split == DataOptions::Split::validation) return;
+    for (const auto& [column, field] : options.columns.named()) {
+      if (field != Field::ignored) unseen_columns_.insert(column);
+    }
+  }
 
   /// The files to read for `path`, which may be a folder.
   Paths choose_files(const std::filesystem::path& path) {
@@ -63,6 +70,9 @@ class CorpusBuilder {
     } else {
       RecordEncoder encoder(format());
       read_rows(path, kind, is_known, [&](const Row& row, const std::string& place) {
+        if (!unseen_columns_.empty()) {
+          for (const auto& [key, value] : row.items()) unseen_columns_.erase(folded(key));
+        }
         const Record record = parse_record(row, options_->columns, options_->joins_text);
         add_record(record, encoder.encode(record), fmt::format("{}, {}", path.string(), place));
       });
@@ -77,6 +87,10 @@ class CorpusBuilder {
   const TextFormat& format() { return format_ ? *format_ : format_.emplace(options_->format()); }
 
   Corpus finish() && {
+    if (!unseen_columns_.empty()) {
+      throw InputError("--columns names {}, but {} has no such column", *unseen_columns_.begin(),
+                       corpus_.name);
+    }
     parts_.push_back(text_.finish());
     corpus_.stream = Tokens::join(corpus_.name, std::move(parts_));
     corpus_.records = RecordIndex(index_.finish());
@@ -100,7 +114,8 @@ class CorpusBuilder {
     const auto is_learned = [](int64_t label) { return label != ignore_index; };
     const auto learned = static_cast<int32_t>(std::ranges::count_if(labels, is_learned));
     const bool is_text = record.form == RecordForm::text;
-    if (learned == 0 && !is_text) encoded.remarks = {"left out, with no answer to learn"};
+    if (learned == 0 && !is_text && record.lacks.empty())
+      encoded.remarks = {"left out, with no answer to learn"};
     count_each(encoded.remarks, place, corpus_.summary.remarks);
     count_each(encoded.omissions, place, corpus_.summary.omissions);
     if (learned == 0) return;
@@ -112,7 +127,7 @@ class CorpusBuilder {
     }
     check(encoded.ids);
     const auto needed =
-        labels.rend() - std::find_if(labels.rbegin(), labels.rend(), is_learned) - 1;
+        labels.rend() - std::ranges::find_if(labels.rbegin(), labels.rend(), is_learned) - 1;
     const RecordSpan span{ids_.size(), static_cast<int32_t>(labels.size()), learned,
                           static_cast<int32_t>(needed), is_text ? 1 : 0};
     index_.append(std::as_bytes(std::span(&span, 1)));
@@ -145,6 +160,7 @@ class CorpusBuilder {
   Corpus corpus_;
   const DataOptions* options_;
   std::optional<TextFormat> format_;
+  std::set<std::string> unseen_columns_;
   std::vector<Tokens> parts_;
   TokenSpool text_, ids_, labels_;
   Spool index_;

@@ -1,5 +1,7 @@
 #include "data/messages.hpp"
 
+#include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -25,21 +27,34 @@ std::string parse_role(const OrderedJson& role) {
   return found->second;
 }
 
-/// A string, or a list of parts that are all text. A tool's result may be any JSON.
-std::string parse_content(const OrderedJson& content, bool is_result) {
+/// As {"type": "text", "text": "..."}.
+bool is_text_part(const OrderedJson& part) {
+  if (!part.contains("text") || !part.at("text").is_string()) return false;
+  const OrderedJson type = part.value("type", OrderedJson("text"));
+  return type == "text" || type == "input_text" || type == "output_text";
+}
+
+/// A string, or a list of parts that are all text.
+std::string parse_content(const OrderedJson& content) {
   if (content.is_string()) return content;
-  const auto is_part = [](const OrderedJson& part) { return part.contains("type"); };
-  if (is_result && !(content.is_array() && std::all_of(content.begin(), content.end(), is_part))) {
-    return content.dump();
-  }
   if (!content.is_array()) refuse_value("content", content, "a string");
   std::string text;
   for (const OrderedJson& part : content) {
-    const OrderedJson& words = part.contains("text") ? part.at("text") : part;
-    if (!words.is_string()) refuse_value("a part of content", part, "text");
-    text += words.get_ref<const std::string&>();
+    if (!part.is_string() && !is_text_part(part)) refuse_value("a part of content", part, "text");
+    text += (part.is_string() ? part : part.at("text")).get_ref<const std::string&>();
   }
   return text;
+}
+
+/// A tool's result may be any JSON, so a list counts as parts only if it has nothing but text.
+std::string parse_result(const OrderedJson& content) {
+  const auto is_only_text = [](const OrderedJson& part) {
+    return is_text_part(part) && part.contains("type") &&
+           std::ranges::count_if(part, std::not_fn(&OrderedJson::is_null)) == 2;
+  };
+  const bool has_parts =
+      content.is_array() && !content.empty() && std::ranges::all_of(content, is_only_text);
+  return content.is_string() || has_parts ? parse_content(content) : content.dump();
 }
 
 /// In the form {"type": "function", "function": {"name", "arguments"}}. OpenAI's files have the
@@ -55,8 +70,9 @@ OrderedJson parse_tool_calls(const OrderedJson& value) {
     }
     if (function.contains("arguments")) {
       OrderedJson& arguments = function["arguments"];
-      arguments =
-          within("arguments", [&] { return structure_in(arguments == "" ? "{}" : arguments); });
+      arguments = is_blank(arguments)
+                      ? OrderedJson::object()
+                      : within("arguments", [&] { return structure_in(arguments); });
     }
   }
   return calls;
@@ -74,7 +90,7 @@ struct ParsedMessage {
 };
 
 /// Keys that mean nothing here are passed on, since the template may know them.
-ParsedMessage collect_message_fields(const OrderedJson& json) {
+ParsedMessage collect_message_fields(const OrderedJson& json, const Columns& columns) {
   static const std::map<std::string, std::string> synonyms{{"role", "role"},
                                                            {"from", "role"},
                                                            {"content", "content"},
@@ -87,6 +103,7 @@ ParsedMessage collect_message_fields(const OrderedJson& json) {
   for (const auto& [key, value] : json.items()) {
     const std::string name = folded(key);
     if (value.is_null() || (name == "tool_calls" && value.empty())) continue;
+    if (columns.ignores_in_message(key)) continue;
     // A mask of 1 means "learn" to some tools, and "hide" to others.
     if (name == "mask" || name == "masked" || name == "train_detail") {
       throw InputError("{} is not supported; mark a whole message with \"train\": false", key);
@@ -102,8 +119,8 @@ ParsedMessage collect_message_fields(const OrderedJson& json) {
   return message;
 }
 
-ParsedMessage parse_message(const OrderedJson& json) {
-  ParsedMessage message = collect_message_fields(json);
+ParsedMessage parse_message(const OrderedJson& json, const Columns& columns) {
+  ParsedMessage message = collect_message_fields(json, columns);
   OrderedJson& fields = message.fields;
   fields["role"] = parse_role(fields["role"]);
   if (fields["role"] == "function_call") {
@@ -114,12 +131,18 @@ ParsedMessage parse_message(const OrderedJson& json) {
   if (fields.contains("tool_calls")) fields["tool_calls"] = parse_tool_calls(fields["tool_calls"]);
   if (!fields["content"].is_null() || !fields.contains("tool_calls")) {
     const bool is_result = fields["role"] == "tool" || fields["role"] == "ipython";
-    fields["content"] = parse_content(fields["content"], is_result);
+    fields["content"] =
+        is_result ? parse_result(fields["content"]) : parse_content(fields["content"]);
   }
   if (fields["role"] != "assistant") {
-    if (json.contains("train") && json.at("train") == true) {
+    if (json.contains("train") && json.at("train") == true &&
+        !columns.ignores_in_message("train")) {
       throw InputError("train is true, but only the assistant's turns can be learned");
     }
+    message.is_learned = false;
+  }
+  if (is_blank(fields["content"]) && !fields.contains("tool_calls") &&
+      reasoning_of(fields).empty()) {
     message.is_learned = false;
   }
   return message;
@@ -140,27 +163,33 @@ void refuse_value(std::string_view name, const OrderedJson& value, std::string_v
                    wanted);
 }
 
+bool is_blank(const OrderedJson& value) {
+  return value.is_string() ? trim(value.get_ref<const std::string&>()).empty() : value.empty();
+}
+
 OrderedJson structure_in(const OrderedJson& value) {
   return value.is_string() ? parse_row_value(value.get_ref<const std::string&>()) : value;
 }
 
 void add_message(Conversation& conversation, std::string_view role, const std::string& content) {
-  append_message(conversation, {{"role", role}, {"content", content}}, role == "assistant");
+  append_message(conversation, {{"role", role}, {"content", content}},
+                 role == "assistant" && !trim(content).empty());
 }
 
-void add_messages(Conversation& conversation, const OrderedJson& messages, bool may_learn) {
+void add_messages(Conversation& conversation, const OrderedJson& messages, const Columns& columns,
+                  bool may_learn) {
   if (!messages.is_array()) refuse_value("messages", messages, "a list");
   for (int number = 0; const OrderedJson& json : messages) {
     auto [fields, is_learned] =
-        within(fmt::format("message {}", ++number), [&] { return parse_message(json); });
+        within(fmt::format("message {}", ++number), [&] { return parse_message(json, columns); });
     append_message(conversation, std::move(fields), may_learn && is_learned);
   }
 }
 
-void add_history(Conversation& conversation, const OrderedJson& pairs) {
+void add_history(Conversation& conversation, const OrderedJson& pairs, const Columns& columns) {
   if (!pairs.is_array()) refuse_value("history", pairs, "a list");
   if (!pairs.empty() && pairs.front().is_object()) {
-    add_messages(conversation, pairs, true);
+    add_messages(conversation, pairs, columns, true);
     return;
   }
   for (const OrderedJson& pair : pairs) {
@@ -170,18 +199,6 @@ void add_history(Conversation& conversation, const OrderedJson& pairs) {
     add_message(conversation, "user", pair[0]);
     add_message(conversation, "assistant", pair[1]);
   }
-}
-
-Conversation respelled(Conversation conversation, bool quotes_arguments) {
-  for (OrderedJson& message : conversation.messages) {
-    if (!quotes_arguments && message["content"].is_null()) message["content"] = "";
-    if (!quotes_arguments || !message.contains("tool_calls")) continue;
-    for (OrderedJson& call : message["tool_calls"]) {
-      OrderedJson& arguments = call["function"]["arguments"];
-      arguments = arguments.dump();
-    }
-  }
-  return conversation;
 }
 
 }  // namespace troupe::lm

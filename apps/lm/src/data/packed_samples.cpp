@@ -8,30 +8,30 @@
 
 namespace troupe::lm {
 
-// The dearest sample first, each to the microbatch that has the least so far.
+// Longest processing time first: the costliest sample goes to the microbatch that has the least.
 std::vector<std::vector<size_t>> deal(const std::vector<double>& costs, int count) {
   if (count < 1) throw InputError("deal: {} microbatches; use at least 1", count);
   std::vector<size_t> order(costs.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t sample) { return costs[sample]; });
+  std::ranges::sort(order, {}, [&](size_t sample) { return std::pair(-costs[sample], sample); });
 
-  struct Hand {
+  struct Bin {
     double cost = 0;
     std::vector<size_t> samples;
   };
-  std::vector<Hand> hands(std::min<size_t>(count, costs.size()));
+  std::vector<Bin> bins(std::min<size_t>(count, costs.size()));
   for (const size_t sample : order) {
-    Hand& lightest = *std::ranges::min_element(
-        hands, {}, [](const Hand& hand) { return std::pair(hand.cost, hand.samples.size()); });
+    Bin& lightest = *std::ranges::min_element(
+        bins, {}, [](const Bin& bin) { return std::pair(bin.cost, bin.samples.size()); });
     lightest.cost += costs[sample];
     lightest.samples.push_back(sample);
   }
 
   // A stage waits while the pipeline fills and drains, so the cheapest go to the two ends.
-  std::ranges::stable_sort(hands, {}, &Hand::cost);
-  std::vector<std::vector<size_t>> microbatches(hands.size());
-  for (size_t i = 0; i < hands.size(); ++i) {
-    microbatches[i % 2 == 0 ? i / 2 : hands.size() - 1 - i / 2] = std::move(hands[i].samples);
+  std::ranges::sort(bins, {}, [](const Bin& bin) { return std::pair(bin.cost, bin.samples[0]); });
+  std::vector<std::vector<size_t>> microbatches(bins.size());
+  for (size_t i = 0; i < bins.size(); ++i) {
+    microbatches[i % 2 == 0 ? i / 2 : bins.size() - 1 - i / 2] = std::move(bins[i].samples);
   }
   return microbatches;
 }
@@ -53,10 +53,10 @@ Example PackedSamples::collect(const std::vector<int64_t>& indices) const {
   for (const int64_t index : indices)
     costs.push_back(forward_cost(config_, samples_->work(source(index))));
   std::vector<Batch> microbatches;
-  for (const std::vector<size_t>& hand : deal(costs, microbatches_)) {
+  for (const std::vector<size_t>& share : deal(costs, microbatches_)) {
     std::vector<Example> samples;
-    samples.reserve(hand.size());
-    for (const size_t position : hand) samples.push_back(get(indices[position]));
+    samples.reserve(share.size());
+    for (const size_t position : share) samples.push_back(get(indices[position]));
     microbatches.push_back(PackedBatch::pack(samples).to_batch());
   }
   return {Batch::dealt(microbatches), {}};

@@ -16,40 +16,55 @@ namespace {
   throw InputError("{}; to do without {}, pass --columns ignore={}", cause, key, key);
 }
 
+/// A table has its numbers and its truth values as text.
+std::string spelling_of(const Row& value) {
+  return value.is_string() ? folded(value.get_ref<const std::string&>()) : value.dump();
+}
+
 /// Keys that change what a record means, in ways that Troupe has no use for.
 void refuse_unsupported(const std::string& key, const Row& value, bool is_text) {
   static const std::set<std::string> preferences{"chosen", "rejected"};
   static const std::set<std::string> media{"image", "images", "audio", "audios", "video", "videos"};
+  static const std::set<std::string> ones{"1", "1.0", "1,0", "1.00", "true"};
+  static const std::set<std::string> noes{"0", "0.0", "false", "no", "n"};
   const std::string name = folded(key);
-  if (value.empty() || value == "") return;
+  if (is_blank(value)) return;
   if (preferences.contains(name)) refuse_key(key, "it ranks answers, which is not supported");
-  if ((name == "weight" && value != 1 && value != "1") ||
-      ((name == "train" || (name == "label" && !is_text)) &&
-       (value == false || (value.is_string() && folded(value.get<std::string>()) == "false")))) {
+  const bool is_switch = name == "train" || (name == "label" && !is_text);
+  if ((name == "weight" && !ones.contains(spelling_of(value))) ||
+      (is_switch && noes.contains(spelling_of(value)))) {
     refuse_key(key, fmt::format("{} is {}, but every record counts the same", key, value.dump()));
   }
   if (media.contains(name) && !is_text) refuse_key(key, "only text can be learned");
 }
 
+/// Whether a field can make a record, and does not only add to one.
+bool is_main(Field field) {
+  using enum Field;
+  return field == text || field == prompt || field == completion || field == messages ||
+         field == user || field == assistant;
+}
+
 /// A row's values by what they stand for. Each is to be taken once, and what is left is checked.
 class Fields {
  public:
-  Fields(const Row& row, const Columns& columns) : row_(&row) {
+  Fields(const Row& row, const Columns& columns) : row_(&row), columns_(&columns) {
     for (const auto& [key, value] : row.items()) {
       const std::optional<Field> field = columns.field_of(key);
-      if (value.is_null() || field == Field::ignored) continue;
-      if (field) {
+      if (field == Field::ignored) continue;
+      if (value.is_null()) {
+        if (field && is_main(*field)) null_key_ = key;
+      } else if (field) {
         add(*field, {key, &value, columns.is_named(key)});
       } else {
-        unknown_.push_back({key, &value});
+        unused_.push_back({key, &value});
       }
     }
-    for (const auto& [column, field] : columns.named()) {
-      // Several files may share one --columns, so a row may have the usual names instead.
-      if (field != Field::ignored && !cells_.contains(field) && !is_optional(field))
-        missing_ = column;
-    }
   }
+
+  const Columns& columns() const { return *columns_; }
+  /// A main field that is null, as an empty cell is in Parquet; or else empty.
+  const std::string& null_key() const { return null_key_; }
 
   bool has(Field field) const { return cells_.contains(field); }
   /// A table has every column in every row, so an empty cell counts as absent.
@@ -70,7 +85,7 @@ class Fields {
   const Row& take(Field field) {
     const Cell cell = cells_.extract(field).mapped();
     used_.push_back(cell.key);
-    is_chosen_ = is_chosen_ || (cell.is_named && !is_optional(field));
+    if (cell.is_named && is_main(field)) is_form_chosen_ = true;
     return *cell.value;
   }
 
@@ -89,29 +104,36 @@ class Fields {
   [[noreturn]] void refuse_form() const {
     std::vector<std::string> keys;
     for (const auto& [key, value] : row_->items()) {
-      if (keys.size() < 12) keys.push_back(key.substr(0, 40) + (value.is_null() ? " (null)" : ""));
+      if (keys.size() < 12) keys.push_back(key.substr(0, 40));
+    }
+    std::string advice = "say which is which, as in --columns question=NAME,answer=NAME";
+    for (const auto& [column, field] : columns_->named()) {
+      if (is_main(field) && !has(field))
+        advice = fmt::format("--columns names {}, which it lacks", column);
     }
     throw InputError(
         "a record needs text, or messages, or prompt and completion, or question and answer, and "
         "this has {}; {}",
-        keys.empty() ? "no keys" : fmt::to_string(fmt::join(keys, ", ")),
-        missing_.empty() ? "say which is which, as in --columns question=NAME,answer=NAME"
-                         : fmt::format("--columns names {}, which it lacks", missing_));
+        keys.empty() ? "no keys" : fmt::to_string(fmt::join(keys, ", ")), advice);
   }
 
-  /// A known key that is left over may only repeat what `record` has, unless the user chose.
-  void finish(Record& record, bool is_chosen) && {
+  /// The user has said which form the record has, so the keys of other forms do not matter.
+  void choose_form() { is_form_chosen_ = true; }
+
+  /// A known key that is left over may only repeat what `record` has, or belong to another form
+  /// than the one that the user chose.
+  void finish(Record& record) && {
     for (const auto& [field, cell] : cells_) {
       if (is_blank(*cell.value)) continue;
-      const bool is_passed_over = (is_chosen || is_chosen_) && !cell.is_named &&
-                                  (!is_optional(field) || record.form == RecordForm::text);
+      const bool is_of_other_form =
+          is_form_chosen_ && !cell.is_named && (is_main(field) || record.form == RecordForm::text);
       // Beside a text or a conversation, this is its author.
       const bool is_author = folded(cell.key) == "user";
-      if (!is_passed_over && !is_author && !repeats(*cell.value, record))
+      if (!is_of_other_form && !is_author && !repeats(field, *cell.value, record))
         refuse_leftover(cell, field, record);
       record.ignored_keys.push_back(cell.key);
     }
-    for (const Cell& cell : unknown_) {
+    for (const Cell& cell : unused_) {
       refuse_unsupported(cell.key, *cell.value, record.form == RecordForm::text);
       record.ignored_keys.push_back(cell.key);
     }
@@ -125,21 +147,17 @@ class Fields {
     bool is_named = false;
   };
 
-  static bool is_blank(const Row& value) { return value.empty() || value == ""; }
-  static bool is_optional(Field field) { return field == Field::input || field > Field::assistant; }
-
   /// As the formatted `text` of Alpaca's records, or the `prompt` beside UltraChat's messages.
-  static bool repeats(const Row& value, const Record& record) {
+  static bool repeats(Field field, const Row& value, const Record& record) {
     if (!value.is_string()) return false;
     const std::string_view text = trim(value.get_ref<const std::string&>());
     const OrderedJson& messages = record.conversation.messages;
     for (const OrderedJson& message : messages) {
       if (!message.at("content").is_string()) continue;
       const std::string_view content = trim(message.at("content").get_ref<const std::string&>());
-      if (content == text ||
-          (&message == &messages.back() && text.find(content) != std::string::npos)) {
-        return true;
-      }
+      if (content == text) return true;
+      if (field == Field::text && &message == &messages.back())
+        return text.find(content) != std::string::npos;
     }
     return false;
   }
@@ -155,11 +173,11 @@ class Fields {
     if (kept.is_named == cell.is_named && !is_blank(*cell.value) && *cell.value != *kept.value) {
       refuse_key(cell.key, fmt::format("it has both {} and {}", kept.key, cell.key));
     }
-    unknown_.push_back(std::move(cell));
+    unused_.push_back(std::move(cell));
   }
 
   [[noreturn]] void refuse_leftover(const Cell& cell, Field field, const Record& record) const {
-    if (record.form == RecordForm::completion && is_optional(field)) {
+    if (record.form == RecordForm::completion && !is_main(field)) {
       throw InputError(
           "{0} and {1} are raw text, which has no place for {2}; pass --columns "
           "user={0},assistant={1} to make them a conversation, or --columns ignore={2}",
@@ -169,16 +187,17 @@ class Fields {
   }
 
   const Row* row_;
+  const Columns* columns_;
   std::map<Field, Cell> cells_;
-  std::vector<Cell> unknown_;
+  std::vector<Cell> unused_;  // Unknown keys, and second keys for one field.
   std::vector<std::string> used_;
-  std::string missing_;
-  bool is_chosen_ = false;
+  std::string null_key_;
+  bool is_form_chosen_ = false;
 };
 
 void take_question(Fields& fields, Field field, Conversation& conversation) {
   if (fields.peek(field).is_array()) {
-    add_messages(conversation, fields.take(field), false);
+    add_messages(conversation, fields.take(field), fields.columns(), false);
     return;
   }
   std::string question = fields.take_text(field);
@@ -190,19 +209,17 @@ void take_question(Fields& fields, Field field, Conversation& conversation) {
 
 void take_answer(Fields& fields, Field field, Conversation& conversation) {
   if (fields.peek(field).is_array()) {
-    add_messages(conversation, fields.take(field), true);
+    add_messages(conversation, fields.take(field), fields.columns(), true);
     return;
   }
-  const std::string answer = fields.take_text(field);
-  add_message(conversation, "assistant", answer);
-  conversation.learned.back() = !trim(answer).empty();  // A row that is not filled in yet.
+  add_message(conversation, "assistant", fields.take_text(field));
   if (fields.fills(Field::reasoning)) {
     conversation.messages.back()["reasoning_content"] = fields.take_text(Field::reasoning);
   }
 }
 
-/// What a conversation has beside its turns.
-void take_setting(Fields& fields, Conversation& conversation) {
+/// The system message, and the template's variables.
+void take_context(Fields& fields, Conversation& conversation) {
   if (fields.fills(Field::system) && conversation.messages.front().at("role") != "system") {
     conversation.messages.insert(
         conversation.messages.begin(),
@@ -228,20 +245,20 @@ Conversation take_conversation(Fields& fields, std::optional<Field> question,
                                std::optional<Field> answer) {
   Conversation conversation;
   if (fields.fills(Field::history))
-    add_history(conversation, fields.take_structure(Field::history));
+    add_history(conversation, fields.take_structure(Field::history), fields.columns());
   if (question && answer) {
     take_question(fields, *question, conversation);
     take_answer(fields, *answer, conversation);
   } else {
-    add_messages(conversation, fields.take_structure(Field::messages), true);
+    add_messages(conversation, fields.take_structure(Field::messages), fields.columns(), true);
   }
   const auto is_answer = [](const OrderedJson& message) {
     return message.at("role") == "assistant";
   };
-  if (std::none_of(conversation.messages.begin(), conversation.messages.end(), is_answer)) {
+  if (std::ranges::none_of(conversation.messages, is_answer)) {
     throw InputError("no message is the assistant's, so there is nothing to learn");
   }
-  take_setting(fields, conversation);
+  take_context(fields, conversation);
   return conversation;
 }
 
@@ -252,11 +269,14 @@ Record parse_record(const Row& row, const Columns& columns, bool prefers_text) {
   Fields fields(row, columns);
   const std::optional<Field> question = fields.first_of({user, prompt, input});
   const std::optional<Field> answer = fields.first_of({assistant, completion});
-  // A form goes by its last field, which is the one that is learned.
-  const std::optional<Field> learned =
-      prefers_text && fields.fills(text)
-          ? text
-          : fields.first_of({messages, question ? answer.value_or(text) : text, text});
+  // The field that is learned tells the form. An answer counts only beside a question.
+  std::optional<Field> learned = question && answer ? fields.first_of({messages, *answer, text})
+                                                    : fields.first_of({messages, text});
+  if (prefers_text && fields.fills(text)) {
+    learned = text;
+    fields.choose_form();
+  }
+  if (!learned && !fields.null_key().empty()) return {.lacks = fields.null_key().substr(0, 40)};
   if (!learned) fields.refuse_form();
 
   Record record;
@@ -271,8 +291,12 @@ Record parse_record(const Row& row, const Columns& columns, bool prefers_text) {
     record.form = RecordForm::conversation;
     record.conversation =
         take_conversation(fields, question, learned == messages ? std::nullopt : answer);
+    // As under a merged cell of a spreadsheet.
+    const OrderedJson& turns = record.conversation.messages;
+    if (learned != messages && turns.size() == 2 && is_blank(turns[0].at("content")))
+      record.lacks = "question";
   }
-  std::move(fields).finish(record, prefers_text && learned == text);
+  std::move(fields).finish(record);
   return record;
 }
 

@@ -17,6 +17,7 @@ struct Record {
   std::string completion;
   Conversation conversation;
 
+  std::string lacks;  ///< As "question", for a row that is not filled in and is to be left out.
   std::vector<std::string> used_keys, ignored_keys;
 };
 

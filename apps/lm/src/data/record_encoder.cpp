@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "data/messages.hpp"
 #include "troupe/tensor/losses.hpp"
 
 namespace troupe::lm {
@@ -20,25 +19,10 @@ void end_with(int64_t eos, Ids& ids) {
   if (ids.empty() || ids.back() != eos) ids.push_back(eos);
 }
 
-/// Templates disagree on how a tool call is spelled. If none of the ways works, the error is that
-/// of the conversation as it is.
-EncodedConversation encode_any_spelling(const ChatEncoder& chat, const Conversation& conversation) {
-  try {
-    return chat.encode(conversation);
-  } catch (const InputError&) {
-    for (const bool quotes_arguments : {false, true}) try {
-        const Conversation other = respelled(conversation, quotes_arguments);
-        if (other.messages != conversation.messages) return chat.encode(other);
-      } catch (const InputError&) {
-        continue;
-      }
-    throw;
-  }
-}
-
 }  // namespace
 
 EncodedRecord RecordEncoder::encode(const Record& record) {
+  if (!record.lacks.empty()) return {.remarks = {"left out, with no " + record.lacks}};
   if (record.form == RecordForm::text) return encode_text(record.text);
   return record.form == RecordForm::completion ? encode_completion(record)
                                                : encode_conversation(record.conversation);
@@ -69,7 +53,7 @@ EncodedRecord RecordEncoder::encode_completion(const Record& record) const {
 
 EncodedRecord RecordEncoder::encode_conversation(const Conversation& conversation) {
   if (!chat_) chat_.emplace(*format_);
-  EncodedConversation encoded = encode_any_spelling(*chat_, conversation);
+  EncodedConversation encoded = chat_->encode(conversation);
   EncodedRecord result{std::move(encoded.ids), std::move(encoded.labels)};
   for (const auto& [what, is_essential] : encoded.omissions) {
     std::vector<std::string>& list = is_essential ? result.omissions : result.remarks;

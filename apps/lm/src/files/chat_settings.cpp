@@ -35,10 +35,9 @@ void add_template(const TextFormat& format, TextFiles& files) {
 void add_stop(const TextFormat& format, int64_t stop, TextFiles& files) {
   const bool is_new = std::ranges::count(format.named_stops, stop) == 0;
   edit_json(files, "generation_config.json", [&](Json& settings) {
-    const bool is_absent = settings.empty();
-    if (lists_id(member(settings, "eos_token_id"), stop)) return;
-    if (is_absent && lists_id(member(parse_object(files.at(config_file)), "eos_token_id"), stop))
-      return;
+    const Json listed =
+        member(settings.empty() ? parse_object(files.at(config_file)) : settings, "eos_token_id");
+    if (listed == stop || (format.chat.is_own && lists_id(listed, stop))) return;
     Json ids = Json::array({stop});
     for (const int64_t id : format.named_stops) {
       if (!lists_id(ids, id)) ids.push_back(id);

@@ -16,20 +16,22 @@ std::vector<std::string> table_modules(const ModelConfig& config) {
 /// Rows that training never reached have only decayed, or have all been pushed the same way.
 std::vector<int64_t> flag_untrained(const Tensor& table, const Ids& tokens) {
   constexpr int64_t rows_at_once = 4096;
-  constexpr double alike = 0.999;
-  constexpr double faint = 0.01;
+  constexpr double parallel_cosine = 0.999;
+  constexpr double near_zero = 0.01;
   const auto lengths = [](const Tensor& rows) { return sqrt(sum(square(rows), -1, true)); };
   const Tensor own = index_select(table, 0, tensor(tokens)).to(DType::f32);
   const Tensor directions = own / lengths(own);
-  Tensor twins = zeros({std::ssize(tokens)}, DType::i64);  // A row is its own twin.
+  Tensor parallel_rows = zeros({std::ssize(tokens)}, DType::i64);  // Each row counts itself.
   double total_length = 0;
   for (int64_t first = 0; first < table.size(0); first += rows_at_once) {
     const Tensor rows = table.slice(0, first, first + rows_at_once).to(DType::f32);
-    twins = twins + sum(linear(rows / lengths(rows), directions) > alike, 0);
+    parallel_rows =
+        parallel_rows + sum(linear(rows / lengths(rows), directions) > parallel_cosine, 0);
     total_length += sum(lengths(rows)).item();
   }
   const double mean_length = total_length / static_cast<double>(table.size(0));
-  return where(twins > 1, true, lengths(own).flatten() < faint * mean_length).to_vector<int64_t>();
+  return where(parallel_rows > 1, true, lengths(own).flatten() < near_zero * mean_length)
+      .to_vector<int64_t>();
 }
 
 }  // namespace

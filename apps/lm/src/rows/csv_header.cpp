@@ -163,7 +163,7 @@ SampledRows skip_titles(SampledRows rows) {
   }
   throw InputError(
       "line {}: the columns are {}, and none is one that records are made from; add a header such "
-      "as prompt,completion, or name the columns with --columns prompt=NAME,completion=NAME",
+      "as question,answer, or name the columns with --columns question=NAME,answer=NAME",
       rows.front().header.line, list_columns(rows.front().cells()));
 }
 

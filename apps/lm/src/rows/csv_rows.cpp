@@ -33,7 +33,7 @@ class CsvColumns {
       if (is_known(name) && std::ranges::count(folded_names_, folded_name(name)) != 0) {
         throw InputError(
             "the columns are {}, with {} twice; rename one, and choose among them with --columns "
-            "prompt=NAME,completion=NAME",
+            "question=NAME,answer=NAME",
             list_columns(names_), list_columns({name}));
       }
       if (is_known(name)) known_.push_back(folded_names_.size());

@@ -29,16 +29,22 @@ enum class Field : uint8_t {
 /// Which column is which. Names match in any letter case.
 class Columns {
  public:
-  /// From "prompt=frage,completion=antwort". Throws an `InputError` that lists the known names.
-  static Columns parse(std::string_view text);
+  /// Takes pairs such as "prompt=frage,completion=antwort,ignore=id". Throws an `InputError` that
+  /// lists the known names.
+  void add(std::string_view pairs);
+  /// All that `add` was given.
+  const std::string& text() const { return text_; }
 
   /// What the user has named `column` as, or else what it is known as.
   std::optional<Field> field_of(std::string_view column) const;
   bool is_named(std::string_view column) const;
   /// The user's names, in lower case.
   const std::map<std::string, Field>& named() const { return named_; }
+  /// Whether a key of a message is set aside.
+  bool ignores_in_message(std::string_view key) const;
 
  private:
+  std::string text_;
   std::map<std::string, Field> named_;
 };
 
