@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import subprocess
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -63,13 +64,13 @@ def verdict(
     """None if the peer itself cannot render the conversation."""
     render = partial(
         tokenizer.apply_chat_template,
-        record["messages"],
-        record.get("tools"),
+        tools=record.get("tools"),
         chat_template=template.read_text(),
         tokenize=False,
     )
+    messages = record["messages"]
     try:
-        text = render()
+        text = render(messages)
     except Exception:  # A template may raise anything.
         return None
     data.write_text(json.dumps(record))
@@ -82,9 +83,16 @@ def verdict(
     labels = tokenize("tokenize --labels", **flags) or []
     learned = tokenizer.decode([label for label in labels if label >= 0])
     is_right = all((word in learned) == (word in text) for word in LEARNED)
-    if "endgeneration" not in template.read_text():
-        prompt = render(add_generation_prompt=True).removeprefix(text).strip()
-        is_right &= not prompt or prompt not in learned
+    if "endgeneration" not in template.read_text() and "BEHIND" in text:
+        # What the template writes to open a turn is not the model's to write.
+        earlier = messages[: messages.index(ASKED[1])]
+        prompt = render(earlier, add_generation_prompt=True).removeprefix(render(earlier)).strip()
+        runs = [
+            tokenizer.decode(list(run))
+            for is_learned, run in groupby(labels, lambda label: label >= 0)
+            if is_learned
+        ]
+        is_right &= not (prompt and any(prompt in run for run in runs if "BEHIND" in run))
     return (
         "same" if is_right and not any(word in learned for word in NOT_LEARNED) else "other labels"
     )
