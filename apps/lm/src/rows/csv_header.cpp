@@ -70,6 +70,8 @@ std::optional<char> declared_separator(std::string_view start) {
   if (setting.size() < 5 || (!setting.starts_with("sep=") && !setting.starts_with("SEP="))) {
     return std::nullopt;
   }
+  // libcsv splits at one byte, which would cut a longer character in two.
+  if (first_character(setting.substr(4)).bytes != 1) return std::nullopt;
   return setting[4];
 }
 

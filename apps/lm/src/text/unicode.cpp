@@ -18,7 +18,7 @@ int combining_class(int32_t code) { return utf8proc_get_property(code)->combinin
 std::string lowercase(std::string_view text) {
   constexpr int32_t dotted_i = 0x130;  // The one capital whose small form is two characters.
   std::string result;
-  for (Character c; !text.empty(); text.remove_prefix(c.bytes)) {
+  for (Character c; !text.empty(); text.remove_prefix(std::max<size_t>(c.bytes, 1))) {
     c = first_character(text);
     append_character(utf8proc_tolower(c.code), result);
     if (c.code == dotted_i) append_character(0x307, result);

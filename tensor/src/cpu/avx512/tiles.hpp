@@ -55,7 +55,11 @@ class Soon {
 #pragma GCC unroll 3
     for (int i = 0; i < 3; ++i) {
       // Not `__builtin_prefetch`: GCC drops calls to a function that does nothing else.
+#ifdef __clang__  // It has no operand for an address.
+      asm volatile("prefetcht1 (%0)" : : "r"(address_ + i * between_));
+#else
       asm volatile("prefetcht1 %a0" : : "p"(address_ + i * between_));
+#endif
     }
     address_ += step_;
   }
