@@ -1,6 +1,6 @@
 #include "troupe/actors/boundary.hpp"
 
-#include "troupe/tensor/elementwise.hpp"
+#include "troupe/tensor/conditional_gradient.hpp"
 
 namespace troupe {
 namespace {
@@ -47,7 +47,8 @@ class Recv::Node final : public autograd::Node {
     if (check_) check_();
     for (size_t i = 0; i < grads.size(); ++i) {
       if (!grads[i].defined()) continue;
-      sums_[i] = standard_layout(sums_[i].defined() ? sums_[i] + grads[i] : grads[i]);
+      const Tensor sum = autograd::add_gradient(sums_[i], grads[i]);
+      sums_[i] = autograd::only_if(standard_layout(sum), autograd::condition_of(sum));
     }
     return {};
   }

@@ -6,6 +6,7 @@
 
 #include <benchmark/benchmark.h>
 
+#include "troupe/tensor/graph.hpp"
 #include "troupe/tensor/nn.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "troupe/tensor/optim.hpp"
@@ -169,6 +170,34 @@ void norm_and_adamw(State& state) {
   state.SetBytesProcessed(state.iterations() * 8 * weight.bytes());
 }
 
+/// A compiled forward and backward pass of eight layers, and then the optimizer's step.
+void replayed_step(State& state) {
+  const int64_t width = state.range(0);
+  nn::Sequential model;
+  for (int i = 0; i < 8; ++i) model.add<nn::Linear>(width, width);
+  optim::Optimizer optimizer(model.parameters(), optim::AdamW{.lr = 0});
+  const TensorFunction pass = compile([&](const Tensors& in) -> Tensors {
+    mean(square(model(in[0]))).backward();
+    return {};
+  });
+  const Tensor x = randn({32, width});
+  for ([[maybe_unused]] auto _ : state) {
+    optimizer.zero_grad();
+    pass({x});
+    optimizer.step();
+  }
+}
+
+/// So small that the checks before a replay count.
+void replayed_forward(State& state) {
+  nn::Sequential model;
+  for (int i = 0; i < 8; ++i) model.add<nn::Linear>(8, 8);
+  const TensorFunction pass = compile([&](const Tensors& in) -> Tensors { return {model(in[0])}; });
+  const Tensor x = randn({1, 8});
+  const NoGrad no_grad;
+  for ([[maybe_unused]] auto _ : state) pass({x});
+}
+
 BENCHMARK(fma_limit);
 BENCHMARK_CAPTURE(projection, forward, Pass::forward)->Apply(projection_sizes);
 BENCHMARK_CAPTURE(projection, input_gradient, Pass::input_gradient)->Apply(projection_sizes);
@@ -181,6 +210,8 @@ BENCHMARK(batch_normalization);
 BENCHMARK(max_pooling);
 BENCHMARK(convolution);
 BENCHMARK(norm_and_adamw);
+BENCHMARK(replayed_step)->Arg(16)->Arg(512);
+BENCHMARK(replayed_forward);
 
 }  // namespace
 }  // namespace troupe::bench

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "troupe/tensor/conditional_gradient.hpp"
 #include "troupe/tensor/creation.hpp"
 
 namespace troupe::pipeline {
@@ -101,7 +102,11 @@ ValueGradients CapturedPass::backward(const ValueGradients& gradients, bool spli
   latest_ = &reverses_[signature];
   overwrite(latest_->incoming, gradients);
   latest_->inputs->replay();
-  return cloned(latest_->outgoing);
+  ValueGradients outgoing = latest_->outgoing;
+  for (auto& [id, tensors] : outgoing) {
+    std::ranges::transform(tensors, tensors.begin(), autograd::if_it_exists);
+  }
+  return cloned(outgoing);
 }
 
 void CapturedPass::weight_gradient() { latest_->weights->replay(); }

@@ -154,23 +154,24 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
   std::vector<std::pair<SequenceRun, AttentionArgs>> calls;
   for (const SequenceRun& run : sequence_runs(options.lengths)) {
     const Tensor part = run.of(out);
-    const AttentionArgs args{
+    AttentionArgs args{
         .inputs = run.of(inputs),
         .out = part,
-        .log_sum_exp = empty(part.shape().slice(0, 3), {compute_type(type), query.device()}),
+        .normalizers = empty({part.size(0), part.size(1), part.size(2), 2},
+                             {compute_type(type), query.device()}),
         .causal = options.causal,
         .scale = scale,
         .dropout = options.dropout,
         .draw = options.dropout > 0 ? next_draw(query.device()) : RandomDraw{},
     };
     fused->attention(args);
+    args.out = Tensor();
     calls.emplace_back(run, args);
   }
 
   const auto backward = [fused, calls, q = Saved(inputs.query), k = Saved(inputs.key),
-                         v = Saved(inputs.value),
-                         out = Saved(out)](const Tensor& grad, Needs) -> Gradients {
-    const TensorOptions like = out->options();
+                         v = Saved(inputs.value)](const Tensor& grad, Needs) -> Gradients {
+    const TensorOptions like = q->options();
     const AttentionInputs grads{empty_heads(q->shape(), like), empty_heads(k->shape(), like),
                                 empty_heads(v->shape(), like)};
     const Tensor grad_out = packed(grad);

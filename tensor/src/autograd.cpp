@@ -7,6 +7,7 @@
 
 #include "capture.hpp"
 #include "history.hpp"
+#include "troupe/tensor/sweep.hpp"
 
 namespace troupe {
 
@@ -117,9 +118,26 @@ Edge gradient_edge(const Tensor& tensor) {
   static std::mutex mutex;  // Several threads may run one model's forward pass.
   const std::scoped_lock lock(mutex);
   std::shared_ptr<Node> accumulator = history.accumulator.lock();
-  if (!accumulator) history.accumulator = accumulator = std::make_shared<Accumulator>(tensor);
+  if (!accumulator)
+    history.accumulator = accumulator = std::make_shared<Accumulator>(tensor.leader());
   return {std::move(accumulator)};
 }
+
+const Tensor& peek_grad(const Tensor& leaf) {
+  History& history = leaf.history();
+  history.gather_rows(leaf);
+  return history.grad;
+}
+
+void note_grad_in_context(const Tensor& leaf, bool is_unread) {
+  leaf.history().is_grad_in_context = is_unread;
+}
+
+void note_fetched_copy(const Tensor& leaf, bool is_copy) {
+  leaf.history().is_fetched_copy = is_copy;
+}
+
+bool is_fetched_copy(const Tensor& leaf) { return leaf.history().is_fetched_copy; }
 
 Tensor attach(const Tensor& tensor, std::shared_ptr<Node> node, int output) {
   const Tensor alias = tensor.detach();

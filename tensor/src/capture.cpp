@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "history.hpp"
+#include "troupe/tensor/elementwise.hpp"
 #include "troupe/tensor/graph.hpp"
 
 namespace troupe {
@@ -26,10 +28,50 @@ Capture* Capture::on(Device device) {
 
 uint64_t Capture::current_id() { return open_ == nullptr ? 0 : open_->id_; }
 
-void Capture::note_gradient(const Tensor& leaf) {
-  const auto is_it = [&](const Leaf& noted) { return noted.tensor.is(leaf); };
-  if (std::ranges::none_of(effects_->leaves, is_it))
-    effects_->leaves.push_back({leaf, leaf.grad()});
+Capture::Leaf* Capture::Effects::find(const Tensor& leaf) {
+  const auto found =
+      std::ranges::find_if(leaves, [&](const Leaf& noted) { return noted.tensor.is(leaf); });
+  return found == leaves.end() ? nullptr : &*found;
+}
+
+Capture::Leaf& Capture::meet(const Tensor& leaf) {
+  Leaf* noted = effects_->find(leaf);
+  if (noted == nullptr)
+    noted = &effects_->leaves.emplace_back(Leaf{leaf, autograd::peek_grad(leaf)});
+  noted->is_met = true;
+  return *noted;
+}
+
+void Capture::note_reading(const Tensor& leaf) {
+  Leaf& noted = meet(leaf);
+  noted.is_read = true;
+  noted.is_read_first |= !noted.is_set && !noted.is_sure && !noted.may_be_missed;
+}
+
+void Capture::note_setting(const Tensor& leaf, bool is_defined) {
+  Leaf& noted = meet(leaf);
+  noted.is_set = true;
+  noted.is_set_in_branch |= branches_ > 0;
+  noted.is_sure = is_defined;
+  if (noted.is_reached.defined()) noted.is_reached.copy_(false);
+}
+
+void Capture::note_addition(const Tensor& leaf, const Tensor& condition) {
+  Leaf& noted = meet(leaf);
+  noted.is_set_in_branch |= branches_ > 0 && !autograd::peek_grad(leaf).defined();
+  if (branches_ == 0 && !condition.defined()) {
+    noted.is_sure = true;
+    return;
+  }
+  noted.may_be_missed = true;
+  if (const Tensor& flag = noted.is_reached; flag.defined()) {
+    flag.copy_(condition.defined() ? Operand(logical_or(flag, condition)) : true);
+  }
+}
+
+bool Capture::has_accessed_grad(const Tensor& leaf) const {
+  const Leaf* noted = effects_->find(leaf);
+  return noted != nullptr && (noted->is_read || noted->is_set);
 }
 
 void Capture::expect_within_reach(std::string_view action, const Tensor& x) const {

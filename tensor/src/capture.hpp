@@ -24,14 +24,35 @@ struct Footprint {
 /// must do too.
 class Capture {
  public:
+  /// What the work does with one leaf's `grad()`.
   struct Leaf {
     Tensor tensor;
     Tensor earlier_grad;
+    bool is_met = false;
+    bool is_read = false;
+    bool is_read_first = false;  ///< Before the work has set it or added to it.
+    bool is_set = false;
+    bool is_set_in_branch = false;
+    bool is_sure = false;        ///< The work leaves a gradient, whichever branches it takes.
+    bool may_be_missed = false;  ///< Some addition depends on the branches.
+    Tensor is_reached;           ///< If defined, such additions set this boolean on the device.
   };
 
   struct Effects {
-    std::vector<Leaf> leaves;  ///< Those whose `grad()` the work sets or adds to.
+    /// Null if there is none.
+    Leaf* find(const Tensor& leaf);
+
+    std::vector<Leaf> leaves;
     Footprint memory;
+  };
+
+  /// While it lasts, the kernels are those of a branch or a loop, which a replay may skip.
+  class [[nodiscard]] Branch {
+   public:
+    Branch() { ++open_->branches_; }
+    Branch(const Branch&) = delete;
+    Branch& operator=(const Branch&) = delete;
+    ~Branch() { --open_->branches_; }
   };
 
   /// `outer` is the stream that was current before.
@@ -47,8 +68,14 @@ class Capture {
   static uint64_t current_id();
 
   const StreamPtr& outer() const { return outer_; }
-  /// Call it before the leaf's gradient changes.
-  void note_gradient(const Tensor& leaf);
+  // Call these before the work reads, sets or adds to the leaf's gradient.
+  void note_reading(const Tensor& leaf);
+  void note_setting(const Tensor& leaf, bool is_defined);
+  /// `condition` is that of the gradient which is added.
+  void note_addition(const Tensor& leaf, const Tensor& condition);
+  /// Whether the work has called the leaf's `grad` or `set_grad`.
+  bool has_accessed_grad(const Tensor& leaf) const;
+
   Footprint& memory() { return effects_->memory; }
   /// Throws if `x` is on another device and the work did not make it, since no replay reaches it.
   void expect_within_reach(std::string_view action, const Tensor& x) const;
@@ -56,8 +83,11 @@ class Capture {
  private:
   static inline thread_local Capture* open_ = nullptr;
 
+  Leaf& meet(const Tensor& leaf);
+
   StreamPtr outer_;
   Effects* effects_;
+  int branches_ = 0;
   uint64_t id_;
 };
 

@@ -4,9 +4,11 @@
 #include <optional>
 
 #include "capture.hpp"
+#include "history.hpp"
 #include "operand_types.hpp"
 #include "signature.hpp"
 #include "subgraph.hpp"
+#include "troupe/tensor/conditional_gradient.hpp"
 #include "troupe/tensor/copy_wait.hpp"
 #include "troupe/tensor/graph.hpp"
 #include "troupe/tensor/ops.hpp"
@@ -23,6 +25,11 @@ Tensors snapshots(Tensors tensors) {
   return tensors;
 }
 
+bool is_alike(const Tensor& a, const Tensor& b) {
+  if (!a.defined() || !b.defined()) return a.defined() == b.defined();
+  return a.dtype() == b.dtype() && a.shape() == b.shape() && a.device() == b.device();
+}
+
 void refill(const Tensors& places, const Tensors& values) {
   for (size_t i = 0; i < places.size(); ++i) {
     if (places[i].defined()) places[i].detach().copy_(values[i].detach());
@@ -33,33 +40,54 @@ void refill(const Tensors& places, const Tensors& values) {
 class CapturedCall {
  public:
   CapturedCall(const TensorFunction& function, const Tensors& arguments, Device device)
-      : device_(device), inputs_(snapshots(arguments)) {
+      : device_(device), inputs_(snapshots(arguments)), uses_(arguments.size()) {
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (arguments[i].defined()) inputs_[i].requires_grad_(arguments[i].requires_grad());
+      if (!arguments[i].defined()) continue;
+      inputs_[i].requires_grad_(uses_[i].requires_grad = arguments[i].requires_grad());
+      inputs_[i].history().grad = autograd::peek_grad(arguments[i]);
     }
     forward_.emplace(device, [&] {
       operations_ = {};
       outputs_ = function(inputs_);
       roots_ = operations_.add_results(outputs_);
       memory_ = Capture::current()->memory();
+      note_uses();
     });
     for (const Tensor& input : inputs_) {
-      changed_.push_back(input.defined() && input.storage()->version() > 0);
+      if (input.defined()) input.set_grad({});
     }
   }
+
+  /// Whether a replay would do what the function does.
+  bool fits(const Tensors& arguments) const {
+    if (precision_ != current_precision() || records_ != grad_enabled() ||
+        arguments.size() != inputs_.size()) {
+      return false;
+    }
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const Tensor& x = arguments[i];
+      if (!is_alike(x, inputs_[i]) ||
+          (x.defined() && x.requires_grad() != uses_[i].requires_grad)) {
+        return false;
+      }
+    }
+    lend_gradients(arguments);
+    const bool is_current = forward_->is_current();
+    lend_gradients(Tensors(inputs_.size()));
+    return is_current;
+  }
+
+  bool is_obsolete() const { return forward_->is_obsolete(); }
 
   Tensors forward(const Tensors& arguments) {
     expect_unshared(arguments);
     take_turn();
     refill(inputs_, arguments);
+    lend_gradients(arguments);
     forward_->replay();
     note_versions();
-    // What the function does to its arguments, it has done to their copies.
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (changed_[i]) refill({arguments[i]}, {inputs_[i]});
-      if (!inputs_[i].defined() || !inputs_[i].grad().defined()) continue;
-      autograd::backward({autograd::gradient_edge(arguments[i])}, {inputs_[i].grad().clone()});
-      inputs_[i].set_grad({});
+      if (inputs_[i].defined()) pass_changes_on(uses_[i], inputs_[i], arguments[i]);
     }
     return end_turn(outputs_);
   }
@@ -70,10 +98,7 @@ class CapturedCall {
   Tensors sources(const Tensors& arguments) const {
     Tensors sources = operations_.stand_ins(device_);
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      const auto exit = std::ranges::find(operations_.exits(), autograd::gradient_edge(inputs_[i]));
-      if (exit != operations_.exits().end()) {
-        sources[exit - operations_.exits().begin()] = arguments[i];
-      }
+      if (uses_[i].exit < sources.size()) sources[uses_[i].exit] = arguments[i];
     }
     return sources;
   }
@@ -84,7 +109,7 @@ class CapturedCall {
     }
     take_turn();
     Reverse& reverse = reverses_[signature(grads)];
-    if (!reverse.graph) {
+    if (!reverse.graph || !reverse.graph->is_current()) {
       reverse.grads = snapshots(grads);
       reverse.graph.emplace(device_, [&] {
         reverse.results = operations_.backward(roots_, reverse.grads);
@@ -94,7 +119,9 @@ class CapturedCall {
     expect_unchanged(reverse.saved);
     refill(reverse.grads, grads);
     reverse.graph->replay();
-    return end_turn(reverse.results);
+    Tensors results(reverse.results.size());
+    std::ranges::transform(reverse.results, results.begin(), autograd::if_it_exists);
+    return end_turn(results);
   }
 
  private:
@@ -104,19 +131,62 @@ class CapturedCall {
     std::optional<Graph> graph;
   };
 
+  /// What the function does with one argument.
+  struct Use {
+    bool requires_grad = false;  // Before the call.
+    bool is_changed = false;     // In place.
+    bool accesses_grad = false;
+    size_t exit = SIZE_MAX;  // Where its gradient leaves the function's operations, if it does.
+  };
+
+  void note_uses() {
+    const std::vector<autograd::Edge>& exits = operations_.exits();
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (!inputs_[i].defined()) continue;
+      uses_[i].is_changed = memory_.written.contains(inputs_[i].storage());
+      uses_[i].accesses_grad = Capture::current()->has_accessed_grad(inputs_[i]);
+      uses_[i].exit = std::ranges::find(exits, autograd::gradient_edge(inputs_[i])) - exits.begin();
+    }
+  }
+
+  /// Where the function looks at an argument's `grad()`, its copy must have the same.
+  void lend_gradients(const Tensors& arguments) const {
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (!uses_[i].accesses_grad) continue;
+      inputs_[i].set_grad(arguments[i].defined() ? arguments[i].leader().grad() : Tensor());
+    }
+  }
+
+  /// What the function does to its arguments, it has done to their copies.
+  static void pass_changes_on(const Use& use, const Tensor& copy, const Tensor& argument) {
+    if (use.is_changed) refill({argument}, {copy});
+    if (copy.requires_grad() != use.requires_grad) {
+      argument.requires_grad_(copy.requires_grad());
+      copy.requires_grad_(use.requires_grad);
+    }
+    if (use.accesses_grad && !argument.history().origin.node) {
+      argument.leader().set_grad(copy.grad());
+    } else if (const Tensor gradient = copy.grad(); gradient.defined()) {
+      autograd::backward({autograd::gradient_edge(argument)}, {gradient});
+    }
+    copy.set_grad({});
+  }
+
   /// The function works on copies, so a change through one name would not show through another.
   void expect_unshared(const Tensors& arguments) const {
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (!arguments[i].defined()) continue;
       const std::shared_ptr<Storage>& storage = arguments[i].storage();
       const auto shares = [&](const Tensor& x) { return x.defined() && x.storage() == storage; };
-      const bool clashes = changed_[i] ? std::ranges::count_if(arguments, shares) > 1 ||
-                                             memory_.used.contains(storage)
-                                       : memory_.written.contains(storage);
+      const bool clashes =
+          uses_[i].is_changed || uses_[i].accesses_grad
+              ? std::ranges::count_if(arguments, shares) > 1 || memory_.used.contains(storage)
+              : memory_.written.contains(storage);
       if (clashes) {
         throw InputError(
             "compile: argument {} shares memory with another or with a tensor that the "
-            "function closes over, and one of them is changed in place; clone() it first",
+            "function closes over, and one of them is changed in place or has its grad() used; "
+            "clone() it first",
             i);
       }
     }
@@ -157,7 +227,9 @@ class CapturedCall {
   std::weak_ptr<Stream> last_stream_;
   std::optional<Event> done_;
   Tensors inputs_, outputs_;
-  std::vector<bool> changed_;
+  std::vector<Use> uses_;
+  Precision precision_ = current_precision();
+  bool records_ = grad_enabled();
   Footprint memory_;                                                        // Of the forward pass.
   std::map<std::weak_ptr<Storage>, uint64_t, std::owner_less<>> versions_;  // Of what it saved.
   autograd::Subgraph operations_;
@@ -187,11 +259,6 @@ class CompiledFunction {
   }
 
  private:
-  struct Entry {
-    std::string key;
-    std::shared_ptr<CapturedCall> call;
-  };
-
   static Device device_of(const Tensors& arguments) {
     const auto first = std::ranges::find_if(arguments, &Tensor::defined);
     if (first == arguments.end()) {
@@ -206,26 +273,22 @@ class CompiledFunction {
   /// A call whose backward pass may still come holds what it saved, so it is not replayed again.
   std::shared_ptr<CapturedCall> idle_call(const Tensors& arguments) {
     constexpr size_t most_kept = 64;
-    std::string key =
-        fmt::format("{} {} {} ", signature(arguments), current_precision(), grad_enabled());
-    for (const Tensor& x : arguments) key += x.defined() && x.requires_grad() ? '1' : '0';
-
-    const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
-      return entry.key == key && entry.call.use_count() == 1;
-    });
-    if (found != entries_.end()) {
-      std::rotate(found, found + 1, entries_.end());
+    const auto found = std::ranges::find_if(
+        calls_, [&](const auto& call) { return call.use_count() == 1 && call->fits(arguments); });
+    if (found != calls_.end()) {
+      std::rotate(calls_.begin(), found, found + 1);
     } else {
-      if (entries_.size() == most_kept) entries_.erase(entries_.begin());
-      entries_.push_back(
-          {key, std::make_shared<CapturedCall>(function_, arguments, device_of(arguments))});
+      std::erase_if(calls_, [](const auto& call) { return call->is_obsolete(); });
+      if (calls_.size() == most_kept) calls_.pop_back();
+      calls_.insert(calls_.begin(),
+                    std::make_shared<CapturedCall>(function_, arguments, device_of(arguments)));
     }
-    return entries_.back().call;
+    return calls_.front();
   }
 
   TensorFunction function_;
   std::mutex mutex_;
-  std::vector<Entry> entries_;  // The most recently used is last.
+  std::vector<std::shared_ptr<CapturedCall>> calls_;  // The most recently used is first.
 };
 
 }  // namespace

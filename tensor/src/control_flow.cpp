@@ -5,6 +5,7 @@
 #include "signature.hpp"
 #include "subgraph.hpp"
 #include "troupe/tensor/backend.hpp"
+#include "troupe/tensor/conditional_gradient.hpp"
 #include "troupe/tensor/ops.hpp"
 
 namespace troupe {
@@ -52,24 +53,43 @@ void copy_all(const Tensors& places, const Tensors& values) {
   }
 }
 
-/// Calls `arm(0)` if `flag` is true, and else `arm(1)`. A capture records both.
+/// Captures `arm(0)` for when `flag` is true, and `arm(1)` for when it is false.
 void choose(const Tensor& flag, const std::function<void(int)>& arm) {
-  if (Capture::on(flag.device()) != nullptr) {
-    backend(flag.device()).branch(flag, [&] { arm(0); }, [&] { arm(1); });
-  } else {
-    arm(flag.item<bool>() ? 0 : 1);
-  }
+  const Capture::Branch branch;
+  backend(flag.device()).branch(flag, [&] { arm(0); }, [&] { arm(1); });
 }
 
 /// Both branches of a captured `cond`. Each keeps what it saved, and only the one taken reads that.
 struct Branches {
   Gradients operator()(const Tensors& grads, Needs /*needs*/) const {
+    const Tensors sums = Capture::on(flag.device()) != nullptr
+                             ? captured_backward(grads)
+                             : operations.backward(roots[flag.item<bool>() ? 0 : 1], grads);
+    return {sums.begin(), sums.end()};
+  }
+
+  Tensors captured_backward(const Tensors& grads) const {
     Tensors sums;
+    Tensors conditions;
     for (const auto& [node, output] : operations.exits()) {
       sums.push_back(zeros(node->outputs()[output].shape, node->outputs()[output].options));
+      conditions.push_back(zeros({}, {DType::boolean, flag.device()}));
     }
-    choose(flag, [&](int arm) { copy_all(sums, operations.backward(roots[arm], grads)); });
-    return {sums.begin(), sums.end()};
+    std::vector<int> sure_arms(sums.size());
+    choose(flag, [&](int arm) {
+      const Tensors reached = operations.backward(roots[arm], grads);
+      copy_all(sums, reached);
+      for (size_t i = 0; i < sums.size(); ++i) {
+        if (!reached[i].defined()) continue;
+        const Tensor condition = autograd::condition_of(reached[i]);
+        conditions[i].copy_(condition.defined() ? Operand(condition) : true);
+        if (!condition.defined()) ++sure_arms[i];
+      }
+    });
+    for (size_t i = 0; i < sums.size(); ++i) {
+      if (sure_arms[i] < 2) sums[i] = autograd::only_if(sums[i], conditions[i]);
+    }
+    return sums;
   }
 
   Tensor flag;
@@ -100,6 +120,7 @@ Tensors captured_loop(const std::function<Tensor(const Tensors&)>& condition,
 
   Tensors sources = first;
   backend(device).loop(flag, [&] {
+    const Capture::Branch branch;
     const UseRandomKey turn(RandomState{.calls = random.calls, .tensor = key});
     Tensors next = checked_turn(body, state);
     sources.insert(sources.end(), next.begin(), next.end());

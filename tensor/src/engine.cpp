@@ -10,9 +10,12 @@
 #include <map>
 
 #include "capture.hpp"
+#include "guards.hpp"
 #include "history.hpp"
 #include "layout.hpp"
 #include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/backend.hpp"
+#include "troupe/tensor/conditional_gradient.hpp"
 #include "troupe/tensor/copy_wait.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/elementwise.hpp"
@@ -21,15 +24,31 @@
 namespace troupe::autograd {
 namespace {
 
-Tensor computed(const Gradient& gradient, const Shape& shape, TensorOptions options) {
-  if (gradient.tensor().defined()) return gradient.tensor();
-  const Tensor result = empty(shape, options);
-  gradient.write(result, false);
-  return result;
+/// Adds `term` to `sum`, which may be undefined.
+void add_to(Tensor& sum, const Gradient& term, const Node::Output& like) {
+  Tensor values = term.tensor();
+  if (!values.defined()) term.write(values = empty(like.shape, like.options), false);
+  sum = add_gradient(sum, only_if(values, term.condition()));
 }
 
-/// Out of place, since a gradient may be shared with other nodes or with the caller.
-void add_to(Tensor& sum, const Tensor& term) { sum = sum.defined() ? sum + term : term; }
+/// `gradient` where `condition` holds, and else zeros. A node that a direct call would not have run
+/// gets zeros, but may make NaN of them.
+Gradient masked(const Gradient& gradient, const Tensor& condition) {
+  if (gradient.tensor().defined()) return where(condition, gradient.tensor(), 0);
+  return Gradient([=](const Tensor& sum, bool accumulate) {
+    const auto skip = [&] {
+      if (!accumulate) sum.copy_(0);
+    };
+    backend(sum.device())
+        .branch(condition.reshape({1}), [&] { gradient.write(sum, accumulate); }, skip);
+  });
+}
+
+/// An accumulator may end at any time, so its handle is no variable that a graph depends on.
+Tensor leaf_of(const Accumulator& accumulator) {
+  const Guards::Scope unwatched(nullptr);
+  return accumulator.leaf();
+}
 
 /// A capture takes in the whole pass, wherever its nodes were recorded.
 StreamPtr stream_of(const Node& node) {
@@ -48,19 +67,22 @@ class Sweep::Pass {
     at_exits_.assign(exits_.size(), {});
   }
   const Tensors& at_exits() const { return at_exits_; }
+  void check_with(std::function<void()> check) { check_ = std::move(check); }
 
   void start(const Edge& root, const Tensor& grad) {
     if (!grad.defined()) return;
     callers_ = current_stream(grad.device());
-    send("backward", callers_, root, grad);
+    send("backward", callers_, root, grad, {});
   }
 
   void run_down_to(uint64_t sequence) {
     while (!waiting_.empty() && waiting_.begin()->first >= sequence) {
+      if (check_) check_();
       Task task = std::move(waiting_.extract(waiting_.begin()).mapped());
       Node& node = *task.node;
       Gradients gradients;
       on(stream_of(node), [&] { gradients = node.backward(task.grads); });
+      const Tensor condition = any_exists(task.grads);
       task.grads.clear();
       if (!options_.retain_graph) node.release();
 
@@ -70,7 +92,7 @@ class Sweep::Pass {
                     gradients.size(), edges.size());
       }
       for (size_t i = 0; i < edges.size(); ++i) {
-        send(node.name(), stream_of(node), edges[i], std::move(gradients[i]));
+        send(node.name(), stream_of(node), edges[i], std::move(gradients[i]), condition);
       }
     }
     for (const StreamPtr& other : others_) wait_stream(current_stream(other->device()), other);
@@ -91,14 +113,18 @@ class Sweep::Pass {
     work();
   }
 
-  void send(std::string_view sender, const StreamPtr& source, const Edge& edge, Gradient gradient) {
+  /// `condition` is that under which the sender would run, if it is not always.
+  void send(std::string_view sender, const StreamPtr& source, const Edge& edge, Gradient gradient,
+            const Tensor& condition) {
     if (!edge.node || !gradient.defined()) return;
     wait_stream(stream_of(*edge.node), source);
-    on(stream_of(*edge.node), [&] { receive(sender, edge, std::move(gradient)); });
+    on(stream_of(*edge.node), [&] { receive(sender, edge, std::move(gradient), condition); });
   }
 
-  void receive(std::string_view sender, const Edge& edge, Gradient gradient) {
+  void receive(std::string_view sender, const Edge& edge, Gradient gradient,
+               const Tensor& condition) {
     const Node::Output& wanted = edge.node->outputs()[edge.output];
+    const Tensor own_condition = condition_of(gradient.tensor());
     if (const Tensor given = gradient.tensor(); given.defined()) {
       if (given.shape() != wanted.shape) {
         throw ShapeError("{}: the gradient {} does not fit the tensor {}", sender, given.shape(),
@@ -106,21 +132,29 @@ class Sweep::Pass {
       }
       gradient = given.detach().to(wanted.options);
     }
+    // A gradient's own condition is the narrower, since it was made from the sender's.
+    if (own_condition.defined()) {
+      gradient.set_condition(own_condition);
+    } else if (condition.defined()) {
+      gradient = masked(gradient, condition);
+      gradient.set_condition(condition);
+    }
 
     if (const auto exit = std::ranges::find(exits_, edge); exit != exits_.end()) {
-      add_to(at_exits_[exit - exits_.begin()], computed(gradient, wanted.shape, wanted.options));
+      add_to(at_exits_[exit - exits_.begin()], gradient, wanted);
       return;
     }
     if (const auto* accumulator = dynamic_cast<const Accumulator*>(edge.node.get())) {
-      options_.sink(accumulator->leaf(), std::move(gradient));
+      options_.sink(leaf_of(*accumulator), std::move(gradient));
       return;
     }
     Task& task = waiting_[edge.node->sequence()];
     if (!task.node) task = {edge.node, Tensors(edge.node->outputs().size())};
-    add_to(task.grads[edge.output], computed(gradient, wanted.shape, wanted.options));
+    add_to(task.grads[edge.output], gradient, wanted);
   }
 
   BackwardOptions options_;
+  std::function<void()> check_;
   std::vector<Edge> exits_;
   Tensors at_exits_;
   std::map<uint64_t, Task, std::greater<>> waiting_;
@@ -132,6 +166,7 @@ Sweep::Sweep(BackwardOptions options) : pass_(std::make_unique<Pass>(std::move(o
 Sweep::~Sweep() = default;
 
 void Sweep::stop_at(std::vector<Edge> exits) { pass_->stop_at(std::move(exits)); }
+void Sweep::check_with(std::function<void()> check) { pass_->check_with(std::move(check)); }
 const Tensors& Sweep::at_exits() const { return pass_->at_exits(); }
 
 void Sweep::feed(const std::vector<Edge>& edges, const Tensors& grads) {
@@ -166,16 +201,17 @@ Tensor empty_sum(const Tensor& leaf) {
 
 void accumulate_grad(const Tensor& leaf, const Gradient& gradient) {
   const NoGrad no_grad;
-  if (Capture* capture = Capture::on(leaf.device())) capture->note_gradient(leaf);
+  if (Capture* capture = Capture::on(leaf.device()))
+    capture->note_addition(leaf, gradient.condition());
   if (leaf.history().keep(leaf, gradient.rows())) return;
-  if (const Tensor sum = leaf.grad(); sum.defined()) {
+  if (const Tensor& sum = peek_grad(leaf); sum.defined()) {
     gradient.write(sum, true);
     return;
   }
   // The first gradient overwrites, which spares a pass that fills the sum with zeros.
   const Tensor sum = empty_sum(leaf);
   gradient.write(sum, false);
-  leaf.set_grad(sum);
+  leaf.history().grad = sum;
 }
 
 LeafSink DeferredGradients::sink() {
@@ -199,15 +235,17 @@ void backward(const std::vector<Edge>& roots, const Tensors& grads,
 
 Tensors grad(const Tensor& output, const Tensors& leaves, bool retain_graph) {
   if (output.numel() != 1) throw ShapeError("grad: {} is not one element", output.shape());
+  Tensors leaders;
   for (const Tensor& leaf : leaves) {
     if (dynamic_cast<const Accumulator*>(gradient_edge(leaf).node.get()) == nullptr) {
       throw Error("grad: the tensor {} is not a leaf that requires a gradient", leaf.shape());
     }
+    leaders.push_back(leaf.leader());
   }
   Tensors sums(leaves.size());
   const auto collect = [&](const Tensor& leaf, const Gradient& gradient) {
     for (size_t i = 0; i < leaves.size(); ++i) {
-      if (leaves[i].is(leaf)) add_to(sums[i], computed(gradient, leaf.shape(), leaf.options()));
+      if (leaders[i].is(leaf)) add_to(sums[i], gradient, {leaf.shape(), leaf.options()});
     }
   };
   backward({gradient_edge(output)}, {ones_like(output)}, {retain_graph, collect});

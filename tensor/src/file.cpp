@@ -5,6 +5,7 @@
 #include <random>
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,6 +16,12 @@ namespace {
 
 [[noreturn]] void fail_truncated(const std::filesystem::path& path, int64_t position) {
   throw InputError("{} is truncated: it has no byte {}", path.string(), position);
+}
+
+bool is_draft_of(const std::filesystem::path& draft, const std::filesystem::path& path) {
+  const std::string tag = draft.stem().extension();
+  return draft.extension() == ".part" && draft.stem().stem() == path.filename() &&
+         tag.size() == 9 && tag.find_first_not_of("0123456789abcdef", 1) == std::string::npos;
 }
 
 }  // namespace
@@ -62,9 +69,24 @@ std::string InputFile::read(int64_t position, int64_t bytes) const {
 // The draft is beside the target, because a rename is atomic only within one file system.
 AtomicFile::AtomicFile(std::filesystem::path path, unsigned mode)
     : path_(std::move(path)),
-      draft_(fmt::format("{}.{:08x}.part", path_.string(), std::random_device()())),
-      fd_(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)) {
-  if (!fd_) fail();
+      draft_(fmt::format("{}.{:08x}.part", path_.string(), std::random_device()())) {
+  remove_drafts(path_);
+  // The lock tells others that the draft is in use. One of them may remove it just before that.
+  std::error_code ignored;
+  do {
+    fd_ = Descriptor(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (!fd_) fail();
+  } while (::flock(fd_.get(), LOCK_EX) == 0 && !exists(draft_, ignored));
+}
+
+void AtomicFile::remove_drafts(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const std::filesystem::path folder = absolute(path, ignored).parent_path();
+  for (const std::filesystem::path& draft : std::filesystem::directory_iterator(folder, ignored)) {
+    if (!is_draft_of(draft, path)) continue;
+    const Descriptor fd(::open(draft.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+    if (fd && ::flock(fd.get(), LOCK_EX | LOCK_NB) == 0) ::unlink(draft.c_str());
+  }
 }
 
 AtomicFile::~AtomicFile() {
@@ -79,8 +101,13 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
   }
 }
 
+void AtomicFile::sync() {
+  if (::fsync(fd_.get()) != 0) fail();
+}
+
 void AtomicFile::commit() {
-  if (::fsync(fd_.get()) != 0 || ::rename(draft_.c_str(), path_.c_str()) != 0) fail();
+  sync();
+  if (::rename(draft_.c_str(), path_.c_str()) != 0) fail();
   fd_ = Descriptor();
   const auto folder = std::filesystem::absolute(path_).parent_path();
   // The new name lasts through a power cut only once its folder is synced too.

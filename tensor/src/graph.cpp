@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "capture.hpp"
+#include "graph_gradient.hpp"
+#include "guards.hpp"
 #include "history.hpp"
 #include "random_state.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/snapshot_scope.hpp"
 
 namespace troupe {
 namespace {
@@ -18,19 +21,12 @@ class Undoing {
   Undoing(const Undoing&) = delete;
   Undoing& operator=(const Undoing&) = delete;
   ~Undoing() {
-    for (const auto& [leaf, earlier] : *leaves_) leaf.history().grad = earlier;
+    for (const Capture::Leaf& leaf : *leaves_) leaf.tensor.history().grad = leaf.earlier_grad;
   }
 
  private:
   const std::vector<Capture::Leaf>* leaves_;
 };
-
-/// Where every graph adds up `leaf`'s gradient.
-std::shared_ptr<const Tensor> lasting_sum(const Tensor& leaf) {
-  std::shared_ptr<const Tensor> sum = leaf.history().lasting_sum.lock();
-  if (!sum) leaf.history().lasting_sum = sum = std::make_shared<Tensor>(autograd::empty_sum(leaf));
-  return sum;
-}
 
 /// Throws if any of `warm_up`'s memory is still held, or was used by the capture.
 void expect_forgotten(const StorageSet& warm_up, const StorageSet& used) {
@@ -52,39 +48,45 @@ class Graph::Impl {
         key_(empty({2}, {DType::i64, device})) {
     const StorageSet unfilled = rehearse(work);
     const StorageSet used = capture(work);
+    guards_.forget_temporaries();
     expect_forgotten(unfilled, used);
     outer_ = nullptr;
   }
 
+  bool is_obsolete() const { return guards_.has_lapsed(); }
+  bool is_current() const { return guards_.switches_match() && gradients_fit() && !is_obsolete(); }
+
   void replay() const {
     refuse_capture(key_.device(), "replay a graph", "call its work instead");
+    if (guards_.has_moved() || !gradients_fit()) {
+      throw Error("Graph: {} since the capture began; capture it again",
+                  gradients_fit() ? "set_data, to or tie has moved one of the work's tensors"
+                                  : "a grad() that the work reads has come or gone");
+    }
     const NoGrad no_grad;
     if (draws_ > 0) key_.copy_(take_draws(draws_, key_.device()));
-    for (const auto& [leaf, sum, after] : sums_) {
-      const Tensor before = leaf.grad();
-      if (!before.is(*sum)) sum->copy_(before.defined() ? Operand(before) : 0);
-      leaf.set_grad(after);
-    }
+    for (const GraphGradient& gradient : gradients_) gradient.before_replay();
     for (const auto& written : written_) {
-      if (const auto storage = written.lock()) storage->mark_changed();
+      if (const auto storage = written.lock()) {
+        SnapshotScope::before_write(*storage);
+        storage->mark_changed();
+      }
     }
     recording_->replay();
+    for (const GraphGradient& gradient : gradients_) gradient.after_replay();
+    guards_.redo_switches();
   }
 
  private:
-  /// Kernels cannot know whether a leaf will have a gradient yet. So they always add to `sum`, and
-  /// a replay first puts there what the leaf has.
-  struct Sum {
-    Tensor leaf;
-    std::shared_ptr<const Tensor> sum;
-    Tensor after;  // Its `grad()` when the work is done.
-  };
+  bool gradients_fit() const { return std::ranges::all_of(gradients_, &GraphGradient::fits); }
 
-  void run(const std::function<void()>& work, Capture::Effects& effects) {
+  void run(const std::function<void()>& work, Capture::Effects& effects, Guards* guards) {
     const Capture capture(outer_, effects);
     const UseRandomKey random(RandomState{.tensor = key_});
+    const Guards::Scope watching(guards);
     work();
     draws_ = random_state().calls;
+    guards_.undo_switches();
   }
 
   /// Returns the memory that the work made on the device and still holds.
@@ -93,11 +95,9 @@ class Graph::Impl {
     const Undoing undo(effects.leaves);
     {
       const UseStream own(stream_);
-      backend(key_.device()).rehearse([&] { run(work, effects); });
+      backend(key_.device()).rehearse([&] { run(work, effects, &guards_); });
     }
-    for (const auto& [leaf, earlier] : effects.leaves) {
-      sums_.push_back({leaf, lasting_sum(leaf)});
-    }
+    for (const Capture::Leaf& leaf : effects.leaves) gradients_.emplace_back(leaf);
     std::erase_if(effects.memory.made, [&](const auto& made) {
       const auto storage = made.lock();
       return !storage || storage->device() != key_.device();
@@ -109,21 +109,20 @@ class Graph::Impl {
   StorageSet capture(const std::function<void()>& work) {
     std::vector<Capture::Leaf> bound;
     const Undoing undo(bound);
-    for (const Sum& sum : sums_) {
-      bound.push_back({sum.leaf, std::exchange(sum.leaf.history().grad, *sum.sum)});
-    }
-    Capture::Effects effects;
+    for (const GraphGradient& gradient : gradients_) bound.push_back(gradient.bind());
+    Capture::Effects effects{bound};
     const UseStream own(stream_);
-    recording_ = backend(key_.device()).capture([&] { run(work, effects); });
+    recording_ = backend(key_.device()).capture([&] { run(work, effects, nullptr); });
 
     // A leaf that only the rehearsal met was one of the work's own making.
-    std::erase_if(sums_, [&](const Sum& sum) {
-      return std::ranges::none_of(effects.leaves,
-                                  [&](const auto& met) { return met.tensor.is(sum.leaf); });
-    });
-    for (Sum& sum : sums_) sum.after = sum.leaf.grad();
+    std::erase_if(gradients_, [&](const auto& one) { return !effects.find(one.leaf())->is_met; });
+    for (GraphGradient& one : gradients_) one.settle(*effects.find(one.leaf()), effects.memory);
     for (const auto& written : effects.memory.written) {
       if (!written.expired()) written_.push_back(written);
+    }
+    for (const auto& used : effects.memory.used) {
+      const auto storage = used.lock();
+      if (storage && storage->device() != key_.device()) guards_.note_constant(storage);
     }
     return std::move(effects.memory.used);
   }
@@ -132,7 +131,8 @@ class Graph::Impl {
   StreamPtr stream_;
   Tensor key_;
   uint64_t draws_ = 0;
-  std::vector<Sum> sums_;
+  Guards guards_;
+  std::vector<GraphGradient> gradients_;
   std::vector<std::weak_ptr<Storage>> written_;
   std::unique_ptr<Recording> recording_;
 };
@@ -147,5 +147,7 @@ Graph& Graph::operator=(Graph&& other) noexcept = default;
 Graph::~Graph() = default;
 
 void Graph::replay() const { impl_->replay(); }
+bool Graph::is_current() const { return impl_->is_current(); }
+bool Graph::is_obsolete() const { return impl_->is_obsolete(); }
 
 }  // namespace troupe

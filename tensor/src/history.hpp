@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "troupe/tensor/autograd.hpp"
@@ -12,8 +13,14 @@ struct History {
 
   bool leaf_requires_grad = false;
   Tensor grad;
-  std::weak_ptr<Node> accumulator;          ///< Weak, because the accumulator holds the leaf.
-  std::weak_ptr<const Tensor> lasting_sum;  ///< Where the graphs that hold it add up `grad`.
+  std::weak_ptr<Node> accumulator;               ///< Weak, because the accumulator holds the leaf.
+  std::weak_ptr<const Tensor> graph_buffer;      ///< Where the graphs that hold it add up `grad`.
+  std::atomic<bool> is_grad_in_context = false;  ///< See `note_grad_in_context`.
+  std::atomic<bool> is_fetched_copy = false;
+
+  // Of a tensor that is itself a gradient.
+  bool is_graph_memory = false;  ///< A later replay overwrites it.
+  Tensor condition;              ///< See conditional_gradient.hpp.
 
   bool keeps_rows = false;
   std::vector<RowGradient> row_terms;  ///< Instead of `grad`, in the order of their arrival.
@@ -26,6 +33,9 @@ struct History {
 
 /// Larger than that of any node so far, and smaller than that of any later one.
 uint64_t next_sequence();
+
+/// `leaf.grad()` without moving it out of a graph's memory, for use before the next replay.
+const Tensor& peek_grad(const Tensor& leaf);
 
 /// Uninitialized memory for `leaf`'s gradient.
 Tensor empty_sum(const Tensor& leaf);

@@ -2,6 +2,7 @@
 
 #include "capture.hpp"
 #include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/snapshot_scope.hpp"
 
 namespace troupe {
 
@@ -16,6 +17,7 @@ void begin_write(std::string_view operation, const Tensor& x) {
     capture->expect_within_reach("change", x);
     capture->memory().written.insert(x.storage());
   }
+  SnapshotScope::before_write(*x.storage());
   x.storage()->mark_changed();
 }
 

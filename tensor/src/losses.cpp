@@ -59,14 +59,14 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets, Reduce reduce)
 
   const Tensor rows = as_rows(logits.detach().contiguous());
   const Tensor flat = classes.contiguous().flatten();
-  const Tensor log_sum_exp = empty(flat.shape(), wide);
+  const Tensor normalizers = empty({flat.numel(), 2}, wide);
   const Tensor losses = empty(classes.shape(), wide);
-  fused->cross_entropy({rows, flat, log_sum_exp, ignore_index}, losses.flatten());
+  fused->cross_entropy({rows, flat, normalizers, ignore_index}, losses.flatten());
 
   const auto backward = [=, shape = logits.shape(), rows = Saved(rows), flat = Saved(flat)](
                             const Tensor& grad, Needs) -> Gradients {
     const Tensor grad_logits = empty(shape, rows->options());
-    fused->cross_entropy_backward({*rows, *flat, log_sum_exp, ignore_index},
+    fused->cross_entropy_backward({*rows, *flat, normalizers, ignore_index},
                                   grad.contiguous().flatten(), as_rows(grad_logits));
     return {grad_logits};
   };

@@ -1,9 +1,10 @@
 #include "troupe/tensor/module.hpp"
 
-#include "history.hpp"
+#include "guards.hpp"
 #include "layout.hpp"
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/random.hpp"
+#include "troupe/tensor/reductions.hpp"
 
 namespace troupe::nn {
 namespace {
@@ -13,6 +14,20 @@ thread_local Observations* observations = nullptr;
 
 std::string joined(std::string_view prefix, const std::string& name) {
   return prefix.empty() ? name : fmt::format("{}.{}", prefix, name);
+}
+
+/// Only one of the two could be loaded.
+void refuse_untied(const std::vector<NamedTensor>& tensors, const Weights& weights) {
+  std::map<const autograd::History*, std::string> first_names;
+  for (const auto& [name, tensor, init] : tensors) {
+    const auto [first, is_new] = first_names.try_emplace(&tensor.history(), name);
+    const auto values = [&](const std::string& key) {
+      return weights.at(key).read().to(tensor.options());
+    };
+    if (is_new || equal(values(name), values(first->second))) continue;
+    throw InputError("'{}' differs from '{}' in the weights, but they are tied in the model", name,
+                     first->second);
+  }
 }
 
 }  // namespace
@@ -48,12 +63,16 @@ Tensors parameters_of(const std::vector<NamedTensor>& tensors) {
 
 Weights weights_of(const std::vector<NamedTensor>& tensors) {
   Weights weights;
-  for (const NamedTensor& named : tensors) weights[named.name] = LazyTensor::of(named.tensor);
+  for (const auto& [name, tensor, init] : tensors) {
+    weights[name] = {tensor.shape(), tensor.dtype(),
+                     [copy = tensor.detach().clone()] { return copy.clone(); }};
+  }
   return weights;
 }
 
 void load_into(const std::vector<NamedTensor>& tensors, const Weights& weights) {
   for (const NamedTensor& named : tensors) find_weight(weights, named.name, named.tensor.shape());
+  refuse_untied(tensors, weights);
   const NoGrad no_grad;
   for (const NamedTensor& named : tensors) named.tensor.copy_(weights.at(named.name).read());
 }
@@ -62,9 +81,7 @@ void tie(const Tensor& leader, const Tensor& follower) {
   if (leader.shape() != follower.shape()) {
     throw ShapeError("tie: {} and {} differ", leader.shape(), follower.shape());
   }
-  if (follower.is(leader)) return;
-  follower.set_data(leader);
-  follower.history() = {.origin = autograd::gradient_edge(leader)};
+  follower.follow(leader);
 }
 
 Observations::Scope::Scope(Observations& into) : outer_(std::exchange(observations, &into)) {}
@@ -90,6 +107,7 @@ void Module::observe(const Tensor& report) {
 }
 
 std::vector<NamedTensor> Module::named_tensors(std::string_view prefix) const {
+  note_read();
   std::vector<NamedTensor> all = tensors_;
   for (NamedTensor& own : all) own.name = joined(prefix, own.name);
   for (const auto& [name, child] : children_) {
@@ -99,6 +117,7 @@ std::vector<NamedTensor> Module::named_tensors(std::string_view prefix) const {
 }
 
 std::vector<Module*> Module::modules() {
+  note_read();
   std::vector<Module*> all{this};
   for (const auto& [name, child] : children_) {
     std::ranges::copy(child->modules(), std::back_inserter(all));
@@ -106,8 +125,18 @@ std::vector<Module*> Module::modules() {
   return all;
 }
 
+void Module::note_read() const {
+  if (Guards* guards = Guards::current()) guards->note_identity(identity_);
+}
+
+bool& Module::mode() const {
+  note_read();
+  if (Guards* guards = Guards::current()) guards->note_switch(training_);
+  return *training_;
+}
+
 void Module::train(bool training) {
-  training_ = training;
+  mode() = training;
   for (const auto& [name, child] : children_) child->train(training);
 }
 
@@ -125,15 +154,18 @@ void Module::to(DType dtype) { convert(dtype, std::nullopt); }
 void Module::convert(std::optional<DType> dtype, std::optional<Device> device) const {
   if (dtype && !is_floating(*dtype)) throw TypeError("to: {} is not floating point", *dtype);
   for (const NamedTensor& named : named_tensors()) {
-    const Tensor& x = named.tensor;
+    const Tensor x = named.tensor.leader();
     const DType type = is_floating(x.dtype()) ? dtype.value_or(x.dtype()) : x.dtype();
-    x.set_grad({});
-    x.set_data(x.detach().to({type, device.value_or(x.device())}));
+    const TensorOptions options{type, device.value_or(x.device())};
+    if (options.dtype == x.dtype() && options.device == x.device()) continue;
+    const Tensor gradient = x.grad();
+    x.set_data(x.detach().to(options));
+    if (gradient.defined()) x.set_grad(gradient.to(options));
   }
 }
 
 Tensor Module::add_parameter(std::string name, const Shape& shape, Init init) {
-  check_name(name);
+  claim_name(name);
   if (!init) throw Error("add_parameter: '{}' has no initializer", name);
   const Tensor parameter = empty_weight(shape, {});
   if (!skipping_init) init(parameter);
@@ -142,22 +174,23 @@ Tensor Module::add_parameter(std::string name, const Shape& shape, Init init) {
 }
 
 Tensor Module::add_buffer(std::string name, Tensor value) {
-  check_name(name);
+  claim_name(name);
   tensors_.push_back({std::move(name), value, nullptr});
   return value;
 }
 
 void Module::adopt(std::string name, std::unique_ptr<Module> child) {
-  check_name(name);
+  claim_name(name);
   children_.emplace_back(std::move(name), std::move(child));
 }
 
-void Module::check_name(const std::string& name) const {
+void Module::claim_name(const std::string& name) {
   if (name.empty()) throw Error("a module's member needs a name");
   if (std::ranges::any_of(tensors_, [&](const auto& own) { return own.name == name; }) ||
       std::ranges::any_of(children_, [&](const auto& child) { return child.first == name; })) {
     throw Error("a module has two members called '{}'", name);
   }
+  identity_.reset();
 }
 
 }  // namespace troupe::nn

@@ -75,6 +75,7 @@ Tensor Upsample::forward(const Tensor& x) {
 Tensor Dropout::forward(const Tensor& x) { return dropout(x, p_, is_training()); }
 
 Tensor Sequential::forward(const Tensor& x) {
+  note_read();
   Tensor y = x;
   for (Layer* layer : layers_) y = layer->forward(y);
   return y;

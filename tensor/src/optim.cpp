@@ -1,8 +1,10 @@
 #include "troupe/tensor/optim.hpp"
 
 #include <cmath>
+#include <set>
 
 #include "capture.hpp"
+#include "history.hpp"
 #include "layout.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/ops.hpp"
@@ -54,6 +56,25 @@ void apply_adamw(const AdamW& rule, Update update, const RowGradient& gradient) 
       scatter_add(zeros({table[0]}, DType::i64), 0, gradient.rows, arange(1, update.grad.size(0))));
 }
 
+/// In order, without repeats, and without followers of ties, whose gradients are their leaders'.
+Tensors each_once(const Tensors& parameters) {
+  std::set<const autograd::History*> seen;
+  Tensors distinct;
+  for (const Tensor& x : parameters) {
+    if (x.is(x.leader()) && seen.insert(&x.history()).second) distinct.push_back(x);
+  }
+  return distinct;
+}
+
+void expect_steppable(const Tensor& parameter) {
+  refuse_capture(parameter.device(), "step an optimizer", "step it after the replay");
+  if (!parameter.history().is_grad_in_context) return;
+  throw Error(
+      "step: the gradient of the parameter {} is in an rpc::Context, and not in its grad(); use an "
+      "rpc::Optimizer, or set_grad(context.gradient(parameter)), or drop it with zero_grad()",
+      parameter.shape());
+}
+
 }  // namespace
 
 const Tensor& Update::remembered(const std::string& name) const {
@@ -80,21 +101,39 @@ void Optimizer::set_lr(double lr) {
   for (Group& group : groups_) group.lr = lr;
 }
 
+void Optimizer::add_group(const Tensors& parameters, std::function<void(const Update&)> rule,
+                          double lr) {
+  std::set<const autograd::History*> taken;
+  for (const Group& group : groups_) {
+    for (const Tensor& x : each_once(group.parameters)) taken.insert(&x.history());
+  }
+  for (const Tensor& x : each_once(parameters)) {
+    if (!taken.contains(&x.history())) continue;
+    throw InputError("add_group: the parameter {} is in two groups", x.shape());
+  }
+  groups_.push_back({parameters, std::move(rule), lr, std::vector<State>(parameters.size())});
+}
+
 void Optimizer::step(double grad_scale) {
+  for (const Group& group : groups_) std::ranges::for_each(group.parameters, expect_steppable);
   const NoGrad no_grad;
   for (Group& group : groups_) {
+    const auto* adamw = group.rule.target<AdamW>();
+    const bool keeps_no_gradient = adamw != nullptr || group.rule.target<SGD>() != nullptr;
+    std::set<const autograd::History*> stepped;
     for (size_t i = 0; i < group.parameters.size(); ++i) {
       const Tensor& parameter = group.parameters[i];
-      const auto* adamw = group.rule.target<AdamW>();
+      if (!parameter.is(parameter.leader()) || !stepped.insert(&parameter.history()).second)
+        continue;
       const bool takes_rows = adamw != nullptr && parameter.rank() == 2 && parameter.stride(1) == 1;
       const auto rows = takes_rows ? row_gradient(parameter) : std::nullopt;
-      if (!rows && !parameter.grad().defined()) continue;
-      refuse_capture(parameter.device(), "step an optimizer", "step it after the replay");
+      if (!rows && !autograd::peek_grad(parameter).defined()) continue;
       ++group.states[i].steps;
       if (rows) {
         apply_adamw(*adamw, {parameter, {}, grad_scale, group.lr, &group.states[i]}, *rows);
       } else {
-        group.rule({parameter, parameter.grad(), grad_scale, group.lr, &group.states[i]});
+        const Tensor grad = keeps_no_gradient ? autograd::peek_grad(parameter) : parameter.grad();
+        group.rule({parameter, grad, grad_scale, group.lr, &group.states[i]});
       }
     }
   }
@@ -123,9 +162,9 @@ double clip_grad_norm(const Tensors& parameters, double max_norm) {
   const NoGrad no_grad;
   Tensors grads;
   double squares = 0;
-  for (const Tensor& parameter : parameters) {
-    if (!parameter.grad().defined()) continue;
-    squares += sum_of_squares(grads.emplace_back(parameter.grad())).item();
+  for (const Tensor& parameter : each_once(parameters)) {
+    const Tensor& grad = autograd::peek_grad(parameter);
+    if (grad.defined()) squares += sum_of_squares(grads.emplace_back(grad)).item();
   }
   const double norm = std::sqrt(squares);
   if (const double factor = clip_factor(norm, max_norm); factor < 1) {

@@ -1,8 +1,10 @@
 #include "troupe/tensor/random.hpp"
 
+#include <atomic>
 #include <bit>
 #include <cmath>
 
+#include <unistd.h>
 #include <xxhash.h>
 
 #include "layout.hpp"
@@ -16,7 +18,24 @@
 namespace troupe {
 namespace {
 
-thread_local RandomState thread_random;
+thread_local RandomState thread_random{.is_seeded = false};
+
+// The keys of threads that have no seed come from these.
+std::atomic<uint64_t> process_key = 0;
+std::atomic<uint64_t> main_seed = 0;
+std::atomic<uint64_t> threads_keyed = 0;
+
+bool is_main_thread() { return ::gettid() == ::getpid(); }
+
+/// The calling thread's, about to be drawn from.
+RandomState& keyed_state() {
+  RandomState& state = thread_random;
+  if (!state.is_seeded && state.calls == 0 && state.branches == 0) {
+    state.key = is_main_thread() ? process_key.load()
+                                 : random_key({process_key, main_seed, ++threads_keyed});
+  }
+  return state;
+}
 
 Tensor number_pair(uint64_t first, uint64_t second, Device device) {
   return tensor({std::bit_cast<int64_t>(first), std::bit_cast<int64_t>(second)}).to(device);
@@ -54,6 +73,20 @@ void manual_seed(uint64_t seed) {
     throw Error("cannot call manual_seed while capturing a graph; call it before the replay");
   }
   thread_random = {seed};
+  if (!is_main_thread()) return;
+  main_seed = seed;
+  threads_keyed = 0;
+}
+
+void set_process_key(uint64_t key) {
+  if (process_key.exchange(key) != key && !thread_random.is_seeded) {
+    thread_random = {.is_seeded = false};
+  }
+}
+
+uint64_t branch_key() {
+  RandomState& state = keyed_state();
+  return random_key({state.key, state.calls, ++state.branches});
 }
 
 UseRandomKey::UseRandomKey(RandomState state)
@@ -69,18 +102,20 @@ Tensor key_tensor(const RandomState& state, Device device) {
 }
 
 RandomDraw next_draw(Device device) {
-  return {key_tensor(thread_random, device), thread_random.calls++};
+  return {key_tensor(keyed_state(), device), thread_random.calls++};
 }
 
 Tensor take_draws(uint64_t count, Device device) {
-  const uint64_t first = std::exchange(thread_random.calls, thread_random.calls + count);
+  const uint64_t first = keyed_state().calls;
+  thread_random.calls += count;
   if (!thread_random.tensor.defined()) return number_pair(thread_random.key, first, device);
   return key_tensor(thread_random, device) + number_pair(0, first, device);
 }
 
 RandomState fork_draws() {
   constexpr uint64_t spread = 0x9E3779B97F4A7C15;  // Odd, and its multiples lie far apart.
-  RandomState fork = thread_random;
+  RandomState fork = keyed_state();
+  fork.is_seeded = true;
   fork.calls = ++thread_random.calls * spread;
   fork.scale *= spread;
   return fork;

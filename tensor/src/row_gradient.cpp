@@ -64,7 +64,10 @@ std::optional<RowGradient> row_gradient(const Tensor& leaf) {
 
 Tensor squared_gradient_norm(const Tensor& leaf) {
   const std::optional<RowGradient> kept = row_gradient(leaf);
-  if (!kept) return leaf.grad().defined() ? optim::sum_of_squares(leaf.grad()) : Tensor();
+  if (!kept) {
+    const Tensor& whole = autograd::peek_grad(leaf);
+    return whole.defined() ? optim::sum_of_squares(whole) : Tensor();
+  }
   const Tensor squares = empty(kept->rows.shape(), DType::f64);
   backend({}).fused(DType::f32)->sum_of_squares(kept->values, squares);
   return sum(scatter_add(zeros({leaf.size(0)}, DType::f64), 0, kept->rows, squares));

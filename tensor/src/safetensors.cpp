@@ -155,6 +155,12 @@ Weights read_safetensors(const std::filesystem::path& path) {
 }
 
 void write_safetensors(const std::filesystem::path& path, const Weights& weights) {
+  AtomicFile file(path);
+  write_safetensors(file, weights);
+  file.commit();
+}
+
+void write_safetensors(AtomicFile& file, const Weights& weights) {
   // Wide types go first, so that every tensor is aligned for readers that map the file.
   std::vector<const Weights::value_type*> order;
   for (const auto& named : weights) order.push_back(&named);
@@ -175,7 +181,6 @@ void write_safetensors(const std::filesystem::path& path, const Weights& weights
   std::string text = header.dump();
   text.append(-text.size() % length_bytes, ' ');
 
-  AtomicFile file(path);
   file.write(std::bit_cast<std::array<std::byte, length_bytes>>(uint64_t{text.size()}));
   file.write(text);
   for (const auto* named : order) {
@@ -186,7 +191,6 @@ void write_safetensors(const std::filesystem::path& path, const Weights& weights
     }
     file.write(std::span(host.raw_data(), host.bytes()));
   }
-  file.commit();
 }
 
 }  // namespace troupe

@@ -4,8 +4,10 @@
 #include <ostream>
 
 #include "capture.hpp"
+#include "guards.hpp"
 #include "history.hpp"
 #include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/snapshot_scope.hpp"
 #include "troupe/tensor/stream.hpp"
 
 namespace troupe {
@@ -21,7 +23,17 @@ struct Tensor::Impl {
 
   View view;
   autograd::History history;
+  std::shared_ptr<Impl> leader;  // If there is one, it stands in for the two above.
+  uint64_t moves = 0;
 };
+
+Storage::Storage(Device device, std::byte* data, int64_t bytes)
+    : device_(device), data_(data), bytes_(bytes), serial_(next_serial()) {}
+
+uint64_t Storage::next_serial() {
+  static std::atomic<uint64_t> count = 0;
+  return count.fetch_add(1, std::memory_order_relaxed) + 1;
+}
 
 namespace {
 
@@ -49,11 +61,82 @@ Tensor::Tensor(std::shared_ptr<Storage> storage, DType dtype, const Shape& shape
   }
   if (shape.product() == 0) offset = 0;
   impl_ = std::make_shared<Impl>(Impl::View{std::move(storage), dtype, shape, strides, offset});
+  take_pin(nullptr);
 }
 
-Tensor::Impl& Tensor::impl() const {
+Tensor::Tensor() noexcept = default;
+Tensor::~Tensor() = default;
+
+Tensor::Tensor(const Tensor& other) : impl_(other.impl_) {
+  other.note_read();
+  take_pin(other.pin_);
+}
+
+Tensor::Tensor(Tensor&& other) noexcept
+    : impl_(std::move(other.impl_)), pin_(std::move(other.pin_)) {
+  other.identity_.reset();
+}
+
+Tensor& Tensor::operator=(const Tensor& other) {
+  if (this != &other) *this = Tensor(other);
+  return *this;
+}
+
+Tensor& Tensor::operator=(Tensor&& other) noexcept {
+  Tensor taken(std::move(other));
+  if (taken.impl_ != impl_) identity_.reset();
+  impl_.swap(taken.impl_);
+  pin_.swap(taken.pin_);
+  return *this;
+}
+
+void Tensor::note_read() const {
+  if (Guards* guards = Guards::current()) guards->note_identity(identity_);
+}
+
+void Tensor::take_pin(const std::shared_ptr<const Pin>& inherited) {
+  if (const SnapshotScope* scope = SnapshotScope::open_; scope != nullptr && impl_) {
+    pin_ = scope->pin(*this, inherited);
+  }
+}
+
+bool Tensor::defined() const {
+  note_read();
+  return impl_ != nullptr;
+}
+
+bool Tensor::is(const Tensor& other) const {
+  note_read();
+  other.note_read();
+  return impl_ == other.impl_;
+}
+
+const std::shared_ptr<Tensor::Impl>& Tensor::shared_impl() const {
   if (!impl_) throw Error("the tensor is undefined");
-  return *impl_;
+  const std::shared_ptr<Impl>* own = &impl_;
+  while ((*own)->leader) own = &(*own)->leader;
+  if (Guards* guards = Guards::current()) [[unlikely]] {
+    guards->note_identity(identity_);
+    guards->note_moves({impl_, &impl_->moves});
+    guards->note_moves({*own, &(*own)->moves});
+    guards->note_switch({*own, &(*own)->history.leaf_requires_grad});
+  }
+  return *own;
+}
+
+void Tensor::follow(const Tensor& leader) const {
+  const std::shared_ptr<Impl> target = leader.shared_impl();
+  if (target == shared_impl()) return;
+  impl_->leader = target;
+  impl_->view.storage = nullptr;
+  impl_->history.grad = Tensor();
+  ++impl_->moves;
+}
+
+Tensor Tensor::leader() const {
+  Tensor handle;
+  handle.impl_ = shared_impl();
+  return handle;
 }
 
 DType Tensor::dtype() const { return impl().view.dtype; }
@@ -100,14 +183,16 @@ void Tensor::set_data(const Tensor& other) const {
     throw TypeError("set_data: a tensor that requires a gradient cannot hold {}", other.dtype());
   }
   impl().view = other.impl().view;
+  ++impl().moves;
   // These know the old shape and type.
   history().accumulator.reset();
-  history().lasting_sum.reset();
+  history().graph_buffer.reset();
 }
 
 Tensor Tensor::detach() const {
   Tensor alias;
   alias.impl_ = std::make_shared<Impl>(impl().view);
+  alias.take_pin(pin_);
   return alias;
 }
 
@@ -126,8 +211,14 @@ Tensor Tensor::requires_grad_(bool required) const {
 }
 
 Tensor Tensor::grad() const {
-  history().gather_rows(*this);
-  return history().grad;
+  if (shared_impl() != impl_) return {};  // So that a loop over parameters meets a tied one once.
+  const Tensor& gradient = autograd::peek_grad(*this);
+  if (Capture* capture = Capture::on(device())) {
+    capture->note_reading(*this);
+  } else if (gradient.defined() && gradient.history().is_graph_memory) {
+    history().grad = autograd::empty_sum(*this).copy_(gradient);
+  }
+  return gradient;
 }
 
 void Tensor::set_grad(Tensor grad) const {
@@ -135,7 +226,12 @@ void Tensor::set_grad(Tensor grad) const {
     throw ShapeError("set_grad: {}{} is no gradient for {}{}", grad.dtype(), grad.shape(), dtype(),
                      shape());
   }
-  if (Capture* capture = Capture::on(device())) capture->note_gradient(*this);
+  if (shared_impl() != impl_ && !grad.defined()) return;
+  if (Capture* capture = Capture::on(device())) {
+    capture->note_setting(leader(), grad.defined());
+  } else {
+    history().is_grad_in_context = false;
+  }
   history().grad = std::move(grad);
   history().row_terms.clear();
 }

@@ -109,5 +109,59 @@ TEST(Tie, ShapesMustBeEqual) {
   EXPECT_ERROR(nn::tie(ones({2, 3}), ones({3, 2})), ShapeError, "tie: (2, 3) and (3, 2) differ");
 }
 
+struct TiedPair : nn::Module {
+  TiedPair() { nn::tie(first.weight, second.weight); }
+
+  nn::Linear& first = add_module<nn::Linear>("first", 2, 2, false);
+  nn::Linear& second = add_module<nn::Linear>("second", 2, 2, false);
+};
+
+TEST(Tie, OutlastsConvertingFreezingAndNewData) {
+  TiedPair pair;
+  pair.to(DType::f64);
+  pair.first.weight.detach() += 1;
+  EXPECT_TRUE(same_bits(pair.second.weight, pair.first.weight));
+  sum(pair.second.weight + pair.first.weight).backward();
+  EXPECT_TRUE(same_bits(pair.first.weight.grad(), full({2, 2}, 2, DType::f64)));
+  pair.first.weight.set_data(eye(2));
+  EXPECT_TRUE(same_bits(pair.second.weight, eye(2)));
+  pair.first.freeze();
+  EXPECT_FALSE(pair.second.weight.requires_grad());
+}
+
+TEST(Tie, WeightsThatDifferForTheTwoAreRefused) {
+  TiedPair pair;
+  Weights weights = pair.weights();
+  pair.load(weights);
+  weights["second.weight"] = LazyTensor::of(eye(2));
+  EXPECT_ERROR(pair.load(weights), InputError, "'second.weight' differs from 'first.weight'");
+}
+
+TEST(ModuleWeights, StayAsTheyWereWhenTheModuleChanges) {
+  nn::Linear layer(2, 2);
+  const Tensor before = layer.weight.detach().clone();
+  const Weights best = layer.weights();
+  layer.weight.detach() += 1;
+  layer.load(best);
+  EXPECT_TRUE(same_bits(layer.weight, before));
+}
+
+TEST(ModuleWeights, KeepTheirGradientsWhenConverted) {
+  nn::Linear layer(2, 2);
+  sum(layer.bias).backward();
+  layer.to(DType::f64);
+  EXPECT_TRUE(same_bits(layer.bias.grad(), ones({2}, DType::f64)));
+}
+
+TEST(ModuleWeights, ListedTwiceAreUpdatedAndClippedOnce) {
+  const Tensor w = zeros({}).requires_grad_();
+  w.backward();
+  EXPECT_EQ(optim::clip_grad_norm({w, w}, 0), 1);
+  optim::Optimizer optimizer({w, w}, optim::SGD{.lr = 1});
+  optimizer.step();
+  EXPECT_EQ(w.item(), -1);
+  EXPECT_ERROR(optimizer.add_group({w}, optim::SGD{}), InputError, "in two groups");
+}
+
 }  // namespace
 }  // namespace troupe::test

@@ -184,7 +184,7 @@ TEST(Module, ToConvertsOnlyFloatingPointAndTrainingGoesOn) {
   old_graph.backward();
   block.to(DType::bf16);
   sum(square(block.gain)).backward();
-  EXPECT_TRUE(same_bits(block.gain.grad(), full({3}, 4, DType::bf16)));
+  EXPECT_TRUE(same_bits(block.gain.grad(), full({3}, 1 + 4, DType::bf16)));
   EXPECT_EQ(block.count.dtype(), DType::i64);
   EXPECT_ERROR(block.to(DType::i32), TypeError, "i32 is not floating point");
 }

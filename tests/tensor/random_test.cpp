@@ -77,11 +77,17 @@ TEST_F(Random, KeyScopeLeavesTheOuterSequenceUndisturbed) {
   EXPECT_TRUE(same_bits(rand({5}), second));
 }
 
-TEST_F(Random, ThreadStartsWithKeyZero) {
-  Tensor drawn;
-  std::jthread([&] { drawn = rand({5}); }).join();
-  manual_seed(0);
-  EXPECT_TRUE(same_bits(drawn, rand({5})));
+TEST_F(Random, ThreadsDrawNumbersOfTheirOwnThatTheMainThreadsSeedFixes) {
+  const auto drawn_under = [](uint64_t key) {
+    manual_seed(key);
+    Tensors drawn;
+    for (int i = 0; i < 2; ++i) std::jthread([&] { drawn.push_back(rand({5})); }).join();
+    return stack({drawn[0], drawn[1], rand({5})});
+  };
+  const Tensor drawn = drawn_under(0);
+  EXPECT_FALSE(equal(drawn[0], drawn[1]) || equal(drawn[0], drawn[2]));
+  EXPECT_FALSE(equal(drawn_under(1)[0], drawn[0]));
+  EXPECT_TRUE(same_bits(drawn_under(0), drawn));
 }
 
 TEST_F(Random, KeysDependOnEveryPartAndOnTheirOrder) {

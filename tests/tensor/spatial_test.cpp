@@ -27,6 +27,7 @@ struct ConvolutionCase {
     Tensors results;
     std::jthread([&] {
       set_thread_budget(threads);
+      manual_seed(0);
       const Tensor input = x.to(where).detach().requires_grad_();
       const Tensor filters = weight.to(where).detach().requires_grad_();
       const Tensor y = (transposed ? conv_transpose2d : conv2d)(input, filters, {}, options);

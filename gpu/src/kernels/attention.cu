@@ -1,7 +1,7 @@
 // Attention over all heads at once, a block of queries at a time: cuBLASLt makes the products, and
 // the kernels here turn scores into weights. Only a block's scores exist at once, and a causal
 // block skips the keys after its last query. Backward recomputes the weights from the saved
-// log-sum-exp, and the dropout mask from the draw.
+// normalizers, and the dropout mask from the draw.
 
 #include "blas.hpp"
 #include "kernels/kernels.hpp"
@@ -44,54 +44,49 @@ struct QueryBlock {
 
 template <class T>
 __global__ void attention_weights_kernel(QueryBlock block, Span<const float> scores,
-                                         Span<T> weights, Span<float> log_sum_exp) {
+                                         Span<T> weights, Span<float> normalizers) {
   each_row(block.heads * block.rows, [&](int64_t row) {
     const int64_t first = row * block.pitch();
     const int64_t seen = block.keys_seen(row);
-    const float total = team_log_sum_exp(scores, first, seen);
+    const Normalizer by = team_normalizer(scores, first, seen);
     each_pack(block.width, [&](int64_t j, int64_t left) {
       Pack<float> x = load(scores, {first + j, seen - j});
       const Pack<float> mask = block.mask(row, j);
-      for (int k = 0; k < pack_size; ++k) x[k] = j + k < seen ? expf(x[k] - total) * mask[k] : 0;
+      for (int k = 0; k < pack_size; ++k)
+        x[k] = j + k < seen ? softmax_weight(x[k], by) * mask[k] : 0;
       store(weights, {first + j, left}, x);
     });
-    if (leads_team()) at(log_sum_exp, block.query_of(row)) = total;
+    if (leads_team()) store_normalizer(normalizers, block.query_of(row), by);
   });
 }
 
-/// The outputs and their gradients, [heads, queries, features].
 template <class T>
-struct Outputs {
-  Span<const T> values, grads;
-  int64_t features;
-};
-
-template <class T>
-__global__ void attention_grad_scores_kernel(QueryBlock block, Outputs<T> out,
-                                             Span<const float> log_sum_exp,
+__global__ void attention_grad_scores_kernel(QueryBlock block, Span<const float> normalizers,
                                              Span<const float> scores,
                                              Span<const float> grad_weights, Span<T> weights,
                                              Span<T> grad_scores) {
   each_row(block.heads * block.rows, [&](int64_t row) {
-    const int64_t query = block.query_of(row);
-    // The weighted mean of a row's gradients equals the output's dot product with its own.
+    const int64_t first = row * block.pitch();
+    const int64_t seen = block.keys_seen(row);
+    const Normalizer by = load_normalizer(normalizers, block.query_of(row));
+    // The mean comes from the very gradients that it is taken from, so a lone weight of 1 gives 0.
     float mean = 0;
-    each_pack(out.features, [&](int64_t j, int64_t left) {
-      const Pack<float> value = load(out.values, {query * out.features + j, left});
-      const Pack<float> grad = load(out.grads, {query * out.features + j, left});
-      for (int k = 0; k < pack_size; ++k) mean += value[k] * grad[k];
+    each_pack(seen, [&](int64_t j, int64_t left) {
+      const Pack<float> x = load(scores, {first + j, left});
+      const Pack<float> g = load(grad_weights, {first + j, left});
+      const Pack<float> mask = block.mask(row, j);
+      for (int k = 0; k < pack_size; ++k) {
+        if (k < left) mean += softmax_weight(x[k], by) * (g[k] * mask[k]);
+      }
     });
     mean = team_sum(mean);
 
-    const int64_t first = row * block.pitch();
-    const int64_t seen = block.keys_seen(row);
-    const float total = at(log_sum_exp, query);
     each_pack(block.width, [&](int64_t j, int64_t left) {
       Pack<float> x = load(scores, {first + j, seen - j});
       Pack<float> g = load(grad_weights, {first + j, seen - j});
       const Pack<float> mask = block.mask(row, j);
       for (int k = 0; k < pack_size; ++k) {
-        const float weight = expf(x[k] - total);
+        const float weight = softmax_weight(x[k], by);
         x[k] = j + k < seen ? weight * mask[k] : 0;
         g[k] = j + k < seen ? weight * (g[k] * mask[k] - mean) : 0;
       }
@@ -124,9 +119,9 @@ class StackedAttention {
  public:
   explicit StackedAttention(const AttentionArgs& args)
       : args_(args),
-        query_(stacked_heads(args.inputs.query, args.out.size(1))),
-        key_(stacked_heads(args.inputs.key, args.out.size(1))),
-        value_(stacked_heads(args.inputs.value, args.out.size(1))) {
+        query_(stacked_heads(args.inputs.query, args.inputs.query.size(1))),
+        key_(stacked_heads(args.inputs.key, args.inputs.query.size(1))),
+        value_(stacked_heads(args.inputs.value, args.inputs.query.size(1))) {
     constexpr int64_t most_scores = 1 << 26;
     const int64_t affordable = most_scores / (key_.size(0) * key_.size(1)) / 16 * 16;
     block_rows_ = std::clamp<int64_t>(affordable, 16, 256);
@@ -142,7 +137,7 @@ class StackedAttention {
       const Tensor weights = reused(block, scores);
       start(work, "attention", attention_weights_kernel<T>,
             teams_for(block.heads * block.rows, block.width), block, work.reads<float>(scores),
-            work.writes<T>(weights), work.writes<float>(args_.log_sum_exp));
+            work.writes<T>(weights), work.writes<float>(args_.normalizers));
       gemm(of_queries(block, out), weights, of_keys(block, value_), false);
     }
     unstack_heads(args_.out, out);
@@ -151,13 +146,12 @@ class StackedAttention {
   // From the last block, which sees every key and so can overwrite their gradients.
   template <class T>
   void backward(const Tensor& grad, const AttentionInputs& grad_inputs) const {
-    const Tensor out = stacked_heads(args_.out, args_.out.size(1));
     const Tensor grad_query = empty_like(query_);
-    const Tensor grad_key = empty(key_.shape(), {DType::f32, out.device()});
+    const Tensor grad_key = empty(key_.shape(), {DType::f32, grad.device()});
     const Tensor grad_value = empty(value_.shape(), grad_key.options());
     const int64_t last = (query_.size(1) - 1) / block_rows_ * block_rows_;
     for (int64_t first = last; first >= 0; first -= block_rows_) {
-      Work work(out.device());
+      Work work(grad.device());
       const QueryBlock block = block_at(work, first);
       const Tensor scores = pairs(block, query_, key_, args_.scale);
       const Tensor grad_weights = pairs(block, grad, value_, 1);
@@ -165,8 +159,7 @@ class StackedAttention {
       const Tensor grad_scores = reused(block, grad_weights);
       start(work, "attention", attention_grad_scores_kernel<T>,
             teams_for(block.heads * block.rows, block.width), block,
-            Outputs<T>{work.reads<T>(out), work.reads<T>(grad), out.size(2)},
-            work.reads<float>(args_.log_sum_exp), work.reads<float>(scores),
+            work.reads<float>(args_.normalizers), work.reads<float>(scores),
             work.reads<float>(grad_weights), work.writes<T>(weights), work.writes<T>(grad_scores));
 
       const bool accumulate = first != last;

@@ -18,26 +18,28 @@ struct Classes {
 };
 
 template <class T>
-__global__ void cross_entropy_kernel(Classes<T> classes, Span<float> log_sum_exp,
+__global__ void cross_entropy_kernel(Classes<T> classes, Span<float> normalizers,
                                      Span<float> losses, Fault* fault) {
   each_row(classes.targets.size, [&](int64_t row) {
     const int64_t first = row * classes.count;
     const int64_t target = at(classes.targets, row);
     const bool counts = target != classes.ignore_index &&
                         expect_index(fault, Fault::Kind::target, target, classes.count);
-    const float total = counts ? team_log_sum_exp(classes.logits, first, classes.count) : 0;
+    const Normalizer by =
+        counts ? team_normalizer(classes.logits, first, classes.count) : Normalizer{};
     if (!leads_team()) return;
-    at(log_sum_exp, row) = total;
-    at(losses, row) = counts ? total - cast<float>(at(classes.logits, first + target)) : 0;
+    store_normalizer(normalizers, row, by);
+    at(losses, row) =
+        counts ? by.peak - cast<float>(at(classes.logits, first + target)) + by.log_mass : 0;
   });
 }
 
 template <class T>
-__global__ void cross_entropy_backward_kernel(Classes<T> classes, Span<const float> log_sum_exp,
+__global__ void cross_entropy_backward_kernel(Classes<T> classes, Span<const float> normalizers,
                                               Span<const float> grad, Span<T> grad_logits) {
   each_row(classes.targets.size, [&](int64_t row) {
     const int64_t target = at(classes.targets, row);
-    const float total = at(log_sum_exp, row);
+    const Normalizer by = load_normalizer(normalizers, row);
     const float scale = at(grad, row);
     each_pack(classes.count, [&](int64_t j, int64_t left) {
       const Run run{row * classes.count + j, left};
@@ -45,7 +47,7 @@ __global__ void cross_entropy_backward_kernel(Classes<T> classes, Span<const flo
       if (target != classes.ignore_index) {
         x = load(classes.logits, run);
         for (int k = 0; k < pack_size; ++k) {
-          x[k] = scale * expf(x[k] - total) - (j + k == target ? scale : 0);
+          x[k] = scale * softmax_weight(x[k], by) - (j + k == target ? scale : 0);
         }
       }
       store(grad_logits, run, x);
@@ -60,7 +62,7 @@ void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses) {
     Work work(losses.device());
     start(work, "cross_entropy", cross_entropy_kernel<T>,
           teams_for(args.logits.size(0), args.logits.size(1)), Classes<T>(work, args),
-          work.writes<float>(args.log_sum_exp), work.writes<float>(losses), work.fault());
+          work.writes<float>(args.normalizers), work.writes<float>(losses), work.fault());
   });
 }
 
@@ -70,7 +72,7 @@ void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
     Work work(grad.device());
     start(work, "cross_entropy", cross_entropy_backward_kernel<T>,
           teams_for(args.logits.size(0), args.logits.size(1)), Classes<T>(work, args),
-          work.reads<float>(args.log_sum_exp), work.reads<float>(grad),
+          work.reads<float>(args.normalizers), work.reads<float>(grad),
           work.writes<T>(grad_logits));
   });
 }

@@ -15,10 +15,10 @@ inline auto tensor_fields(NormArgs& x) { return std::tie(x.x, x.weight, x.statis
 inline auto tensor_fields(BatchNormArgs& x) { return std::tie(x.x, x.gain, x.mean, x.variance); }
 inline auto tensor_fields(AttentionInputs& x) { return std::tie(x.query, x.key, x.value); }
 inline auto tensor_fields(AttentionArgs& x) {
-  return std::tie(x.inputs, x.out, x.log_sum_exp, x.draw);
+  return std::tie(x.inputs, x.out, x.normalizers, x.draw);
 }
 inline auto tensor_fields(CrossEntropyArgs& x) {
-  return std::tie(x.logits, x.targets, x.log_sum_exp);
+  return std::tie(x.logits, x.targets, x.normalizers);
 }
 inline auto tensor_fields(ConvolutionArgs& x) { return std::tie(x.parts); }
 inline auto tensor_fields(AdamWArgs& x) {

@@ -1,6 +1,6 @@
 // Attention, one head and one block of queries at a time. Only a block's scores exist at once, and
 // a causal block skips the keys after its last query. Backward recomputes the weights from the
-// saved log-sum-exp, and the dropout mask from the draw.
+// saved normalizers, and the dropout mask from the draw.
 
 #include "cpu/backend.hpp"
 #include "cpu/gemm.hpp"
@@ -33,23 +33,24 @@ class Head {
         query_(Floats::of(args.inputs.query, index)),
         key_(Floats::of(args.inputs.key, index / group_size(args))),
         value_(Floats::of(args.inputs.value, index / group_size(args))),
-        out_(Floats::of(args.out, index)),
-        log_sum_exp_(args.log_sum_exp.data<float>() + index * query_.rows),
+        normalizers_(Floats::of(args.normalizers, index)),
         scale_(static_cast<float>(args.scale)),
         scratch_(empty({2 * block_rows + 1, key_.rows})) {}
 
-  void forward() const {
+  void forward(Floats out) const {
     for (int64_t first = 0; first < query_.rows; first += block_rows) {
       const Block block = block_at(first);
       const Floats weights = scores(block);
       for (int64_t i = 0; i < block.rows; ++i) {
         float* row = weights.row(i);
         const int64_t seen = keys_seen(first + i);
-        log_sum_exp_[first + i] = simd_->softmax(row, seen);
+        const auto [peak, log_mass] = simd_->softmax(row, seen);
+        normalizers_(first + i, 0) = peak;
+        normalizers_(first + i, 1) = log_mass;
         if (const float* mask = dropout_mask(first + i)) simd_->multiply(row, mask, seen);
         std::fill(row + seen, row + block.keys, 0.F);
       }
-      gemm(out_.slice(first, block.rows), weights, value_.slice(0, block.keys), false);
+      gemm(out.slice(first, block.rows), weights, value_.slice(0, block.keys), false);
     }
   }
 
@@ -69,10 +70,9 @@ class Head {
         float* grad_row = grad_scores.row(i);
         const int64_t seen = keys_seen(first + i);
         const float* mask = dropout_mask(first + i);
-        // The weighted mean of a row's gradients equals the output's dot product with its own.
-        const float mean = simd_->dot(grad_out.row(i), out_.row(first + i), out_.columns);
+        const Normalizer normalizer{normalizers_(first + i, 0), normalizers_(first + i, 1)};
         if (mask != nullptr) simd_->multiply(grad_row, mask, seen);
-        simd_->softmax_backward(weight_row, grad_row, log_sum_exp_[first + i], mean, seen);
+        simd_->softmax_backward(weight_row, grad_row, normalizer, seen);
         if (mask != nullptr) simd_->multiply(weight_row, mask, seen);
         std::fill(weight_row + seen, weight_row + block.keys, 0.F);
         std::fill(grad_row + seen, grad_row + block.keys, 0.F);
@@ -121,8 +121,7 @@ class Head {
   const Simd* simd_ = &simd();
   const AttentionArgs* args_;
   int64_t index_;
-  Floats query_, key_, value_, out_;
-  float* log_sum_exp_;
+  Floats query_, key_, value_, normalizers_;
   float scale_;
   Tensor scratch_;  // A block of scores, a block of their gradients, and one row of mask.
 };
@@ -140,7 +139,7 @@ void each_head(const AttentionArgs& args, int64_t together,
 }  // namespace
 
 void attention(const AttentionArgs& args) {
-  each_head(args, 1, [&](int64_t i) { Head(args, i).forward(); });
+  each_head(args, 1, [&](int64_t i) { Head(args, i).forward(Floats::of(args.out, i)); });
 }
 
 void attention_backward(const AttentionArgs& args, const Tensor& grad,

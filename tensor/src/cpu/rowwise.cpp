@@ -60,14 +60,16 @@ void norm_backward(const NormArgs& args, const Tensor& grad, const Tensor& grad_
 void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses) {
   const Floats logits = Floats::of(args.logits);
   const auto* targets = args.targets.data<int64_t>();
-  auto* log_sum_exp = args.log_sum_exp.data<float>();
+  const Floats normalizers = Floats::of(args.normalizers);
   auto* loss = losses.data<float>();
   each_row(logits, [&](int64_t i) {
     if (targets[i] == args.ignore_index) {
-      loss[i] = log_sum_exp[i] = 0;
+      loss[i] = normalizers(i, 0) = normalizers(i, 1) = 0;
     } else if (targets[i] >= 0 && targets[i] < logits.columns) {
-      log_sum_exp[i] = simd().log_sum_exp(logits.row(i), logits.columns);
-      loss[i] = log_sum_exp[i] - logits(i, targets[i]);
+      const auto [peak, log_mass] = simd().normalizer(logits.row(i), logits.columns);
+      normalizers(i, 0) = peak;
+      normalizers(i, 1) = log_mass;
+      loss[i] = peak - logits(i, targets[i]) + log_mass;
     } else {
       throw ShapeError("cross_entropy: the target {} is outside [0, {})", targets[i],
                        logits.columns);
@@ -80,13 +82,14 @@ void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
   const Floats logits = Floats::of(args.logits);
   const Floats out = Floats::of(grad_logits);
   const auto* targets = args.targets.data<int64_t>();
-  const auto* log_sum_exp = args.log_sum_exp.data<float>();
+  const Floats normalizers = Floats::of(args.normalizers);
   const auto* scale = grad.data<float>();
   each_row(logits, [&](int64_t i) {
     if (targets[i] == args.ignore_index) {
       std::fill_n(out.row(i), out.columns, 0.F);
     } else {
-      simd().scaled_exp(out.row(i), logits.row(i), log_sum_exp[i], scale[i], out.columns);
+      simd().scaled_softmax(out.row(i), logits.row(i), {normalizers(i, 0), normalizers(i, 1)},
+                            scale[i], out.columns);
       out(i, targets[i]) -= scale[i];
     }
   });

@@ -139,12 +139,12 @@ HWY_FLATTEN float peak(const float* x, int64_t n) {
   return largest(best);
 }
 
-HWY_FLATTEN float log_sum_exp(const float* x, int64_t n) {
+HWY_FLATTEN Normalizer normalizer(const float* x, int64_t n) {
   const float shift = peak(x, n);
-  return shift + std::log(sum_of(n, [&](auto at) HWY_ATTR { return exp(at.load(x) - shift); }));
+  return {shift, std::log(sum_of(n, [&](auto at) HWY_ATTR { return exp(at.load(x) - shift); }))};
 }
 
-HWY_FLATTEN float softmax(float* x, int64_t n) {
+HWY_FLATTEN Normalizer softmax(float* x, int64_t n) {
   const float shift = peak(x, n);
   const float mass = sum_of(n, [&](auto at) HWY_ATTR {
     const Lanes weight = exp(at.load(x) - shift);
@@ -152,20 +152,22 @@ HWY_FLATTEN float softmax(float* x, int64_t n) {
     return weight;
   });
   rescale(x, 1 / mass, 0, n);
-  return shift + std::log(mass);
+  return {shift, std::log(mass)};
 }
 
-HWY_FLATTEN void softmax_backward(float* scores, float* grad, float log_sum_exp, float mean,
-                                  int64_t n) {
-  each(n, [&](auto at) HWY_ATTR {
-    const Lanes weight = exp(at.load(scores) - log_sum_exp);
+// The mean comes from the very gradients that it is taken from, so a lone weight of 1 gives 0.
+HWY_FLATTEN void softmax_backward(float* scores, float* grad, Normalizer by, int64_t n) {
+  const float mean = sum_of(n, [&](auto at) HWY_ATTR {
+    const Lanes weight = exp(at.load(scores) - by.peak - by.log_mass);
     at.store(scores, weight);
-    at.store(grad, weight * (at.load(grad) - mean));
+    return weight * at.load(grad);
   });
+  each(n, [&](auto at) HWY_ATTR { at.store(grad, at.load(scores) * (at.load(grad) - mean)); });
 }
 
-HWY_FLATTEN void scaled_exp(float* out, const float* x, float shift, float scale, int64_t n) {
-  each(n, [&](auto at) HWY_ATTR { at.store(out, scale * exp(at.load(x) - shift)); });
+HWY_FLATTEN void scaled_softmax(float* out, const float* x, Normalizer by, float scale, int64_t n) {
+  each(n,
+       [&](auto at) HWY_ATTR { at.store(out, scale * exp(at.load(x) - by.peak - by.log_mass)); });
 }
 
 // -- Norms and AdamW -----------------------------------------------------------------------------
@@ -226,7 +228,6 @@ const Simd* loops() {
       .map = MapLoops::of<Loop>(All{}),
       .sum = sum,
       .sum_of_squares = sum_of_squares,
-      .dot = dot,
       .centred_dot = centred_dot,
       .sum_rows = sum_rows,
       .multiply = multiply,
@@ -235,10 +236,10 @@ const Simd* loops() {
       .uniform = uniform,
       .normal = normal,
       .to_dropout_mask = to_dropout_mask,
-      .log_sum_exp = log_sum_exp,
+      .normalizer = normalizer,
       .softmax = softmax,
       .softmax_backward = softmax_backward,
-      .scaled_exp = scaled_exp,
+      .scaled_softmax = scaled_softmax,
       .norm = norm,
       .norm_backward = norm_backward,
       .adamw = adamw,

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "cpu/map_loop.hpp"
+#include "troupe/tensor/fused.hpp"
 
 namespace troupe::cpu {
 
@@ -34,7 +35,6 @@ struct Simd {
 
   double (*sum)(const float* x, int64_t n);
   double (*sum_of_squares)(const float* x, int64_t n);
-  float (*dot)(const float* a, const float* b, int64_t n);
   double (*centred_dot)(const float* a, float a_centre, const float* b, float b_centre, int64_t n);
   /// `out` is the sum of `rows` rows that are `stride` apart.
   void (*sum_rows)(float* out, const float* x, int64_t rows, int64_t stride, int64_t n);
@@ -50,14 +50,13 @@ struct Simd {
   /// Turns uniform numbers into what dropout multiplies by.
   void (*to_dropout_mask)(float* x, float p, int64_t n);
 
-  float (*log_sum_exp)(const float* x, int64_t n);
-  /// In place; returns the log-sum-exp.
-  float (*softmax)(float* x, int64_t n);
-  /// Turns `scores` into the weights, and the weights' gradient into the scores' gradient. `mean`
-  /// is the mean of the former under the weights.
-  void (*softmax_backward)(float* scores, float* grad, float log_sum_exp, float mean, int64_t n);
-  /// out = scale * exp(x - shift)
-  void (*scaled_exp)(float* out, const float* x, float shift, float scale, int64_t n);
+  Normalizer (*normalizer)(const float* x, int64_t n);
+  /// In place.
+  Normalizer (*softmax)(float* x, int64_t n);
+  /// Turns `scores` into the weights, and the weights' gradient into the scores' gradient.
+  void (*softmax_backward)(float* scores, float* grad, Normalizer normalizer, int64_t n);
+  /// out = scale * softmax(x)
+  void (*scaled_softmax)(float* out, const float* x, Normalizer normalizer, float scale, int64_t n);
 
   void (*norm)(NormRow row, const float* x, const float* bias, float eps, float* out,
                float* statistics);

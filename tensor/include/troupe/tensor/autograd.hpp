@@ -71,7 +71,12 @@ class Gradient {
   const RowGradient& rows() const { return rows_; }
   void write(const Tensor& sum, bool accumulate) const;
 
+  /// Troupe's own; see conditional_gradient.hpp.
+  const Tensor& condition() const { return condition_; }
+  void set_condition(Tensor condition) { condition_ = std::move(condition); }
+
  private:
+  Tensor condition_;
   Tensor tensor_;
   Recipe recipe_;
   RowGradient rows_;

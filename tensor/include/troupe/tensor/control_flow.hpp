@@ -11,8 +11,7 @@
 namespace troupe {
 
 /// `then(operands)` if the one element of `condition` is not zero, and else `otherwise(operands)`.
-/// The gradient is that of the branch taken. In a graph, both must give the same shapes and types,
-/// and what only the other branch uses gets a gradient of zeros.
+/// The gradient is that of the branch taken. In a graph, both must give the same shapes and types.
 Tensors cond(const Tensor& condition, const TensorFunction& then, const TensorFunction& otherwise,
              const Tensors& operands = {});
 

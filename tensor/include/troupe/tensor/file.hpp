@@ -49,8 +49,8 @@ class InputFile {
 };
 
 /// A file that replaces `path`, whole and synced, on `commit`. Without that, it leaves no trace,
-/// but a killed process leaves its draft, `path`.*.part. Failures are `Error`s that name the file.
-/// One thread uses it at a time, and nothing may follow `commit`.
+/// but a killed process leaves its draft, `path`.*.part, for the next to remove. Failures are
+/// `Error`s that name the file. One thread uses it at a time, and nothing may follow `commit`.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path, unsigned mode = 0666);
@@ -60,7 +60,12 @@ class AtomicFile {
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// Optional. It does the slow part of `commit`, and finds a full disk.
+  void sync();
   void commit();
+
+  /// Removes the drafts of `path` that no process is writing.
+  static void remove_drafts(const std::filesystem::path& path);
 
  private:
   [[noreturn]] void fail() const;

@@ -25,6 +25,13 @@ struct NormArgs {
   double eps = 0;
 };
 
+/// A softmax's log-sum-exp in two parts, because their sum would round the second away where the
+/// scores are large. The weight of a score x is exp((x - peak) - log_mass).
+struct Normalizer {
+  float peak = 0;      ///< The largest score.
+  float log_mass = 0;  ///< log(sum(exp(x - peak)))
+};
+
 /// [batch, heads, time, features] each, with contiguous features and any other strides. The key
 /// and the value have 1 / g of the query's heads, and query head h uses their head h / g. Their
 /// gradients have their shapes, and are sums over the g query heads.
@@ -34,8 +41,8 @@ struct AttentionInputs {
 
 struct AttentionArgs {
   AttentionInputs inputs;
-  Tensor out;          ///< Laid out like an input. The forward pass writes it and the next.
-  Tensor log_sum_exp;  ///< [batch, heads, queries], wide
+  Tensor out;  ///< Laid out like an input. Only the forward pass has it, and writes the next too.
+  Tensor normalizers;  ///< [batch, heads, queries, 2], wide: each a `Normalizer`
   bool causal = false;
   double scale = 1;
   double dropout = 0;
@@ -45,7 +52,7 @@ struct AttentionArgs {
 struct CrossEntropyArgs {
   Tensor logits;       ///< [rows, classes]
   Tensor targets;      ///< i64 [rows]
-  Tensor log_sum_exp;  ///< [rows], wide. The forward pass writes it.
+  Tensor normalizers;  ///< [rows, 2], wide: each a `Normalizer`. The forward pass writes it.
   int64_t ignore_index = 0;
 };
 

@@ -28,8 +28,15 @@ class Graph {
   ~Graph();
 
   /// On the current stream. Replays on different streams must not overlap, nor may two
-  /// threads call it at once. Throws during a capture on its device.
+  /// threads call it at once. Throws during a capture on its device, and if `set_data` has moved a
+  /// tensor of the work's, or a `grad()` that the work reads has come or gone.
   void replay() const;
+
+  /// Whether the tensors, modules and variables that the work read are as they were, but for their
+  /// elements on the graph's device.
+  bool is_current() const;
+  /// Whether one of them has changed in a way that cannot change back.
+  bool is_obsolete() const;
 
  private:
   class Impl;
@@ -39,8 +46,9 @@ class Graph {
 using TensorFunction = std::function<Tensors(const Tensors&)>;
 
 /// `function`, replayed from a graph. The arguments are on one device. It is captured anew when
-/// their shapes, types or `requires_grad` change, or the precision or gradient mode does. Tensors
-/// that it closes over may change in place; anything else that it reads is fixed by the capture.
+/// their shapes, types or `requires_grad` change, or the precision or gradient mode, or anything
+/// but the elements of the tensors and modules that it closes over. Plain C++ values that it reads,
+/// such as a `double`, are fixed by the capture; pass those as tensors.
 ///
 /// The results are new tensors, and gradients pass through them to the arguments and to what the
 /// function closes over. Copies of the returned function share graphs, and any thread may call it.

@@ -49,13 +49,15 @@ struct NamedTensor {
 };
 
 Tensors parameters_of(const std::vector<NamedTensor>& tensors);
+/// Copies, which later changes to `tensors` leave alone.
 Weights weights_of(const std::vector<NamedTensor>& tensors);
-/// Copies in every one of `tensors`. If one is missing or has another shape, that is an
-/// `InputError` and none changes.
+/// Copies in every one of `tensors`. If one is missing, has another shape or differs from one that
+/// it is tied to, that is an `InputError` and none changes.
 void load_into(const std::vector<NamedTensor>& tensors, const Weights& weights);
 
-/// Makes `follower` the same parameter as `leader`: it reads that memory, and its gradients add to
-/// `leader.grad()`. Freeze or convert the two beforehand. Unequal shapes are a `ShapeError`.
+/// Makes `follower` the same parameter as `leader`: what is done to either is done to both. Their
+/// gradients add up in `leader.grad()`, which is the one to optimize. Unequal shapes are a
+/// `ShapeError`.
 void tie(const Tensor& leader, const Tensor& follower);
 
 class Module;
@@ -114,13 +116,13 @@ class Module {
   // NOLINTNEXTLINE(readability-make-member-function-const): it writes through the handles.
   void load(const Weights& weights) { load_into(named_tensors(), weights); }
 
-  bool is_training() const { return training_; }
+  bool is_training() const { return mode(); }
   void train(bool training = true);
   void eval() { train(false); }
   /// Stops, or resumes, the recording of gradients for all parameters.
   void freeze(bool frozen = true);
   /// Moves everything to the device, and converts what is floating point; or only one of the two.
-  /// Handles stay valid, and gradients are dropped. An integer type is a `TypeError`.
+  /// Handles and ties stay valid, and gradients go along. An integer type is a `TypeError`.
   void to(TensorOptions options);
   void to(Device device);
   void to(DType dtype);
@@ -144,23 +146,32 @@ class Module {
   void observe(const Tensor& report);
   virtual void update_buffers(const Tensors& /*reports*/) {}
 
+  /// Troupe's own: makes a graph that is being captured depend on which members there are.
+  void note_read() const;
+
  private:
   friend class Observations;
 
   void convert(std::optional<DType> dtype, std::optional<Device> device) const;
   void adopt(std::string name, std::unique_ptr<Module> child);
-  void check_name(const std::string& name) const;
+  /// For a new member.
+  void claim_name(const std::string& name);
+  bool& mode() const;
 
   std::vector<NamedTensor> tensors_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
-  bool training_ = true;
+  std::shared_ptr<bool> training_ = std::make_shared<bool>(true);
+  mutable std::shared_ptr<void> identity_;  // Tells graphs that it has the members that they met.
 };
 
 /// A module that maps one tensor to another.
 class Layer : public Module {
  public:
   virtual Tensor forward(const Tensor& x) = 0;
-  Tensor operator()(const Tensor& x) { return forward(x); }
+  Tensor operator()(const Tensor& x) {
+    note_read();
+    return forward(x);
+  }
 };
 
 }  // namespace troupe::nn

@@ -68,18 +68,17 @@ class Optimizer {
     add_group(parameters, rule);
   }
 
+  /// A parameter that an earlier group has is an `InputError`.
   template <class Rule>
   void add_group(const Tensors& parameters, const Rule& rule) {
     add_group(parameters, rule, rule.lr);
   }
-  void add_group(const Tensors& parameters, std::function<void(const Update&)> rule, double lr) {
-    groups_.push_back({parameters, std::move(rule), lr, std::vector<State>(parameters.size())});
-  }
+  void add_group(const Tensors& parameters, std::function<void(const Update&)> rule, double lr);
   std::vector<Group>& groups() { return groups_; }
   void set_lr(double lr);
 
   /// Updates each parameter that has a gradient, as if that were multiplied by `grad_scale`. Throws
-  /// during a capture.
+  /// during a capture, and if a gradient was left in an `rpc::Context`.
   void step(double grad_scale = 1);
   /// Frees the gradients.
   void zero_grad();

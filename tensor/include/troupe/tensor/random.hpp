@@ -15,16 +15,25 @@ namespace troupe {
 uint64_t random_key(std::initializer_list<uint64_t> parts);
 uint64_t random_key(uint64_t seed, std::string_view name);
 
-/// Restarts the calling thread's random numbers under the key `seed`. Threads start with key 0.
-/// Throws during a capture.
+/// Restarts the calling thread's random numbers under the key `seed`. Throws during a capture.
+///
+/// Without it the main thread has key 0, or after `rpc::init` its rank's. Any other thread has a
+/// key of its own, from those and from the main thread's seed, by the order of the first draws.
 void manual_seed(uint64_t seed);
+
+/// Troupe's own: replaces that key 0.
+void set_process_key(uint64_t key);
+/// Troupe's own: a new key for work that the calling thread starts. It takes none of its draws.
+uint64_t branch_key();
 
 /// Troupe's own: where a thread is in its random numbers.
 struct RandomState {
   uint64_t key = 0;
   uint64_t calls = 0;
-  Tensor tensor;       ///< If defined, a key in device memory to use instead of `key`.
-  uint64_t scale = 1;  ///< Multiplies that tensor's second number.
+  Tensor tensor;          ///< If defined, a key in device memory to use instead of `key`.
+  uint64_t scale = 1;     ///< Multiplies that tensor's second number.
+  uint64_t branches = 0;  ///< Counts the calls of `branch_key`.
+  bool is_seeded = true;  ///< If not, the first draw chooses `key`.
 };
 
 /// Draws from `key` until the scope ends, and then goes on where the thread left off.

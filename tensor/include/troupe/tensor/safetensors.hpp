@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 
+#include "troupe/tensor/file.hpp"
 #include "troupe/tensor/weights.hpp"
 
 namespace troupe {
@@ -19,5 +20,7 @@ Weights read_safetensors(const std::filesystem::path& path);
 /// UTF-8 or is `__metadata__` is an `InputError`, a tensor of another shape than it declares a
 /// `ShapeError`, and a failure to write an `Error` that names the file.
 void write_safetensors(const std::filesystem::path& path, const Weights& weights);
+/// The same, for the caller to commit.
+void write_safetensors(AtomicFile& file, const Weights& weights);
 
 }  // namespace troupe

@@ -12,8 +12,7 @@ namespace troupe {
 /// this to give the block back. Queued kernels hold their tensors, so it outlives all work on it.
 class Storage {
  public:
-  Storage(Device device, std::byte* data, int64_t bytes)
-      : device_(device), data_(data), bytes_(bytes) {}
+  Storage(Device device, std::byte* data, int64_t bytes);
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   virtual ~Storage() = default;
@@ -27,11 +26,19 @@ class Storage {
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void mark_changed() { version_.fetch_add(1, std::memory_order_relaxed); }
 
+  /// Troupe's own, for `SnapshotScope`. A later storage has a higher serial number.
+  uint64_t serial() const { return serial_; }
+  static uint64_t next_serial();
+  bool is_pinned() const { return pins_ > 0; }
+  void count_pins(int change) { pins_ += change; }
+
  private:
   Device device_;
   std::byte* data_;
   int64_t bytes_;
+  uint64_t serial_;
   std::atomic<uint64_t> version_ = 0;
+  std::atomic<int> pins_ = 0;
 };
 
 /// One device's allocator, in bytes.

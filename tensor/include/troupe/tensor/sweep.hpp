@@ -3,6 +3,7 @@
 // Troupe's own: not part of the compatibility promise.
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "troupe/tensor/autograd.hpp"
@@ -23,6 +24,9 @@ class Sweep {
   /// What has reached each of those; undefined where nothing has.
   const Tensors& at_exits() const;
 
+  /// `check` is called before each node, and may throw to end the pass.
+  void check_with(std::function<void()> check);
+
   /// Sends `grads[i]` along `edges[i]`, which must lead to nodes that have not had their turn.
   void feed(const std::vector<Edge>& edges, const Tensors& grads);
   /// Runs the nodes whose sequence number is `sequence` or more.
@@ -34,5 +38,14 @@ class Sweep {
   class Pass;
   std::unique_ptr<Pass> pass_;
 };
+
+// Distributed autograd marks leaves, so that an optimizer can tell why one has no gradient. Any
+// thread may call these.
+
+/// Whether a context holds a gradient of `leaf` that nobody has read. `set_grad` clears the mark.
+void note_grad_in_context(const Tensor& leaf, bool is_unread);
+/// Whether `leaf` came from another worker outside any context, so that its gradient stays here.
+void note_fetched_copy(const Tensor& leaf, bool is_copy);
+bool is_fetched_copy(const Tensor& leaf);
 
 }  // namespace troupe::autograd

@@ -19,6 +19,7 @@ struct History;
 }
 
 class Operand;
+struct Pin;
 
 /// The element type and device of a new tensor. Converts from either alone.
 struct TensorOptions {
@@ -43,14 +44,20 @@ struct TensorOptions {
 /// settings, through any handle, must not overlap with another thread's use of the same.
 class Tensor {
  public:
-  Tensor() = default;
+  Tensor() noexcept;
   /// Views `storage` from element `offset`. Throws if the view would reach outside it.
   Tensor(std::shared_ptr<Storage> storage, DType dtype, const Shape& shape, const Strides& strides,
          int64_t offset = 0);
 
-  bool defined() const { return impl_ != nullptr; }
+  Tensor(const Tensor& other);
+  Tensor(Tensor&& other) noexcept;
+  Tensor& operator=(const Tensor& other);
+  Tensor& operator=(Tensor&& other) noexcept;
+  ~Tensor();
+
+  bool defined() const;
   /// Whether both handles are the same tensor, rather than equal ones.
-  bool is(const Tensor& other) const { return impl_ == other.impl_; }
+  bool is(const Tensor& other) const;
 
   DType dtype() const;
   Device device() const;
@@ -141,7 +148,8 @@ class Tensor {
   bool requires_grad() const;
   /// Only for a floating-point tensor that no recorded operation made: a leaf.
   Tensor requires_grad_(bool required = true) const;
-  /// A leaf's summed gradient; undefined until a backward pass reaches it.
+  /// A leaf's summed gradient; undefined until a backward pass reaches it. Later passes add to it
+  /// in place, until `set_grad` replaces it.
   Tensor grad() const;
   void set_grad(Tensor grad) const;
   /// The same memory, without history.
@@ -149,16 +157,28 @@ class Tensor {
   /// Adds to each leaf's `grad()`. Without `gradient`, this tensor must have one element. It
   /// frees what the graph saved, so a second pass throws unless the first has `retain_graph`.
   void backward(const Tensor& gradient = {}, bool retain_graph = false) const;
-  /// Troupe's own, for the autograd engine.
+  // These three are Troupe's own.
+
   autograd::History& history() const;
+  /// For `nn::tie`: from now on this tensor, through all its handles, stands for `leader`.
+  void follow(const Tensor& leader) const;
+  /// The tensor that this one follows, or else itself.
+  Tensor leader() const;
 
  private:
+  friend class SnapshotScope;
   struct Impl;
-  Impl& impl() const;
+
+  Impl& impl() const { return *shared_impl(); }
+  const std::shared_ptr<Impl>& shared_impl() const;
+  void note_read() const;
+  void take_pin(const std::shared_ptr<const Pin>& inherited);
   void expect_dtype(DType expected) const;
   void expect_one_element() const;
 
   std::shared_ptr<Impl> impl_;
+  mutable std::shared_ptr<void> identity_;  // Tells graphs that this handle holds what they read.
+  std::shared_ptr<const Pin> pin_;          // Only within a `SnapshotScope`.
 };
 
 using Tensors = std::vector<Tensor>;

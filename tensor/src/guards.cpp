@@ -1,0 +1,77 @@
+#include "guards.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <mutex>
+
+namespace troupe {
+namespace {
+
+/// Whether `differs(object, noted)` for any object that still exists.
+bool any_differs(const auto& notes, const auto& differs) {
+  return std::ranges::any_of(notes, [&](const auto& entry) {
+    const auto object = entry.second.first.lock();
+    return object && differs(*object, entry.second.second);
+  });
+}
+
+}  // namespace
+
+void Guards::note_identity(std::shared_ptr<void>& token) {
+  static std::mutex mutex;  // Several threads may capture from one model.
+  const std::scoped_lock lock(mutex);
+  if (!token) token = std::make_shared<char>();
+  identities_.try_emplace(token.get(), token);
+}
+
+void Guards::note_switch(const std::shared_ptr<bool>& value) {
+  switches_.try_emplace(value.get(), value, Switch{*value, *value});
+}
+
+void Guards::note_moves(const std::shared_ptr<const uint64_t>& count) {
+  moves_.try_emplace(count.get(), count, *count);
+}
+
+void Guards::note_constant(const std::shared_ptr<Storage>& storage) {
+  constants_.try_emplace(storage.get(), storage, storage->version());
+}
+
+void Guards::undo_switches() {
+  for (auto& [address, entry] : switches_) {
+    const std::shared_ptr<bool> value = entry.first.lock();
+    Switch& noted = entry.second;
+    if (!value) continue;
+    noted.after = *value;
+    if (noted.after != noted.before) *value = noted.before;
+  }
+}
+
+void Guards::redo_switches() const {
+  for (const auto& [address, entry] : switches_) {
+    if (entry.second.after == entry.second.before) continue;
+    if (const std::shared_ptr<bool> value = entry.first.lock()) *value = entry.second.after;
+  }
+}
+
+void Guards::forget_temporaries() {
+  const auto is_gone = [](const auto& entry) { return entry.second.first.expired(); };
+  std::erase_if(identities_, [](const auto& entry) { return entry.second.expired(); });
+  std::erase_if(switches_, is_gone);
+  std::erase_if(moves_, is_gone);
+}
+
+bool Guards::switches_match() const {
+  return !any_differs(switches_, [](bool value, Switch noted) { return value != noted.before; });
+}
+
+bool Guards::has_moved() const { return any_differs(moves_, std::not_equal_to()); }
+
+bool Guards::has_lapsed() const {
+  const auto is_changed = [](const Storage& storage, uint64_t version) {
+    return storage.version() != version;
+  };
+  return std::ranges::any_of(identities_, [](const auto& one) { return one.second.expired(); }) ||
+         has_moved() || any_differs(constants_, is_changed);
+}
+
+}  // namespace troupe
