@@ -84,6 +84,7 @@ void Command::cluster_options(ClusterOptions& options) {
       [&options](const std::string& text) { options.replicas = parse<int>(text, stage_counts); });
   option("--nodes", "H:P,H:P", "Use these running nodes instead",
          [&options](const std::string& text) { options.nodes = parse_nodes(text); });
+  alternatives("--stages", "--nodes");
   option(
       "--threads", "N", "Compute threads per stage (default: the node's own, which is 1)",
       [&options](const std::string& text) { options.threads = parse<int>(text, thread_counts); });

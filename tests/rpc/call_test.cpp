@@ -117,7 +117,8 @@ TEST_F(Calls, EveryPublicOperationIsKnownByName) {
     if (header == "autograd.hpp") continue;
     for (const std::string& name : matches(header, R"(\n(?:  )?Tensors? (\w+)\()")) {
       if (name == "from_bytes" || name == "tensor" || name == "to_host")
-        continue;  // Of the caller's own memory.
+        continue;                      // Of the caller's own memory.
+      if (name == "leader") continue;  // Not public.
       EXPECT_ERROR(rpc::call(1, name), TypeError, "is missing") << name;
       ++operations;
     }

@@ -23,6 +23,15 @@ const AtStart register_helpers([] {
   rpc::register_function<rpc::census>("census");
 });
 
+void drop_failures() {
+  rpc::call_async(1, "in a call");
+  rpc::remote(1, "in a reference");
+  rpc::call_async<gate_is_open>(1).then([](bool) { throw Error("in a continuation"); });
+  EXPECT_THROW(rpc::call_async(1, "waited for").wait(), Error);
+  EXPECT_THROW(rpc::remote(1, "fetched").fetch(), Error);
+  rpc::call_async(1, "handled").then([](const rpc::Future<rpc::Value>& done) { done.error(); });
+}
+
 /// What the test program does as a further worker.
 int serve(const std::string& mode, int argc, char** argv) {
   rpc::Options options;
@@ -34,7 +43,10 @@ int serve(const std::string& mode, int argc, char** argv) {
     rpc::init({.world_size = 1});
     return 0;
   }
+  if (mode == "seeded") manual_seed(1);
   const auto work = [&] {
+    if (mode == "drawing" || mode == "seeded") fmt::print("{}\n", randn({3}));
+    if (mode == "careless" && rpc::self().rank == 0) drop_failures();
     if (mode != "stuck") return;
     rpc::call_async<await_gate>(rpc::self());
     rpc::call<gate_is_open>(rpc::self());

@@ -94,6 +94,13 @@ void Command::option(const std::string& name, std::string& value,
          });
 }
 
+void Command::alternatives(const std::string& first, const std::string& second) {
+  for (FlagSpec& flag : spec_->flags) {
+    if (flag.name == first) flag.alternative = second;
+    if (flag.name == second) flag.alternative = first;
+  }
+}
+
 void Command::action(std::function<void()> action) { spec_->action = std::move(action); }
 
 void Command::example(const std::string& arguments) { spec_->examples.push_back(arguments); }

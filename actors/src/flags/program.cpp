@@ -65,14 +65,16 @@ class CommandLine {
     }
     for (const std::string& file : files_) {
       if (file.empty()) throw InputError("--config: the path is empty");
-      read_settings(file, chosen());
+      drop_alternatives(read_settings(file, chosen()));
     }
+    std::vector<const FlagSpec*> typed;
     for (const auto& [flag, value] : given_) {
       if (!flag->repeats || flag->origin != flag->name) flag->values.clear();
       flag->values.push_back(value);
       flag->origin = flag->name;
-      drop_rival_setting(*flag);
+      typed.push_back(flag);
     }
+    drop_alternatives(typed);
     return &chosen();
   }
 
@@ -130,12 +132,13 @@ class CommandLine {
         ->required(flag.is_positional());
   }
 
-  /// --stages and --nodes exclude each other, so either one overrides the other in a file.
-  void drop_rival_setting(const FlagSpec& given) const {
-    if (given.name != "--stages" && given.name != "--nodes") return;
+  /// One file, or the command line, has `given` these. They override their earlier alternatives.
+  void drop_alternatives(const std::vector<const FlagSpec*>& given) const {
     for (FlagSpec& flag : chosen().flags) {
-      const bool is_rival = flag.name == (given.name == "--nodes" ? "--stages" : "--nodes");
-      if (is_rival && flag.origin != flag.name) flag.values.clear();
+      const auto has = [&](const std::string& name) {
+        return std::ranges::count(given, name, &FlagSpec::name) > 0;
+      };
+      if (has(flag.alternative) && !has(flag.name)) flag.values.clear();
     }
   }
 

@@ -153,7 +153,9 @@ std::string unknown_key(const CommandSpec& command, std::string_view key, const 
 
 }  // namespace
 
-void read_settings(const std::filesystem::path& path, CommandSpec& command) {
+std::vector<const FlagSpec*> read_settings(const std::filesystem::path& path,
+                                           CommandSpec& command) {
+  std::vector<const FlagSpec*> given;
   const toml::table table = parse_settings(path);
   for (const auto& [key, node] : table) {
     const std::string place = fmt::format("{}:{}", path.string(), key.source().begin.line);
@@ -167,7 +169,9 @@ void read_settings(const std::filesystem::path& path, CommandSpec& command) {
     } catch (const InputError& error) {
       throw InputError("{}: {}", flag.origin, error.what());
     }
+    given.push_back(&flag);
   }
+  return given;
 }
 
 std::string setting_line(const FlagSpec& flag) {

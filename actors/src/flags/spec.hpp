@@ -23,6 +23,8 @@ struct FlagSpec {
   std::vector<std::string> values;
   /// What an error about `values` names: the flag, or a file's line.
   std::string origin;
+  /// The name of a flag that says the same thing in another way, if there is one.
+  std::string alternative;
 
   bool is_switch() const { return placeholder.empty(); }
   bool is_positional() const { return !name.starts_with('-'); }

@@ -3,6 +3,8 @@
 
 #include "troupe/actors/caf/actor.hpp"
 
+#include <cstdio>
+
 #include "calling.hpp"
 #include "endpoint.hpp"
 #include "functions.hpp"
@@ -24,6 +26,7 @@ struct Resumption : LocalMessage {
 
 /// The name of the actor whose constructor is running.
 thread_local const std::string* name_of_new_actor = nullptr;
+thread_local Actor* running_actor = nullptr;
 
 std::string enrolled_name(const std::string& name) { return "actor/" + name; }
 
@@ -37,8 +40,11 @@ caf::actor actor_if_any(const std::string& name) {
 
 caf::actor actor_called(const std::string& name) {
   caf::actor actor = actor_if_any(name);
-  if (!actor) throw InputError("there is no actor called '{}'; it may have ended", name);
-  return actor;
+  if (actor) return actor;
+  const auto reason = runtime()->endings->find(name);
+  throw InputError(
+      "there is no actor called '{}'; {}", name,
+      reason && reason->is_ready() ? "it has ended: " + reason->wait() : "it may have ended");
 }
 
 /// CAF's errors are codes, and ours carries its text as the context.
@@ -53,23 +59,47 @@ std::string reason_of(const caf::error& error) {
   return caf::to_string(error);
 }
 
+/// Ends the actor for an error that nobody waits for. Any thread may call it.
+void crash(const caf::actor_addr& address, const std::string& name, const std::string& error) {
+  const std::string line =
+      fmt::format("troupe: the actor '{}' has failed: {}\n", printable(name), printable(error));
+  std::fputs(line.c_str(), stderr);
+  if (running_actor != nullptr && running_actor->address() == address) {
+    running_actor->quit(exit_with(error));
+  } else if (const auto actor = caf::actor_cast<caf::actor>(address)) {
+    caf::anon_send(actor, caf::exit_msg{nullptr, exit_with(error)});
+  }
+}
+
 Future<Value> deliver_to(const std::string& name, const Value& message, bool wants_answer) {
   const AnyPromise promise(fmt::format("the actor '{}' ended before it answered", name));
   caf::anon_send(
-      actor_called(name),
+      wants_answer ? actor_called(name) : actor_if_any(name),
       Delivery{
-          {}, Scope::current(), message.get<Value::Object>("a message"), wants_answer, promise});
-  return Future<Value>(promise.future());
+          {}, Scope::branch(), message.get<Value::Object>("a message"), wants_answer, promise});
+  // A `send` is through once the actor has handled it, or has ended.
+  return Future<Value>(wants_answer ? promise.future() : settled({promise.future()}));
+}
+
+Future<std::string> ending_of(const caf::actor& actor) {
+  const Promise<std::string> reason;
+  actor->attach_functor([reason](const caf::error& error) { reason.set(reason_of(error)); });
+  return reason.future();
 }
 
 Future<std::string> end_of_actor(const std::string& name) {
-  const Promise<std::string> promise;
-  if (const caf::actor actor = actor_if_any(name)) {
-    actor->attach_functor([promise](const caf::error& error) { promise.set(reason_of(error)); });
-  } else {
-    promise.set("it had ended already, or never ran");
-  }
-  return promise.future();
+  if (const caf::actor actor = actor_if_any(name)) return ending_of(actor);
+  return runtime()->endings->find(name).value_or(
+      ready<std::string>("it had ended long before, or never ran"));
+}
+
+void remember_ending(const std::shared_ptr<ActorEndings>& endings, const std::string& name,
+                     const caf::actor& actor) {
+  const Future<std::string> reason = ending_of(actor);
+  endings->add(name, reason);
+  reason.on_ready([endings = std::weak_ptr(endings), name](const AnyFuture&) {
+    if (const auto kept = endings.lock()) kept->note_end(name);
+  });
 }
 
 }  // namespace
@@ -93,7 +123,10 @@ Actor::Actor(caf::actor_config& config) : event_based_actor(config) {
 
 Actor::resume_result Actor::resume(caf::execution_unit* unit, size_t most_messages) {
   const UseScope use({.level = 1}, getf(is_detached_flag) ? MayBlock::yes : MayBlock::no);
-  return event_based_actor::resume(unit, most_messages);
+  running_actor = this;
+  const resume_result result = event_based_actor::resume(unit, most_messages);
+  running_actor = nullptr;
+  return result;
 }
 
 void Actor::take(const caf::message& message) {
@@ -116,9 +149,7 @@ void Actor::take(const caf::message& message) {
       try {
         done.wait();
       } catch (...) {
-        fmt::print(stderr, "troupe: the actor '{}' has failed: {}\n", printable(handle_.name),
-                   printable(current_error()));
-        quit(exit_with(current_error()));
+        crash(address(), handle_.name, current_error());
       }
     };
     if (const Future<void> done(outcome.future()); done.is_ready()) {
@@ -141,12 +172,25 @@ AnyFuture Actor::handle_now(const Value::Object& message) {
   return std::exchange(answer_, std::nullopt).value_or(AnyFuture::ready());
 }
 
-AnyFuture::Runner Actor::mailbox_runner() {
-  return [address = address(), name = handle_.name](std::function<void()> job) {
+AnyFuture::Runner Actor::mailbox_runner(std::shared_ptr<std::atomic<bool>> has_run) {
+  return [address = address(), name = handle_.name,
+          has_run = std::move(has_run)](std::function<void()> job) {
     const auto actor = caf::actor_cast<caf::actor>(address);
     if (!actor) throw Error("the actor '{}' has ended", name);
-    caf::anon_send(actor, Resumption{{}, runtime()->activity->begin(), std::move(job)});
+    const auto run = [has_run, job = std::move(job)] {
+      *has_run = true;
+      job();
+    };
+    caf::anon_send(actor, Resumption{{}, runtime()->activity->begin(), run});
   };
+}
+
+// A continuation that never ran has failed only because its actor had ended.
+void Actor::end_if_unheard(const AnyFuture& result, std::shared_ptr<std::atomic<bool>> has_run) {
+  result.if_unheard([address = address(), name = handle_.name,
+                     has_run = std::move(has_run)](const std::string& error) {
+    if (*has_run) crash(address, name, error);
+  });
 }
 
 ActorHandle detail::start_actor(const std::string& name,
@@ -169,6 +213,7 @@ ActorHandle detail::start_actor(const std::string& name,
     caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
     throw refuse();
   }
+  remember_ending(worker->endings, handle.name, actor);
   return handle;
 }
 
@@ -176,8 +221,11 @@ AnyFuture ActorHandle::post(std::string_view type, Parcel parcel, bool wants_ans
   actors::decoders().find(std::string(type));  // Or a `send` would fail unseen.
   const Value message = Value::holding(Value::Object{std::string(type), std::move(parcel)});
   const std::string subject = fmt::format("the actor '{}' with '{}'", name, type);
-  return request(*runtime(), worker, {"troupe.actor.deliver", {name, message, wants_answer}},
-                 {.subject = subject});
+  const AnyFuture answer =
+      request(*runtime(), worker, {"troupe.actor.deliver", {name, message, wants_answer}},
+              {.subject = subject});
+  answer.report_if_unheard("a message to an actor");
+  return answer;
 }
 
 Future<std::string> ActorHandle::ended() const {

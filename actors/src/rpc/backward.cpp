@@ -8,6 +8,8 @@
 // So an unused result holds nobody up, every node runs once, and gradients add in an order that
 // does not depend on the network. Nor can it deadlock: a Send waits only for its Recv, which was
 // recorded later, and a Recv only for nodes that were recorded later still.
+//
+// A worker that hears of a failure tells its peers, and stops before its next node.
 
 #include "backward.hpp"
 
@@ -28,6 +30,28 @@ struct PassKey {
 };
 
 using Ranks = std::vector<int>;
+
+/// How one worker's share of a pass has ended.
+struct PassOutcome {
+  Ranks peers;  ///< That its graph meets.
+  std::optional<Failure> failure;
+  bool has_reached_copy = false;
+
+  TROUPE_FIELDS(peers, failure, has_reached_copy)
+};
+
+void abort_with(const AnyPromise& abort, const Failure& failure) {
+  abort.set(Box::of([&] { return failure; }));
+}
+
+void tell_of_abort(const PassKey& key, const Ranks& peers, const AnyFuture& abort) {
+  const auto worker = runtime_if_any();
+  if (!worker || abort.error()) return;  // The pass has ended without one.
+  for (const int peer : peers) {
+    request(*worker, peer, {"troupe.abort_backward", {key, abort.result().value()}},
+            {.is_internal = true});
+  }
+}
 
 /// This worker's share of one pass.
 class LocalPass {
@@ -54,6 +78,15 @@ class LocalPass {
       if (std::holds_alternative<std::shared_ptr<Recv>>(crossing.end))
         state_.gradients[crossing.send];
     }
+    state_.abort.future().on_ready(std::bind_front(tell_of_abort, key, peers()));
+  }
+
+  /// Aborts the pass if `answer` fails, as it does when a peer is lost.
+  AnyFuture watch(const Runtime& runtime, AnyFuture answer) const {
+    answer.on_ready([abort = state_.abort, name = runtime.self().name](const AnyFuture& done) {
+      if (done.error()) abort_with(abort, Failure::of(done.error(), name, "backward"));
+    });
+    return answer;
   }
 
   Ranks peers() const {
@@ -65,12 +98,15 @@ class LocalPass {
   /// Returns its error, having passed that on to all who wait for it.
   std::exception_ptr run(Runtime& runtime, const Tensors& roots) {
     std::exception_ptr error;
+    std::optional<Failure> failure;
     ContextState::set_sweeping(key_.context);
     try {
       ask_for_gradients(runtime);
       sweep(roots);
     } catch (...) {
       error = std::current_exception();
+      failure = Failure::of(error, runtime.self().name, "backward");
+      abort_with(state_.abort, *failure);
       for (const auto& [send, promise] : std::exchange(state_.gradients, {})) promise.fail(error);
       for (const Crossing& crossing : crossings_) {
         if (const auto* recv = std::get_if<std::shared_ptr<Recv>>(&crossing.end))
@@ -80,11 +116,8 @@ class LocalPass {
     ContextState::set_sweeping(0);
     // No question of this pass may be left to arrive during the next.
     for (const auto& [send, answer] : asked_) settled({answer}).result();
-    state_.done.set(Box::of([&] {
-      const auto failure =
-          error ? std::optional(Failure::of(error, runtime.self().name, "backward")) : std::nullopt;
-      return std::pair(peers(), failure);
-    }));
+    state_.done.set(
+        Box::of([&] { return PassOutcome{peers(), failure, context_->has_reached_copy}; }));
     return error;
   }
 
@@ -93,8 +126,9 @@ class LocalPass {
     for (const Crossing& crossing : crossings_) {
       if (!std::holds_alternative<std::shared_ptr<Send>>(crossing.end)) continue;
       asked_.emplace(crossing.send,
-                     request(runtime, {crossing.peer, runtime.options.timeout},
-                             {"troupe.backward", {key_, crossing.send}}, {.is_internal = true}));
+                     watch(runtime, request(runtime, {crossing.peer, runtime.options.timeout},
+                                            {"troupe.backward", {key_, crossing.send}},
+                                            {.is_internal = true})));
     }
   }
 
@@ -103,6 +137,9 @@ class LocalPass {
         {key_.retain_graph, [this](const Tensor& leaf, const autograd::Gradient& gradient) {
            context_->accumulate(leaf, gradient);
          }});
+    sweep.check_with([abort = state_.abort.future()] {
+      if (abort.is_ready()) std::rethrow_exception(Future<Failure>(abort).wait().to_exception());
+    });
     for (const Tensor& root : roots) sweep.feed({autograd::gradient_edge(root)}, {ones_like(root)});
     for (const Crossing& crossing : crossings_) {
       sweep.run_down_to(crossing.sequence());
@@ -125,9 +162,6 @@ class LocalPass {
   PassState state_;
   std::map<Id, Future<Tensors>> asked_;
 };
-
-/// The ranks that a worker's graph meets, and what stopped its share of the pass, if anything did.
-using PassOutcome = std::pair<Ranks, std::optional<Failure>>;
 
 /// Any question about a pass starts it. Null if this worker has no part in the context.
 std::shared_ptr<ContextState> take_part(const PassKey& key) {
@@ -160,6 +194,14 @@ Future<PassOutcome> outcome_for(const PassKey& key) {
   return Future<PassOutcome>(context->pass->done.future());
 }
 
+/// A worker on which the pass has not begun hears of the failure when it asks for a gradient.
+void abort_pass(const PassKey& key, const Failure& failure) {
+  const auto context = runtime()->contexts.find(key.context);
+  if (!context) return;
+  const std::scoped_lock lock(context->pass_mutex);
+  if (context->pass && context->pass->id == key.pass) abort_with(context->pass->abort, failure);
+}
+
 }  // namespace
 
 void run_backward(Runtime& runtime, const std::shared_ptr<ContextState>& context,
@@ -172,15 +214,17 @@ void run_backward(Runtime& runtime, const std::shared_ptr<ContextState>& context
   const auto reach = [&](const Ranks& ranks) {
     for (const int rank : ranks) {
       if (!reached.insert(rank).second) continue;
-      outcomes.emplace_back(request(runtime, {rank, runtime.options.timeout},
-                                    {"troupe.end_backward", {key}}, {.is_internal = true}));
+      outcomes.emplace_back(
+          local->watch(runtime, request(runtime, {rank, runtime.options.timeout},
+                                        {"troupe.end_backward", {key}}, {.is_internal = true})));
     }
   };
   reach(local->peers());
   std::exception_ptr error = local->run(runtime, roots);
   for (; !outcomes.empty(); outcomes.pop_front()) {
     try {
-      const auto [ranks, failure] = outcomes.front().wait();
+      const auto [ranks, failure, has_reached_copy] = outcomes.front().wait();
+      if (has_reached_copy) context->has_reached_copy = true;
       reach(ranks);
       if (failure) std::rethrow_exception(failure->to_exception());
     } catch (...) {
@@ -192,6 +236,7 @@ void run_backward(Runtime& runtime, const std::shared_ptr<ContextState>& context
 
 void add_backward_functions() {
   add_built_in("backward", nullptr, detail::make_function(gradients_for), RunsOn::agent);
+  add_built_in("abort_backward", nullptr, detail::make_function(abort_pass), RunsOn::agent);
   add_built_in("end_backward", nullptr, detail::make_function(outcome_for), RunsOn::agent);
 }
 

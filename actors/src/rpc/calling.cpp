@@ -3,6 +3,7 @@
 #include "context_state.hpp"
 #include "hold.hpp"
 #include "payload.hpp"
+#include "troupe/tensor/sweep.hpp"
 
 namespace troupe::rpc {
 namespace {
@@ -22,7 +23,7 @@ AnyFuture request(Runtime& runtime, const Callee& callee, Invocation invocation,
       callee.timeout || manner.is_internal ? callee.timeout : runtime.options.timeout;
   const auto map = runtime.options.device_maps.find(name);
   const DeviceMap* devices = map == runtime.options.device_maps.end() ? nullptr : &map->second;
-  Scope scope = Scope::current();
+  Scope scope = manner.is_internal ? Scope::current() : Scope::branch();
   if (manner.is_internal || (scope.context && scope.context->has_ended())) scope.context = nullptr;
 
   const std::pair arguments(std::move(invocation.positional), std::move(invocation.named));
@@ -30,14 +31,17 @@ AnyFuture request(Runtime& runtime, const Callee& callee, Invocation invocation,
   const int64_t bytes = runtime.check_limits(parcel);
   Call call{.id = manner.keep_as != 0 ? manner.keep_as : runtime.mail.new_id(),
             .function = std::move(invocation.function),
-            .arguments = pack(runtime, std::move(parcel),
-                              {rank, scope.context, devices, !manner.is_awaited || timeout}),
+            .arguments =
+                pack(runtime, std::move(parcel),
+                     {rank, scope.context, devices,
+                      manner.is_awaited && !timeout ? Packing::Copy::none : Packing::Copy::shared}),
             .keeps = manner.keep_as != 0,
             .way_back = devices != nullptr ? inverse(*devices) : DeviceMap(),
             .context = scope.context ? scope.context->id() : 0,
             .level = scope.level,
             .records = scope.records,
-            .precision = scope.precision};
+            .precision = scope.precision,
+            .random_key = scope.random_key.value_or(0)};
 
   PendingCalls::Entry entry{.token = manner.is_standing ? nullptr : runtime.activity->begin(),
                             .callee = rank,
@@ -77,8 +81,12 @@ void take_reply(Runtime& runtime, Reply reply) {
   const bool has_devices = !reply.result.devices.empty();
   auto open = [call = std::move(*call), result = std::move(reply.result), references]() mutable {
     call.promise.follow([&] {
-      return outcome_of(
-          [&] { return decode<Value>(unpack(std::move(result), references, call.context)); });
+      const bool is_recorded = result.send != 0;
+      const Parcel parcel = unpack(std::move(result), references, call.context);
+      for (const Tensor& x : parcel.tensors) {
+        if (!is_recorded && x.requires_grad()) autograd::note_fetched_copy(x, true);
+      }
+      return outcome_of([&] { return decode<Value>(parcel); });
     });
   };
   // A copy to a GPU takes too long for the agent's thread.
@@ -106,8 +114,10 @@ Value call(const Callee& callee, const std::string& function, List arguments, Di
 
 Future<Value> call_async(const Callee& callee, const std::string& function, List arguments,
                          Dict named) {
-  return Future<Value>(
+  const Future<Value> future(
       request(*runtime(), callee, {function, std::move(arguments), std::move(named)}));
+  future.report_if_unheard("a call");
+  return future;
 }
 
 }  // namespace troupe::rpc

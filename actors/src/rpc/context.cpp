@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backward.hpp"
+#include "troupe/tensor/sweep.hpp"
 
 namespace troupe::rpc {
 namespace {
@@ -69,7 +70,11 @@ Future<void> Context::backward_async(const Tensors& roots, bool retain_graph) co
   });
 }
 
-Tensor Context::gradient(const Tensor& leaf) const { return alive(state_)->gradient(leaf); }
+Tensor Context::gradient(const Tensor& leaf) const {
+  Tensor sum = alive(state_)->gradient(leaf);
+  if (sum.defined()) autograd::note_grad_in_context(leaf, false);
+  return sum;
+}
 
 std::vector<std::shared_ptr<const Send>> Context::sends() const {
   std::vector<std::shared_ptr<const Send>> sends;

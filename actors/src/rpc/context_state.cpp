@@ -1,6 +1,7 @@
 #include "context_state.hpp"
 
 #include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/sweep.hpp"
 
 namespace troupe::rpc {
 namespace {
@@ -40,6 +41,8 @@ std::vector<Crossing> ContextState::crossings() const {
 }
 
 void ContextState::accumulate(const Tensor& leaf, const autograd::Gradient& gradient) {
+  autograd::note_grad_in_context(leaf, true);
+  if (autograd::is_fetched_copy(leaf)) has_reached_copy = true;
   if (const Tensor sum = this->gradient(leaf); sum.defined()) {
     gradient.write(sum, true);
     return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -27,6 +28,7 @@ struct PassState {
   Id id = 0;
   std::map<Id, AnyPromise> gradients;  ///< Of each `Recv`, until its sender has asked for them.
   AnyPromise done;
+  AnyPromise abort;  ///< Is set to the first `Failure` that this worker hears of.
 };
 
 /// One worker's part of a context. Any thread may call it.
@@ -55,6 +57,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   /// Guards `pass`, which is the latest one.
   std::mutex pass_mutex;
   std::optional<PassState> pass;
+  /// Whether a gradient has ended at a copy that was fetched outside any context.
+  std::atomic<bool> has_reached_copy = false;
 
  private:
   struct Sum {

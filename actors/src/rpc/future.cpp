@@ -2,15 +2,30 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstdio>
 #include <deque>
 #include <mutex>
 
 #include "runtime.hpp"
+#include "troupe/tensor/snapshot_scope.hpp"
 
 namespace troupe::rpc {
 
 struct AnyFuture::State {
   using Callback = std::function<void(const AnyFuture&)>;
+
+  State() = default;
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  ~State() {
+    if (!error || is_heard || !if_unheard) return;
+    try {
+      std::rethrow_exception(error);
+    } catch (...) {
+      if_unheard(current_error());
+    }
+  }
 
   std::mutex mutex;
   std::condition_variable changed;
@@ -18,6 +33,8 @@ struct AnyFuture::State {
   Box result;  // These two are fixed once it is ready.
   std::exception_ptr error;
   std::vector<Callback> callbacks;
+  bool is_heard = false;
+  std::function<void(const std::string&)> if_unheard;
 
   static void complete(const AnyFuture& future, Box result, std::exception_ptr error) {
     State& state = *future.state_;
@@ -25,6 +42,7 @@ struct AnyFuture::State {
     if (std::exchange(state.ready, true)) return;
     state.result = std::move(result);
     state.error = std::move(error);
+    state.is_heard |= is_stopping();  // A worker that leaves knows that it abandons its calls.
     std::vector<Callback> callbacks = std::move(state.callbacks);
     lock.unlock();
     state.changed.notify_all();
@@ -70,18 +88,40 @@ const Box& AnyFuture::result() const {
   std::unique_lock lock(state_->mutex);
   if (!state_->ready) expect_may_block("wait", "the future");
   state_->changed.wait(lock, [this] { return state_->ready; });
+  state_->is_heard = true;
   if (state_->error) std::rethrow_exception(state_->error);
   return state_->result;
 }
 
+const Box& AnyFuture::await() const {
+  const Box& box = result();
+  SnapshotScope::catch_up();
+  return box;
+}
+
 std::exception_ptr AnyFuture::error() const {
   const std::scoped_lock lock(state_->mutex);
+  state_->is_heard |= state_->ready;
   return state_->error;
+}
+
+void AnyFuture::if_unheard(std::function<void(const std::string&)> handler) const {
+  const std::scoped_lock lock(state_->mutex);
+  state_->if_unheard = std::move(handler);
+}
+
+void AnyFuture::report_if_unheard(const char* subject) const {
+  if_unheard([subject](const std::string& error) {
+    const std::string line =
+        fmt::format("troupe: {} has failed, and nobody asked: {}\n", subject, printable(error));
+    std::fputs(line.c_str(), stderr);
+  });
 }
 
 void AnyFuture::on_ready(std::function<void(const AnyFuture&)> callback) const {
   {
     const std::scoped_lock lock(state_->mutex);
+    state_->is_heard = true;
     if (!state_->ready) {
       state_->callbacks.push_back(std::move(callback));
       return;
@@ -92,11 +132,13 @@ void AnyFuture::on_ready(std::function<void(const AnyFuture&)> callback) const {
 
 AnyFuture AnyFuture::chain(Continuation next, Runner runner) const {
   const AnyPromise promise;
-  Scope scope = Scope::current();
+  promise.future().report_if_unheard("a continuation");
+  Scope scope = Scope::branch();
   ++scope.level;
   on_ready([=, next = std::move(next), runner = std::move(runner)](const AnyFuture& done) {
     const auto job = [=] {
       const UseScope use(scope);
+      const SnapshotScope snapshots;  // Its result may be the answer to a call.
       promise.follow([&] { return next(done); });
     };
     try {

@@ -60,12 +60,13 @@ struct Call {
   int64_t level = 0;
   bool records = true;
   Precision precision = Precision::fp32;
+  uint64_t random_key = 0;
 
   /// Throws unless the function exists, and the arguments fit it.
   void check() const;
 
   TROUPE_MESSAGE("rpc.call", id, function, arguments, keeps, way_back, context, level, records,
-                 precision)
+                 precision, random_key)
 };
 
 struct Reply {

@@ -91,4 +91,10 @@ int64_t Objects::count() const {
   return std::ssize(entries_);
 }
 
+void fail_object(const std::optional<AnyPromise>& object, const std::exception_ptr& error) {
+  const AnyPromise promise = object.value_or(AnyPromise());
+  promise.future().report_if_unheard("the making of a remote reference");
+  promise.fail(error);
+}
+
 }  // namespace troupe::rpc

@@ -59,4 +59,7 @@ class Objects {
   std::set<int> lost_;
 };
 
+/// Fails the making of an object, which is empty if nobody wants it any more.
+void fail_object(const std::optional<AnyPromise>& object, const std::exception_ptr& error);
+
 }  // namespace troupe::rpc

@@ -1,25 +1,45 @@
 #include "troupe/actors/rpc/optimizer.hpp"
 
+#include <algorithm>
 #include <mutex>
 
 #include "functions.hpp"
 #include "runtime.hpp"
+#include "troupe/tensor/sweep.hpp"
 
 namespace troupe::rpc {
 namespace {
+
+bool has_seen_backward(ContextState& context) {
+  const std::scoped_lock lock(context.pass_mutex);
+  return context.pass.has_value();
+}
 
 /// One worker's share of an optimizer.
 class Shard {
  public:
   Shard(const std::vector<Ref<Tensor>>& parameters, const OptimizerSpec& spec)
       : rule_(spec.make()), lr_(spec.lr), states_(parameters.size()) {
-    for (const Ref<Tensor>& parameter : parameters) parameters_.push_back(*parameter.local());
+    for (const Ref<Tensor>& parameter : parameters) {
+      const Tensor own = parameter.local()->leader();
+      autograd::note_fetched_copy(own, false);
+      if (std::ranges::none_of(parameters_, [&](const Tensor& x) { return x.is(own); })) {
+        parameters_.push_back(own);
+      }
+    }
   }
 
-  void step(std::optional<double> lr) {
-    static std::mutex mutex;  // Several optimizers may share a parameter.
-    const std::scoped_lock lock(mutex);
+  /// Returns whether a backward pass has come to this worker.
+  bool step(std::optional<double> lr, bool has_reached_copy) {
+    const std::scoped_lock lock(runtime()->stepping);  // Several optimizers may share a parameter.
     const Context context = Context::current();
+    for (const Tensor& parameter : parameters_) {
+      if (!has_reached_copy || context.gradient(parameter).defined()) continue;
+      throw Error(
+          "step: the parameter {} has no gradient, and one has gone to a tensor that was fetched "
+          "before the context; fetch it within the context, or detach() it",
+          parameter.shape());
+    }
     const NoGrad no_grad;
     for (size_t i = 0; i < parameters_.size(); ++i) {
       const Tensor gradient = context.gradient(parameters_[i]);
@@ -27,6 +47,7 @@ class Shard {
       ++states_[i].steps;
       rule_({parameters_[i], gradient, 1, lr.value_or(lr_), &states_[i]});
     }
+    return has_seen_backward(*Scope::current().context);
   }
 
  private:
@@ -50,12 +71,18 @@ Optimizer::Optimizer(const std::vector<Ref<Tensor>>& parameters, const Optimizer
 
 Future<void> Optimizer::step_async(const Context& context, std::optional<double> lr) const {
   const UseContext use(context);
-  std::vector<Future<void>> steps;
+  const std::shared_ptr<ContextState> state = Scope::current().context;
+  std::vector<Future<bool>> steps;
   steps.reserve(shards_.size());
   for (const Ref<>& shard : shards_) {
-    steps.emplace_back(call_async(shard.owner(), "troupe.optimizer.step", {shard, lr}));
+    steps.emplace_back(call_async(shard.owner(), "troupe.optimizer.step",
+                                  {shard, lr, state->has_reached_copy.load()}));
   }
-  return when_all(steps);
+  return Future<void>(settled({steps.begin(), steps.end()})).then([steps, state] {
+    const std::vector<bool> seen = wait_all(steps);
+    if (has_seen_backward(*state) || std::ranges::count(seen, true) > 0) return;
+    throw Error("step: the context has had no backward pass; call its backward first");
+  });
 }
 
 void add_optimizer_functions() {

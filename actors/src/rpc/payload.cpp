@@ -5,6 +5,7 @@
 #include "context_state.hpp"
 #include "hold.hpp"
 #include "troupe/tensor/copy_wait.hpp"
+#include "troupe/tensor/snapshot_scope.hpp"
 
 namespace troupe::rpc {
 namespace {
@@ -41,6 +42,10 @@ Device destination(Device device, const DeviceMap* map) {
 
 Payload pack(Runtime& runtime, Parcel parcel, const Packing& packing) {
   Payload payload{.body = std::move(parcel.body), .tensors = std::move(parcel.tensors)};
+  Tensors snapshots(payload.tensors.size());
+  if (packing.copy == Packing::Copy::result) {
+    std::ranges::transform(payload.tensors, snapshots.begin(), SnapshotScope::snapshot);
+  }
   if (packing.context && autograd::is_recorded(payload.tensors)) {
     const auto send = std::make_shared<Send>(payload.tensors);
     payload.tensors = send->take_values();
@@ -59,12 +64,15 @@ Payload pack(Runtime& runtime, Parcel parcel, const Packing& packing) {
   }
 
   const bool has_devices = !std::ranges::all_of(payload.tensors, &Device::is_cpu, &Tensor::device);
-  const bool copies = packing.copies || packing.receiver == runtime.mail.rank();
-  for (Tensor& x : payload.tensors) {
+  const bool copies =
+      packing.copy != Packing::Copy::none || packing.receiver == runtime.mail.rank();
+  for (size_t i = 0; Tensor & x : payload.tensors) {
     if (has_devices) payload.devices.push_back(destination(x.device(), packing.devices));
-    Tensor staged = x.to_host(x.dtype());
-    if (copies && staged.storage() == x.storage()) staged = staged.clone().to_host(x.dtype());
-    x = marked_like(x, staged);
+    const Tensor snapshot = std::move(snapshots[i++]);
+    x = marked_like(x, snapshot.defined() ? snapshot : x.to_host(x.dtype()));
+    if (copies && !snapshot.defined() && x.storage().use_count() > 1) {
+      x = marked_like(x, x.detach().clone().to_host(x.dtype()));
+    }
   }
 
   for (const std::any& attachment : parcel.attachments) {

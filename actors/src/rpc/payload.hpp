@@ -11,11 +11,16 @@
 namespace troupe::rpc {
 
 struct Packing {
+  enum class Copy : uint8_t {
+    none,    ///< The sender waits until the tensors have left.
+    shared,  ///< Tensors that anything else holds, and so might change.
+    result,  ///< The same, with the values that a function has returned; see `SnapshotScope`.
+  };
+
   int receiver = 0;
   std::shared_ptr<ContextState> context;
   const DeviceMap* devices = nullptr;
-  /// The sender goes on before the tensors have left, and may change them.
-  bool copies = false;
+  Copy copy = Copy::none;
 };
 
 /// `parcel` is a live one. The caller announces the payload's references before it sends it.

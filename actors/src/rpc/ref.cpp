@@ -22,6 +22,27 @@ AnyFuture owned_object(const Value::Reference& reference) {
   return worker->objects.find(token.object);
 }
 
+/// Only the caller keeps the time, and every use of the object must hear that it is up.
+void pass_on_timeout(const Token& token, const AnyFuture& making) try {
+  making.result();
+} catch (const TimeoutError& late) {
+  if (const auto worker = runtime_if_any()) {
+    request(*worker, token.owner, {"troupe.time_out", {token.object, late.what()}},
+            {.is_internal = true});
+  }
+} catch (...) {  // NOLINT(bugprone-empty-catch): the owner knows of any other failure, or is lost.
+}
+
+void time_out(Id object, const std::string& text) {
+  fail_object(runtime()->objects.begin(object), std::make_exception_ptr(TimeoutError("{}", text)));
+}
+
+Value fetch_object(const Ref<>& ref) {
+  const Box object = owned_object(ref.hold()).result();
+  const std::scoped_lock lock(runtime()->stepping);
+  return object.value();
+}
+
 }  // namespace
 
 Hold::~Hold() {
@@ -79,7 +100,8 @@ Ref<Value> remote(const Callee& callee, const std::string& function, List argume
   const auto worker = runtime();
   const Id object = worker->mail.new_id();
   const Ref<Value> ref(Hold::first(*worker, worker->mail.rank_of(callee), object));
-  request(*worker, callee, {function, std::move(arguments), std::move(named)}, {.keep_as = object});
+  request(*worker, callee, {function, std::move(arguments), std::move(named)}, {.keep_as = object})
+      .on_ready(std::bind_front(pass_on_timeout, ref.hold()->token()));
   return ref;
 }
 
@@ -92,8 +114,8 @@ AnyRef detail::own(Box object) {
 }
 
 void add_reference_functions() {
-  const auto fetch = [](const Ref<>& ref) { return Future<Value>(owned_object(ref.hold())); };
-  add_built_in("fetch", nullptr, detail::make_function(fetch, {"ref"}));
+  add_built_in("fetch", nullptr, detail::make_function(fetch_object, {"ref"}));
+  add_built_in("time_out", nullptr, detail::make_function(time_out), RunsOn::agent);
   add_built_in("ping", nullptr, detail::make_function([] {}), RunsOn::agent);
 }
 

@@ -6,6 +6,8 @@
 namespace troupe::rpc {
 namespace {
 
+thread_local bool stopping = false;
+
 struct CurrentRuntime {
   std::mutex mutex;
   std::shared_ptr<Runtime> runtime;
@@ -42,6 +44,7 @@ Runtime::Runtime(Options settings) : options(std::move(settings)), objects(objec
 void Runtime::start(Node& node, std::vector<Member> members, int rank) {
   Exchange& exchange = node.exchange();
   seed_scopes(random_key({options.seed, static_cast<uint64_t>(rank)}));
+  set_process_key(rank == 0 ? options.seed : random_key(options.seed, fmt::to_string(rank)));
   mail.open(exchange, std::move(members), rank);
   executor.start(node);
   exchange.enroll(agent_name, spawn_agent(exchange, shared_from_this()));
@@ -49,6 +52,7 @@ void Runtime::start(Node& node, std::vector<Member> members, int rank) {
 }
 
 void Runtime::stop() {
+  stopping = true;
   CurrentRuntime::set(nullptr);
   mail.close();
   executor.stop();
@@ -57,7 +61,10 @@ void Runtime::stop() {
     contexts.lose(rank);
   }
   objects.clear();
+  stopping = false;
 }
+
+bool is_stopping() { return stopping; }
 
 int64_t Runtime::check_limits(const Parcel& parcel) const {
   return actors::check_limits(parcel, options.node.max_message_bytes);

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 
 #include "activity.hpp"
+#include "actor_endings.hpp"
 #include "contexts.hpp"
 #include "executor.hpp"
 #include "mail.hpp"
@@ -37,12 +39,17 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   PendingCalls calls;
   Contexts contexts{mail};
   Objects objects;
+  const std::shared_ptr<ActorEndings> endings = std::make_shared<ActorEndings>();
+  std::mutex stepping;  ///< Held while an `Optimizer` changes parameters.
 };
 
 /// The process's. Throws an `Error` before `init` and after `join`.
 std::shared_ptr<Runtime> runtime();
 /// Null then.
 std::shared_ptr<Runtime> runtime_if_any();
+
+/// Whether the calling thread is in `Runtime::stop`.
+bool is_stopping();
 
 /// The actor that takes in all that the other workers send.
 caf::actor spawn_agent(Exchange& exchange, std::shared_ptr<Runtime> runtime);

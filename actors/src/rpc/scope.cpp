@@ -18,6 +18,12 @@ Scope Scope::current() {
   return {thread_context, thread_level, grad_enabled(), current_precision(), thread_call};
 }
 
+Scope Scope::branch() {
+  Scope scope = current();
+  scope.random_key = branch_key();
+  return scope;
+}
+
 bool is_serving() { return thread_level > 0 || !may_block(); }
 
 bool may_block() { return thread_blocking == MayBlock::yes; }
@@ -39,7 +45,7 @@ UseScope::UseScope(const Scope& scope, MayBlock blocking)
       outer_blocking_(std::exchange(thread_blocking, blocking)),
       grad_mode_(scope.records),
       precision_(scope.precision),
-      random_key_(random_key({next_scope_key++})) {}
+      random_key_(scope.random_key ? *scope.random_key : random_key({next_scope_key++})) {}
 
 UseScope::~UseScope() {
   thread_context = std::move(outer_context_);

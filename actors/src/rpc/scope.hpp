@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/precision.hpp"
@@ -20,9 +21,13 @@ struct Scope {
   bool records = true;
   Precision precision = Precision::fp32;
   uint64_t call = 0;  ///< That it serves.
+  /// Without one, the work's numbers depend on the order in which the worker's threads begin.
+  std::optional<uint64_t> random_key;
 
   /// The calling thread's.
   static Scope current();
+  /// The same, for work that the thread starts, with a key that follows from the thread's own.
+  static Scope branch();
 };
 
 enum class MayBlock : bool { no, yes };
@@ -59,7 +64,7 @@ class [[nodiscard]] UseScope {
   UseStream stream_{default_stream()};
 };
 
-/// Sets the key from which each `UseScope` derives its own.
+/// Sets the key from which each `UseScope` derives its own, if its scope has none.
 void seed_scopes(uint64_t key);
 
 }  // namespace troupe::rpc

@@ -3,11 +3,17 @@
 #include "functions.hpp"
 #include "hold.hpp"
 #include "payload.hpp"
+#include "troupe/tensor/snapshot_scope.hpp"
 
 namespace troupe::rpc {
 namespace {
 
 using CallArguments = std::pair<List, Dict>;
+
+uint64_t key_of(const Runtime& runtime, const Call& call) {
+  return random_key({runtime.options.seed, static_cast<uint64_t>(runtime.mail.rank()),
+                     static_cast<uint64_t>(maker_of(call.id)), call.random_key});
+}
 
 /// A call that this worker has taken in, until it is answered.
 class Service : public std::enable_shared_from_this<Service> {
@@ -15,8 +21,12 @@ class Service : public std::enable_shared_from_this<Service> {
   Service(Runtime& runtime, Call call)
       : runtime_(runtime.shared_from_this()),
         references_(adopt(runtime, call.arguments)),
-        scope_{runtime.contexts.enter(call.context, maker_of(call.id)), call.level + 1,
-               call.records, call.precision, call.id},
+        scope_{runtime.contexts.enter(call.context, maker_of(call.id)),
+               call.level + 1,
+               call.records,
+               call.precision,
+               call.id,
+               key_of(runtime, call)},
         kept_(call.keeps ? runtime.objects.begin(call.id) : std::nullopt),
         call_(std::move(call)) {}
 
@@ -29,7 +39,8 @@ class Service : public std::enable_shared_from_this<Service> {
       run(MayBlock::no);
       return;
     }
-    for (const Value::Reference& reference : references_) {
+    while (awaited_ < references_.size()) {
+      const Value::Reference& reference = references_[awaited_++];
       if (call_.keeps || reference->token().owner != runtime_->mail.rank()) continue;
       if (const AnyFuture object = runtime_->objects.find(reference->token().object);
           !object.is_ready()) {
@@ -46,29 +57,40 @@ class Service : public std::enable_shared_from_this<Service> {
  private:
   void run(MayBlock blocking) try {
     const UseScope use(scope_, blocking);
-    auto [positional, named] = decode<CallArguments>(
-        unpack(std::move(call_.arguments), std::exchange(references_, {}), scope_.context));
-    const AnyFuture outcome = invoke(*callable_, std::move(positional), std::move(named));
-    if (callable_->place == RunsOn::executor && !outcome.is_ready()) {
-      runtime_->mail.send(caller(), Deferred{call_.id});
+    Parcel arguments =
+        unpack(std::move(call_.arguments), std::exchange(references_, {}), scope_.context);
+    const bool runs_user_code = callable_->place == RunsOn::executor;
+    std::optional<SnapshotScope> snapshots;
+    if (runs_user_code && !call_.keeps && callable_->function.may_return_tensors) {
+      snapshots.emplace(arguments.tensors);
     }
+    auto [positional, named] = decode<CallArguments>(arguments);
+    arguments = {};
+    AnyFuture outcome = invoke(*callable_, std::move(positional), std::move(named));
+    if (outcome.is_ready()) {
+      answer(std::move(outcome));
+      return;
+    }
+    if (runs_user_code) runtime_->mail.send(caller(), Deferred{call_.id});
     outcome.on_ready([self = shared_from_this()](const AnyFuture& done) { self->answer(done); });
   } catch (...) {
     fail(std::current_exception());
   }
 
-  void answer(const AnyFuture& outcome) const try {
-    const Box& result = outcome.result();
+  void answer(AnyFuture outcome) const try {
+    Box result = outcome.result();
     if (kept_) kept_->set(result);
-    const Value value = call_.keeps ? Value() : result.value();
-    Parcel parcel = encode(value, wire::TensorMode::live);
+    Parcel parcel = encode(call_.keeps ? Value() : result.value(), wire::TensorMode::live);
     runtime_->check_limits(parcel);
+    // A tensor that nobody else holds need not be copied, but a reference must stay held until its
+    // owner has been told of the next holder.
+    const std::vector<std::any> references = parcel.attachments;
+    outcome = AnyFuture::ready();
+    result = {};
 
-    // An actor goes on to its next message, which may change what it has returned.
-    const bool copies = callable_->place == RunsOn::agent;
     const GradMode recording(scope_.records);
-    Payload payload =
-        pack(*runtime_, std::move(parcel), {caller(), scope_.context, &call_.way_back, copies});
+    Payload payload = pack(*runtime_, std::move(parcel),
+                           {caller(), scope_.context, &call_.way_back, Packing::Copy::result});
     announce_references(*runtime_, payload.references, caller());
     runtime_->mail.send(caller(), Reply{.call = call_.id, .result = std::move(payload)}, call_.id);
   } catch (...) {
@@ -78,7 +100,7 @@ class Service : public std::enable_shared_from_this<Service> {
   void fail(const std::exception_ptr& error) const {
     const Failure failure =
         Failure::of(error, runtime_->self().name, fmt::format("'{}'", call_.function));
-    if (kept_) kept_->fail(failure.to_exception());
+    if (call_.keeps) fail_object(kept_, failure.to_exception());
     runtime_->mail.send(caller(), Reply{call_.id, failure}, call_.id);
   }
 
@@ -86,6 +108,7 @@ class Service : public std::enable_shared_from_this<Service> {
 
   std::shared_ptr<Runtime> runtime_;
   std::vector<Value::Reference> references_;
+  size_t awaited_ = 0;  // Of those. Each is waited for once, since its object may be gone for good.
   Scope scope_;
   std::optional<AnyPromise> kept_;
   Call call_;
@@ -100,7 +123,7 @@ void serve(Runtime& runtime, Call call) {
 
 void refuse_call(Runtime& runtime, int caller, Id call, const std::exception_ptr& error) {
   const Failure failure = Failure::of(error, runtime.self().name, "taking in the call");
-  if (const auto object = runtime.objects.begin(call)) object->fail(failure.to_exception());
+  if (const auto object = runtime.objects.begin(call)) fail_object(object, failure.to_exception());
   runtime.mail.send(caller, Reply{.call = call, .failure = failure, .is_refusal = true}, call);
 }
 

@@ -56,6 +56,7 @@ Process::Process(const std::filesystem::path& program, const std::vector<std::st
   words.insert(words.end(), arguments.begin(), arguments.end());
   std::vector<char*> argv(words.size() + 1);
   std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
+  const Descriptor in(::open("/dev/null", O_RDONLY | O_CLOEXEC));
   const Descriptor out(::open((folder_ / "out").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
   const Descriptor err(::open((folder_ / "err").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
 
@@ -64,6 +65,7 @@ Process::Process(const std::filesystem::path& program, const std::vector<std::st
   if (pid_ > 0) return;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   static_cast<void>(std::signal(SIGINT, SIG_DFL));  // A shell ignores it in background jobs.
+  ::dup2(in.get(), STDIN_FILENO);
   ::dup2(out.get(), STDOUT_FILENO);
   ::dup2(err.get(), STDERR_FILENO);
   ::execv(argv[0], argv.data());

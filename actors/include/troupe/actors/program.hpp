@@ -67,6 +67,10 @@ class Command {
   void option(const std::string& name, const std::string& placeholder, const std::string& help,
               Parser parser);
 
+  /// For two flags that have been added, and say one thing in different ways: either one on the
+  /// command line overrides both in a file.
+  void alternatives(const std::string& first, const std::string& second);
+
   /// --credentials, --transport and --patience.
   void node_options(NodeOptions& options);
   /// Those, and --stages, --nodes and --threads.

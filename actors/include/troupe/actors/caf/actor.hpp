@@ -20,7 +20,9 @@
 //     const rpc::ActorHandle total = rpc::spawn<Total>("worker1", "scores").wait();
 //     const Tensor so_far = total.ask<Tensor>(Add{x}).wait();
 
+#include <atomic>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -54,7 +56,8 @@ struct ActorHandle {
     post(T::message_name, encode(message, wire::TensorMode::live), false);
   }
 
-  /// Monitors the actor: says why it has ended, once it has, or once its worker is lost.
+  /// Monitors the actor: says why it has ended, once it has, or once its worker is lost. A worker
+  /// remembers the reasons of the last 10,000 that have ended.
   Future<std::string> ended() const;
   /// Ends it, after the messages that were sent before.
   void stop() const;
@@ -85,9 +88,13 @@ class Actor : public caf::event_based_actor {
 
   /// `future.then(next)`, with `next` run by this actor between two of its messages. This is how a
   /// handler waits; calling `wait` there is an error, unless the actor has a thread of its own.
+  /// If the result fails and is dropped unread, the actor ends, with that error as the reason.
   template <class T, class Next>
   auto then(const Future<T>& future, Next next) {
-    return future.then(std::move(next), mailbox_runner());
+    const auto has_run = std::make_shared<std::atomic<bool>>();
+    auto result = future.then(std::move(next), mailbox_runner(has_run));
+    end_if_unheard(result, has_run);
+    return result;
   }
 
  private:
@@ -98,7 +105,8 @@ class Actor : public caf::event_based_actor {
     };
   }
 
-  AnyFuture::Runner mailbox_runner();
+  AnyFuture::Runner mailbox_runner(std::shared_ptr<std::atomic<bool>> has_run);
+  void end_if_unheard(const AnyFuture& result, std::shared_ptr<std::atomic<bool>> has_run);
   void take(const caf::message& message);
   AnyFuture handle_now(const Value::Object& message);
 

@@ -28,11 +28,18 @@ class AnyFuture {
   /// Whether it is ready within `limit`.
   bool wait_for(std::chrono::milliseconds limit) const;
   const Box& result() const;
+  /// The same, for a user's code that waits for other work.
+  const Box& await() const;
   /// Null if there is a result. It must be ready.
   std::exception_ptr error() const;
 
   /// Calls `callback` on the thread that completes the future, so it must neither block nor throw.
   void on_ready(std::function<void(const AnyFuture&)> callback) const;
+  /// If it fails, and is dropped without a call of `result`, `error` or `on_ready`, `handler` gets
+  /// the error's text. That runs on any thread, and must neither block nor throw.
+  void if_unheard(std::function<void(const std::string&)> handler) const;
+  /// With a handler that writes to standard error. `subject` must last, as a string literal does.
+  void report_if_unheard(const char* subject) const;
   /// Has `runner`, or else one of the worker's threads, run `next` in the caller's present context.
   AnyFuture chain(Continuation next, Runner runner = nullptr) const;
 

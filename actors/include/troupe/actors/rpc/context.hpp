@@ -39,8 +39,8 @@ class Context {
 
   /// Computes the gradients of the sum of `roots`, each of one element, on every worker. They add
   /// to those that the context has already, and no `grad()` changes. One pass at a time may run.
-  /// Throws an `Error` if a root needs no gradient, and otherwise any worker's failure, once all
-  /// have stopped.
+  /// Throws an `Error` if a root needs no gradient, and otherwise any worker's failure, at which
+  /// the others stop before their next operation.
   void backward(const Tensors& roots, bool retain_graph = false) const;
   Future<void> backward_async(const Tensors& roots, bool retain_graph = false) const;
 

@@ -111,6 +111,7 @@ struct Function {
   std::function<AnyFuture(const Arguments&)> invoke;
   /// If this holds for the first argument, the function takes any number of them, as they are.
   bool (*is_variadic_for)(const Value&) = nullptr;
+  bool may_return_tensors = true;
 };
 
 /// A function may move only from a copy, since its argument may be an object that references share.
@@ -128,9 +129,11 @@ Function erase_types(F function, Parameters parameters, Signature<R, Params...> 
       return std::invoke(function, static_cast<Passed<Params>>(*std::get<I>(held))...);
     });
   };
-  return {std::move(parameters), sizeof...(Params), [invoke](const Arguments& arguments) {
+  return {std::move(parameters), sizeof...(Params),
+          [invoke](const Arguments& arguments) {
             return invoke(arguments, std::index_sequence_for<Params...>());
-          }};
+          },
+          nullptr, !std::is_fundamental_v<EventualOf<R>>};
 }
 
 template <class F>

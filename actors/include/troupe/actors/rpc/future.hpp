@@ -12,7 +12,8 @@ namespace troupe::rpc {
 
 using Duration = std::chrono::milliseconds;
 
-/// A result that is on its way. Copies are the same future, and any thread may use them.
+/// A result that is on its way. Copies are the same future, and any thread may use them. If
+/// it fails and nobody ever asks, the error goes to standard error.
 template <class T>
 class Future : public AnyFuture {
  public:
@@ -29,7 +30,7 @@ class Future : public AnyFuture {
   /// Blocks until the result is there, and gives it or throws the error; any number of times. In an
   /// actor that shares its thread, this and `wait_for` throw an `Error` rather than block.
   T wait() const {
-    [[maybe_unused]] const Box& box = result();
+    [[maybe_unused]] const Box& box = await();
     if constexpr (!std::is_void_v<T>) return *box.to<T>();
   }
 

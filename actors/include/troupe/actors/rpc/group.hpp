@@ -54,7 +54,8 @@ struct Options {
   std::optional<Duration> timeout;
   /// How many calls run here at once. Calls that those make are not held up by this.
   int concurrency = 16;
-  /// Each call that runs here draws random numbers of its own, from this.
+  /// Each rank, and each call that runs here, draws random numbers of its own from this. A thread
+  /// that has called `manual_seed` keeps its seed.
   uint64_t seed = 0;
   /// By callee: which of its GPUs a tensor from each of ours arrives on. Results come back the same
   /// way. A GPU that is not listed keeps its number.

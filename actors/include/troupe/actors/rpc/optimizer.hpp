@@ -18,7 +18,8 @@ class Optimizer {
 
   /// Updates each parameter that has a gradient in `context`. Steps on one worker never overlap,
   /// but they change the parameters in place, so other contexts must not be between a forward and a
-  /// backward pass over them.
+  /// backward pass over them, or that pass throws. It throws if there has been no backward pass, or
+  /// if a parameter's gradient seems to have gone to a copy that was fetched before the context.
   void step(const Context& context, std::optional<double> lr = {}) const {
     step_async(context, lr).wait();
   }

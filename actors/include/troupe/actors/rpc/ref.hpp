@@ -30,7 +30,7 @@ class AnyRef {
 };
 
 /// Starts a function and returns at once. The result stays with the callee, and need not be
-/// sendable.
+/// sendable. If the callee's time-out passes first, every use of the reference throws.
 Ref<Value> remote(const Callee& callee, const std::string& function, List arguments = {},
                   Dict named = {});
 
