@@ -1,7 +1,9 @@
 #include "troupe/pipeline/batch.hpp"
 
+#include <algorithm>
 #include <array>
 
+#include "troupe/tensor/checksum.hpp"
 #include "troupe/tensor/indexing.hpp"
 
 namespace troupe {
@@ -32,6 +34,15 @@ const std::string& Value::text() const { return as<std::string>("a string"); }
 double Value::real() const {
   return std::holds_alternative<int64_t>(held_) ? static_cast<double>(integer())
                                                 : as<double>("a number");
+}
+
+bool Value::is_same(const Value& other) const {
+  if (held_.index() != other.held_.index() || whole_ != other.whole_) return false;
+  if (!is_tensor()) return encode(*this).body == encode(other).body;
+  const Tensor& a = tensor();
+  const Tensor& b = other.tensor();
+  return a.is(b) || (a.dtype() == b.dtype() && a.shape() == b.shape() &&
+                     Checksum().add(a).text() == Checksum().add(b).text());
 }
 
 Batch Batch::dealt(const std::vector<Batch>& microbatches) {
@@ -146,7 +157,14 @@ Batch gather(const std::vector<Batch>& microbatches) {
     }
   }
   for (size_t i = 0; i < batch.size(); ++i) {
-    if (!batch[i].is_split()) continue;
+    if (!batch[i].is_split()) {
+      const auto agrees = [&](const Batch& other) { return other[i].is_same(batch[i]); };
+      if (std::ranges::all_of(microbatches, agrees)) continue;
+      throw TypeError(
+          "gather: value {} differs between microbatches, and has no rows to join; make it a "
+          "tensor with a row for each sample",
+          i);
+    }
     Tensors parts;
     for (const Batch& microbatch : microbatches) parts.push_back(microbatch[i].tensor());
     batch[i] = cat(parts);

@@ -1,6 +1,7 @@
 #include "blueprint.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace troupe::pipeline {
 namespace {
@@ -11,6 +12,24 @@ void expect_match(const Inventory& inventory, const std::string& pattern) {
         return info.is_parameter && matches(pattern, info.owner.name);
       })) {
     throw InputError("no parameter's name matches '{}'", pattern);
+  }
+}
+
+/// A tensor that is not given beside a name that is not used is nearly always one misnamed.
+void refuse_misnamed(const Inventory& inventory, const Weights& weights) {
+  const auto missing = std::ranges::find(inventory, false, &TensorInfo::given);
+  if (missing == inventory.end()) return;
+  std::set<std::string> known;
+  for (const TensorInfo& info : inventory) {
+    if (!info.given) continue;
+    for (const TensorInfo::Use& use : info.uses) known.insert(use.name);
+  }
+  for (const auto& [name, tensor] : weights) {
+    if (known.contains(name)) continue;
+    throw InputError(
+        "the weights have '{}', which the model does not load, and lack its '{}'; rename or remove "
+        "the first",
+        name, missing->owner.name);
   }
 }
 
@@ -36,6 +55,7 @@ Job describe(const ModelSpec& spec, const Model& model, const PipeOptions& optio
     info.given = options.weights.contains(name);
     if (info.given) find_weight(options.weights, name, info.shape);
   }
+  refuse_misnamed(job.inventory, options.weights);
   return job;
 }
 

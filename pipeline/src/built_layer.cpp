@@ -7,6 +7,20 @@
 #include "troupe/tensor/random.hpp"
 
 namespace troupe {
+namespace {
+
+/// Two parameters that a layer has tied are one, under the leader's name.
+void drop_followers(std::vector<nn::NamedTensor>& tensors) {
+  const auto follows = [](const nn::NamedTensor& x) { return !x.tensor.is(x.tensor.leader()); };
+  for (const nn::NamedTensor& named : tensors) {
+    const auto leads = [&](const auto& other) { return other.tensor.is(named.tensor.leader()); };
+    if (!follows(named) || std::ranges::any_of(tensors, leads)) continue;
+    throw InputError("'{}' is tied to a tensor outside its layer; use Model::ties", named.name);
+  }
+  std::erase_if(tensors, follows);
+}
+
+}  // namespace
 
 BuiltLayer::BuiltLayer(const Model& model, int index, uint64_t seed, bool initialize, Device device)
     : index_(index), spec_(model.layers.at(index)) {
@@ -44,6 +58,7 @@ void BuiltLayer::build(uint64_t seed) {
     throw TypeError("the layer '{}' is neither an nn::Layer nor a BatchLayer", spec_.name);
   }
   tensors_ = module_->named_tensors(spec_.prefix.value_or(spec_.name));
+  drop_followers(tensors_);
 }
 
 const Tensor& BuiltLayer::tensor(const std::string& name) const {

@@ -1,8 +1,11 @@
 #include "troupe/pipeline/data.hpp"
 
+#include <algorithm>
 #include <bit>
+#include <functional>
 
 #include "troupe/tensor/checksum.hpp"
+#include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/indexing.hpp"
 #include "troupe/tensor/random.hpp"
 
@@ -25,11 +28,47 @@ int64_t shuffled(int64_t position, int64_t size, uint64_t key) {
   return static_cast<int64_t>(x);
 }
 
-Batch with_batch_dimension(Batch sample) {
-  for (Value& value : sample) {
-    if (value.is_split()) value = value.tensor().unsqueeze(0);
+template <class T>
+Tensor tensor_of(const std::vector<Value>& column, const auto& read) {
+  std::vector<T> numbers;
+  numbers.reserve(column.size());
+  for (const Value& value : column) numbers.push_back(static_cast<T>(std::invoke(read, value)));
+  return tensor(numbers);
+}
+
+/// One value for the batch, from the one that each sample has at `position`.
+Value stack_column(const std::vector<Value>& column, size_t position) {
+  const auto all = [&](const auto& test) { return std::ranges::all_of(column, test); };
+  if (all(&Value::is_split)) {
+    Tensors rows;
+    for (const Value& value : column) rows.push_back(value.tensor().unsqueeze(0));
+    return cat(rows);
   }
-  return sample;
+  if (all(&Value::is_flag)) return tensor_of<uint8_t>(column, &Value::flag).to(DType::boolean);
+  if (all(&Value::is_integer)) return tensor_of<int64_t>(column, &Value::integer);
+  if (all(&Value::is_number)) return tensor_of<float>(column, &Value::real);
+  if (all([&](const Value& value) { return value.is_same(column.front()); })) return column.front();
+  throw TypeError(
+      "collect: value {} differs between samples, and is not a tensor or a number in all; make it "
+      "one, or override collect",
+      position);
+}
+
+Batch stack_samples(const std::vector<Batch>& samples) {
+  if (samples.empty()) throw ShapeError("collect: there are no samples");
+  const Batch& first = samples.front();
+  std::vector<std::vector<Value>> columns(first.size());
+  for (const Batch& sample : samples) {
+    if (sample.size() != first.size()) {
+      throw ShapeError("collect: one sample has {} values and another {}", first.size(),
+                       sample.size());
+    }
+    for (size_t i = 0; i < sample.size(); ++i) columns[i].push_back(sample[i]);
+  }
+  Batch batch = first;
+  for (size_t i = 0; i < batch.size(); ++i) batch[i] = stack_column(columns[i], i);
+  const bool is_one_number = batch.size() == 1 && batch[0].is_tensor() && !first[0].is_tensor();
+  return is_one_number ? Batch(batch[0].tensor()) : batch;
 }
 
 }  // namespace
@@ -39,10 +78,10 @@ Example Dataset::collect(const std::vector<int64_t>& indices) const {
   std::vector<Batch> targets;
   for (const int64_t index : indices) {
     Example sample = get(index);
-    inputs.push_back(with_batch_dimension(std::move(sample.input)));
-    targets.push_back(with_batch_dimension(std::move(sample.target)));
+    inputs.push_back(std::move(sample.input));
+    targets.push_back(std::move(sample.target));
   }
-  return {gather(inputs), gather(targets)};
+  return {stack_samples(inputs), stack_samples(targets)};
 }
 
 TensorDataset::TensorDataset(Tensor inputs, Tensor targets)
@@ -74,6 +113,11 @@ std::vector<int64_t> Loader::indices(int64_t step) const {
   return indices;
 }
 
+Example Loader::batch(int64_t step) const {
+  const UseRandomKey key(random_key(options_.seed, fmt::format("batch {}", step)));
+  return dataset_->collect(indices(step));
+}
+
 Facts Loader::identity() const {
   Checksum checksum;
   const auto add = [&](const Example& example) {
@@ -82,7 +126,7 @@ Facts Loader::identity() const {
     }
   };
   // A dealt batch depends on the number of microbatches, which a resumed run may change.
-  const Example first = batch(0);
+  const Example first = dataset_->collect(indices(0));
   if (first.input.is_dealt()) {
     for (const int64_t index : indices(0)) add(dataset_->get(index));
   } else {

@@ -8,6 +8,7 @@
 
 #include "supervisor.hpp"
 #include "troupe/tensor/safetensors.hpp"
+#include "weight_snapshots.hpp"
 
 namespace troupe {
 namespace {
@@ -75,7 +76,8 @@ std::vector<Capacity> survey(Cluster& cluster, const Devices& devices) {
 }
 
 Pipe::Pipe(Cluster& cluster, const ModelSpec& model, const PipeOptions& options)
-    : supervisor_(std::make_shared<pipeline::Supervisor>(cluster, model, options)) {}
+    : supervisor_(std::make_shared<pipeline::Supervisor>(cluster, model, options)),
+      snapshots_(std::make_unique<pipeline::WeightSnapshots>(supervisor_)) {}
 
 Pipe::~Pipe() = default;
 
@@ -94,6 +96,7 @@ StepResult Pipe::fit(const Loader& loader, const FitOptions& options) try {
       const Example same = batches.read(step);
       stages.train_step(same.input, same.target, lr);
     };
+    snapshots_->before_step();
     supervisor_->perform(
         [&](Deployment& stages) { result = stages.train_step(batch.input, batch.target, lr); },
         [&] {
@@ -113,6 +116,7 @@ StepResult Pipe::fit(const Loader& loader, const FitOptions& options) try {
 StepResult Pipe::train_step(const Batch& input, const Batch& target, std::optional<double> lr) {
   check_rate(lr);
   supervisor_->heed_interrupt();
+  snapshots_->before_step();
   return supervisor_->change(Journal::Effect::step, &Deployment::train_step, input, target, lr);
 }
 
@@ -123,6 +127,7 @@ Score Pipe::accumulate(const Batch& input, const Batch& target) {
 
 StepResult Pipe::step(std::optional<double> lr) {
   check_rate(lr);
+  snapshots_->before_step();
   return supervisor_->change(Journal::Effect::step, &Deployment::step, lr);
 }
 
@@ -148,24 +153,19 @@ Score Pipe::evaluate(const Dataset& dataset, int64_t batch) {
   return tally.score();
 }
 
-Weights Pipe::weights() {
-  Weights weights;
-  for (int index = 0; const pipeline::TensorInfo& info : supervisor_->job().inventory) {
-    const auto read = [weak = std::weak_ptr(supervisor_), index] {
-      const auto pipe = weak.lock();
-      if (!pipe) throw Error("the pipe that held these weights is gone");
-      return pipe->read(&Deployment::fetch, index);
-    };
-    weights[info.owner.name] = {info.shape, info.dtype, read};
-    ++index;
-  }
-  return weights;
+Weights Pipe::weights() { return snapshots_->take(); }
+
+void Pipe::load(const Weights& weights) {
+  snapshots_->before_load(weights);
+  supervisor_->load(weights, false);
 }
 
-void Pipe::load(const Weights& weights) { supervisor_->load(weights, false); }
 void Pipe::load(const std::filesystem::path& path) {
-  supervisor_->load(read_safetensors(path), true);
+  const Weights weights = read_safetensors(path);
+  snapshots_->before_load(weights);
+  supervisor_->load(weights, true);
 }
+
 void Pipe::save(const std::filesystem::path& path) { write_safetensors(path, weights()); }
 void Pipe::checkpoint() { supervisor_->checkpoint(); }
 

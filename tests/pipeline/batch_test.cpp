@@ -107,5 +107,9 @@ TEST(Batch, InputsThatSplitDifferentlyAreRefused) {
   EXPECT_ERROR(scatter(ones({}), 2), ShapeError, "no rows");
 }
 
+TEST(Gather, ValuesThatDifferAndAreNoRowsAreAnError) {
+  EXPECT_ERROR(gather({{ones({1}), 1}, {ones({1}), 2}}), TypeError, "value 1 differs");
+}
+
 }  // namespace
 }  // namespace troupe::test

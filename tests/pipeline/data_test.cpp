@@ -1,5 +1,7 @@
 #include "troupe/pipeline/data.hpp"
 
+#include <future>
+
 #include <gmock/gmock.h>
 
 #include "support/expect.hpp"
@@ -38,6 +40,39 @@ TEST(WarmupCosine, RisesToThePeakAndEndsAtTheFloor) {
   EXPECT_DOUBLE_EQ(lr(4), 1);
   EXPECT_DOUBLE_EQ(lr(9), 0.55);
   EXPECT_DOUBLE_EQ(lr(14), 0.1);
+}
+
+struct Listed : Dataset {
+  explicit Listed(std::vector<Value> labels) : labels(std::move(labels)) {}
+  int64_t size() const override { return std::ssize(labels); }
+  Example get(int64_t index) const override { return {randn({2}), {labels.at(index)}}; }
+
+  std::vector<Value> labels;
+};
+
+TEST(Dataset, NumbersAreCollectedIntoATensor) {
+  const auto collected = [](std::vector<Value> labels) {
+    return Listed(std::move(labels)).collect({0, 1, 2}).target;
+  };
+  EXPECT_TRUE(same_bits(collected({0, 1, 2}).tensor(), arange(3)));
+  EXPECT_TRUE(same_bits(collected({7, 7, 7}).tensor(), full({3}, 7, DType::i64)));
+  EXPECT_TRUE(same_bits(collected({0.5, 1, 2}).tensor(), tensor({0.5F, 1.F, 2.F})));
+  EXPECT_TRUE(same_bits(collected({false, true, true}).tensor(), arange(3) > 0));
+  EXPECT_EQ(collected({"cat", "cat", "cat"})[0].text(), "cat");
+  EXPECT_ERROR(collected({"cat", "dog", "cat"}), TypeError, "override collect");
+  EXPECT_ERROR(collected({Value(), 1, 2}), TypeError, "override collect");
+  EXPECT_ERROR(collected({Value::whole(ones({})), Value::whole(zeros({})), Value::whole(ones({}))}),
+               TypeError, "override collect");
+}
+
+TEST(Loader, RandomSamplesDifferFromStepToStepAndRepeatOnAnyThread) {
+  const Listed dataset({0});
+  const Loader loader(dataset, {.batch = 1});
+  const auto on_a_thread = [&](int64_t step) {
+    return std::async(std::launch::async, [&] { return loader.batch(step).input.tensor(); }).get();
+  };
+  EXPECT_FALSE(equal(on_a_thread(1), on_a_thread(2)));
+  EXPECT_TRUE(same_bits(on_a_thread(1), loader.batch(1).input.tensor()));
 }
 
 }  // namespace

@@ -72,6 +72,22 @@ std::vector<int64_t> verify(const InputFile& file, const CheckpointManifest& man
   return starts;
 }
 
+Checkpoint open_checkpoint(const fs::path& folder, int64_t steps) {
+  const fs::path path = checkpoint_path(folder, steps);
+  Checkpoint checkpoint{path, read_manifest(path), {.steps = steps}};
+  const CheckpointManifest& manifest = checkpoint.manifest;
+  if (manifest.steps != steps) throw Error("it holds step {}", manifest.steps);
+  const auto file = std::make_shared<const InputFile>(checkpoint.path / tensors_file);
+  State& state = checkpoint.state;
+  for (const auto& entry : manifest.entries) state.items.push_back(entry.item);
+  state.read = [file, items = state.items, starts = verify(*file, manifest)](size_t item) {
+    const Tensor x = empty(items[item].shape, items[item].dtype);
+    file->read(starts[item], std::span(x.raw_data(), x.bytes()));
+    return x;
+  };
+  return checkpoint;
+}
+
 /// Removes a draft when the scope ends, unless it has been renamed.
 struct Draft {
   explicit Draft(fs::path path) : path(std::move(path)) {}
@@ -117,20 +133,7 @@ int64_t CheckpointFolder::room() const {
   return bytes;
 }
 
-Checkpoint CheckpointFolder::open(int64_t steps) const {
-  Checkpoint checkpoint{path_of(steps), read_manifest(path_of(steps)), {.steps = steps}};
-  const CheckpointManifest& manifest = checkpoint.manifest;
-  if (manifest.steps != steps) throw Error("it holds step {}", manifest.steps);
-  const auto file = std::make_shared<const InputFile>(checkpoint.path / tensors_file);
-  State& state = checkpoint.state;
-  for (const auto& entry : manifest.entries) state.items.push_back(entry.item);
-  state.read = [file, items = state.items, starts = verify(*file, manifest)](size_t item) {
-    const Tensor x = empty(items[item].shape, items[item].dtype);
-    file->read(starts[item], std::span(x.raw_data(), x.bytes()));
-    return x;
-  };
-  return checkpoint;
-}
+Checkpoint CheckpointFolder::open(int64_t steps) const { return open_checkpoint(path_, steps); }
 
 void CheckpointFolder::write(CheckpointManifest manifest, Download& download) const try {
   const fs::path target = path_of(manifest.steps = download.steps());
@@ -184,4 +187,21 @@ std::optional<troupe::CheckpointSummary> troupe::peek_checkpoint(
       continue;  // Resuming will report it.
     }
   return std::nullopt;
+}
+
+troupe::Weights troupe::checkpoint_weights(const std::filesystem::path& folder) {
+  for (const int64_t steps : pipeline::steps_in(folder)) try {
+      const pipeline::State state = pipeline::open_checkpoint(folder, steps).state;
+      const auto read = std::make_shared<decltype(state.read)>(state.read);
+      Weights weights;
+      for (size_t i = 0; i < state.items.size(); ++i) {
+        const pipeline::StateItem& item = state.items[i];
+        if (!item.slot.empty()) continue;
+        weights[item.name] = {item.shape, item.dtype, [read, i] { return (*read)(i); }};
+      }
+      return weights;
+    } catch (const Error&) {
+      continue;  // Resuming will report it.
+    }
+  return {};
 }

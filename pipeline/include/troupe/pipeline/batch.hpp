@@ -32,6 +32,11 @@ class Value {
 
   bool is_null() const { return held_.index() == 0; }
   bool is_tensor() const { return std::holds_alternative<Tensor>(held_); }
+  bool is_flag() const { return std::holds_alternative<bool>(held_); }
+  bool is_integer() const { return std::holds_alternative<int64_t>(held_); }
+  bool is_number() const { return is_integer() || std::holds_alternative<double>(held_); }
+  /// Whether the two are of one kind, and have the same bits.
+  bool is_same(const Value& other) const;
   /// Whether `scatter` divides it.
   bool is_split() const { return is_tensor() && !whole_; }
 
@@ -122,7 +127,7 @@ void check(Device device, const Batch& batch);
 /// A dealt batch keeps its own microbatches, which may not be more than `count`.
 std::vector<Batch> scatter(const Batch& batch, int count);
 
-/// Joins the tensors' rows again. Everything else is taken from the first microbatch.
+/// Joins the tensors' rows again. Anything else must be the same in all, or it is a `TypeError`.
 Batch gather(const std::vector<Batch>& microbatches);
 
 }  // namespace troupe

@@ -25,8 +25,9 @@ class Dataset {
   /// One sample, without a batch dimension. The same index must always give the same sample.
   virtual Example get(int64_t index) const = 0;
 
-  /// These samples, with their tensors stacked. Anything else is taken from the first. Samples of
-  /// unequal shapes need an override, which may give a `Batch::dealt`.
+  /// These samples, with their tensors stacked. Integers make an i64 tensor, real numbers an f32
+  /// one, and flags a boolean one. Anything else must be the same in all, or it is a `TypeError`.
+  /// Samples of unequal shapes need an override, which may give a `Batch::dealt`.
   virtual Example collect(const std::vector<int64_t>& indices) const;
 };
 
@@ -57,7 +58,8 @@ class Loader {
 
   /// The samples of a step, counting from 0.
   std::vector<int64_t> indices(int64_t step) const;
-  Example batch(int64_t step) const { return dataset_->collect(indices(step)); }
+  /// Any random numbers that the dataset draws for it follow from the seed and the step.
+  Example batch(int64_t step) const;
 
   /// The steps that it takes to see every sample `epochs` times.
   int64_t steps_for(int64_t epochs) const;

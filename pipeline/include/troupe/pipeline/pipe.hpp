@@ -24,7 +24,8 @@ namespace troupe {
 
 namespace pipeline {
 class Supervisor;
-}
+class WeightSnapshots;
+}  // namespace pipeline
 
 /// Sums over some examples, each divided by the count.
 struct Score {
@@ -54,7 +55,8 @@ struct PipeOptions {
   /// The largest norm of all the gradients together; 0 for no limit.
   double clip = 0;
   uint64_t seed = 0;
-  /// Values to start with, for all the model's tensors or for some. The rest come from `seed`.
+  /// Values to start with, for all the model's tensors or for some. The rest come from `seed`,
+  /// and then a name that the model lacks is an `InputError`.
   Weights weights;
   /// The steps that those have behind them. Batches, rates and random numbers go on from there.
   int64_t steps_taken = 0;
@@ -146,8 +148,9 @@ class Pipe {
   Score evaluate(const Batch& input, const Batch& target);
   Score evaluate(const Dataset& dataset, int64_t batch);
 
-  /// Parameters and buffers, under names that do not depend on the split. Each is fetched from its
-  /// stage when it is read, so the pipe must still exist then.
+  /// Parameters and buffers, under names that do not depend on the split. They keep their present
+  /// values. Each is fetched from its stage when it is read, so the pipe must still exist then, or
+  /// else before it changes. If the driver has no room for that, reading it throws.
   Weights weights();
   /// Sets every parameter and buffer. If one is missing or has another shape, none changes.
   void load(const Weights& weights);
@@ -171,6 +174,7 @@ class Pipe {
 
  private:
   std::shared_ptr<pipeline::Supervisor> supervisor_;
+  std::unique_ptr<pipeline::WeightSnapshots> snapshots_;
 };
 
 }  // namespace troupe

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "troupe/tensor/error.hpp"
+#include "troupe/tensor/weights.hpp"
 
 namespace troupe {
 
@@ -85,5 +86,8 @@ struct CheckpointSummary {
 
 /// The newest checkpoint in `folder` whose manifest is whole, if there is one.
 std::optional<CheckpointSummary> peek_checkpoint(const std::filesystem::path& folder);
+
+/// The parameters and buffers of the newest whole checkpoint in `folder`; empty if there is none.
+Weights checkpoint_weights(const std::filesystem::path& folder);
 
 }  // namespace troupe
