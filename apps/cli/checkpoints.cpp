@@ -4,6 +4,7 @@
 
 #include "inputs.hpp"
 #include "progress.hpp"
+#include "run_folder.hpp"
 #include "troupe/lm/models.hpp"
 #include "troupe/tensor/checksum.hpp"
 
@@ -11,7 +12,7 @@ namespace troupe::cli {
 namespace {
 
 std::filesystem::path checkpoint_folder(const TrainFlags& flags) {
-  return flags.out / "checkpoints";
+  return flags.out / checkpoints_folder;
 }
 
 /// Raise this with any change of a default, and note the earlier one in `note_earlier_defaults`.
@@ -131,6 +132,7 @@ void for_each_lasting_flag(auto& flags, const auto& visit) {
 void for_each_lasting_switch(auto& flags, const auto& visit) {
   visit("join-text", flags.data.join_text);
   visit("no-detect", flags.data.no_detect);
+  visit("byte-tokens", flags.data.byte_tokens);
   visit("frozen-tokens", flags.frozen_tokens);
 }
 
@@ -157,6 +159,7 @@ void note_earlier_defaults(CheckpointSummary& saved) {
   notes.insert({{"seq", saved.identity["--seq"]},
                 {"join-text", "true"},
                 {"no-detect", "true"},
+                {"byte-tokens", "true"},
                 {"columns", "ignore=*"},
                 {"frozen-tokens", "true"},
                 {"chat-date", "none"}});
@@ -184,6 +187,7 @@ void inherit_data_flags(TrainFlags& flags, const CheckpointSummary& saved) {
 void inherit(TrainFlags& flags, CheckpointSummary saved) {
   if (predates_packing(saved)) note_earlier_defaults(saved);
   inherit_data_flags(flags, saved);
+  flags.began_at_random = saved.notes.contains("in place") && saved.identity["--model"] == "random";
   if (flags.steps || flags.epochs) {
     for (const char* end : {"steps", "epochs"}) saved.notes.erase(end);
   }
@@ -227,24 +231,33 @@ CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& rec
     return {};
   }
   const std::filesystem::path folder = checkpoint_folder(flags);
-  std::error_code absent;
-  const bool has_checkpoints = !is_empty(folder, absent) && !absent;
-  if (has_checkpoints && !flags.resume && !flags.overwrite) {
+  if (has_checkpoints(flags.out) && !flags.resume && !flags.overwrite) {
     throw InputError(
         "{} holds an earlier run; choose another --out, or pass --resume or --overwrite",
         flags.out.string());
   }
-  prepare_output(flags.out, flags.overwrite || (flags.resume && has_checkpoints), recipe.model);
+  prepare_output(flags.out, flags.overwrite || (flags.resume && has_checkpoints(flags.out)),
+                 recipe.model);
   Facts identity = identity_of(flags, recipe);
+  Facts notes = lasting_flags(flags);
+  if (is_in_place(flags, recipe.model)) notes["in place"] = "true";
   if (const auto saved = flags.resume ? peek_checkpoint(folder) : std::nullopt) {
+    if (flags.epochs && recipe.steps < saved->steps) {
+      throw InputError("the run in {} is at step {} already, which is past --epochs {}",
+                       flags.out.string(), saved->steps, *flags.epochs);
+    }
     accept_earlier_tokens(*saved, recipe, identity);
+    // Such a run saves over its first weights, and the checkpoint has all that it needs.
+    if (notes.contains("in place") && saved->notes.contains("in place")) {
+      identity["--model"] = saved->identity.at("--model");
+    }
   }
   return {.folder = folder,
           .every = flags.checkpoint_every.value_or(0),
           .earlier = flags.resume ? resume : overwrite,
           .identity = identity,
           .spare_bytes = model_bytes(recipe.model.config),
-          .notes = lasting_flags(flags)};
+          .notes = notes};
 }
 
 }  // namespace troupe::cli

@@ -38,6 +38,16 @@ void ChatFlags::add_to(Command& command) {
                    parse_chat_date(text);
                    chat_date = text;
                  });
+  command.flag("--byte-tokens", byte_tokens,
+               "Take bytes for the tokens of a trained model that has no tokenizer");
+}
+
+void ChatFlags::check_tokenizer(bool is_lacking, int64_t vocabulary) const {
+  if (!is_lacking || byte_tokens) return;
+  throw InputError(
+      "the model has a vocabulary of {} but no tokenizer.json; add the tokenizer that it was "
+      "trained with, or pass --byte-tokens if it was trained on bytes",
+      vocabulary);
 }
 
 lm::TextFormat ChatFlags::applied_to(lm::TextFormat format) const {

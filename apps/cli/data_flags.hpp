@@ -10,13 +10,16 @@
 
 namespace troupe::cli {
 
-/// How a command writes conversations.
+/// How a command makes tokens of text and of conversations.
 struct ChatFlags {
   std::string chat_template;
   /// As "2025-03-01T09:30:00", or "none". By default it is now.
   std::optional<std::string> chat_date;
+  bool byte_tokens = false;
 
   void add_to(Command& command);
+  /// Throws an `InputError` for a model that lacks its tokenizer, unless bytes are asked for.
+  void check_tokenizer(bool is_lacking, int64_t vocabulary) const;
   /// `format`, with that template and that date.
   lm::TextFormat applied_to(lm::TextFormat format) const;
 };

@@ -99,6 +99,7 @@ void TrainFlags::add_to(Command& command) {
   command.option("--steps", steps, {1, 1e15},
                  "Steps to take (default: 3 epochs; 1000 from random weights)");
   command.option("--epochs", epochs, counts, "End after this many passes over the data");
+  command.alternatives("--steps", "--epochs");
   command.option("--max-time", "TIME", "End after this long, such as 90s or 8h",
                  [this](const std::string& text) { max_time = parse_duration(text); });
   command.option("--seed", seed, {}, "For the first weights, the shuffle and dropout");
@@ -127,6 +128,7 @@ void TrainFlags::add_to(Command& command) {
   command.option("--val-data", val_data,
                  "Held-out data, in place of --val-fraction; may be repeated");
   command.option("--val-fraction", val_fraction, below_one, "Hold out this much of the data's end");
+  command.alternatives("--val-data", "--val-fraction");
   command.option("--eval-every", eval_every, counts, "Evaluate on some of that every N steps");
   command.option("--sample", sample, {0, 1e6}, "Print N tokens that the trained model writes");
 

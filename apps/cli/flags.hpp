@@ -40,6 +40,8 @@ struct TrainFlags : StageFlags {
   std::filesystem::path out, metrics, trace;
   bool overwrite = false;
   bool resume = false;
+  /// The resumed run began from a config in its own --out, where it has since saved weights.
+  bool began_at_random = false;
   std::optional<int64_t> checkpoint_every;
   std::string settings;  ///< Those that were given, as --config reads them.
 

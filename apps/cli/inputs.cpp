@@ -14,22 +14,19 @@ void require_flag(bool given, std::string_view command, std::string_view flag) {
 }
 
 lm::ModelFolder open_model(const std::string& name) {
-  return name.empty() ? lm::ModelFolder()
-                      : lm::ModelFolder::open(name, lm::Hub::from_environment());
+  if (name.empty()) return {};
+  lm::ModelFolder model = lm::ModelFolder::open(name, lm::Hub::from_environment());
+  if (!model.base_location.empty() && exists(model.location / "config.json")) {
+    say(printable(
+        fmt::format("{} has an adapter, which applies to the weights of {}", name, model.origin)));
+  }
+  return model;
 }
 
-lm::TextFormat read_text_format(const lm::ModelFolder& model) {
-  // A model for bytes may have some special tokens too, or a padded vocabulary.
-  constexpr int64_t largest_for_bytes = 1024;
+lm::TextFormat read_text_format(const lm::ModelFolder& model, const ChatFlags& flags) {
   lm::TextFormat format = model.text_format();
-  if (!model.weights.empty() && !model.has_tokenizer() &&
-      model.config.vocabulary > largest_for_bytes) {
-    say(
-        fmt::format("the model has a vocabulary of {} but no tokenizer.json, so text is read as "
-                    "bytes; add the tokenizer that it was trained with",
-                    model.config.vocabulary));
-  }
-  return format;
+  flags.check_tokenizer(model.lacks_tokenizer(), model.config.vocabulary);
+  return flags.applied_to(std::move(format));
 }
 
 lm::Corpus DataReader::read(const std::vector<std::filesystem::path>& paths,
@@ -45,7 +42,7 @@ lm::Corpus DataReader::read(const std::vector<std::filesystem::path>& paths,
 }
 
 const lm::TextFormat& DataReader::format() {
-  if (!format_) format_ = flags_->applied_to(read_text_format(*model_));
+  if (!format_) format_ = read_text_format(*model_, *flags_);
   return *format_;
 }
 

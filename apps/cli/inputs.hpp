@@ -20,8 +20,8 @@ void require_flag(bool given, std::string_view command, std::string_view flag);
 /// A folder or a name on the Hub; without either, the built-in model.
 lm::ModelFolder open_model(const std::string& name);
 
-/// Says so, if trained weights seem to have lost their tokenizer.
-lm::TextFormat read_text_format(const lm::ModelFolder& model);
+/// Throws an `InputError` if trained weights have lost their tokenizer.
+lm::TextFormat read_text_format(const lm::ModelFolder& model, const ChatFlags& flags);
 
 /// Reads data for a model. Its tokenizer is read once, and only if there is text.
 class DataReader {
@@ -35,6 +35,7 @@ class DataReader {
   lm::Corpus read(const std::vector<std::filesystem::path>& paths, lm::DataOptions::Split split);
 
   const lm::TextFormat& format();
+  bool has_read_format() const { return format_.has_value(); }
   lm::TextFormat format_if_read() const { return format_.value_or(lm::TextFormat()); }
 
  private:

@@ -1,6 +1,7 @@
 #include "commands.hpp"
 #include "inputs.hpp"
 #include "progress.hpp"
+#include "run_folder.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -22,7 +23,11 @@ void merge(const MergeFlags& flags) {
     throw InputError("{} holds the adapter, which must stay; choose another --out",
                      flags.out.string());
   }
+  if (holds_run(flags.out)) {
+    throw InputError("{} holds a training run; choose another --out", flags.out.string());
+  }
   prepare_output(flags.out, flags.overwrite, adapted);
+  lm::ModelFolder::remove_drafts(flags.out);
   const lm::ModelFolder model = adapted.merged();
   model.write(flags.out, model.weights);
   say(fmt::format("saved the model in {}", printable(flags.out.string())));

@@ -38,6 +38,7 @@ void choose_lora(const TrainFlags& flags, lm::ModelFolder& model) {
 lm::ModelFolder read_model(const TrainFlags& flags) {
   flags.check_devices();
   lm::ModelFolder model = open_model(flags.model);
+  if (flags.began_at_random) model.weights.clear();
   choose_lora(flags, model);
   if (lm::ModelConfig& config = model.config; flags.dropout) {
     config.embedding_dropout = config.attention_dropout = config.residual_dropout = *flags.dropout;
@@ -151,6 +152,7 @@ Recipe::Recipe(const TrainFlags& flags)
       cluster(flags.cluster),
       pipe(flags.pipe_options(model.weights)) {
   check_validation(flags, data, validation_samples);
+  if (data.has_text) model.note_byte_tokens();
   const double peak = flags.lr.value_or(default_rate(model));
   lr = warmup_cosine(peak, flags.min_lr.value_or(peak / 10),
                      flags.warmup.value_or(std::min<int64_t>(steps / 10, 100)), steps);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "report.hpp"
+#include "run_folder.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -34,10 +35,10 @@ void Recorder::begin(const std::string& subject, bool is_finished) {
   subject_ = subject;
   if (!flags_->trace.empty()) trace_.emplace(flags_->trace);
   if (!flags_->out.empty()) {
-    const std::filesystem::path settings = flags_->out / "settings.toml";
+    const std::filesystem::path settings = flags_->out / settings_file;
     if (is_finished) settings_ = earlier_text(settings);
     if (settings_.empty()) replace_file(settings, settings_ = flags_->settings);
-    history_.attach(flags_->out / "history.jsonl", flags_->resume, [this](const Error& error) {
+    history_.attach(flags_->out / history_file, flags_->resume, [this](const Error& error) {
       note(fmt::format("{}; the run goes on without saving its history", error.what()));
     });
   }
@@ -100,7 +101,7 @@ void Recorder::summarize() {
 
 void Recorder::write_report(const std::string& outcome) try {
   if (flags_->out.empty()) return;
-  const std::filesystem::path page = flags_->out / "report.html";
+  const std::filesystem::path page = flags_->out / report_file;
   const ReportText text{flags_->out.string(), subject_, outcome, settings_,
                         flags_->resume ? earlier_text(page) : ""};
   replace_file(page, report_page(text, history_, usage_));

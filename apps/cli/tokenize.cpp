@@ -106,6 +106,7 @@ void tokenize(const TokenizeFlags& flags) {
                          : lm::TokenizerFolder::open(flags.model, lm::Hub::from_environment());
   const lm::TextFormat format = flags.data.applied_to(model.format);
   const auto corpus = lm::Corpus::read(flags.data.paths, flags.data.options(model.vocabulary, [&] {
+    flags.data.check_tokenizer(model.lacks_tokenizer, model.vocabulary);
     return lm::TextFormat(format);
   }));
   for (const std::string& line :

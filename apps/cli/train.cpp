@@ -8,6 +8,8 @@
 #include "inputs.hpp"
 #include "memory_check.hpp"
 #include "recorder.hpp"
+#include "run_folder.hpp"
+#include "troupe/actors/interrupt.hpp"
 #include "troupe/lm/sample.hpp"
 
 namespace troupe::cli {
@@ -44,6 +46,7 @@ class Trainer {
         pipe_(cluster_, lm::model_spec(recipe.model.config), prepare_pipe(checkpoints)) {}
 
   void run() {
+    if (!flags_->out.empty()) clear_run_folder(*flags_, recipe_->model);
     introduce();
     try {
       fit();
@@ -108,17 +111,33 @@ class Trainer {
 
   void fit() {
     const int64_t earlier_steps = pipe_.steps();
-    pipe_.fit(recipe_->loader,
-              {.steps = recipe_->steps,
-               .lr = recipe_->lr,
-               .on_step = [this](const StepResult& step) { return review(step); }});
+    try {
+      pipe_.fit(recipe_->loader,
+                {.steps = recipe_->steps,
+                 .lr = recipe_->lr,
+                 .on_step = [this](const StepResult& step) { return review(step); }});
+    } catch (const Interrupted&) {
+      save_interrupted();
+      throw;
+    }
     recorder_.note(fmt::format("trained {} in {}",
                                count_of(pipe_.steps() - earlier_steps, "step", "steps"),
                                format_duration(recorder_.elapsed())));
     recorder_.summarize();
-    if (flags_->out.empty()) return;
-    recipe_->model.write(flags_->out, pipe_.weights());
+    if (!flags_->out.empty()) save(pipe_.weights());
+  }
+
+  void save(const Weights& weights) {
+    recipe_->model.write(flags_->out, weights);
     recorder_.note(fmt::format("saved the model in {}", flags_->out.string()));
+  }
+
+  /// From the checkpoint that the signal has caused, since the nodes may have had it too.
+  void save_interrupted() try {
+    const Weights weights = checkpoint_weights(flags_->out / checkpoints_folder);
+    if (!weights.empty()) save(weights);
+  } catch (const std::exception& error) {
+    recorder_.note(error.what());
   }
 
   /// Returns whether to go on.
@@ -178,7 +197,7 @@ void train(const TrainFlags& given) try {
   Trainer(flags, recipe, checkpoints).run();
 } catch (const ChangedRun& change) {
   throw InputError("{}; --config {} gives the run's own flags", change.what(),
-                   (given.out / "settings.toml").string());
+                   (given.out / settings_file).string());
 }
 
 }  // namespace troupe::cli

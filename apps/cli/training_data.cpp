@@ -49,6 +49,7 @@ TrainingData::TrainingData(const TrainFlags& flags, const lm::ModelFolder& model
       std::erase(all.summary.unread_files, file);
     }
   }
+  has_text = reader.has_read_format();
   if (!flags.data.chat_template.empty() || flags.sample > 0) reader.format();
   format = reader.format_if_read();
   lengths = choose_lengths(flags.seq, usual_text_length(flags, model, training, validation),

@@ -17,6 +17,7 @@ struct TrainingData {
   lm::TextFormat format;
   lm::Corpus all;  ///< Of --data, with the part that --val-fraction holds out.
   lm::Corpus training, validation;
+  bool has_text = false;  ///< Rather than token ids alone.
   bool is_split = false;  ///< Whether `validation` is the end of `all`.
   lm::SampleLengths lengths;
 

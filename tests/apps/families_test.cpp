@@ -123,6 +123,33 @@ TEST_P(Families, AdapterOfPeftEvaluatesMergesAndTrainsAsItDoesThere) {
   for (const auto& [name, tensor] : theirs) EXPECT_NO_THROW(find_weight(saved, name, tensor.shape));
 }
 
+TEST_P(Families, AdapterBesideWholeWeightsAppliesToThose) {
+  std::filesystem::copy(model, adapter);
+  patch_json(adapter / "adapter_config.json", {{"base_model_name_or_path", "org/elsewhere"}});
+  EXPECT_NEAR(loss_of(adapter), expected.at("adapter_loss"), 1e-5);
+}
+
+TEST_P(Families, TrainedWeightsWithoutTheirTokenizerReadNoText) {
+  const std::filesystem::path wide = folder / "wide";
+  std::filesystem::create_directory(wide);
+  std::filesystem::copy(model / "config.json", wide);
+  patch_json(wide / "config.json", {{"vocab_size", 2000}});
+  const std::filesystem::path ids = reference_gpt2() / "tokens.bin";
+  troupe_json(
+      words("train --steps 1 --batch 1 --seq 8", {"--model", wide, "--data", ids, "--out", out}));
+  for (const Words& command : {Words{"eval", "--data", text},
+                               {"train", "--data", text},
+                               {"tokenize", "--data", text},
+                               {"generate"}}) {
+    Words all = command;
+    all.insert(all.end(), {"--model", out});
+    expect_one_line(all, 2, "no tokenizer.json");
+  }
+  troupe_json(words("train --steps 1 --batch 1 --seq 8 --byte-tokens",
+                    {"--model", out, "--data", text, "--out", folder / "bytes"}));
+  EXPECT_EQ(run_troupe({"generate", "--model", folder / "bytes"}).status, 0) << "it remembers";
+}
+
 TEST_P(Families, NewAdapterStartsAsItsBaseAndLearns) {
   const auto steps = train(model, text, "--seq 37 --lora-rank 2 --lora-targets q_proj,up_proj");
   EXPECT_NEAR(steps.at(0).at("loss"), expected.at("text_steps").at(0).at("loss"), 1e-5);

@@ -91,5 +91,61 @@ TEST(GenerateCommand, PromptThatTheModelCannotTakeIsRefused) {
   refused("A", "--chat", "outside the model's vocabulary of 101");
 }
 
+class Generating : public testing::Test {
+ protected:
+  Generating() { std::filesystem::copy(reference("qwen2"), model.path()); }
+
+  nlohmann::json ids_with(const nlohmann::json& settings, const std::string& flags = "") const {
+    write_file(model / "generation_config.json", settings.dump());
+    return troupe_json(words("generate --json --prompt The " + flags, {"--model", model.path()}))
+        .at("ids");
+  }
+
+  /// `input` is in the notation of printf(1).
+  Outcome piped(const std::string& input, const std::string& flags = "") const {
+    Process shell("/bin/sh", {"-c", R"(printf "$1" | "$2" generate --max-tokens 8 --model "$3" $4)",
+                              "sh", input, troupe_program(), model.path(), flags});
+    return {shell.wait(), shell.out(), shell.err()};
+  }
+
+  TempDir model;
+};
+
+TEST_F(Generating, SaysThatItsLimitAndNotTheModelHasEndedTheText) {
+  const Outcome outcome =
+      run_troupe(words("generate --json --prompt The --max-tokens 2", {"--model", model.path()}));
+  EXPECT_THAT(outcome.err, testing::HasSubstr("--max-tokens"));
+  EXPECT_EQ(nlohmann::json::parse(outcome.out).at("finish_reason"), "length");
+}
+
+TEST_F(Generating, TakesThePromptFromAPipe) {
+  const Outcome given = piped("", "--temperature 0 --prompt ferry");
+  EXPECT_NE(piped("", "--temperature 0").out, given.out);
+  for (const char* input : {"ferry", R"(ferry\n)", R"(\357\273\277ferry\r\n)"}) {
+    EXPECT_EQ(piped(input, "--temperature 0").out, given.out) << input;
+  }
+  EXPECT_THAT(piped(R"(\377)").err, testing::HasSubstr("standard input, line 1"));
+}
+
+TEST_F(Generating, FollowsTheModelsSettingsUnlessAFlagSaysOtherwise) {
+  const nlohmann::json none = nlohmann::json::object();
+  const nlohmann::json greedy = ids_with(none, "--temperature 0 --max-tokens 12");
+  EXPECT_EQ(ids_with({{"do_sample", false}, {"max_new_tokens", 12}}), greedy);
+  EXPECT_EQ(ids_with({{"do_sample", true}, {"top_k", 1}, {"max_new_tokens", 12}}), greedy);
+  EXPECT_EQ(ids_with({{"do_sample", true}, {"temperature", 3}, {"top_p", 0.5}}),
+            ids_with(none, "--temperature 3 --top-p 0.5 --top-k 50"));
+  EXPECT_EQ(
+      ids_with({{"do_sample", true}, {"max_new_tokens", 5}}, "--temperature 0 --max-tokens 12"),
+      greedy);
+  const std::vector<int64_t> fresh =
+      ids_with({{"do_sample", false}, {"repetition_penalty", 1000}}, "--max-tokens 30");
+  EXPECT_EQ(std::set(fresh.begin(), fresh.end()).size(), fresh.size());
+
+  write_file(model / "generation_config.json", R"({"num_beams": 4})");
+  EXPECT_THAT(piped("").err, testing::HasSubstr("num_beams"));
+  write_file(model / "generation_config.json", R"({"temperature": "warm"})");
+  expect_one_line({"generate", "--model", model.path()}, 2, "temperature");
+}
+
 }  // namespace
 }  // namespace troupe::test

@@ -64,6 +64,18 @@ TEST_F(Downloads, FillTheStandardCacheOnceForEachCommit) {
   EXPECT_EQ(requests_with("GET "), 0) << "the files are the same";
 }
 
+TEST_F(Downloads, AdapterBesideWholeWeightsAppliesToTheBaseThatItNames) {
+  const std::filesystem::path both = home / "both";
+  std::filesystem::copy(reference("llama"), both);
+  std::filesystem::copy(reference("llama/adapter"), both);
+  const MockHub other(both);
+  hub.endpoint = other.endpoint();
+  patch_json(both / "adapter_config.json", {{"base_model_name_or_path", "org/name"}});
+  const lm::ModelFolder model = lm::ModelFolder::open("org/name", hub);
+  EXPECT_GT(model.config.lora.rank, 0);
+  expect_whole(model.base_location);
+}
+
 TEST_F(Downloads, GoOnWhereTheyBrokeOff) {
   server.behave({.most_bytes = 10'000});
   int64_t reached = 0;

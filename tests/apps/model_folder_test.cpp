@@ -83,19 +83,16 @@ TEST_F(ModelFolders, CompanionMayNotBeALinkToOutside) {
   EXPECT_ERROR(lm::ModelFolder::read(folder.path()), InputError, "outside the model's folder");
 }
 
-TEST_F(ModelFolders, TrainedModelThatLacksItsTokenizerSaysSoWhenItReadsText) {
+TEST_F(ModelFolders, TrainedModelThatLacksItsTokenizerReadsIdsButNoText) {
   stored["transformer.wte.weight"] = LazyTensor::of(zeros({2000, 21}));
   write_safetensors(folder / "model.safetensors", stored);
   write_file(folder / "config.json", read_file(reference_gpt2() / "config.json"));
   patch_json(folder / "config.json", {{"vocab_size", 2000}});
-  const auto warns = [&](const std::filesystem::path& data) {
-    const Outcome outcome =
-        run_troupe(words("eval --stages 1", {"--model", folder.path(), "--data", data}));
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    return outcome.err.find("text is read as bytes") != std::string::npos;
+  const auto eval = [&](const std::filesystem::path& data) {
+    return words("eval --stages 1", {"--model", folder.path(), "--data", data});
   };
-  EXPECT_TRUE(warns(reference("text/sample.txt")));
-  EXPECT_FALSE(warns(reference("gpt2/tokens.bin")));
+  expect_one_line(eval(reference("text/sample.txt")), 2, "vocabulary of 2000 but no tokenizer");
+  EXPECT_EQ(run_troupe(eval(reference("gpt2/tokens.bin"))).status, 0);
 }
 
 TEST_F(ModelFolders, WeightsThatDoNotFitAreNeverPassedOver) {

@@ -2,10 +2,24 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "troupe/tensor/ops.hpp"
 
 namespace troupe::lm {
+namespace {
+
+Tensor penalized(const Tensor& logits, const std::vector<int64_t>& seen, double penalty) {
+  if (penalty == 1) return logits;
+  std::vector<double> scores = logits.to_vector<double>();
+  for (const int64_t id : std::set(seen.begin(), seen.end())) {
+    double& score = scores.at(id);
+    score = score < 0 ? score * penalty : score / penalty;
+  }
+  return tensor(scores);
+}
+
+}  // namespace
 
 int64_t draw_token(const Tensor& logits, const SampleOptions& options) {
   const Tensor scores = logits.to_host(DType::f64);
@@ -15,7 +29,7 @@ int64_t draw_token(const Tensor& logits, const SampleOptions& options) {
   const auto weights = exp((scores - max(scores)) / options.temperature).to_vector<double>();
   std::vector<int64_t> ids(weights.size());
   std::iota(ids.begin(), ids.end(), 0);
-  if (options.top_k > 0 || options.top_p < 1) {
+  if (options.top_k > 0 || options.top_p < 1 || options.min_p > 0) {
     const int64_t kept =
         options.top_k > 0 ? std::min(options.top_k, std::ssize(ids)) : std::ssize(ids);
     std::ranges::partial_sort(ids, ids.begin() + kept, {},
@@ -25,7 +39,8 @@ int64_t draw_token(const Tensor& logits, const SampleOptions& options) {
   std::vector<double> sums;
   sums.reserve(ids.size());
   for (double sum = 0; const int64_t id : ids) sums.push_back(sum += weights[id]);
-  const auto last = std::ranges::lower_bound(sums, std::min(options.top_p, 1.0) * sums.back());
+  auto last = std::ranges::lower_bound(sums, std::min(options.top_p, 1.0) * sums.back());
+  while (last != sums.begin() && weights[ids[last - sums.begin()]] < options.min_p) --last;
   const double point = rand({}, DType::f64).item() * *last;
   return ids[std::upper_bound(sums.begin(), last, point) - sums.begin()];
 }
@@ -41,7 +56,8 @@ std::vector<int64_t> sample(Pipe& pipe, std::vector<int64_t> prompt, const Sampl
     const bool goes_on = drawn > 0 && context.numel() == std::ssize(ids);
     const int64_t cached = goes_on ? context.numel() - 1 : 0;
     const Batch input = options.cache ? Batch{context.slice(1, cached), cached} : Batch(context);
-    ids.push_back(draw_token(pipe.predict(input)[0].tensor()[0][-1], options));
+    const Tensor logits = pipe.predict(input)[0].tensor()[0][-1];
+    ids.push_back(draw_token(penalized(logits, ids, options.repetition_penalty), options));
     if (options.on_token) options.on_token(ids.back());
     if (std::ranges::count(options.stops, ids.back()) > 0) break;
   }

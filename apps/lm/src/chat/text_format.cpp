@@ -154,4 +154,10 @@ std::string TextFormat::chat_prompt(const std::vector<Message>& messages) const 
       .text;
 }
 
+std::string decode_text(const std::string& name, std::string bytes) {
+  std::string text;
+  TextFile(name, [&] { return std::exchange(bytes, {}); }).read(text);
+  return text;
+}
+
 }  // namespace troupe::lm

@@ -17,6 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr auto byte_tokens_key = "troupe_byte_tokens";
+
 /// A tied weight may be stored under either name, or the same under both.
 void tie_head(Weights& weights, const ModelConfig& config, std::string_view parameter) {
   const std::string embedding = fmt::format("{}.{}", config.embedding_module(), parameter);
@@ -112,6 +114,22 @@ std::optional<Adapter> adapter_in(const fs::path& folder) {
   return within(path.native(), [&] { return parse_adapter(json); });
 }
 
+bool has_whole_weights(const fs::path& folder) {
+  return is_present(folder / weights_file) || is_present(folder / index_file);
+}
+
+/// As in `transformers`: an adapter in a folder applies to the whole model beside it, if there is
+/// one, and an adapter on the Hub always to the base that it names.
+bool is_own_base(const std::string& model, const fs::path& folder) {
+  return folder == model && is_present(folder / config_file) && has_whole_weights(folder);
+}
+
+/// A model for bytes may have some special tokens too, or a padded vocabulary.
+bool needs_tokenizer(int64_t vocabulary, const Json& config) {
+  constexpr int64_t largest_for_bytes = 1024;
+  return vocabulary > largest_for_bytes && member(config, byte_tokens_key) != true;
+}
+
 fs::path locate_base(const fs::path& folder, const Adapter& adapter, const Hub& hub,
                      Hub::Part part) {
   return within(
@@ -141,7 +159,9 @@ ModelFolder ModelFolder::open(const std::string& model, const Hub& hub) {
   if (!adapter) return read_whole(model, folder);
 
   ModelFolder result =
-      read_whole(adapter->base, locate_base(folder, *adapter, hub, Hub::Part::all));
+      is_own_base(model, folder)
+          ? read_whole(model, folder)
+          : read_whole(adapter->base, locate_base(folder, *adapter, hub, Hub::Part::base));
   result.config.lora = adapter->lora;
   if (is_present(folder / "adapter_model.bin") && !is_present(folder / adapter_weights_file)) {
     throw InputError("the adapter in {} is a pickle; save it as {}", folder.string(),
@@ -158,6 +178,23 @@ bool ModelFolder::has_tokenizer() const {
   return std::ranges::any_of(companions, [](const fs::path& path) {
     return path.stem() == "tokenizer" || path.filename() == "vocab.json";
   });
+}
+
+bool ModelFolder::lacks_tokenizer() const {
+  return !weights.empty() && !has_tokenizer() &&
+         needs_tokenizer(config.vocabulary, parse_object(config_text));
+}
+
+void ModelFolder::note_byte_tokens() {
+  Json settings = parse_object(config_text);
+  if (has_tokenizer() || !needs_tokenizer(config.vocabulary, settings)) return;
+  settings[byte_tokens_key] = true;
+  config_text = settings.dump();
+}
+
+GenerationConfig ModelFolder::generation_config() const {
+  const auto file = std::ranges::find(companions, "generation_config.json", companion_name);
+  return file == companions.end() ? GenerationConfig() : GenerationConfig::read(*file);
 }
 
 TextFormat ModelFolder::text_format() const {
@@ -195,15 +232,21 @@ ModelFolder ModelFolder::merged() const {
 TokenizerFolder TokenizerFolder::open(const std::string& model, const Hub& hub) {
   const fs::path own = hub.locate(model, Hub::Part::without_weights);
   const std::optional<Adapter> adapter = adapter_in(own);
-  const fs::path base = adapter ? locate_base(own, *adapter, hub, Hub::Part::without_weights) : own;
+  const fs::path base = adapter && !is_own_base(model, own)
+                            ? locate_base(own, *adapter, hub, Hub::Part::without_weights)
+                            : own;
   TextFormat format = TextFormat::read(own, base);
   const int64_t size = format.tokenizer.size();
   const fs::path path = base / config_file;
   const bool is_tokenizer_alone = is_present(own / "tokenizer.json") && !is_present(path);
   const Json config = is_tokenizer_alone ? Json() : read_object(path);
-  return {std::move(format), within(path.native(), [&] {
-            return setting(config, "vocab_size", size, {1, token_ids.high + 1});
-          })};
+  const int64_t vocabulary = within(
+      path.native(), [&] { return setting(config, "vocab_size", size, {1, token_ids.high + 1}); });
+  const bool is_trained = adapter || own != model || has_whole_weights(own);
+  const bool has_tokenizer =
+      is_present(own / "tokenizer.json") || is_present(base / "tokenizer.json");
+  return {std::move(format), vocabulary,
+          is_trained && !has_tokenizer && needs_tokenizer(vocabulary, config)};
 }
 
 }  // namespace troupe::lm

@@ -1,4 +1,7 @@
 // Writing a model's folder.
+//
+// Nothing loads without config.json or adapter_config.json. So those go first and come last, and a
+// process that is killed in between leaves no model that lacks a part, or has another's.
 
 #include <algorithm>
 
@@ -14,23 +17,30 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void write_text(const fs::path& path, std::string_view text) {
-  fs::create_directories(path.parent_path());
-  AtomicFile file(path);
-  file.write(text);
-  file.commit();
+constexpr std::array own_files{config_file, adapter_config_file, weights_file, index_file,
+                               adapter_weights_file};
+
+bool has_text(const fs::path& path, std::string_view text) try {
+  const InputFile file(path);
+  return file.size() == std::ssize(text) && file.read(0, file.size()) == text;
+} catch (const InputError&) {
+  return false;
+}
+
+void remove_configs(const fs::path& folder) {
+  // The adapter's goes second, or else whole weights beside it would load without it.
+  for (const char* name : {config_file, adapter_config_file}) fs::remove(folder / name);
 }
 
 /// The names in `folder` that belong to a model or an adapter.
 std::vector<std::string> model_files_in(const fs::path& folder) {
-  constexpr std::array own{config_file, weights_file, index_file, adapter_config_file,
-                           adapter_weights_file};
   std::vector<std::string> names;
   std::error_code ignored;
   for (const fs::path& path : fs::directory_iterator(folder, ignored)) {
     const std::string name = path.filename();
     const bool is_shard = name.starts_with("model-0") && name.ends_with(".safetensors");
-    if (is_shard || std::ranges::count(own, name) + std::ranges::count(companion_files, name) > 0) {
+    if (is_shard ||
+        std::ranges::count(own_files, name) + std::ranges::count(companion_files, name) > 0) {
       names.push_back(name);
     }
   }
@@ -50,11 +60,6 @@ Weights adapter_of(const Weights& weights) {
 
 void ModelFolder::write(const fs::path& folder, const Weights& trained) const {
   fs::create_directories(folder);
-  std::vector<std::string> stale = model_files_in(folder);
-  const auto replacing = [&](const std::string& name) {
-    std::erase(stale, name);
-    return folder / name;
-  };
   TextFiles files{{config_file, format_config(config, parse_object(config_text))}};
   for (const fs::path& source : companions) {
     const InputFile file(source);
@@ -62,15 +67,53 @@ void ModelFolder::write(const fs::path& folder, const Weights& trained) const {
   }
   if (chat_format) add_chat_settings(*chat_format, files);
 
-  if (config.lora.rank > 0) {
-    write_safetensors(replacing(adapter_weights_file), adapter_of(trained));
+  const bool is_adapter = config.lora.rank > 0;
+  if (is_adapter) {
     files.erase(config_file);
     files[adapter_config_file] = format_adapter(config, origin);
-  } else {
-    write_safetensors(replacing(weights_file), trained);
   }
-  for (const auto& [name, text] : files) write_text(replacing(name), text);
+  const std::string tensors_name = is_adapter ? adapter_weights_file : weights_file;
+  std::vector<std::string> stale = model_files_in(folder);
+  std::erase_if(stale,
+                [&](const auto& name) { return name == tensors_name || files.contains(name); });
+
+  AtomicFile tensors(folder / tensors_name);
+  write_safetensors(tensors, is_adapter ? adapter_of(trained) : trained);
+  const auto is_unchanged = [&](const auto& file) {
+    return has_text(folder / file.first, file.second);
+  };
+  if (stale.empty() && std::ranges::all_of(files, is_unchanged)) {
+    tensors.commit();
+    return;
+  }
+
+  tensors.sync();
+  std::map<std::string, AtomicFile> drafts;
+  for (const auto& [name, text] : files) {
+    fs::create_directories((folder / name).parent_path());
+    AtomicFile& draft = drafts.try_emplace(name, folder / name).first->second;
+    draft.write(text);
+    draft.sync();
+  }
+  const auto last = drafts.extract(is_adapter ? adapter_config_file : config_file);
+  remove_configs(folder);
   for (const std::string& name : stale) fs::remove(folder / name);
+  tensors.commit();
+  for (auto& [name, draft] : drafts) draft.commit();
+  last.mapped().commit();
+}
+
+void ModelFolder::remove(const fs::path& folder, const fs::path& kept) {
+  remove_configs(folder);
+  for (const std::string& name : model_files_in(folder)) {
+    if (std::error_code ignored; !equivalent(folder / name, kept, ignored))
+      fs::remove(folder / name);
+  }
+}
+
+void ModelFolder::remove_drafts(const fs::path& folder) {
+  for (const char* name : own_files) AtomicFile::remove_drafts(folder / name);
+  for (const char* name : companion_files) AtomicFile::remove_drafts(folder / name);
 }
 
 bool ModelFolder::occupies(const fs::path& folder) { return !model_files_in(folder).empty(); }

@@ -82,12 +82,13 @@ class Repository {
 
   /// Returns whether it is known if the model has a tokenizer, which it may not be when offline.
   bool obtain_model(Hub::Part part) {
-    const bool is_adapter = !obtain(config_file);
-    if (is_adapter) require(adapter_config_file);
+    const bool is_adapter =
+        !obtain(config_file) || (part != Hub::Part::base && obtain(adapter_config_file));
+    if (is_adapter) require(part == Hub::Part::base ? config_file : adapter_config_file);
     for (const char* file : companion_files) obtain(file);
     if (part == Hub::Part::all && is_adapter) {
       require(adapter_weights_file);
-    } else if (part == Hub::Part::all && !obtain(weights_file)) {
+    } else if (part != Hub::Part::without_weights && !obtain(weights_file)) {
       if (!obtain(index_file)) refuse_weights();
       for (const auto& [shard, tensors] : read_index(snapshot() / index_file)) require(shard);
     }

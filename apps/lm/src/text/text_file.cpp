@@ -72,8 +72,11 @@ void refuse_other_formats(const InputFile& file, size_t shortest_signature) {
 }
 
 TextFile::TextFile(const std::filesystem::path& path)
-    : path_(path), source_(decompressed(InputFile(path))), piece_(source_()) {
-  refuse_signatures(path, piece_, 0);
+    : TextFile(path, decompressed(InputFile(path))) {}
+
+TextFile::TextFile(const std::filesystem::path& name, ByteSource source)
+    : path_(name), source_(std::move(source)), piece_(source_()) {
+  refuse_signatures(name, piece_, 0);
   UErrorCode status = U_ZERO_ERROR;
   int32_t mark_bytes = 0;
   const char* marked = ucnv_detectUnicodeSignature(
@@ -84,7 +87,7 @@ TextFile::TextFile(const std::filesystem::path& path)
   ucnv_setToUCallBack(converter_.get(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr,
                       &status);
   if (status > U_ZERO_ERROR) {
-    throw Error("cannot convert {} from {}: {}", path.string(), encoding_, u_errorName(status));
+    throw Error("cannot convert {} from {}: {}", name.string(), encoding_, u_errorName(status));
   }
 }
 

@@ -19,6 +19,8 @@ namespace troupe::lm {
 class TextFile {
  public:
   explicit TextFile(const std::filesystem::path& path);
+  /// `name` stands for the path in errors.
+  TextFile(const std::filesystem::path& name, ByteSource source);
 
   /// Appends whole characters to `text`. Returns false if the file had ended.
   bool read(std::string& text);

@@ -11,7 +11,8 @@ namespace troupe::lm {
 /// Downloads models from the Hugging Face Hub, into the cache that Hugging Face's own tools use.
 /// Several threads and processes may download at once, the same model too.
 struct Hub {
-  enum class Part : uint8_t { all, without_weights };
+  /// `all` of a model that has an adapter is the adapter, and `base` is its whole weights.
+  enum class Part : uint8_t { all, base, without_weights };
   /// The oldest models also go by a NAME alone, such as "gpt2".
   enum class Organization : uint8_t { required, optional };
 

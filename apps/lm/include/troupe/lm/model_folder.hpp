@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "troupe/lm/generation_config.hpp"
 #include "troupe/lm/hub.hpp"
 #include "troupe/lm/models.hpp"
 #include "troupe/lm/text_format.hpp"
@@ -38,6 +39,11 @@ struct ModelFolder {
   static ModelFolder open(const std::string& model, const Hub& hub);
 
   bool has_tokenizer() const;
+  /// Whether it has trained weights, no tokenizer, and a vocabulary that is not one of bytes.
+  bool lacks_tokenizer() const;
+  /// If it has no tokenizer, notes in its config that it is trained on bytes and so lacks none.
+  void note_byte_tokens();
+  GenerationConfig generation_config() const;
   /// Reads the tokenizer and its settings, and throws as `TextFormat::read` does.
   TextFormat text_format() const;
 
@@ -50,20 +56,25 @@ struct ModelFolder {
   /// This model with its adapter added into the weights, as each of them is read.
   ModelFolder merged() const;
 
-  /// Writes this model with other weights; under LoRA, only the adapter. Each file appears whole or
-  /// not at all, and the files of an earlier model there are replaced or removed. Throws an `Error`
-  /// if a file cannot be written, and a `filesystem_error` if the folder cannot be made.
+  /// Writes this model with other weights; under LoRA, only the adapter. The files of an earlier
+  /// model there are replaced or removed, and at no moment does a mix of the two load. Throws an
+  /// `Error` if a file cannot be written, and a `filesystem_error` if the folder cannot be made.
   void write(const std::filesystem::path& folder, const Weights& trained) const;
 
   /// Whether `folder` has a file that `write` would replace or remove.
   static bool occupies(const std::filesystem::path& folder);
+  /// Removes those files, but not `kept`.
+  static void remove(const std::filesystem::path& folder, const std::filesystem::path& kept = {});
+  /// Removes what a killed `write` has left there.
+  static void remove_drafts(const std::filesystem::path& folder);
 };
 
 /// What it takes to make a model's tokens. The model's weights are not fetched, and its
 /// architecture may be any.
 struct TokenizerFolder {
   TextFormat format;
-  int64_t vocabulary = 256;  ///< The model's, or without a config.json the tokenizer's.
+  int64_t vocabulary = 256;      ///< The model's, or without a config.json the tokenizer's.
+  bool lacks_tokenizer = false;  ///< As in `ModelFolder`.
 
   /// Finds `model`, and throws, as `ModelFolder::open` does.
   static TokenizerFolder open(const std::string& model, const Hub& hub);

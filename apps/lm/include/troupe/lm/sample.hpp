@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "troupe/lm/generation_config.hpp"
 #include "troupe/pipeline/pipe.hpp"
 
 namespace troupe::lm {
@@ -15,6 +16,10 @@ struct SampleOptions {
   uint64_t seed = 0;
   int64_t top_k = 0;  ///< Draws among that many of the likeliest tokens; 0 for all.
   double top_p = 1;   ///< And among the fewest of those that have this share of their probability.
+  double min_p = 0;   ///< And among those that are at least this likely, relative to the likeliest.
+  /// Beforehand, `sample` divides the positive logits of the tokens so far by this, and multiplies
+  /// their negative ones.
+  double repetition_penalty = 1;
   /// Drawing ends with the first of these, which is the last id of the result.
   std::vector<int64_t> stops;
   /// Has the stages keep keys and values, which the models of `models.hpp` can do.

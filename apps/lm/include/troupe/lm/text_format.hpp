@@ -50,4 +50,7 @@ struct TextFormat {
   std::string chat_prompt(const std::vector<Message>& messages) const;
 };
 
+/// `bytes` as UTF-8 text, as a file of them would be read. An `InputError` calls them `name`.
+std::string decode_text(const std::string& name, std::string bytes);
+
 }  // namespace troupe::lm
