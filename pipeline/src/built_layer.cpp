@@ -11,7 +11,7 @@ namespace {
 
 /// Two parameters that a layer has tied are one, under the leader's name.
 void drop_followers(std::vector<nn::NamedTensor>& tensors) {
-  const auto follows = [](const nn::NamedTensor& x) { return !x.tensor.is(x.tensor.leader()); };
+  const auto follows = [](const nn::NamedTensor& x) { return x.tensor.is_follower(); };
   for (const nn::NamedTensor& named : tensors) {
     const auto leads = [&](const auto& other) { return other.tensor.is(named.tensor.leader()); };
     if (!follows(named) || std::ranges::any_of(tensors, leads)) continue;

@@ -1,11 +1,14 @@
 #include "guards.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <mutex>
 
 namespace troupe {
 namespace {
+
+std::atomic<uint64_t> all_moves = 0;
 
 /// Whether `differs(object, noted)` for any object that still exists.
 bool any_differs(const auto& notes, const auto& differs) {
@@ -30,6 +33,11 @@ void Guards::note_switch(const std::shared_ptr<bool>& value) {
 
 void Guards::note_moves(const std::shared_ptr<const uint64_t>& count) {
   moves_.try_emplace(count.get(), count, *count);
+}
+
+void Guards::count_move(uint64_t& count) {
+  ++count;
+  ++all_moves;
 }
 
 void Guards::note_constant(const std::shared_ptr<Storage>& storage) {
@@ -64,7 +72,13 @@ bool Guards::switches_match() const {
   return !any_differs(switches_, [](bool value, Switch noted) { return value != noted.before; });
 }
 
-bool Guards::has_moved() const { return any_differs(moves_, std::not_equal_to()); }
+bool Guards::has_moved() const {
+  const uint64_t now = all_moves;
+  if (now == unmoved_at_) return false;
+  if (any_differs(moves_, std::not_equal_to())) return true;
+  unmoved_at_ = now;
+  return false;
+}
 
 bool Guards::has_lapsed() const {
   const auto is_changed = [](const Storage& storage, uint64_t version) {

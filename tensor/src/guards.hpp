@@ -37,6 +37,8 @@ class Guards {
   void note_switch(const std::shared_ptr<bool>& value);
   /// A tensor's count of moves to other memory.
   void note_moves(const std::shared_ptr<const uint64_t>& count);
+  /// Adds one to such a count.
+  static void count_move(uint64_t& count);
   /// Memory that replays do not reach, so that the work has used its values as constants.
   void note_constant(const std::shared_ptr<Storage>& storage);
 
@@ -65,6 +67,7 @@ class Guards {
   std::map<const void*, std::weak_ptr<void>> identities_;
   ByAddress<bool, Switch> switches_;
   ByAddress<const uint64_t, uint64_t> moves_;
+  mutable uint64_t unmoved_at_ = 0;  // The count of all tensors' moves, when none was one of these.
   ByAddress<Storage, uint64_t> constants_;  // With their versions.
 };
 

@@ -61,7 +61,7 @@ Tensors each_once(const Tensors& parameters) {
   std::set<const autograd::History*> seen;
   Tensors distinct;
   for (const Tensor& x : parameters) {
-    if (x.is(x.leader()) && seen.insert(&x.history()).second) distinct.push_back(x);
+    if (!x.is_follower() && seen.insert(&x.history()).second) distinct.push_back(x);
   }
   return distinct;
 }
@@ -123,8 +123,7 @@ void Optimizer::step(double grad_scale) {
     std::set<const autograd::History*> stepped;
     for (size_t i = 0; i < group.parameters.size(); ++i) {
       const Tensor& parameter = group.parameters[i];
-      if (!parameter.is(parameter.leader()) || !stepped.insert(&parameter.history()).second)
-        continue;
+      if (parameter.is_follower() || !stepped.insert(&parameter.history()).second) continue;
       const bool takes_rows = adamw != nullptr && parameter.rank() == 2 && parameter.stride(1) == 1;
       const auto rows = takes_rows ? row_gradient(parameter) : std::nullopt;
       if (!rows && !autograd::peek_grad(parameter).defined()) continue;

@@ -111,11 +111,17 @@ bool Tensor::is(const Tensor& other) const {
   return impl_ == other.impl_;
 }
 
-const std::shared_ptr<Tensor::Impl>& Tensor::shared_impl() const {
+// Every accessor comes here, so the usual case is kept short.
+inline Tensor::Impl& Tensor::impl() const {
+  const bool is_plain = impl_ && !impl_->leader && Guards::current() == nullptr;
+  return is_plain ? *impl_ : *shared_impl();
+}
+
+[[gnu::noinline]] const std::shared_ptr<Tensor::Impl>& Tensor::shared_impl() const {
   if (!impl_) throw Error("the tensor is undefined");
   const std::shared_ptr<Impl>* own = &impl_;
   while ((*own)->leader) own = &(*own)->leader;
-  if (Guards* guards = Guards::current()) [[unlikely]] {
+  if (Guards* guards = Guards::current()) {
     guards->note_identity(identity_);
     guards->note_moves({impl_, &impl_->moves});
     guards->note_moves({*own, &(*own)->moves});
@@ -130,8 +136,10 @@ void Tensor::follow(const Tensor& leader) const {
   impl_->leader = target;
   impl_->view.storage = nullptr;
   impl_->history.grad = Tensor();
-  ++impl_->moves;
+  Guards::count_move(impl_->moves);
 }
+
+bool Tensor::is_follower() const { return &impl() != impl_.get(); }
 
 Tensor Tensor::leader() const {
   Tensor handle;
@@ -183,7 +191,7 @@ void Tensor::set_data(const Tensor& other) const {
     throw TypeError("set_data: a tensor that requires a gradient cannot hold {}", other.dtype());
   }
   impl().view = other.impl().view;
-  ++impl().moves;
+  Guards::count_move(impl().moves);
   // These know the old shape and type.
   history().accumulator.reset();
   history().graph_buffer.reset();
@@ -211,7 +219,7 @@ Tensor Tensor::requires_grad_(bool required) const {
 }
 
 Tensor Tensor::grad() const {
-  if (shared_impl() != impl_) return {};  // So that a loop over parameters meets a tied one once.
+  if (is_follower()) return {};  // So that a loop over parameters meets a tied one once.
   const Tensor& gradient = autograd::peek_grad(*this);
   if (Capture* capture = Capture::on(device())) {
     capture->note_reading(*this);
@@ -226,7 +234,7 @@ void Tensor::set_grad(Tensor grad) const {
     throw ShapeError("set_grad: {}{} is no gradient for {}{}", grad.dtype(), grad.shape(), dtype(),
                      shape());
   }
-  if (shared_impl() != impl_ && !grad.defined()) return;
+  if (is_follower() && !grad.defined()) return;
   if (Capture* capture = Capture::on(device())) {
     capture->note_setting(leader(), grad.defined());
   } else {

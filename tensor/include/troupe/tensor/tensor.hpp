@@ -157,11 +157,12 @@ class Tensor {
   /// Adds to each leaf's `grad()`. Without `gradient`, this tensor must have one element. It
   /// frees what the graph saved, so a second pass throws unless the first has `retain_graph`.
   void backward(const Tensor& gradient = {}, bool retain_graph = false) const;
-  // These three are Troupe's own.
+  // The rest are Troupe's own.
 
   autograd::History& history() const;
   /// For `nn::tie`: from now on this tensor, through all its handles, stands for `leader`.
   void follow(const Tensor& leader) const;
+  bool is_follower() const;
   /// The tensor that this one follows, or else itself.
   Tensor leader() const;
 
@@ -169,7 +170,7 @@ class Tensor {
   friend class SnapshotScope;
   struct Impl;
 
-  Impl& impl() const { return *shared_impl(); }
+  inline Impl& impl() const;
   const std::shared_ptr<Impl>& shared_impl() const;
   void note_read() const;
   void take_pin(const std::shared_ptr<const Pin>& inherited);
