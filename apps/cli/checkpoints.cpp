@@ -240,7 +240,7 @@ CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& rec
                  recipe.model);
   Facts identity = identity_of(flags, recipe);
   Facts notes = lasting_flags(flags);
-  if (is_in_place(flags, recipe.model)) notes["in place"] = "true";
+  if (recipe.model.is_stored_in(flags.out)) notes["in place"] = "true";
   if (const auto saved = flags.resume ? peek_checkpoint(folder) : std::nullopt) {
     if (flags.epochs && recipe.steps < saved->steps) {
       throw InputError("the run in {} is at step {} already, which is past --epochs {}",

@@ -30,6 +30,9 @@ std::string read_piped_prompt() {
   constexpr size_t most_bytes = 16 << 20;
   std::string bytes(most_bytes + 1, '\0');
   bytes.resize(std::fread(bytes.data(), 1, bytes.size(), stdin));
+  if (std::ferror(stdin) != 0 && errno != EBADF) {
+    throw InputError("cannot read standard input: {}", system_message(errno));
+  }
   if (bytes.size() > most_bytes) throw InputError("standard input is over 16 MiB");
   std::string text = lm::decode_text("standard input", std::move(bytes));
   if (text.ends_with('\n')) text.pop_back();
@@ -46,8 +49,8 @@ std::string read_prompt(const GenerateFlags& flags) {
   return *flags.prompt;
 }
 
-lm::Ids encode_prompt(const GenerateFlags& flags, const lm::TextFormat& format) {
-  const std::string prompt = read_prompt(flags);
+lm::Ids encode_prompt(const GenerateFlags& flags, const lm::TextFormat& format,
+                      const std::string& prompt) {
   if (flags.is_chat()) {
     std::vector<lm::Message> messages{{"user", prompt}};
     if (flags.system) messages.insert(messages.begin(), {"system", *flags.system});
@@ -85,11 +88,12 @@ ClusterOptions for_generating(const StageFlags& flags) {
 
 void generate(const GenerateFlags& flags) {
   require_flag(!flags.model.empty(), "generate", "--model");
+  const std::string given = read_prompt(flags);  // Before a file can take a closed input's place.
   flags.check_devices();
   const lm::ModelFolder model = open_model(flags.model);
   const lm::TextFormat format = read_text_format(model, flags.chat_format);
   const lm::GenerationConfig settings = model.generation_config();
-  const lm::Ids prompt = encode_prompt(flags, format);
+  const lm::Ids prompt = encode_prompt(flags, format, given);
   check_prompt(prompt, model.config);
   warn_if_untrained(model);
   if (flags.is_chat() && !format.chat.is_own && flags.chat_format.chat_template.empty()) {

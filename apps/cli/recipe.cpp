@@ -152,7 +152,7 @@ Recipe::Recipe(const TrainFlags& flags)
       cluster(flags.cluster),
       pipe(flags.pipe_options(model.weights)) {
   check_validation(flags, data, validation_samples);
-  if (data.has_text) model.note_byte_tokens();
+  if (data.has_text || flags.data.byte_tokens) model.note_byte_tokens();
   const double peak = flags.lr.value_or(default_rate(model));
   lr = warmup_cosine(peak, flags.min_lr.value_or(peak / 10),
                      flags.warmup.value_or(std::min<int64_t>(steps / 10, 100)), steps);

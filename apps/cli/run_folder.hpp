@@ -17,8 +17,6 @@ inline constexpr auto report_file = "report.html";
 bool has_checkpoints(const std::filesystem::path& out);
 /// Whether a run has left its checkpoints or its history there.
 bool holds_run(const std::filesystem::path& out);
-/// Whether the run starts from the model in its own --out.
-bool is_in_place(const TrainFlags& flags, const lm::ModelFolder& model);
 
 /// Removes what killed runs have left half written, and unless this run has resumed, all that is an
 /// earlier run's. Call it once the pipe has locked the folder, and before writing to that.

@@ -129,8 +129,8 @@ const Tensor& peek_grad(const Tensor& leaf) {
   return history.grad;
 }
 
-void note_grad_in_context(const Tensor& leaf, bool is_unread) {
-  leaf.history().is_grad_in_context = is_unread;
+void note_context_gradient(const Tensor& leaf, ContextGradient state) {
+  leaf.history().context_gradient = state;
 }
 
 void note_fetched_copy(const Tensor& leaf, bool is_copy) {

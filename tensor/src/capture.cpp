@@ -45,6 +45,7 @@ Capture::Leaf& Capture::meet(const Tensor& leaf) {
 void Capture::note_reading(const Tensor& leaf) {
   Leaf& noted = meet(leaf);
   noted.is_read = true;
+  noted.is_read_while_unsure |= noted.may_be_missed && !noted.is_sure;
   noted.is_read_first |= !noted.is_set && !noted.is_sure && !noted.may_be_missed;
 }
 

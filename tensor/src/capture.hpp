@@ -30,7 +30,8 @@ class Capture {
     Tensor earlier_grad;
     bool is_met = false;
     bool is_read = false;
-    bool is_read_first = false;  ///< Before the work has set it or added to it.
+    bool is_read_first = false;         ///< Before the work has set it or added to it.
+    bool is_read_while_unsure = false;  ///< When only the device knows if there is a gradient.
     bool is_set = false;
     bool is_set_in_branch = false;
     bool is_sure = false;        ///< The work leaves a gradient, whichever branches it takes.
@@ -49,7 +50,10 @@ class Capture {
   /// While it lasts, the kernels are those of a branch or a loop, which a replay may skip.
   class [[nodiscard]] Branch {
    public:
-    Branch() { ++open_->branches_; }
+    Branch() {
+      ++open_->branches_;
+      open_->has_branched_ = true;
+    }
     Branch(const Branch&) = delete;
     Branch& operator=(const Branch&) = delete;
     ~Branch() { --open_->branches_; }
@@ -76,6 +80,8 @@ class Capture {
   /// Whether the work has called the leaf's `grad` or `set_grad`.
   bool has_accessed_grad(const Tensor& leaf) const;
 
+  const std::vector<Leaf>& leaves() const { return effects_->leaves; }
+  bool has_branched() const { return has_branched_; }
   Footprint& memory() { return effects_->memory; }
   /// Throws if `x` is on another device and the work did not make it, since no replay reaches it.
   void expect_within_reach(std::string_view action, const Tensor& x) const;
@@ -88,6 +94,7 @@ class Capture {
   StreamPtr outer_;
   Effects* effects_;
   int branches_ = 0;
+  bool has_branched_ = false;
   uint64_t id_;
 };
 

@@ -6,6 +6,7 @@
 #include "capture.hpp"
 #include "history.hpp"
 #include "operand_types.hpp"
+#include "side_effects.hpp"
 #include "signature.hpp"
 #include "subgraph.hpp"
 #include "troupe/tensor/conditional_gradient.hpp"
@@ -46,9 +47,14 @@ class CapturedCall {
       inputs_[i].requires_grad_(uses_[i].requires_grad = arguments[i].requires_grad());
       inputs_[i].history().grad = autograd::peek_grad(arguments[i]);
     }
+    SideEffects side_effects;
     forward_.emplace(device, [&] {
+      outputs_.clear();
+      roots_.clear();
       operations_ = {};
+      side_effects.begin_run();
       outputs_ = function(inputs_);
+      side_effects.end_run();
       roots_ = operations_.add_results(outputs_);
       memory_ = Capture::current()->memory();
       note_uses();
@@ -56,7 +62,10 @@ class CapturedCall {
     for (const Tensor& input : inputs_) {
       if (input.defined()) input.set_grad({});
     }
+    is_replayable_ = !side_effects.rule_out_replays();
   }
+
+  bool is_replayable() const { return is_replayable_; }
 
   /// Whether a replay would do what the function does.
   bool fits(const Tensors& arguments) const {
@@ -140,6 +149,11 @@ class CapturedCall {
   };
 
   void note_uses() {
+    leaves_.clear();
+    for (const Capture::Leaf& leaf : Capture::current()->leaves()) {
+      if (Guards::current() == nullptr && leaf.is_met && (leaf.is_sure || leaf.may_be_missed))
+        leaves_.push_back(leaf.tensor);
+    }
     const std::vector<autograd::Edge>& exits = operations_.exits();
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!inputs_[i].defined()) continue;
@@ -182,7 +196,7 @@ class CapturedCall {
           uses_[i].is_changed || uses_[i].accesses_grad
               ? std::ranges::count_if(arguments, shares) > 1 || memory_.used.contains(storage)
               : memory_.written.contains(storage);
-      if (clashes) {
+      if (clashes || std::ranges::any_of(leaves_, shares, autograd::peek_grad)) {
         throw InputError(
             "compile: argument {} shares memory with another or with a tensor that the "
             "function closes over, and one of them is changed in place or has its grad() used; "
@@ -230,7 +244,9 @@ class CapturedCall {
   std::vector<Use> uses_;
   Precision precision_ = current_precision();
   bool records_ = grad_enabled();
-  Footprint memory_;                                                        // Of the forward pass.
+  bool is_replayable_ = false;
+  Tensors leaves_;    // Whose `grad()` the function changes.
+  Footprint memory_;  // Of the forward pass.
   std::map<std::weak_ptr<Storage>, uint64_t, std::owner_less<>> versions_;  // Of what it saved.
   autograd::Subgraph operations_;
   std::vector<autograd::Edge> roots_;
@@ -245,7 +261,12 @@ class CompiledFunction {
   Tensors call(const Tensors& arguments) {
     if (is_capturing()) return function_(arguments);
     const std::scoped_lock lock(mutex_);
-    const std::shared_ptr<CapturedCall> call = idle_call(arguments);
+    const std::shared_ptr<CapturedCall> call = is_direct_ ? nullptr : idle_call(arguments);
+    if (!call || !call->is_replayable()) {
+      is_direct_ = true;
+      calls_.clear();
+      return function_(arguments);
+    }
     Tensors results = call->forward(arguments);
     const Tensors recorded = autograd::record("compile", call->sources(arguments), results,
                                               [call](const Tensors& grads, Needs) {
@@ -287,7 +308,8 @@ class CompiledFunction {
   }
 
   TensorFunction function_;
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;  // A direct call may lead to another.
+  bool is_direct_ = false;
   std::vector<std::shared_ptr<CapturedCall>> calls_;  // The most recently used is first.
 };
 

@@ -50,6 +50,11 @@ class Graph::Impl {
     const StorageSet used = capture(work);
     guards_.forget_temporaries();
     expect_forgotten(unfilled, used);
+    if (guards_.has_moved()) {
+      throw Error(
+          "Graph: the work calls set_data, to or tie on an earlier tensor; use copy_, or call that "
+          "beforehand");
+    }
     outer_ = nullptr;
   }
 
@@ -59,7 +64,7 @@ class Graph::Impl {
   void replay() const {
     refuse_capture(key_.device(), "replay a graph", "call its work instead");
     if (guards_.has_moved() || !gradients_fit()) {
-      throw Error("Graph: {} since the capture began; capture it again",
+      throw Error("Graph: {} since the capture; capture it again",
                   gradients_fit() ? "set_data, to or tie has moved one of the work's tensors"
                                   : "a grad() that the work reads has come or gone");
     }
@@ -68,7 +73,7 @@ class Graph::Impl {
     for (const GraphGradient& gradient : gradients_) gradient.before_replay();
     for (const auto& written : written_) {
       if (const auto storage = written.lock()) {
-        SnapshotScope::before_write(*storage);
+        Snapshots::before_write(*storage);
         storage->mark_changed();
       }
     }

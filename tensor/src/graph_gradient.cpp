@@ -63,7 +63,7 @@ void GraphGradient::after_replay() const {
   const bool exists = use_.is_sure || (gradient.defined() && !use_.is_set) ||
                       (use_.is_reached.defined() && use_.is_reached.item<bool>());
   gradient = exists ? result_ : Tensor();
-  if (use_.is_set) leaf().history().is_grad_in_context = false;
+  if (use_.is_set) leaf().history().context_gradient = autograd::ContextGradient::none;
 }
 
 }  // namespace troupe

@@ -27,6 +27,21 @@ void Guards::note_identity(std::shared_ptr<void>& token) {
   identities_.try_emplace(token.get(), token);
 }
 
+// The variable gets a new token, so that other graphs which have read it notice.
+void Guards::note_assignment(std::shared_ptr<void>& token, const void* present, const void* next) {
+  if (next == present) {
+    note_identity(token);
+    return;
+  }
+  Assignment assignment{present, next, identities_.erase(token.get()) > 0};
+  if (const auto earlier = assignments_.extract(token.get())) {
+    assignment = earlier.mapped().second;
+    assignment.last = next;
+  }
+  token = std::make_shared<char>();
+  assignments_.try_emplace(token.get(), token, assignment);
+}
+
 void Guards::note_switch(const std::shared_ptr<bool>& value) {
   switches_.try_emplace(value.get(), value, Switch{*value, *value});
 }
@@ -64,8 +79,25 @@ void Guards::redo_switches() const {
 void Guards::forget_temporaries() {
   const auto is_gone = [](const auto& entry) { return entry.second.first.expired(); };
   std::erase_if(identities_, [](const auto& entry) { return entry.second.expired(); });
+  assignments_.clear();
   std::erase_if(switches_, is_gone);
   std::erase_if(moves_, is_gone);
+}
+
+bool Guards::has_assigned() const {
+  return std::ranges::any_of(assignments_,
+                             [](const auto& one) { return !one.second.first.expired(); });
+}
+
+bool Guards::has_overwritten_what_it_read() const {
+  return std::ranges::any_of(assignments_, [](const auto& entry) {
+    const auto& [token, assignment] = entry.second;
+    return !token.expired() && assignment.was_read && assignment.last != assignment.first;
+  });
+}
+
+bool Guards::flips_switches() const {
+  return any_differs(switches_, [](bool, Switch noted) { return noted.after != noted.before; });
 }
 
 bool Guards::switches_match() const {

@@ -33,6 +33,8 @@ class Guards {
   /// `token` is made here if it is null. Its owner drops it when it becomes something else, as a
   /// variable does that is given another tensor.
   void note_identity(std::shared_ptr<void>& token);
+  /// The variable that owns `token` is about to hold the tensor `next` in place of `present`.
+  void note_assignment(std::shared_ptr<void>& token, const void* present, const void* next);
   /// A setting that may change back, such as `requires_grad`. Call it before a change too.
   void note_switch(const std::shared_ptr<bool>& value);
   /// A tensor's count of moves to other memory.
@@ -49,6 +51,11 @@ class Guards {
   /// After the last run.
   void forget_temporaries();
 
+  // Between the two runs, these tell what the first did to whatever still exists.
+  bool has_assigned() const;
+  bool has_overwritten_what_it_read() const;
+  bool flips_switches() const;
+
   bool switches_match() const;
   bool has_moved() const;
   /// Whether something has changed for good.
@@ -62,9 +69,16 @@ class Guards {
     bool before, after;
   };
 
+  struct Assignment {
+    const void* first;
+    const void* last;
+    bool was_read;
+  };
+
   static inline thread_local Guards* open_ = nullptr;
 
   std::map<const void*, std::weak_ptr<void>> identities_;
+  ByAddress<void, Assignment> assignments_;
   ByAddress<bool, Switch> switches_;
   ByAddress<const uint64_t, uint64_t> moves_;
   mutable uint64_t unmoved_at_ = 0;  // The count of all tensors' moves, when none was one of these.

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <memory>
 
-#include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/sweep.hpp"
 
 namespace troupe::autograd {
 
@@ -13,9 +13,10 @@ struct History {
 
   bool leaf_requires_grad = false;
   Tensor grad;
-  std::weak_ptr<Node> accumulator;               ///< Weak, because the accumulator holds the leaf.
-  std::weak_ptr<const Tensor> graph_buffer;      ///< Where the graphs that hold it add up `grad`.
-  std::atomic<bool> is_grad_in_context = false;  ///< See `note_grad_in_context`.
+  std::weak_ptr<Node> accumulator;           ///< Weak, because the accumulator holds the leaf.
+  std::weak_ptr<const Tensor> graph_buffer;  ///< Where the graphs that hold it add up `grad`.
+  std::weak_ptr<void> optimizer;             ///< The last that was given this very tensor.
+  std::atomic<ContextGradient> context_gradient = ContextGradient::none;
   std::atomic<bool> is_fetched_copy = false;
 
   // Of a tensor that is itself a gradient.

@@ -17,7 +17,7 @@ void begin_write(std::string_view operation, const Tensor& x) {
     capture->expect_within_reach("change", x);
     capture->memory().written.insert(x.storage());
   }
-  SnapshotScope::before_write(*x.storage());
+  Snapshots::before_write(*x.storage());
   x.storage()->mark_changed();
 }
 

@@ -56,19 +56,18 @@ void apply_adamw(const AdamW& rule, Update update, const RowGradient& gradient) 
       scatter_add(zeros({table[0]}, DType::i64), 0, gradient.rows, arange(1, update.grad.size(0))));
 }
 
-/// In order, without repeats, and without followers of ties, whose gradients are their leaders'.
-Tensors each_once(const Tensors& parameters) {
-  std::set<const autograd::History*> seen;
-  Tensors distinct;
-  for (const Tensor& x : parameters) {
-    if (!x.is_follower() && seen.insert(&x.history()).second) distinct.push_back(x);
-  }
-  return distinct;
+/// The tensor that an optimizer updates for `parameter`. That is none for the follower of a tie
+/// whose leader has an optimizer of its own.
+Tensor updated_for(const Tensor& parameter) {
+  if (!parameter.is_follower()) return parameter;
+  return parameter.history().optimizer.expired() ? parameter.leader() : Tensor();
 }
 
 void expect_steppable(const Tensor& parameter) {
   refuse_capture(parameter.device(), "step an optimizer", "step it after the replay");
-  if (!parameter.history().is_grad_in_context) return;
+  using enum autograd::ContextGradient;
+  const autograd::ContextGradient state = parameter.history().context_gradient;
+  if (state == none || (state == read && autograd::peek_grad(parameter).defined())) return;
   throw Error(
       "step: the gradient of the parameter {} is in an rpc::Context, and not in its grad(); use an "
       "rpc::Optimizer, or set_grad(context.gradient(parameter)), or drop it with zero_grad()",
@@ -105,11 +104,16 @@ void Optimizer::add_group(const Tensors& parameters, std::function<void(const Up
                           double lr) {
   std::set<const autograd::History*> taken;
   for (const Group& group : groups_) {
-    for (const Tensor& x : each_once(group.parameters)) taken.insert(&x.history());
+    for (const Tensor& x : group.parameters) {
+      if (!x.is_follower()) taken.insert(&x.history());
+    }
   }
-  for (const Tensor& x : each_once(parameters)) {
-    if (!taken.contains(&x.history())) continue;
-    throw InputError("add_group: the parameter {} is in two groups", x.shape());
+  for (const Tensor& x : parameters) {
+    if (x.is_follower()) continue;
+    if (taken.contains(&x.history())) {
+      throw InputError("add_group: the parameter {} is in two groups", x.shape());
+    }
+    x.history().optimizer = identity_;
   }
   groups_.push_back({parameters, std::move(rule), lr, std::vector<State>(parameters.size())});
 }
@@ -117,13 +121,13 @@ void Optimizer::add_group(const Tensors& parameters, std::function<void(const Up
 void Optimizer::step(double grad_scale) {
   for (const Group& group : groups_) std::ranges::for_each(group.parameters, expect_steppable);
   const NoGrad no_grad;
+  std::set<const autograd::History*> stepped;
   for (Group& group : groups_) {
     const auto* adamw = group.rule.target<AdamW>();
     const bool keeps_no_gradient = adamw != nullptr || group.rule.target<SGD>() != nullptr;
-    std::set<const autograd::History*> stepped;
     for (size_t i = 0; i < group.parameters.size(); ++i) {
-      const Tensor& parameter = group.parameters[i];
-      if (parameter.is_follower() || !stepped.insert(&parameter.history()).second) continue;
+      const Tensor parameter = updated_for(group.parameters[i]);
+      if (!parameter.defined() || !stepped.insert(&parameter.history()).second) continue;
       const bool takes_rows = adamw != nullptr && parameter.rank() == 2 && parameter.stride(1) == 1;
       const auto rows = takes_rows ? row_gradient(parameter) : std::nullopt;
       if (!rows && !autograd::peek_grad(parameter).defined()) continue;
@@ -140,7 +144,9 @@ void Optimizer::step(double grad_scale) {
 
 void Optimizer::zero_grad() {
   for (const Group& group : groups_) {
-    for (const Tensor& parameter : group.parameters) parameter.set_grad({});
+    for (const Tensor& given : group.parameters) {
+      if (const Tensor parameter = updated_for(given); parameter.defined()) parameter.set_grad({});
+    }
   }
 }
 
@@ -161,7 +167,9 @@ double clip_grad_norm(const Tensors& parameters, double max_norm) {
   const NoGrad no_grad;
   Tensors grads;
   double squares = 0;
-  for (const Tensor& parameter : each_once(parameters)) {
+  std::set<const autograd::History*> counted;
+  for (const Tensor& parameter : parameters) {
+    if (!counted.insert(&parameter.history()).second) continue;
     const Tensor& grad = autograd::peek_grad(parameter);
     if (grad.defined()) squares += sum_of_squares(grads.emplace_back(grad)).item();
   }

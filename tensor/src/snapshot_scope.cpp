@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <random>
+#include <ranges>
 
 #include "troupe/tensor/graph.hpp"
 #include "troupe/tensor/stream.hpp"
@@ -11,45 +13,59 @@ namespace troupe {
 namespace {
 
 struct Pinned {
-  uint64_t scope = 0;
+  uint64_t task = 0;  // Its serial number.
   Tensor view;
-  Tensor copy;  // Undefined until another thread has changed the view's memory.
+  Tensor copy;  // Undefined until a stranger has changed the view's memory.
+  bool has_awaitable_change = false;
 };
 
-/// The pins of all open scopes. Whoever copies a pinned view holds the mutex, so writers wait.
+/// The pins of all tasks. Whoever copies a pinned view holds the mutex, so writers wait.
 struct PinTable {
   using Key = std::pair<const Storage*, const Pin*>;
+  using Entries = std::map<Key, Pinned>;
 
   static PinTable& get() {
     static auto* const table = new PinTable;  // Static tensors may end after it would.
     return *table;
   }
 
-  void remove(std::map<Key, Pinned>::iterator entry) {
+  std::ranges::subrange<Entries::iterator> of(const Storage& storage) {
+    return {entries.lower_bound({&storage, nullptr}), entries.lower_bound({&storage + 1, nullptr})};
+  }
+
+  void remove(Entries::iterator entry) {
     entry->second.view.storage()->count_pins(-1);
     entries.erase(entry);
   }
 
+  void remove_own(std::ranges::subrange<Entries::iterator> among, uint64_t task) {
+    for (auto next = among.begin(); next != among.end();) {
+      if (const auto entry = next++; entry->second.task == task) remove(entry);
+    }
+  }
+
   std::mutex mutex;
-  std::map<Key, Pinned> entries;
+  Entries entries;
 };
 
-/// Turns pinning off on the calling thread, for the handles that pinning itself needs.
-class [[nodiscard]] Unpinned {
- public:
-  explicit Unpinned(const SnapshotScope*& open)
-      : open_(&open), scope_(std::exchange(open, nullptr)) {}
-  Unpinned(const Unpinned&) = delete;
-  Unpinned& operator=(const Unpinned&) = delete;
-  ~Unpinned() { *open_ = scope_; }
+uint64_t key_of(uint64_t serial) {
+  static const uint64_t process = uint64_t{std::random_device()()} << 32;
+  return process ^ serial;
+}
 
- private:
-  const SnapshotScope** open_;
-  const SnapshotScope* scope_;
-};
+Snapshots* current_task() {
+  const SnapshotScope* scope = SnapshotScope::current();
+  return scope == nullptr ? nullptr : scope->task().get();
+}
+
+bool is_same_view(const Tensor& a, const Tensor& b) {
+  return a.offset() == b.offset() && a.dtype() == b.dtype() && a.shape() == b.shape() &&
+         a.strides() == b.strides();
+}
 
 /// On streams without a thread, since a job of any other might need the table's mutex.
 Tensor copy_to_host(const Tensor& view) {
+  const SnapshotScope unpinned(nullptr, {});
   const UseStream host(default_stream());
   const UseStream device(default_stream(view.device()));
   return view.device().is_cpu() ? view.clone() : view.to_host(view.dtype());
@@ -57,9 +73,9 @@ Tensor copy_to_host(const Tensor& view) {
 
 }  // namespace
 
-/// Shared by a handle and its copies. It leaves the table with the last of them, or with its scope.
+/// Shared by a handle and its copies. It leaves the table with the last of them, or with its task.
 struct Pin {
-  Pin(const Storage* storage, uint64_t scope) : key(storage, this), scope(scope) {}
+  Pin(const Storage* storage, uint64_t task) : key(storage, this), task(task) {}
   Pin(const Pin&) = delete;
   Pin& operator=(const Pin&) = delete;
 
@@ -72,77 +88,99 @@ struct Pin {
   }
 
   PinTable::Key key;
-  uint64_t scope;
+  uint64_t task;
 };
 
-SnapshotScope::SnapshotScope(const Tensors& own)
-    : outer_(std::exchange(open_, this)), id_(Storage::next_serial()) {
+Snapshots::Snapshots(const Tensors& own) : serial_(Storage::next_serial()) {
   for (const Tensor& x : own) own_.push_back(x.storage().get());
   std::ranges::sort(own_);
 }
 
-SnapshotScope::~SnapshotScope() {
-  open_ = outer_;
+Snapshots::~Snapshots() {
   if (!has_pinned_) return;
   PinTable& table = PinTable::get();
   const std::scoped_lock lock(table.mutex);
-  for (auto next = table.entries.begin(); next != table.entries.end();) {
-    if (const auto entry = next++; entry->second.scope == id_) table.remove(entry);
-  }
+  table.remove_own(table.entries, serial_);
 }
 
-std::shared_ptr<const Pin> SnapshotScope::pin(const Tensor& x,
-                                              const std::shared_ptr<const Pin>& inherited) const {
+uint64_t Snapshots::key() const { return key_of(serial_); }
+
+std::shared_ptr<const Pin> Snapshots::pin(const Tensor& x,
+                                          const std::shared_ptr<const Pin>& inherited) {
+  if (inherited && inherited->task == serial_) return inherited;
   Storage* storage = x.storage().get();
-  if (inherited && inherited->scope == id_ && inherited->key.first == storage) return inherited;
-  if (storage->serial() > id_ || std::ranges::binary_search(own_, storage) || is_capturing()) {
+  if (storage->serial() > serial_ || std::ranges::binary_search(own_, storage) || is_capturing()) {
     return nullptr;
   }
-  const Unpinned unpinned(open_);
-  auto made = std::make_shared<const Pin>(storage, id_);
+  const SnapshotScope unpinned(nullptr, {});
+  auto made = std::make_shared<const Pin>(storage, serial_);
   PinTable& table = PinTable::get();
   const std::scoped_lock lock(table.mutex);
-  table.entries.emplace(made->key, Pinned{id_, x.detach()});
+  table.entries.emplace(made->key, Pinned{serial_, x.detach()});
   storage->count_pins(1);
   has_pinned_ = true;
   return made;
 }
 
-Tensor SnapshotScope::snapshot(const Tensor& x) {
-  if (open_ == nullptr || !x.pin_ || x.pin_->scope != open_->id_) return {};
-  const Unpinned unpinned(open_);
+Tensor Snapshots::of(const Tensor& x) {
+  const Snapshots* task = current_task();
+  if (task == nullptr || !x.pin_ || x.pin_->task != task->serial_) return {};
+  const SnapshotScope unpinned(nullptr, {});
   PinTable& table = PinTable::get();
   const std::scoped_lock lock(table.mutex);
-  const Pinned& pinned = table.entries.at(x.pin_->key);
-  const bool has_moved = x.raw_data() != pinned.view.raw_data() || x.shape() != pinned.view.shape();
-  if (has_moved) return {};
-  return pinned.copy.defined() ? pinned.copy : copy_to_host(pinned.view);
+  const auto entry = table.entries.find(x.pin_->key);
+  if (entry == table.entries.end()) return {};
+  const Pinned& pinned = entry->second;
+  return copy_to_host(pinned.copy.defined() ? pinned.copy : pinned.view);
 }
 
-void SnapshotScope::catch_up() {
-  if (open_ == nullptr || !open_->has_pinned_) return;
+void Snapshots::catch_up() {
+  const Snapshots* task = current_task();
+  if (task == nullptr || !task->has_pinned_) return;
   PinTable& table = PinTable::get();
   const std::scoped_lock lock(table.mutex);
   for (auto& [key, pinned] : table.entries) {
-    if (pinned.scope == open_->id_) pinned.copy = Tensor();
+    if (pinned.task == task->serial_ && std::exchange(pinned.has_awaitable_change, false)) {
+      pinned.copy = Tensor();
+    }
   }
 }
 
-void SnapshotScope::before_write(const Storage& storage) {
+void Snapshots::before_write(const Storage& storage) {
+  static thread_local const uint64_t first_write = Storage::next_serial();
   if (!storage.is_pinned() || is_capturing()) return;
-  const uint64_t writer = open_ == nullptr ? 0 : open_->id_;
-  const Unpinned unpinned(open_);
+  const SnapshotScope* writer = SnapshotScope::current();
+  const auto is_part_of = [&](uint64_t task) {
+    if (writer == nullptr) return first_write > task;
+    return writer->task() && writer->task()->serial_ == task;
+  };
+
+  const SnapshotScope unpinned(nullptr, {});
   PinTable& table = PinTable::get();
   const std::scoped_lock lock(table.mutex);
-  for (auto entry = table.entries.lower_bound({&storage, nullptr});
-       entry != table.entries.end() && entry->first.first == &storage; ++entry) {
-    Pinned& pinned = entry->second;
-    if (pinned.scope == writer) {
+  std::vector<const Pinned*> copied;  // Many handles may be one view, as in a recurrent network.
+  for (auto& [key, pinned] : table.of(storage)) {
+    if (is_part_of(pinned.task)) {
       pinned.copy = Tensor();
-    } else if (!pinned.copy.defined()) {
-      pinned.copy = copy_to_host(pinned.view);
+      continue;
     }
+    pinned.has_awaitable_change |=
+        writer != nullptr && std::ranges::count(writer->ancestors(), key_of(pinned.task)) > 0;
+    if (pinned.copy.defined()) continue;
+    const Tensor& view = pinned.view;
+    const auto twin = std::ranges::find_if(
+        copied, [&](const Pinned* other) { return is_same_view(other->view, view); });
+    pinned.copy = twin == copied.end() ? copy_to_host(view) : (*twin)->copy;
+    if (twin == copied.end()) copied.push_back(&pinned);
   }
+}
+
+void Snapshots::before_move(const Storage& storage) {
+  const Snapshots* task = current_task();
+  if (task == nullptr || !storage.is_pinned()) return;
+  PinTable& table = PinTable::get();
+  const std::scoped_lock lock(table.mutex);
+  table.remove_own(table.of(storage), task->serial_);
 }
 
 }  // namespace troupe

@@ -72,9 +72,14 @@ Tensor::Tensor(const Tensor& other) : impl_(other.impl_) {
   take_pin(other.pin_);
 }
 
-Tensor::Tensor(Tensor&& other) noexcept
-    : impl_(std::move(other.impl_)), pin_(std::move(other.pin_)) {
-  other.identity_.reset();
+Tensor::Tensor(Tensor&& other) noexcept : pin_(std::move(other.pin_)) {
+  if (Guards* guards = Guards::current()) {
+    guards->note_identity(other.identity_);
+    guards->note_assignment(other.identity_, other.impl_.get(), nullptr);
+  } else {
+    other.identity_.reset();
+  }
+  impl_ = std::move(other.impl_);
 }
 
 Tensor& Tensor::operator=(const Tensor& other) {
@@ -84,7 +89,11 @@ Tensor& Tensor::operator=(const Tensor& other) {
 
 Tensor& Tensor::operator=(Tensor&& other) noexcept {
   Tensor taken(std::move(other));
-  if (taken.impl_ != impl_) identity_.reset();
+  if (Guards* guards = Guards::current()) {
+    guards->note_assignment(identity_, impl_.get(), taken.impl_.get());
+  } else if (taken.impl_ != impl_) {
+    identity_.reset();
+  }
   impl_.swap(taken.impl_);
   pin_.swap(taken.pin_);
   return *this;
@@ -95,9 +104,8 @@ void Tensor::note_read() const {
 }
 
 void Tensor::take_pin(const std::shared_ptr<const Pin>& inherited) {
-  if (const SnapshotScope* scope = SnapshotScope::open_; scope != nullptr && impl_) {
-    pin_ = scope->pin(*this, inherited);
-  }
+  const SnapshotScope* scope = SnapshotScope::current();
+  if (scope != nullptr && scope->task() && impl_) pin_ = scope->task()->pin(*this, inherited);
 }
 
 bool Tensor::defined() const {
@@ -131,9 +139,9 @@ inline Tensor::Impl& Tensor::impl() const {
 }
 
 void Tensor::follow(const Tensor& leader) const {
-  const std::shared_ptr<Impl> target = leader.shared_impl();
+  std::shared_ptr<Impl> target = leader.shared_impl();
   if (target == shared_impl()) return;
-  impl_->leader = target;
+  impl_->leader = std::move(target);
   impl_->view.storage = nullptr;
   impl_->history.grad = Tensor();
   Guards::count_move(impl_->moves);
@@ -190,6 +198,7 @@ void Tensor::set_data(const Tensor& other) const {
   if (requires_grad() && !is_floating(other.dtype())) {
     throw TypeError("set_data: a tensor that requires a gradient cannot hold {}", other.dtype());
   }
+  Snapshots::before_move(*storage());
   impl().view = other.impl().view;
   Guards::count_move(impl().moves);
   // These know the old shape and type.
@@ -238,7 +247,7 @@ void Tensor::set_grad(Tensor grad) const {
   if (Capture* capture = Capture::on(device())) {
     capture->note_setting(leader(), grad.defined());
   } else {
-    history().is_grad_in_context = false;
+    history().context_gradient = autograd::ContextGradient::none;
   }
   history().grad = std::move(grad);
   history().row_terms.clear();

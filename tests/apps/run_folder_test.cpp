@@ -84,6 +84,23 @@ TEST_F(RunFolder, ModelThatIsTunedInPlaceSurvivesAKillAndResumesAfterCtrlC) {
               HasSubstr("trained 2 steps"));
 }
 
+TEST_F(RunFolder, ModelThatLinksIntoTheFolderSurvivesAKill) {
+  troupe_json(train("--steps 1"));
+  fs::create_directory(folder / "links");
+  for (const char* name : {"config.json", "model.safetensors"}) {
+    fs::create_symlink(out / name, folder / "links" / name);
+  }
+  stop_with(SIGKILL, train("--overwrite", folder / "links"));
+  EXPECT_TRUE(exists(folder / "links/model.safetensors"));
+}
+
+TEST_F(RunFolder, StrayFileIsNoCheckpointToResume) {
+  troupe_json(train("--steps 1"));
+  fs::remove_all(out / "checkpoints");
+  write_file(out / "checkpoints/.DS_Store", "");
+  expect_one_line(train("--steps 2 --resume"), 2, "holds an earlier model");
+}
+
 TEST_F(RunFolder, MergeLeavesAnotherRunsFolderAlone) {
   troupe_json(train("--steps 1 --lora-rank 2"));
   fs::rename(out, folder / "adapter");

@@ -134,6 +134,7 @@ TEST_F(Failures, WorkersStopAtTheirNextNodeWhenOneThrows) {
   const Tensor loss = failing.wait() + slow.wait();
   EXPECT_ERROR(context.backward({loss}), std::domain_error, "no slope here");
   EXPECT_LT(rpc::call<count_of_slow_nodes>(3), 500);
+  EXPECT_ERROR(rpc::Optimizer({rpc::share(x)}, optim::SGD{}).step(context), Error, "are partial");
 }
 
 TEST_F(Failures, LocalOptimizerRefusesGradientsThatStayedInAContext) {
@@ -142,15 +143,17 @@ TEST_F(Failures, LocalOptimizerRefusesGradientsThatStayedInAContext) {
   const rpc::ContextScope context;
   context.backward({sum(rpc::call<square>(1, w))});
   EXPECT_ERROR(optimizer.step(), Error, "rpc::Optimizer");
-  w.set_grad(context.gradient(w));
+  const Tensor gradient = context.gradient(w);
+  EXPECT_ERROR(optimizer.step(), Error, "rpc::Optimizer") << "a look at it changes nothing";
+  w.set_grad(gradient);
   optimizer.step();
   EXPECT_TRUE(same_bits(w, -ones({2})));
 }
 
 TEST_F(Failures, OptimizerRefusesAStepWhoseGradientWentToAFetchedCopy) {
   const auto parameter = rpc::remote<new_parameter>(1);
-  const auto unused = rpc::remote<new_parameter>(1);
-  const rpc::Optimizer optimizer({parameter, unused}, optim::SGD{.lr = 1});
+  const auto other = rpc::remote<new_parameter>(3);
+  const rpc::Optimizer optimizer({parameter, other}, optim::SGD{.lr = 1});
   const auto step = [&](const std::function<Tensor()>& loss) {
     const rpc::ContextScope context;
     context.backward({loss()});
@@ -158,12 +161,14 @@ TEST_F(Failures, OptimizerRefusesAStepWhoseGradientWentToAFetchedCopy) {
   };
   const Tensor copy = parameter.fetch();
   rpc::call<loss_of_fetched>(2, parameter);
-  EXPECT_ERROR(step([&] { return sum(copy); }), Error, "fetch it within the context");
+  EXPECT_ERROR(step([&] { return sum(copy * other.fetch()); }), Error,
+               "fetch it within the context");
   EXPECT_ERROR(step([&] { return rpc::call<loss_of_fetched>(2, parameter); }), Error,
                "fetch it within the context");
   EXPECT_ERROR(optimizer.step(rpc::Context::open()), Error, "no backward pass");
   step([&] { return sum(parameter.fetch() * copy.detach()); });
   EXPECT_TRUE(same_bits(parameter.fetch(), zeros({2})));
+  EXPECT_TRUE(same_bits(other.fetch(), ones({2}))) << "a refused step changes nothing";
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ class Counters {
       for (const Tensor& x : {pair_.first, pair_.second, pair_.first, pair_.second}) x += 0.5;
     }
   }
-  Tensor taken_before_own_change() {
+  Tensor taken_before_own_change() const {
     Tensor taken = pair_.first;
     pair_.first += 1;
     return taken;
@@ -43,6 +43,45 @@ class Counters {
 };
 
 void raise_by_one(const Tensor& x) { x += 1; }
+
+const Tensor& state() {
+  static const Tensor shared = zeros({1 << 18});
+  return shared;
+}
+
+void raise_state() { raise_by_one(state()); }
+
+// These three take their handles, open the gate of rank 0, and wait for their own.
+
+Tensor taken_before_an_unrelated_call() {
+  Tensor taken = state();
+  rpc::call<open_gate>(0);
+  await_gate();
+  rpc::call<gate_is_open>(0);
+  return taken;
+}
+
+rpc::Future<Tensor> taken_for_a_continuation() {
+  const Tensor taken = state();
+  return rpc::call_async<open_gate>(0).then([taken] {
+    await_gate();
+    return taken;
+  });
+}
+
+Tensor taken_many_times() {
+  const Tensors taken(100, state());
+  rpc::call<open_gate>(0);
+  await_gate();
+  return taken.back();
+}
+
+Tensor taken_before_a_thread() {
+  Tensor taken = state();
+  std::jthread(raise_state).join();
+  rpc::call_async<raise_state>(rpc::self()).wait_for(60s);
+  return taken;
+}
 
 Tensor taken_before_a_call(const rpc::Ref<Tensor>& ref) {
   Tensor taken = *ref.local();
@@ -67,6 +106,11 @@ const AtStart register_values([] {
   rpc::register_function<raise_by_one>("raise_by_one");
   rpc::register_function<taken_before_a_call>("taken_before_a_call");
   rpc::register_function<filled_by_a_thread>("filled_by_a_thread");
+  rpc::register_function<raise_state>("raise_state");
+  rpc::register_function<taken_before_a_thread>("taken_before_a_thread");
+  rpc::register_function<taken_before_an_unrelated_call>("unrelated");
+  rpc::register_function<taken_for_a_continuation>("continuation");
+  rpc::register_function<taken_many_times>("many");
   rpc::register_function<draw>("draw");
 });
 
@@ -90,6 +134,22 @@ TEST_F(Values, ResultHasTheChangesThatItsFunctionMadeOrWaitedFor) {
   EXPECT_EQ(min(rpc::create<Counters>(1).call<&Counters::taken_before_own_change>()).item(), 1);
   EXPECT_EQ(rpc::call<taken_before_a_call>(0, rpc::share(zeros({}))).item(), 1);
   EXPECT_EQ(sum(cat(rpc::call<filled_by_a_thread>(1, zeros({1})))).item(), 2);
+  rpc::call<raise_state>(1);
+  EXPECT_EQ(min(rpc::call<taken_before_a_thread>(1)).item(), 3);
+}
+
+class SlowGetter : public Workers, public testing::WithParamInterface<const char*> {};
+
+INSTANTIATE_TEST_SUITE_P(Values, SlowGetter, testing::Values("unrelated", "continuation", "many"));
+
+TEST_P(SlowGetter, GivesWhatItTookAndCostsOneCopy) {
+  rpc::call<raise_state>(1);
+  const rpc::Future<rpc::Value> result = rpc::call_async(1, GetParam());
+  await_gate();
+  rpc::call<raise_state>(1);
+  rpc::call<open_gate>(1);
+  EXPECT_EQ(max(result.wait().as<Tensor>()).item(), 1);
+  EXPECT_LT(rpc::call<peak_tensor_memory>(1), 4 << 20);
 }
 
 TEST_F(Values, FetchDuringAnOptimizersStepGivesOneVersion) {

@@ -189,6 +189,62 @@ TEST(DeviceGuards, BackwardInABranchGivesAGradientOnlyIfThatIsTaken) {
   });
 }
 
+TEST(DeviceGuards, TensorsThatTheFunctionLeavesInVariablesAreThoseOfEachCall) {
+  for (int kind = 0; kind < 3; ++kind) {
+    expect_same_story([&](const auto& wrap) {
+      Tensor last;
+      Tensors list;
+      const TensorFunction f = wrap([&](const Tensors& in) -> Tensors {
+        if (kind == 0) last = in[0] * 2;
+        if (kind == 1) last = in[0];
+        if (kind == 2) list = Tensors{exp(in[0])};
+        return {};
+      });
+      Tensors kept;
+      for (const int size : {2, 3, 2}) {
+        f({noise({size})});
+        kept.push_back(kind == 2 ? list[0] : last);
+      }
+      return kept;
+    });
+  }
+}
+
+TEST(DeviceGuards, GradientUnderASecondNameIsTheSameTensor) {
+  for (const bool borrows : {false, true}) {
+    expect_same_story([&](const auto& wrap) {
+      const Tensor w = weight({2});
+      w.set_grad(noise({2}));
+      const Tensor gradient = w.grad();
+      const TensorFunction f = wrap([&](const Tensors& in) -> Tensors {
+        borrows ? w.set_grad(in[0]) : sum(w * in[0]).backward();
+        return {borrows ? in[0] : gradient * 1};
+      });
+      Tensors kept;
+      for (int call = 0; call < 3; ++call) kept.insert(kept.end(), {f({noise({2})})[0], w.grad()});
+      return kept;
+    });
+  }
+}
+
+TEST(DeviceGuards, WhatTheHostDoesAboutABranchDependsOnWhichIsTaken) {
+  for (const bool sets_mode : {false, true}) {
+    expect_same_story([&](const auto& wrap) {
+      const Tensor w = weight({2});
+      nn::Dropout layer(0.5);
+      const TensorFunction f = wrap([&](const Tensors& in) -> Tensors {
+        const auto unused = [&](const Tensors& x) -> Tensors {
+          if (sets_mode) layer.eval();
+          return {x[0] * w};
+        };
+        sum(cond(in[0], std::identity{}, unused, {in[1]})[0]).backward();
+        return {flag_of(!sets_mode && w.grad().defined())};
+      });
+      return Tensors{f({flag_of(true), weight({2})})[0], flag_of(layer.is_training())};
+    });
+  }
+}
+
 TEST(DeviceGuards, WhatNoReplayCouldFollowIsAnError) {
   const Tensor w = weight({2});
   const Graph graph(test_device(), [&] { w.detach() += 1; });
@@ -200,6 +256,19 @@ TEST(DeviceGuards, WhatNoReplayCouldFollowIsAnError) {
   };
   const TensorFunction f = compile([&](const Tensors& in) { return cond(in[0], clear, clear); });
   EXPECT_ERROR(f({flag_of(true)}), Error, "in a branch or a loop");
+
+  Tensor a = noise({2});
+  Tensor b = noise({2});
+  const auto run = [](const std::function<void(const Tensor&)>& body) {
+    compile([&](const Tensors& in) {
+      body(in[0]);
+      return in;
+    })({noise({2})});
+  };
+  EXPECT_ERROR(run([&](const Tensor&) { std::swap(a, b); }), Error, "variable that it has read");
+  EXPECT_ERROR(run([&](const Tensor& x) { a = sum(a).defined() ? x : a; }), Error,
+               "that it has read");
+  EXPECT_ERROR(run([&](const Tensor& x) { b.set_data(x); }), Error, "use copy_");
 }
 
 TEST(CudaGuards, HostTensorThatHasChangedIsReadAgain) {
@@ -246,6 +315,7 @@ struct Subject : nn::Module {
   }
 
   Tensors run(const Tensors& in) {
+    if (!is_capturing()) ++direct_calls;
     const Tensor h = dropout(norm(first(in[1] + offset)));
     const Tensor last_gradient = first.bias.grad();
     const Tensor report = last_gradient.defined() ? sum(last_gradient) : zeros({}, test_device());
@@ -258,6 +328,7 @@ struct Subject : nn::Module {
   }
 
   bool backward_inside;
+  int direct_calls = 0;
   nn::Linear& first = add_module<nn::Linear>("first", 3, 3);
   nn::BatchNorm& norm = add_module<nn::BatchNorm>("norm", 3);
   nn::Dropout& dropout = add_module<nn::Dropout>("dropout", 0.25);
@@ -294,6 +365,7 @@ TEST(DeviceGuards, CompiledEqualsDirectUnderRandomChanges) {
         ASSERT_TRUE(close(actual[i], expected[i], 1e-4, 1e-5)) << "value " << i;
       }
     }
+    EXPECT_EQ(compiled.direct_calls, 0) << "TROUPE_TEST_SEED=" << seed;
   }
 }
 

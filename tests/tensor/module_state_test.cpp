@@ -129,6 +129,20 @@ TEST(Tie, OutlastsConvertingFreezingAndNewData) {
   EXPECT_FALSE(pair.second.weight.requires_grad());
 }
 
+TEST(Tie, FollowerIsUpdatedOnceWhetherOrNotItsLeaderHasAnOptimizer) {
+  const TiedPair pair;
+  pair.first.weight.detach().copy_(0);
+  optim::Optimizer of_follower(pair.second.parameters(), optim::SGD{.lr = 1});
+  sum(pair.second.weight).backward();
+  of_follower.step();
+  of_follower.zero_grad();
+  optim::Optimizer of_leader(pair.first.parameters(), optim::SGD{.lr = 1});
+  sum(pair.second.weight).backward();
+  of_follower.step();
+  of_leader.step();
+  EXPECT_TRUE(same_bits(pair.first.weight, full({2, 2}, -2)));
+}
+
 TEST(Tie, WeightsThatDifferForTheTwoAreRefused) {
   TiedPair pair;
   Weights weights = pair.weights();

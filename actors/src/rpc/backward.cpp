@@ -106,6 +106,7 @@ class LocalPass {
     } catch (...) {
       error = std::current_exception();
       failure = Failure::of(error, runtime.self().name, "backward");
+      context_->has_failed = true;
       abort_with(state_.abort, *failure);
       for (const auto& [send, promise] : std::exchange(state_.gradients, {})) promise.fail(error);
       for (const Crossing& crossing : crossings_) {
@@ -228,6 +229,7 @@ void run_backward(Runtime& runtime, const std::shared_ptr<ContextState>& context
       reach(ranks);
       if (failure) std::rethrow_exception(failure->to_exception());
     } catch (...) {
+      context->has_failed = true;
       if (!error) error = std::current_exception();
     }
   }

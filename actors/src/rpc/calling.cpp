@@ -41,7 +41,8 @@ AnyFuture request(Runtime& runtime, const Callee& callee, Invocation invocation,
             .level = scope.level,
             .records = scope.records,
             .precision = scope.precision,
-            .random_key = scope.random_key.value_or(0)};
+            .random_key = scope.random_key.value_or(0),
+            .ancestors = scope.lineage()};
 
   PendingCalls::Entry entry{.token = manner.is_standing ? nullptr : runtime.activity->begin(),
                             .callee = rank,

@@ -72,7 +72,7 @@ Future<void> Context::backward_async(const Tensors& roots, bool retain_graph) co
 
 Tensor Context::gradient(const Tensor& leaf) const {
   Tensor sum = alive(state_)->gradient(leaf);
-  if (sum.defined()) autograd::note_grad_in_context(leaf, false);
+  if (sum.defined()) autograd::note_context_gradient(leaf, autograd::ContextGradient::read);
   return sum;
 }
 

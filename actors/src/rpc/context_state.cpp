@@ -41,7 +41,7 @@ std::vector<Crossing> ContextState::crossings() const {
 }
 
 void ContextState::accumulate(const Tensor& leaf, const autograd::Gradient& gradient) {
-  autograd::note_grad_in_context(leaf, true);
+  autograd::note_context_gradient(leaf, autograd::ContextGradient::unread);
   if (autograd::is_fetched_copy(leaf)) has_reached_copy = true;
   if (const Tensor sum = this->gradient(leaf); sum.defined()) {
     gradient.write(sum, true);

@@ -59,6 +59,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::optional<PassState> pass;
   /// Whether a gradient has ended at a copy that was fetched outside any context.
   std::atomic<bool> has_reached_copy = false;
+  /// Whether a pass has failed, and so has left only part of its gradients.
+  std::atomic<bool> has_failed = false;
 
  private:
   struct Sum {

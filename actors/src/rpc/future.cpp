@@ -81,7 +81,11 @@ bool AnyFuture::is_ready() const {
 bool AnyFuture::wait_for(Duration limit) const {
   std::unique_lock lock(state_->mutex);
   if (!state_->ready && limit > Duration::zero()) expect_may_block("wait_for", "the future");
-  return state_->changed.wait_until(lock, deadline_after(limit), [this] { return state_->ready; });
+  const bool is_ready =
+      state_->changed.wait_until(lock, deadline_after(limit), [this] { return state_->ready; });
+  lock.unlock();
+  if (is_ready) Snapshots::catch_up();
+  return is_ready;
 }
 
 const Box& AnyFuture::result() const {
@@ -95,7 +99,7 @@ const Box& AnyFuture::result() const {
 
 const Box& AnyFuture::await() const {
   const Box& box = result();
-  SnapshotScope::catch_up();
+  Snapshots::catch_up();
   return box;
 }
 
@@ -138,7 +142,7 @@ AnyFuture AnyFuture::chain(Continuation next, Runner runner) const {
   on_ready([=, next = std::move(next), runner = std::move(runner)](const AnyFuture& done) {
     const auto job = [=] {
       const UseScope use(scope);
-      const SnapshotScope snapshots;  // Its result may be the answer to a call.
+      Snapshots::catch_up();
       promise.follow([&] { return next(done); });
     };
     try {

@@ -61,12 +61,13 @@ struct Call {
   bool records = true;
   Precision precision = Precision::fp32;
   uint64_t random_key = 0;
+  std::vector<uint64_t> ancestors;
 
   /// Throws unless the function exists, and the arguments fit it.
   void check() const;
 
   TROUPE_MESSAGE("rpc.call", id, function, arguments, keeps, way_back, context, level, records,
-                 precision, random_key)
+                 precision, random_key, ancestors)
 };
 
 struct Reply {

@@ -29,21 +29,26 @@ class Shard {
     }
   }
 
-  /// Returns whether a backward pass has come to this worker.
-  bool step(std::optional<double> lr, bool has_reached_copy) {
-    const std::scoped_lock lock(runtime()->stepping);  // Several optimizers may share a parameter.
-    const Context context = Context::current();
+  /// For a context in which a gradient has gone to a fetched copy.
+  void expect_all_gradients() const {
     for (const Tensor& parameter : parameters_) {
-      if (!has_reached_copy || context.gradient(parameter).defined()) continue;
+      if (Context::current().gradient(parameter).defined()) continue;
       throw Error(
           "step: the parameter {} has no gradient, and one has gone to a tensor that was fetched "
           "before the context; fetch it within the context, or detach() it",
           parameter.shape());
     }
+  }
+
+  /// Returns whether a backward pass has come to this worker.
+  bool step(std::optional<double> lr) {
+    const std::scoped_lock lock(runtime()->stepping);  // Several optimizers may share a parameter.
+    const Context context = Context::current();
     const NoGrad no_grad;
     for (size_t i = 0; i < parameters_.size(); ++i) {
       const Tensor gradient = context.gradient(parameters_[i]);
       if (!gradient.defined()) continue;
+      autograd::note_context_gradient(parameters_[i], autograd::ContextGradient::none);
       ++states_[i].steps;
       rule_({parameters_[i], gradient, 1, lr.value_or(lr_), &states_[i]});
     }
@@ -56,6 +61,20 @@ class Shard {
   double lr_;
   std::vector<optim::State> states_;
 };
+
+/// In the current context.
+Future<void> step_all(const std::vector<Ref<>>& shards, std::optional<double> lr) {
+  std::vector<Future<bool>> steps;
+  steps.reserve(shards.size());
+  for (const Ref<>& shard : shards) {
+    steps.emplace_back(call_async(shard.owner(), "troupe.optimizer.step", {shard, lr}));
+  }
+  return Future<void>(settled({steps.begin(), steps.end()})).then([steps] {
+    const std::vector<bool> seen = wait_all(steps);
+    if (has_seen_backward(*Scope::current().context) || std::ranges::count(seen, true) > 0) return;
+    throw Error("step: the context has had no backward pass; call its backward first");
+  });
+}
 
 }  // namespace
 
@@ -72,17 +91,18 @@ Optimizer::Optimizer(const std::vector<Ref<Tensor>>& parameters, const Optimizer
 Future<void> Optimizer::step_async(const Context& context, std::optional<double> lr) const {
   const UseContext use(context);
   const std::shared_ptr<ContextState> state = Scope::current().context;
-  std::vector<Future<bool>> steps;
-  steps.reserve(shards_.size());
-  for (const Ref<>& shard : shards_) {
-    steps.emplace_back(call_async(shard.owner(), "troupe.optimizer.step",
-                                  {shard, lr, state->has_reached_copy.load()}));
+  if (state->has_failed) {
+    throw Error("step: a backward pass has failed in this context, so its gradients are partial");
   }
-  return Future<void>(settled({steps.begin(), steps.end()})).then([steps, state] {
-    const std::vector<bool> seen = wait_all(steps);
-    if (has_seen_backward(*state) || std::ranges::count(seen, true) > 0) return;
-    throw Error("step: the context has had no backward pass; call its backward first");
-  });
+  if (!state->has_reached_copy) return step_all(shards_, lr);
+
+  // All are asked first, so that none has stepped if one refuses.
+  std::vector<Future<void>> checks;
+  checks.reserve(shards_.size());
+  for (const Ref<>& shard : shards_) {
+    checks.emplace_back(call_async(shard.owner(), "troupe.optimizer.check", {shard}));
+  }
+  return when_all(checks).then([shards = shards_, lr] { return step_all(shards, lr); });
 }
 
 void add_optimizer_functions() {
@@ -90,6 +110,7 @@ void add_optimizer_functions() {
     return Shard(parameters, spec);
   };
   add_built_in("optimizer", nullptr, detail::make_function(make));
+  add_built_in("optimizer.check", nullptr, detail::make_function(&Shard::expect_all_gradients));
   add_built_in("optimizer.step", nullptr, detail::make_function(&Shard::step));
 }
 

@@ -44,7 +44,7 @@ Payload pack(Runtime& runtime, Parcel parcel, const Packing& packing) {
   Payload payload{.body = std::move(parcel.body), .tensors = std::move(parcel.tensors)};
   Tensors snapshots(payload.tensors.size());
   if (packing.copy == Packing::Copy::result) {
-    std::ranges::transform(payload.tensors, snapshots.begin(), SnapshotScope::snapshot);
+    std::ranges::transform(payload.tensors, snapshots.begin(), Snapshots::of);
   }
   if (packing.context && autograd::is_recorded(payload.tensors)) {
     const auto send = std::make_shared<Send>(payload.tensors);

@@ -14,7 +14,7 @@ struct Packing {
   enum class Copy : uint8_t {
     none,    ///< The sender waits until the tensors have left.
     shared,  ///< Tensors that anything else holds, and so might change.
-    result,  ///< The same, with the values that a function has returned; see `SnapshotScope`.
+    result,  ///< The same, with the values that a function has returned; see `Snapshots`.
   };
 
   int receiver = 0;

@@ -15,7 +15,20 @@ std::atomic<uint64_t> next_scope_key = 0;
 }  // namespace
 
 Scope Scope::current() {
-  return {thread_context, thread_level, grad_enabled(), current_precision(), thread_call};
+  Scope scope{thread_context, thread_level, grad_enabled(), current_precision(), thread_call};
+  if (const SnapshotScope* snapshots = SnapshotScope::current()) {
+    scope.task = snapshots->task();
+    scope.ancestors = snapshots->ancestors();
+  }
+  return scope;
+}
+
+std::vector<uint64_t> Scope::lineage() const {
+  constexpr size_t most_kept = 64;  // Calls may lead to each other without end.
+  std::vector<uint64_t> keys = ancestors;
+  if (task) keys.push_back(task->key());
+  if (keys.size() > most_kept) keys.erase(keys.begin());
+  return keys;
 }
 
 Scope Scope::branch() {
@@ -45,7 +58,8 @@ UseScope::UseScope(const Scope& scope, MayBlock blocking)
       outer_blocking_(std::exchange(thread_blocking, blocking)),
       grad_mode_(scope.records),
       precision_(scope.precision),
-      random_key_(scope.random_key ? *scope.random_key : random_key({next_scope_key++})) {}
+      random_key_(scope.random_key ? *scope.random_key : random_key({next_scope_key++})),
+      snapshots_(scope.task, scope.ancestors) {}
 
 UseScope::~UseScope() {
   thread_context = std::move(outer_context_);

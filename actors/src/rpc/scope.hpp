@@ -3,10 +3,12 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/precision.hpp"
 #include "troupe/tensor/random.hpp"
+#include "troupe/tensor/snapshot_scope.hpp"
 
 namespace troupe::rpc {
 
@@ -23,11 +25,16 @@ struct Scope {
   uint64_t call = 0;  ///< That it serves.
   /// Without one, the work's numbers depend on the order in which the worker's threads begin.
   std::optional<uint64_t> random_key;
+  /// For `SnapshotScope`.
+  std::shared_ptr<Snapshots> task;
+  std::vector<uint64_t> ancestors;
 
   /// The calling thread's.
   static Scope current();
   /// The same, for work that the thread starts, with a key that follows from the thread's own.
   static Scope branch();
+  /// The `ancestors` of a call that is made in this scope.
+  std::vector<uint64_t> lineage() const;
 };
 
 enum class MayBlock : bool { no, yes };
@@ -61,6 +68,7 @@ class [[nodiscard]] UseScope {
   GradMode grad_mode_;
   UsePrecision precision_;
   UseRandomKey random_key_;
+  SnapshotScope snapshots_;
   UseStream stream_{default_stream()};
 };
 

@@ -26,7 +26,9 @@ class Service : public std::enable_shared_from_this<Service> {
                call.records,
                call.precision,
                call.id,
-               key_of(runtime, call)},
+               key_of(runtime, call),
+               nullptr,
+               call.ancestors},
         kept_(call.keeps ? runtime.objects.begin(call.id) : std::nullopt),
         call_(std::move(call)) {}
 
@@ -60,10 +62,10 @@ class Service : public std::enable_shared_from_this<Service> {
     Parcel arguments =
         unpack(std::move(call_.arguments), std::exchange(references_, {}), scope_.context);
     const bool runs_user_code = callable_->place == RunsOn::executor;
-    std::optional<SnapshotScope> snapshots;
-    if (runs_user_code && !call_.keeps && callable_->function.may_return_tensors) {
-      snapshots.emplace(arguments.tensors);
-    }
+    const bool sends_tensors =
+        runs_user_code && !call_.keeps && callable_->function.may_return_tensors;
+    const SnapshotScope snapshots(
+        sends_tensors ? std::make_shared<Snapshots>(arguments.tensors) : nullptr, scope_.ancestors);
     auto [positional, named] = decode<CallArguments>(arguments);
     arguments = {};
     AnyFuture outcome = invoke(*callable_, std::move(positional), std::move(named));

@@ -17,7 +17,9 @@ std::vector<std::string> unsupported_in(const Json& settings) {
     "num_beams": 1, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0, "penalty_alpha": 0,
     "no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0, "guidance_scale": 1,
     "bad_words_ids": [], "suppress_tokens": [], "begin_suppress_tokens": [], "sequence_bias": [],
-    "stop_strings": [], "forced_bos_token_id": null, "forced_eos_token_id": null})");
+    "stop_strings": [], "forced_bos_token_id": null, "forced_eos_token_id": null,
+    "max_time": null, "top_h": null, "exponential_decay_length_penalty": null, "dola_layers": null,
+    "watermarking_config": null, "token_healing": false, "num_return_sequences": 1})");
   std::vector<std::string> names;
   for (const auto& [name, off] : known.items()) {
     const Json& value = member(settings, name);

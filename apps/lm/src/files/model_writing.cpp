@@ -116,6 +116,16 @@ void ModelFolder::remove_drafts(const fs::path& folder) {
   for (const char* name : companion_files) AtomicFile::remove_drafts(folder / name);
 }
 
+bool ModelFolder::is_stored_in(const fs::path& folder) const {
+  std::error_code ignored;
+  for (const fs::path& source : {location, base_location}) {
+    for (const std::string& name : model_files_in(source)) {
+      if (equivalent(canonical(source / name, ignored).parent_path(), folder, ignored)) return true;
+    }
+  }
+  return equivalent(location, folder, ignored);
+}
+
 bool ModelFolder::occupies(const fs::path& folder) { return !model_files_in(folder).empty(); }
 
 }  // namespace troupe::lm

@@ -148,9 +148,9 @@ class Pipe {
   Score evaluate(const Batch& input, const Batch& target);
   Score evaluate(const Dataset& dataset, int64_t batch);
 
-  /// Parameters and buffers, under names that do not depend on the split. They keep their present
-  /// values. Each is fetched from its stage when it is read, so the pipe must still exist then, or
-  /// else before it changes. If the driver has no room for that, reading it throws.
+  /// Parameters and buffers as they are now, under names that do not depend on the split. Each
+  /// stays on its stage until it is read or is about to change. Reading one throws if the pipe has
+  /// ended before that, or if the driver had no room for a copy.
   Weights weights();
   /// Sets every parameter and buffer. If one is missing or has another shape, none changes.
   void load(const Weights& weights);

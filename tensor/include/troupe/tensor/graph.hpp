@@ -49,6 +49,8 @@ using TensorFunction = std::function<Tensors(const Tensors&)>;
 /// their shapes, types or `requires_grad` change, or the precision or gradient mode, or anything
 /// but the elements of the tensors and modules that it closes over. Plain C++ values that it reads,
 /// such as a `double`, are fixed by the capture; pass those as tensors.
+/// A function that no replay could follow, such as one that leaves a tensor in a variable, is
+/// called directly instead.
 ///
 /// The results are new tensors, and gradients pass through them to the arguments and to what the
 /// function closes over. Copies of the returned function share graphs, and any thread may call it.

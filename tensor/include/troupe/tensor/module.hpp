@@ -56,7 +56,7 @@ Weights weights_of(const std::vector<NamedTensor>& tensors);
 void load_into(const std::vector<NamedTensor>& tensors, const Weights& weights);
 
 /// Makes `follower` the same parameter as `leader`: what is done to either is done to both. Their
-/// gradients add up in `leader.grad()`, which is the one to optimize. Unequal shapes are a
+/// gradients add up in `leader.grad()`, and an optimizer updates them once. Unequal shapes are a
 /// `ShapeError`.
 void tie(const Tensor& leader, const Tensor& follower);
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -85,6 +86,7 @@ class Optimizer {
 
  private:
   std::vector<Group> groups_;
+  std::shared_ptr<void> identity_ = std::make_shared<char>();  // Its parameters know it by this.
 };
 
 /// The sum of `x`'s squares, as one f64. The bits do not depend on `x`'s strides.

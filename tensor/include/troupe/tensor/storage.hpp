@@ -26,7 +26,7 @@ class Storage {
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void mark_changed() { version_.fetch_add(1, std::memory_order_relaxed); }
 
-  /// Troupe's own, for `SnapshotScope`. A later storage has a higher serial number.
+  /// Troupe's own, for `Snapshots`. A later storage has a higher serial number.
   uint64_t serial() const { return serial_; }
   static uint64_t next_serial();
   bool is_pinned() const { return pins_ > 0; }

@@ -42,8 +42,9 @@ class Sweep {
 // Distributed autograd marks leaves, so that an optimizer can tell why one has no gradient. Any
 // thread may call these.
 
-/// Whether a context holds a gradient of `leaf` that nobody has read. `set_grad` clears the mark.
-void note_grad_in_context(const Tensor& leaf, bool is_unread);
+/// Of a leaf's gradient in a context. It is `none` again after an optimizer's step or `set_grad`.
+enum class ContextGradient : uint8_t { none, unread, read };
+void note_context_gradient(const Tensor& leaf, ContextGradient state);
 /// Whether `leaf` came from another worker outside any context, so that its gradient stays here.
 void note_fetched_copy(const Tensor& leaf, bool is_copy);
 bool is_fetched_copy(const Tensor& leaf);

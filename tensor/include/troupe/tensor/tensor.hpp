@@ -167,7 +167,7 @@ class Tensor {
   Tensor leader() const;
 
  private:
-  friend class SnapshotScope;
+  friend class Snapshots;
   struct Impl;
 
   inline Impl& impl() const;

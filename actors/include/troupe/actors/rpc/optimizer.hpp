@@ -16,10 +16,10 @@ class Optimizer {
   /// Throws an `InputError` for a rule that is not registered.
   Optimizer(const std::vector<Ref<Tensor>>& parameters, const OptimizerSpec& rule);
 
-  /// Updates each parameter that has a gradient in `context`. Steps on one worker never overlap,
-  /// but they change the parameters in place, so other contexts must not be between a forward and a
-  /// backward pass over them, or that pass throws. It throws if there has been no backward pass, or
-  /// if a parameter's gradient seems to have gone to a copy that was fetched before the context.
+  /// Updates each parameter that has a gradient in `context`. Steps on one worker never overlap.
+  /// They change the parameters in place, so another context's backward pass over their earlier
+  /// values throws. This throws, and changes nothing, if the context's backward pass is missing or
+  /// has failed, or if a gradient seems to have gone to a copy that was fetched before the context.
   void step(const Context& context, std::optional<double> lr = {}) const {
     step_async(context, lr).wait();
   }

@@ -61,6 +61,8 @@ struct ModelFolder {
   /// `Error` if a file cannot be written, and a `filesystem_error` if the folder cannot be made.
   void write(const std::filesystem::path& folder, const Weights& trained) const;
 
+  /// Whether any file that this was read from lies in `folder`, or links there.
+  bool is_stored_in(const std::filesystem::path& folder) const;
   /// Whether `folder` has a file that `write` would replace or remove.
   static bool occupies(const std::filesystem::path& folder);
   /// Removes those files, but not `kept`.
