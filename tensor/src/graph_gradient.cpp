@@ -57,9 +57,10 @@ void GraphGradient::before_replay() const {
 
 void GraphGradient::after_replay() const {
   Tensor& gradient = leaf().history().grad;
-  const bool is_handed_out = gradient.defined() && !gradient.history().is_graph_memory;
+  const bool is_handed_out =
+      gradient.defined() && !gradient.history().is_graph_memory && !gradient.is_only_handle();
   if (is_handed_out && writes_buffer_) gradient.copy_(*buffer_);
-  if (is_handed_out && !use_.is_set) return;
+  if (!use_.is_set && (is_handed_out || !writes_buffer_) && gradient.defined()) return;
   const bool exists = use_.is_sure || (gradient.defined() && !use_.is_set) ||
                       (use_.is_reached.defined() && use_.is_reached.item<bool>());
   gradient = exists ? result_ : Tensor();

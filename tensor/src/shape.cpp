@@ -72,11 +72,8 @@ Shape broadcast(std::string_view operation, const Shape& a, const Shape& b) {
   return result;
 }
 
-int wrap_dim(std::string_view operation, int64_t dim, int rank) {
-  if (dim < -rank || dim >= rank) {
-    throw ShapeError("{}: there is no dimension {} among {}", operation, dim, rank);
-  }
-  return static_cast<int>(dim < 0 ? dim + rank : dim);
+void detail::refuse_dim(std::string_view operation, int64_t dim, int rank) {
+  throw ShapeError("{}: there is no dimension {} among {}", operation, dim, rank);
 }
 
 }  // namespace troupe

@@ -147,6 +147,8 @@ void Tensor::follow(const Tensor& leader) const {
   Guards::count_move(impl_->moves);
 }
 
+bool Tensor::is_only_handle() const { return impl_.use_count() == 1 && storage().use_count() == 1; }
+
 bool Tensor::is_follower() const { return &impl() != impl_.get(); }
 
 Tensor Tensor::leader() const {
@@ -171,9 +173,10 @@ const std::shared_ptr<Storage>& Tensor::storage() const {
 }
 
 bool Tensor::is_contiguous() const {
-  const Strides expected = contiguous_strides(shape());
-  for (int d = 0; d < rank(); ++d) {
-    if (shape()[d] != 1 && strides()[d] != expected[d]) return numel() == 0;
+  const Impl::View& view = impl().view;
+  int64_t expected = 1;
+  for (int d = view.shape.size() - 1; d >= 0; expected *= view.shape[d--]) {
+    if (view.shape[d] != 1 && view.strides[d] != expected) return numel() == 0;
   }
   return true;
 }

@@ -55,7 +55,9 @@ void copy(const Tensor& out, const Operand& source) {
 }
 
 void map(MapKernel kernel, const Tensor& out, const std::vector<Operand>& inputs) {
-  std::vector<Operand> operands{out};
+  std::vector<Operand> operands;
+  operands.reserve(1 + inputs.size());
+  operands.emplace_back(out);
   operands.insert(operands.end(), inputs.begin(), inputs.end());
   const Walk walk(out.shape(), operands);
   const MapLoop loop = loop_for(kernel);

@@ -3,6 +3,7 @@
 namespace troupe::cpu {
 
 Walk::Walk(const Shape& shape, const std::vector<Operand>& operands) {
+  tracks_.reserve(operands.size());
   for (const Operand& operand : operands) {
     // Kernels write only to the lines of their output, which is a tensor and so is not const.
     tracks_.push_back({const_cast<std::byte*>(operand.raw_data()), operand.dtype(), {}});

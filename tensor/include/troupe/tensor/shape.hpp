@@ -59,8 +59,15 @@ Strides contiguous_strides(const Shape& shape);
 /// The shape that both broadcast to. Errors name `operation`.
 Shape broadcast(std::string_view operation, const Shape& a, const Shape& b);
 
+namespace detail {
+[[noreturn]] void refuse_dim(std::string_view operation, int64_t dim, int rank);
+}
+
 /// `dim` as a position in [0, rank); negative ones count from the end. Errors name `operation`.
-int wrap_dim(std::string_view operation, int64_t dim, int rank);
+inline int wrap_dim(std::string_view operation, int64_t dim, int rank) {
+  if (dim < -rank || dim >= rank) detail::refuse_dim(operation, dim, rank);
+  return static_cast<int>(dim < 0 ? dim + rank : dim);
+}
 
 }  // namespace troupe
 

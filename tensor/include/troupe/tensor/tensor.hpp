@@ -163,6 +163,8 @@ class Tensor {
   /// For `nn::tie`: from now on this tensor, through all its handles, stands for `leader`.
   void follow(const Tensor& leader) const;
   bool is_follower() const;
+  /// Whether nothing else holds this tensor, or a view of its memory.
+  bool is_only_handle() const;
   /// The tensor that this one follows, or else itself.
   Tensor leader() const;
 
