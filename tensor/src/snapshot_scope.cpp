@@ -30,7 +30,9 @@ struct PinTable {
   }
 
   std::ranges::subrange<Entries::iterator> of(const Storage& storage) {
-    return {entries.lower_bound({&storage, nullptr}), entries.lower_bound({&storage + 1, nullptr})};
+    const auto first = entries.lower_bound({&storage, nullptr});
+    const auto is_another = [&](const auto& entry) { return entry.first.first != &storage; };
+    return {first, std::find_if(first, entries.end(), is_another)};
   }
 
   void remove(Entries::iterator entry) {

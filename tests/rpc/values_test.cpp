@@ -62,11 +62,11 @@ Tensor taken_before_an_unrelated_call() {
 }
 
 rpc::Future<Tensor> taken_for_a_continuation() {
-  const Tensor taken = state();
-  return rpc::call_async<open_gate>(0).then([taken] {
+  auto give = [taken = state()] {
     await_gate();
     return taken;
-  });
+  };
+  return rpc::call_async<open_gate>(0).then(std::move(give));
 }
 
 Tensor taken_many_times() {
