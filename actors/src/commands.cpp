@@ -82,8 +82,8 @@ void Command::cluster_options(ClusterOptions& options) {
   option(
       "--replicas", "N", "Copies of the pipeline, each with that many stages (default: 1)",
       [&options](const std::string& text) { options.replicas = parse<int>(text, stage_counts); });
-  option("--nodes", "H:P,H:P", "Use these running nodes instead",
-         [&options](const std::string& text) { options.nodes = parse_nodes(text); });
+  list_option("--nodes", "H:P,H:P", "Use these running nodes instead",
+              [&options](const std::string& text) { options.nodes = parse_nodes(text); });
   alternatives("--stages", "--nodes");
   option(
       "--threads", "N", "Compute threads per stage (default: the node's own, which is 1)",
@@ -125,8 +125,8 @@ void Program::add_status_command() {
   };
   const auto flags = std::make_shared<Flags>();
   Command status = command("status", "Show each node's health, memory and job");
-  status.option("--nodes", "H:P,H:P", "The nodes to ask",
-                [flags](const std::string& text) { flags->nodes = parse_nodes(text); });
+  status.list_option("--nodes", "H:P,H:P", "The nodes to ask",
+                     [flags](const std::string& text) { flags->nodes = parse_nodes(text); });
   status.flag("--json", flags->json, "Print one line of JSON");
   status.option("--credentials", flags->options.credentials, credentials_help);
   status.seconds("--patience", patiences, "How long to wait for an answer (default: 10)",

@@ -120,8 +120,8 @@ void TrainFlags::add_to(Command& command) {
   command.option("--lora-rank", lora_rank, {1, 4096}, "Train only a LoRA adapter of this rank");
   command.option("--lora-alpha", lora_alpha, {1e-6, 1e6},
                  "Its scale times its rank (default: twice the rank)");
-  command.option("--lora-targets", "NAMES", "What it adapts, as q_proj,v_proj (default: all)",
-                 [this](const std::string& text) { lora_targets = parse_names(text); });
+  command.list_option("--lora-targets", "NAMES", "What it adapts, as q_proj,v_proj (default: all)",
+                      [this](const std::string& text) { lora_targets = parse_names(text); });
   command.flag("--frozen-tokens", frozen_tokens,
                "Under LoRA, do not teach a base model the chat's tokens");
 

@@ -132,6 +132,12 @@ TEST_F(Flags, CommandLineWinsOverTheFilesAndALaterFileOverAnEarlier) {
   EXPECT_EQ(values.cluster.stages, 0) << "--nodes takes the place of the file's stages";
 }
 
+TEST_F(Flags, RepeatedListAddsUpAndReplacesTheFiles) {
+  ASSERT_EQ(run({"fit", "--nodes=a:1", config("nodes = 'z:9'"), "--nodes", "b:2,c:3"}), 0) << err;
+  EXPECT_EQ(values.cluster.nodes.size(), 3);
+  EXPECT_EQ(values.settings, "nodes = \"a:1,b:2,c:3\"\n");
+}
+
 TEST_F(Flags, BadFileGivesOneLineThatSaysWhere) {
   const auto dotted = [](int depth) {
     return fmt::format("{}", fmt::join(std::vector<char>(depth, 'a'), "."));

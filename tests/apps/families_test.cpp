@@ -158,6 +158,11 @@ TEST_P(Families, NewAdapterStartsAsItsBaseAndLearns) {
   EXPECT_LT(loss_of(out), expected.at("loss").get<double>() - 0.01);
 }
 
+TEST_P(Families, RepeatedTargetsAddUp) {
+  train(model, text, "--seq 16 --lora-rank 2 --lora-targets q_proj --lora-targets up_proj");
+  EXPECT_EQ(read_safetensors(out / "adapter_model.safetensors").size(), 2 * 2 * 2);
+}
+
 TEST_P(Families, NewAdapterTakesTheDropout) {
   train(model, text, "--seq 16 --lora-rank 2 --dropout 0.25");
   EXPECT_EQ(read_json(out / "adapter_config.json").at("lora_dropout"), 0.25);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <fmt/ranges.h>
 
@@ -32,6 +33,17 @@ std::string FlagSpec::key() const {
   if (dashes == std::string::npos) return "";
   const std::string rest = name.substr(dashes + 2);
   return rest.substr(0, rest.find(','));
+}
+
+void FlagSpec::take_from_command_line(const std::string& value) {
+  const bool is_first = std::exchange(origin, name) != name;
+  if (!is_first && repeats) {
+    values.push_back(value);
+  } else if (!is_first && is_list) {
+    values.back() += "," + value;
+  } else {
+    values = {value};
+  }
 }
 
 std::vector<std::string> CommandSpec::keys() const {
@@ -75,6 +87,12 @@ void Command::repeated_option(const std::string& name, const std::string& placeh
                               std::function<void(const std::string&)> parser) {
   option(name, placeholder, help, std::move(parser));
   spec_->flags.back().repeats = true;
+}
+
+void Command::list_option(const std::string& name, const std::string& placeholder,
+                          const std::string& help, std::function<void(const std::string&)> parser) {
+  option(name, placeholder, help, std::move(parser));
+  spec_->flags.back().is_list = true;
 }
 
 void Command::option(const std::string& name, std::vector<std::filesystem::path>& values,

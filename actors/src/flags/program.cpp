@@ -69,9 +69,7 @@ class CommandLine {
     }
     std::vector<const FlagSpec*> typed;
     for (const auto& [flag, value] : given_) {
-      if (!flag->repeats || flag->origin != flag->name) flag->values.clear();
-      flag->values.push_back(value);
-      flag->origin = flag->name;
+      flag->take_from_command_line(value);
       typed.push_back(flag);
     }
     drop_alternatives(typed);
@@ -128,7 +126,7 @@ class CommandLine {
     app.add_option(flag.name, CLI::callback_t(take), flag.help)
         ->type_name(flag.placeholder)
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
-        ->trigger_on_parse(flag.repeats)
+        ->trigger_on_parse(flag.repeats || flag.is_list)
         ->required(flag.is_positional());
   }
 

@@ -19,6 +19,8 @@ struct FlagSpec {
   std::function<void(const std::string&)> parser;
   /// Whether it takes every value that it is given, and not only the last.
   bool repeats = false;
+  /// Whether its value is a list with commas, to which each use on the command line adds.
+  bool is_list = false;
 
   std::vector<std::string> values;
   /// What an error about `values` names: the flag, or a file's line.
@@ -33,6 +35,8 @@ struct FlagSpec {
   }
   /// The long name without its dashes; empty if there is none.
   std::string key() const;
+  /// The first value replaces a file's. Later ones add to a repeated flag or a list.
+  void take_from_command_line(const std::string& value);
 };
 
 struct CommandSpec {

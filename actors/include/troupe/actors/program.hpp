@@ -37,6 +37,9 @@ class Command {
   /// command line replace those of a file.
   void repeated_option(const std::string& name, const std::string& placeholder,
                        const std::string& help, std::function<void(const std::string&)> parser);
+  /// A flag whose value is a list with commas. For `--x a --x b,c`, `parser` gets "a,b,c".
+  void list_option(const std::string& name, const std::string& placeholder, const std::string& help,
+                   std::function<void(const std::string&)> parser);
   /// A repeated flag of paths.
   void option(const std::string& name, std::vector<std::filesystem::path>& values,
               const std::string& help);
