@@ -28,3 +28,5 @@ set_source_files_properties(src/cpu/convert.cpp src/cpu/reduce.cpp src/cpu/simd.
 # Unoptimized, these would make a debug build's training a hundred times slower.
 set_source_files_properties(src/cpu/avx512/packed.cpp src/cpu/avx512/streamed.cpp PROPERTIES
   COMPILE_OPTIONS -O2 SKIP_UNITY_BUILD_INCLUSION ON)
+# Sanitized tests spend most of their time here, in small functions that -O1 inlines.
+target_compile_options(troupe_tensor PRIVATE $<$<BOOL:${TROUPE_SANITIZE}>:-O1>)
