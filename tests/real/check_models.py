@@ -10,7 +10,7 @@ import peer
 import torch
 from common import ROOT, expect, expect_near, troupe
 from peft import AutoPeftModelForCausalLM
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 SEQ = 256
 STEPS, LR = 5, 5e-5
@@ -81,7 +81,8 @@ def check(model: str, prose: str, scratch: Path) -> None:
     data.write_text(prose)
     # Troupe goes first, so that it is the one to download the model.
     score = troupe("eval --stages 2 --json", model=model, data=data, seq=SEQ)
-    theirs, tokenizer = load(model), AutoTokenizer.from_pretrained(model)
+    # AutoTokenizer may choose a class that overrides the steps in tokenizer.json.
+    theirs, tokenizer = load(model), PreTrainedTokenizerFast.from_pretrained(model)
     ids = tokenizer.encode(prose)
     loss = peer.mean_loss(theirs, peer.stream_batches(ids, SEQ, 2))
     expect_near(f"{model}: the loss on {score['tokens']} tokens", score["loss"], loss)
@@ -90,14 +91,18 @@ def check(model: str, prose: str, scratch: Path) -> None:
     written = troupe(line, model=model, prompt=PROMPT)
     greedy = peer.greedy(theirs, tokenizer.encode(PROMPT), 50)
     text = tokenizer.decode(greedy, skip_special_tokens=True)
+    reason = "stop" if greedy[-1] == theirs.generation_config.eos_token_id else "length"
     expect(
-        written == {"ids": greedy, "text": text}, f"{model}: the same {len(greedy)} greedy tokens"
+        written == {"ids": greedy, "text": text, "finish_reason": reason},
+        f"{model}: the same {len(greedy)} greedy tokens",
     )
 
     batches = peer.stream_batches(ids, 64, 2)[:STEPS]
     check_steps(model, theirs, batches, model=model, data=data, out=scratch / "tuned")
-    saved = AutoTokenizer.from_pretrained(scratch / "tuned")
-    expect(saved.encode(prose) == ids, f"{model}: transformers loads the saved tokenizer")
+    published, saved = (
+        AutoTokenizer.from_pretrained(source).encode(prose) for source in (model, scratch / "tuned")
+    )
+    expect(saved == published, f"{model}: transformers loads the saved tokenizer")
     check_lora(model, data, batches[0], scratch)
     if tokenizer.chat_template:
         check_chat(model, tokenizer, scratch)
