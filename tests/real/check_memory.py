@@ -58,10 +58,10 @@ def check(prose: str, scratch: Path) -> None:
         del large
         for line, flags in (
             (
-                "train --steps 2 --batch 4 --microbatches 4 --seq 64 --overwrite",
+                "train --steps 2 --batch 4 --microbatches 4 --seq 64 --byte-tokens --overwrite",
                 {"out": model / "out"},
             ),
-            ("eval --seq 64", {}),
+            ("eval --seq 64 --byte-tokens", {}),
         ):
             one, four = (
                 peaks(command(line, model=model / name, data=data, stages=stages, **flags))
