@@ -7,7 +7,7 @@ foreach(path IN LISTS FILES)
 endforeach()
 string(REGEX REPLACE "(..)" "'\\\\x\\1'," characters "${bytes}")
 
-file(WRITE "${OUTPUT}" "#include \"embedded_text.hpp\"
+file(WRITE "${OUTPUT}" "#include \"inputs/embedded_text.hpp\"
 
 std::string_view troupe::cli::embedded_text() {
   static constexpr char text[] = {${characters}};

@@ -18,12 +18,12 @@ test_settings(test_support)
 add_library(test_harness INTERFACE)
 target_link_libraries(test_harness INTERFACE test_support troupe::testing)
 
-# Makes <folder>_tests from <folder>/*.cpp. Its tests may include that layer's private headers.
+# Makes <folder>_tests from the files under <folder>. Its tests may include that layer's private headers.
 function(troupe_tests folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${folder}_tests ${sources})
   test_settings(${folder}_tests)
-  target_include_directories(${folder}_tests PRIVATE ../${folder}/src)
+  target_include_directories(${folder}_tests PRIVATE ${folder} ../${folder}/src)
   target_link_libraries(${folder}_tests PRIVATE test_support ${ARGN})
   gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
     PROPERTIES LABELS ${folder} TIMEOUT 300)

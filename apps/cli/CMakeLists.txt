@@ -6,7 +6,7 @@ add_custom_command(OUTPUT embedded_text.cpp
           -P "${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake"
   DEPENDS ${corpus} "${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake" VERBATIM)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(troupe ${sources} embedded_text.cpp)
 troupe_settings(troupe)
 target_include_directories(troupe PRIVATE .)

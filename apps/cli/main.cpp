@@ -1,4 +1,4 @@
-#include "commands.hpp"
+#include "commands/commands.hpp"
 #include "rpc_bench.hpp"
 #include "troupe/lm/models.hpp"
 

@@ -5,7 +5,7 @@
 
 #include <sys/socket.h>
 
-#include "socket.hpp"
+#include "net/socket.hpp"
 
 namespace troupe::test {
 namespace {

@@ -5,8 +5,8 @@
 #include <poll.h>
 #include <sys/wait.h>
 
+#include "net/socket.hpp"
 #include "programs.hpp"
-#include "socket.hpp"
 
 namespace troupe::test {
 namespace {

@@ -9,9 +9,9 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "dial.hpp"
+#include "net/dial.hpp"
+#include "net/socket.hpp"
 #include "programs.hpp"
-#include "socket.hpp"
 #include "support/expect.hpp"
 
 namespace troupe::test {

@@ -21,8 +21,8 @@ gtest_discover_tests(fuzz_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS apps T
 
 if(TROUPE_FUZZ)
   # Only the readers, which spares building the actors and the pipeline a second time.
-  set(patterns text/* jinja/* chat/* rows/* files/*_json files/shards models/config
-    models/activation data/columns data/document data/messages data/record data/record_encoder)
+  set(patterns text/* tokenizer/* jinja/* chat/* rows/* files/*_json files/shards families/config
+    layers/activation data/columns data/document data/messages data/record data/record_encoder)
   list(TRANSFORM patterns REPLACE "(.+)" "${lm}/src/\\1.cpp")
   file(GLOB readers ${patterns})
   add_executable(fuzzer ${readers})

@@ -27,7 +27,7 @@ def mixture(*ranges: tuple[int, int]) -> str:
 def texts(prose: str) -> dict[str, str]:
     return {
         "prose": prose,
-        "code": "".join(path.read_text() for path in sorted(ROOT.glob("tensor/src/*.cpp"))),
+        "code": "".join(path.read_text() for path in sorted(ROOT.glob("tensor/src/*/*.cpp"))),
         "emoji": mixture((0x1F300, 0x1F6FF), (0x200D, 0x200D), (0xFE0F, 0xFE0F)),
         "CJK": mixture((0x3000, 0x30FF), (0x4E00, 0x5FFF), (0xAC00, 0xAFFF), (0x1100, 0x11FF)),
         "combining marks": mixture((0x61, 0x7A), (0x300, 0x36F), (0x900, 0x97F), (0x1E00, 0x1EFF)),

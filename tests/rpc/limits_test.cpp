@@ -2,7 +2,7 @@
 #include <csignal>
 #include <thread>
 
-#include "rpc/runtime.hpp"
+#include "rpc/calls/runtime.hpp"
 #include "workers.hpp"
 
 namespace troupe::test {

@@ -4,8 +4,8 @@
 #include <future>
 #include <latch>
 
-#include "network.hpp"
-#include "rpc/runtime.hpp"
+#include "link/network.hpp"
+#include "rpc/calls/runtime.hpp"
 #include "troupe/pipeline/pipe.hpp"
 #include "workers.hpp"
 

@@ -1,7 +1,7 @@
 #include <csignal>
 #include <mutex>
 
-#include "rpc/objects.hpp"
+#include "rpc/state/objects.hpp"
 #include "troupe/tensor/nn.hpp"
 #include "workers.hpp"
 

@@ -3,8 +3,8 @@
 #include <functional>
 #include <vector>
 
-#include "inbox.hpp"
-#include "state.hpp"
+#include "checkpoint/inbox.hpp"
+#include "protocol/state.hpp"
 
 namespace troupe::pipeline {
 

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "checkpoint/folder.hpp"
-#include "job.hpp"
+#include "protocol/job.hpp"
 
 namespace troupe::pipeline {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "state.hpp"
+#include "protocol/state.hpp"
 #include "troupe/pipeline/recovery.hpp"
 
 namespace troupe::pipeline {

@@ -1,6 +1,6 @@
 #include "cpu/backend.hpp"
 
-#include "capture.hpp"
+#include "core/capture.hpp"
 #include "cpu/arguments.hpp"
 #include "cpu/free_memory.hpp"
 #include "cpu/pool.hpp"

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "link/transport.hpp"
+
+namespace troupe::actors {
+
+/// An encoded message on its way to an actor of another node.
+struct Letter {
+  std::string to;
+  std::string type;
+  Parcel parcel;
+  uint64_t ticket = 0;
+};
+
+/// Throws an `InputError` if `parcel` is past a limit of size, and otherwise returns its bytes.
+int64_t check_limits(const Parcel& parcel, int64_t max_tensor_bytes);
+
+struct TensorLayout {
+  DType dtype = DType::f32;
+  std::vector<int64_t> shape;
+  TROUPE_FIELDS(dtype, shape)
+};
+
+/// Begins a letter.
+struct Head {
+  std::string to, type, body;
+  uint64_t ticket = 0;
+  std::vector<TensorLayout> tensors;
+  TROUPE_FIELDS(to, type, body, ticket, tensors)
+};
+
+/// The next bytes of the present letter's tensors.
+struct Chunk {
+  int64_t bytes = 0;
+  bool is_last = false;
+  uint64_t number = 0;  ///< From 0, since segments may take two ways and overtake each other.
+  TROUPE_FIELDS(bytes, is_last, number)
+};
+
+/// What one end of a link tells the other. An empty one is a heartbeat.
+struct Segment {
+  std::optional<Head> head;
+  std::optional<Chunk> chunk;
+  int64_t credit = 0;  ///< Bytes that the sender of this has taken in since it last said so.
+
+  TROUPE_FIELDS(head, chunk, credit)
+};
+
+/// One end of a connection. It cuts letters into segments, in order, and stops sending while the
+/// other end is a window behind; until then a waiting letter costs no memory beyond its tensors.
+class Link {
+ public:
+  using Transmit = std::function<void(Segment, Pieces payload)>;
+
+  struct Recipient {
+    /// Sees a letter with stand-ins for its tensors, before they are allocated, and may throw.
+    std::function<void(const Letter&)> inspect;
+    std::function<void(const Letter&)> deliver;
+    /// Is told of a letter that is passed over. The link goes on, unless this throws.
+    std::function<void(const Letter&, const std::exception_ptr& error)> refuse;
+  };
+
+  Link(std::unique_ptr<Transport> transport, Transmit transmit, Recipient recipient);
+
+  /// Queues a letter for `pump`.
+  void send(Letter letter);
+  /// Transmits up to about a chunk's worth. Returns whether it stopped only for that reason.
+  bool pump();
+  /// Throws if the segment breaks the protocol; the link is of no more use then.
+  void receive(Segment segment, const Pieces& payload);
+
+ private:
+  /// A letter, and how far its tensors have got.
+  struct Transfer {
+    Letter letter;
+    size_t tensor = 0;
+    int64_t offset = 0;
+    bool is_refused = false;
+
+    Pieces next_chunk();
+    bool done() const { return tensor == letter.parcel.tensors.size(); }
+  };
+
+  void receive_in_order(Segment segment, const Pieces& payload);
+  Transfer admit(Head head) const;
+  void take(Chunk chunk, const Pieces& payload);
+
+  std::unique_ptr<Transport> transport_;
+  Transmit transmit_;
+  Recipient recipient_;
+  std::deque<Letter> waiting_;
+  std::optional<Transfer> sending_;
+  std::optional<Transfer> receiving_;
+  std::map<uint64_t, std::pair<Segment, Pieces>> early_;  // The window bounds these.
+  uint64_t chunks_sent_ = 0;
+  uint64_t chunks_received_ = 0;
+  int64_t in_flight_ = 0;  // Sent, and not yet credited.
+  int64_t owed_ = 0;       // Received, and not yet credited.
+};
+
+}  // namespace troupe::actors

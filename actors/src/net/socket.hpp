@@ -1,0 +1,22 @@
+#pragma once
+
+// Non-blocking TCP sockets. These throw an `Error` that gives only the cause.
+
+#include <chrono>
+
+#include "net/deadline.hpp"
+#include "troupe/actors/address.hpp"
+#include "troupe/tensor/file.hpp"
+
+namespace troupe::actors {
+
+Descriptor listening_socket(const HostPort& address);
+Descriptor connected_socket(const HostPort& address, const Deadline& deadline);
+
+/// This end of `socket`.
+HostPort own_address(const Descriptor& socket);
+
+/// This machine's own address on the way to `address`. Throws likewise if nothing listens there.
+std::string host_towards(const HostPort& address, std::chrono::milliseconds patience);
+
+}  // namespace troupe::actors

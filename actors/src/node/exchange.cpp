@@ -1,0 +1,110 @@
+#include "troupe/actors/caf/exchange.hpp"
+
+#include <random>
+
+#include "node/endpoint.hpp"
+#include "troupe/actors/registry.hpp"
+
+namespace troupe {
+namespace {
+
+Registry<std::function<caf::actor(Exchange&)>>& services() {
+  static Registry<std::function<caf::actor(Exchange&)>> registry("service");
+  return registry;
+}
+
+NodeId random_id() {
+  std::random_device random;
+  return NodeId{random()} << 32 | random();
+}
+
+}  // namespace
+
+Exchange::Exchange(Node& node, caf::actor_system& system)
+    : node_(&node), system_(&system), id_(random_id()) {}
+
+Address Exchange::enroll(const std::string& name, const caf::actor& actor) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!actors_.emplace(name, actor).second) throw Error("two actors are called '{}'", name);
+    if (ending_) caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
+  }
+  actor->attach_functor([this, name] {
+    const std::scoped_lock lock(mutex_);
+    actors_.erase(name);
+  });
+  return {id_, name};
+}
+
+caf::actor Exchange::find(const std::string& name) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = actors_.find(name);
+  return found == actors_.end() ? nullptr : found->second;
+}
+
+std::map<std::string, caf::actor> Exchange::enrolled() const {
+  const std::scoped_lock lock(mutex_);
+  return actors_;
+}
+
+void Exchange::watch(NodeId node, const caf::actor& watcher) const {
+  if (node != id_) caf::anon_send(find(actors::endpoint_name), actors::Watch{{}, node, watcher});
+}
+
+void Exchange::intercept(Courier courier) {
+  const std::scoped_lock lock(mutex_);
+  courier_ = std::move(courier);
+}
+
+void Exchange::deliver(const std::string& name, std::string_view type, caf::message message) const {
+  auto arrive = [actor = find(name), message = std::move(message)]() mutable {
+    caf::anon_send(actor, std::move(message));
+  };
+  const Courier courier = [this] {
+    const std::scoped_lock lock(mutex_);
+    return courier_;
+  }();
+  if (courier) {
+    courier(type, std::move(arrive));
+  } else {
+    arrive();
+  }
+}
+
+void Exchange::post(const Address& to, std::string_view type, Parcel parcel,
+                    uint64_t ticket) const {
+  if (!parcel.attachments.empty()) {
+    throw TypeError("send: the message '{}' holds a remote reference, which only RPC can carry",
+                    type);
+  }
+  caf::anon_send(
+      find(actors::endpoint_name),
+      actors::Post{{}, to.node, {to.name, std::string(type), std::move(parcel), ticket}});
+}
+
+void Exchange::end_actors() {
+  const std::scoped_lock lock(mutex_);
+  ending_ = true;
+  for (const auto& [name, actor] : actors_) {
+    caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
+  }
+}
+
+void detail::register_decoder(std::string_view name, Decoder decoder) {
+  actors::decoders().add(std::string(name), decoder);
+}
+
+void register_service(const std::string& name, std::function<caf::actor(Exchange&)> spawn) {
+  services().add(name, std::move(spawn));
+}
+
+Registry<detail::Decoder>& actors::decoders() {
+  static Registry<detail::Decoder> registry("message");
+  return registry;
+}
+
+void actors::start_services(Exchange& exchange) {
+  for (const auto& [name, spawn] : services().entries()) exchange.enroll(name, spawn(exchange));
+}
+
+}  // namespace troupe

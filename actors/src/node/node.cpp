@@ -1,0 +1,139 @@
+#include "troupe/actors/node.hpp"
+
+#include <list>
+#include <random>
+#include <shared_mutex>
+
+#include "link/network.hpp"
+#include "net/dial.hpp"
+#include "net/listener.hpp"
+#include "net/socket.hpp"
+#include "node/endpoint.hpp"
+#include "node/status.hpp"
+#include "streams/stream_actor.hpp"
+
+namespace troupe {
+namespace {
+
+/// Positive also as the signed number that CAF takes it for.
+actors::ConnectionId new_connection_id() {
+  std::random_device random;
+  return std::uniform_int_distribution<int64_t>(1)(random);
+}
+
+}  // namespace
+
+struct Node::Impl {
+  Impl(Node& node, const NodeOptions& options)
+      : options(options),
+        tls(actors::tls_context(Credentials::load(options.credentials))),
+        exchange(node, system),
+        card(actors::own_card(exchange.id())) {}
+
+  caf::actor endpoint() const { return exchange.find(actors::endpoint_name); }
+  NodeId link(const HostPort& address, const std::stop_token& stop) const;
+
+  NodeOptions options;
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+  actors::TlsContext tls;
+  actors::SystemConfig config;
+  // These outlive the system, since each actor strikes out its name as it ends.
+  Duties duties;
+  Exchange exchange;
+  actors::Card card;
+  caf::actor_system system{config};
+
+  std::mutex gates_mutex;
+  std::list<actors::Gate> gates;
+  std::stop_source ending;
+  std::shared_mutex connecting;  // Each call of `connect` holds a share.
+};
+
+Node::Node(const NodeOptions& options) {
+  if (options.threads < 1)
+    throw InputError("a node needs at least 1 thread, not {}", options.threads);
+  impl_ = std::make_unique<Impl>(*this, options);
+  duties().meet(id(), impl_->card.owner);
+  exchange().enroll(actors::endpoint_name,
+                    actors::spawn_endpoint(exchange(), options, impl_->card));
+  actors::start_services(exchange());
+}
+
+Node::~Node() {
+  impl_->ending.request_stop();
+  {
+    const std::scoped_lock lock(impl_->gates_mutex);
+    impl_->gates.clear();
+  }
+  exchange().end_actors();
+  impl_->system.await_all_actors_done();
+  const std::scoped_lock all_have_left(impl_->connecting);
+}
+
+NodeId Node::id() const { return impl_->exchange.id(); }
+Exchange& Node::exchange() { return impl_->exchange; }
+Duties& Node::duties() { return impl_->duties; }
+
+HostPort Node::listen(const HostPort& address) try {
+  Descriptor socket = actors::listening_socket(address);
+  const uint16_t port = actors::own_address(socket).port;
+  const Impl* impl = impl_.get();
+  const auto admit = [impl](actors::Acquaintance peer) {
+    caf::anon_send(impl->endpoint(), actors::Adopt{{}, std::move(peer)});
+  };
+  const auto report = [impl] {
+    return actors::status_packet(impl->duties, std::chrono::steady_clock::now() - impl->start,
+                                 impl->options.threads);
+  };
+  const std::scoped_lock lock(impl_->gates_mutex);
+  impl_->gates.emplace_back(
+      std::move(socket),
+      actors::Gate::Keeper{impl->tls, impl->card, impl->options.patience, admit, report});
+  return {address.host, port};
+} catch (const Error& error) {
+  throw Error("cannot listen on {}: {}", address, error.what());
+}
+
+NodeId Node::Impl::link(const HostPort& address, const std::stop_token& stop) const {
+  const actors::Deadline deadline(options.patience, stop);
+  actors::Card own = card;
+  own.connection = new_connection_id();
+  actors::Acquaintance peer = actors::dial(tls, address, own, deadline);
+  if (const std::string cause = actors::refusal(peer.card); !cause.empty()) throw Error(cause);
+  if (peer.card.node == own.node) throw Error("it is this node");
+
+  // The endpoint decides, so that the answer always agrees with what it holds.
+  auto answer = std::make_shared<std::promise<NodeId>>();
+  std::future<NodeId> linked = answer->get_future();
+  caf::anon_send(endpoint(), actors::Adopt{{}, std::move(peer), std::move(answer)});
+  const auto abandon = [&](const std::string& cause) {
+    caf::anon_send(endpoint(), actors::Abandon{{}, own.connection, cause});
+  };
+  const std::stop_callback on_stop(stop, [&] { abandon(actors::abandonment); });
+  if (linked.wait_until(deadline.end()) == std::future_status::timeout) {
+    abandon(actors::silence(options.patience));
+  }
+  try {
+    return linked.get();
+  } catch (const std::future_error&) {
+    throw Error(actors::abandonment);  // The endpoint has ended.
+  }
+}
+
+NodeId Node::connect(const HostPort& address, const std::stop_token& stop) try {
+  const std::shared_lock share(impl_->connecting);
+  std::stop_source either;
+  const auto relay = [&either] { either.request_stop(); };
+  const std::stop_callback by_caller(stop, relay);
+  const std::stop_callback by_node(impl_->ending.get_token(), relay);
+  return impl_->link(address, either.get_token());
+} catch (const std::exception& error) {
+  throw NodeError("cannot reach node {}: {}", address, error.what());
+}
+
+StreamPtr Node::new_stream(int threads, Device device) {
+  if (threads < 0) throw InputError("a stream cannot have {} threads", threads);
+  return actors::spawn_stream(exchange(), threads == 0 ? impl_->options.threads : threads, device);
+}
+
+}  // namespace troupe

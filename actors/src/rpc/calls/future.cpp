@@ -1,0 +1,213 @@
+#include "troupe/actors/rpc/future.hpp"
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdio>
+#include <deque>
+#include <mutex>
+
+#include "rpc/calls/runtime.hpp"
+#include "troupe/tensor/snapshot_scope.hpp"
+
+namespace troupe::rpc {
+
+struct AnyFuture::State {
+  using Callback = std::function<void(const AnyFuture&)>;
+
+  State() = default;
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  ~State() {
+    if (!error || is_heard || !if_unheard) return;
+    try {
+      std::rethrow_exception(error);
+    } catch (...) {
+      if_unheard(current_error());
+    }
+  }
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  bool ready = false;
+  Box result;  // These two are fixed once it is ready.
+  std::exception_ptr error;
+  std::vector<Callback> callbacks;
+  bool is_heard = false;
+  std::function<void(const std::string&)> if_unheard;
+
+  static void complete(const AnyFuture& future, Box result, std::exception_ptr error) {
+    State& state = *future.state_;
+    std::unique_lock lock(state.mutex);
+    if (std::exchange(state.ready, true)) return;
+    state.result = std::move(result);
+    state.error = std::move(error);
+    state.is_heard |= is_stopping();  // A worker that leaves knows that it abandons its calls.
+    std::vector<Callback> callbacks = std::move(state.callbacks);
+    lock.unlock();
+    state.changed.notify_all();
+    if (!callbacks.empty()) call_back(future, std::move(callbacks));
+  }
+
+  /// Callbacks complete further futures. A long chain of those runs as a loop, to spare the stack.
+  static void call_back(const AnyFuture& future, std::vector<Callback> callbacks) {
+    using Queue = std::deque<std::pair<AnyFuture, std::vector<Callback>>>;
+    static thread_local Queue* running = nullptr;
+    if (running != nullptr) {
+      running->emplace_back(future, std::move(callbacks));
+      return;
+    }
+    Queue due;
+    due.emplace_back(future, std::move(callbacks));
+    for (running = &due; !due.empty(); due.pop_front()) {
+      for (Callback& callback : due.front().second) std::exchange(callback, {})(due.front().first);
+    }
+    running = nullptr;
+  }
+};
+
+AnyFuture AnyFuture::ready(Box result) {
+  AnyFuture future(std::make_shared<State>());
+  future.state_->ready = true;
+  future.state_->result = std::move(result);
+  return future;
+}
+
+bool AnyFuture::is_ready() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->ready;
+}
+
+bool AnyFuture::wait_for(Duration limit) const {
+  std::unique_lock lock(state_->mutex);
+  if (!state_->ready && limit > Duration::zero()) expect_may_block("wait_for", "the future");
+  const bool is_ready =
+      state_->changed.wait_until(lock, deadline_after(limit), [this] { return state_->ready; });
+  lock.unlock();
+  if (is_ready) Snapshots::catch_up();
+  return is_ready;
+}
+
+const Box& AnyFuture::result() const {
+  std::unique_lock lock(state_->mutex);
+  if (!state_->ready) expect_may_block("wait", "the future");
+  state_->changed.wait(lock, [this] { return state_->ready; });
+  state_->is_heard = true;
+  if (state_->error) std::rethrow_exception(state_->error);
+  return state_->result;
+}
+
+const Box& AnyFuture::await() const {
+  const Box& box = result();
+  Snapshots::catch_up();
+  return box;
+}
+
+std::exception_ptr AnyFuture::error() const {
+  const std::scoped_lock lock(state_->mutex);
+  state_->is_heard |= state_->ready;
+  return state_->error;
+}
+
+void AnyFuture::if_unheard(std::function<void(const std::string&)> handler) const {
+  const std::scoped_lock lock(state_->mutex);
+  state_->if_unheard = std::move(handler);
+}
+
+void AnyFuture::report_if_unheard(const char* subject) const {
+  if_unheard([subject](const std::string& error) {
+    const std::string line =
+        fmt::format("troupe: {} has failed, and nobody asked: {}\n", subject, printable(error));
+    std::fputs(line.c_str(), stderr);
+  });
+}
+
+void AnyFuture::on_ready(std::function<void(const AnyFuture&)> callback) const {
+  {
+    const std::scoped_lock lock(state_->mutex);
+    state_->is_heard = true;
+    if (!state_->ready) {
+      state_->callbacks.push_back(std::move(callback));
+      return;
+    }
+  }
+  callback(*this);
+}
+
+AnyFuture AnyFuture::chain(Continuation next, Runner runner) const {
+  const AnyPromise promise;
+  promise.future().report_if_unheard("a continuation");
+  Scope scope = Scope::branch();
+  ++scope.level;
+  on_ready([=, next = std::move(next), runner = std::move(runner)](const AnyFuture& done) {
+    const auto job = [=] {
+      const UseScope use(scope);
+      Snapshots::catch_up();
+      promise.follow([&] { return next(done); });
+    };
+    try {
+      if (runner) {
+        runner(job);
+      } else if (const auto worker = runtime_if_any();
+                 !worker || !worker->executor.run({scope.level, false}, job)) {
+        job();  // RPC has ended, and its threads with it.
+      }
+    } catch (...) {
+      promise.fail(std::current_exception());
+    }
+  });
+  return promise.future();
+}
+
+struct AnyPromise::Keeper {
+  Keeper() = default;
+  Keeper(const Keeper&) = delete;
+  Keeper& operator=(const Keeper&) = delete;
+
+  ~Keeper() {
+    if (future.is_ready()) return;
+    const Error error(excuse.empty() ? "the promise was dropped without an answer" : excuse);
+    AnyFuture::State::complete(future, {}, std::make_exception_ptr(error));
+  }
+
+  std::string excuse;
+
+  AnyFuture future{std::make_shared<AnyFuture::State>()};
+};
+
+AnyPromise::AnyPromise() : keeper_(std::make_shared<Keeper>()) {}
+
+AnyPromise::AnyPromise(std::string excuse) : AnyPromise() { keeper_->excuse = std::move(excuse); }
+
+AnyFuture AnyPromise::future() const { return keeper_->future; }
+
+void AnyPromise::set(Box result) const {
+  AnyFuture::State::complete(future(), std::move(result), nullptr);
+}
+
+void AnyPromise::fail(std::exception_ptr error) const {
+  if (!error) throw Error("fail: the error is null");
+  AnyFuture::State::complete(future(), {}, std::move(error));
+}
+
+void AnyPromise::follow(const std::function<AnyFuture()>& compute) const try {
+  compute().on_ready([promise = *this](const AnyFuture& done) {
+    AnyFuture::State::complete(promise.future(), done.state_->result, done.state_->error);
+  });
+} catch (...) {
+  fail(std::current_exception());
+}
+
+AnyFuture settled(const std::vector<AnyFuture>& futures) {
+  const AnyPromise promise;
+  const auto left = std::make_shared<std::atomic<size_t>>(futures.size());
+  if (futures.empty()) promise.set({});
+  for (const AnyFuture& future : futures) {
+    future.on_ready([promise, left](const AnyFuture&) {
+      if (--*left == 0) promise.set({});
+    });
+  }
+  return promise.future();
+}
+
+}  // namespace troupe::rpc

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "cluster/child_process.hpp"
+#include "rpc/calls/runtime.hpp"
+#include "rpc/group/assembly.hpp"
+
+namespace troupe::rpc {
+
+/// This process's time as a worker, with its node and the workers that it started.
+class Membership {
+ public:
+  /// Returns once it is linked to all the others, who may not be ready for calls yet.
+  Membership(const Options& options, const Placement& place);
+  Membership(const Membership&) = delete;
+  Membership& operator=(const Membership&) = delete;
+  /// Gives the calls that still run a moment to end, and then leaves them behind.
+  ~Membership();
+
+  void barrier();
+  /// As `rpc::join`. The workers that this one started have ended when it returns.
+  std::vector<std::string> join();
+
+ private:
+  Member listen(const HostPort& address, int rank);
+  std::vector<Member> convene(const Placement& place);
+  std::vector<Member> enlist(const Placement& place);
+
+  std::shared_ptr<Runtime> runtime_;
+  std::map<int, ChildProcess> children_;  // By rank.
+  std::unique_ptr<Node> node_;
+  std::mutex assembly_mutex_;
+  std::unique_ptr<Assembly> assembly_;
+};
+
+}  // namespace troupe::rpc

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "rpc/protocol/messages.hpp"
+
+namespace troupe::rpc {
+
+/// The objects that this worker owns, each with the holds that keep it alive. Any thread may call
+/// it.
+///
+/// Whoever passes a reference on tells the owner of the new hold before it drops its own, over the
+/// same link. So while any hold exists, the owner knows of at least one, whatever else arrives out
+/// of order: a hold's drop before its addition, or anything at all before the object's first hold.
+class Objects {
+ public:
+  struct Hooks {
+    /// Something has named an object before its maker did. Must lead to a call of `settle`, once
+    /// all that the maker has sent so far has arrived.
+    std::function<void(Id object)> ask_maker;
+    /// Takes what may be the last share in an object, whose destructor may do anything.
+    std::function<void(AnyFuture)> dispose;
+  };
+
+  explicit Objects(Hooks hooks) : hooks_(std::move(hooks)) {}
+
+  void add_hold(const Token& token, int holder);
+  void drop_hold(const Token& token);
+
+  /// For whoever makes the object. Empty if nobody wants it.
+  std::optional<AnyPromise> begin(Id object);
+  AnyFuture find(Id object);
+  /// Gives up on the object unless its maker has named it by now.
+  void settle(Id object);
+
+  void lose(int worker, const std::string& cause);
+  void clear();
+  int64_t count() const;
+
+ private:
+  struct Entry {
+    AnyPromise promise;
+    bool is_named = false;  ///< Its first hold has been added.
+    bool is_begun = false;
+    std::map<Id, int> holders;
+    std::set<Id> dropped_early;
+  };
+
+  void update(Id object, const std::function<void(Entry&)>& change);
+  void discard(Entry entry) const;
+
+  Hooks hooks_;
+  mutable std::mutex mutex_;
+  std::map<Id, Entry> entries_;
+  std::set<int> lost_;
+};
+
+/// Fails the making of an object, which is empty if nobody wants it any more.
+void fail_object(const std::optional<AnyPromise>& object, const std::exception_ptr& error);
+
+}  // namespace troupe::rpc

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "flags/flags.hpp"
+
+namespace troupe::cli {
+
+void train(const TrainFlags& given);
+void plan(const TrainFlags& given);
+
+// Each of these adds a command, with flags of its own.
+
+void add_eval(Program& program);
+void add_generate(Program& program);
+void add_tokenize(Program& program);
+void add_merge(Program& program);
+
+}  // namespace troupe::cli

@@ -1,0 +1,66 @@
+#include <algorithm>
+
+#include "commands/commands.hpp"
+#include "console/progress.hpp"
+#include "inputs/recipe.hpp"
+#include "run/checkpoints.hpp"
+
+namespace troupe::cli {
+namespace {
+
+/// As "embedding .. mlp 1, attention 3 .. head".
+std::string layers_on(int stage, const Plan& plan, const Model& model) {
+  std::string text;
+  auto first = model.layers.begin();
+  for (size_t partition = 0; partition < plan.balance.size(); first += plan.balance[partition++]) {
+    if (plan.placement[partition] != stage) continue;
+    text += (text.empty() ? "" : ", ") + first->name;
+    if (plan.balance[partition] > 1) text += " .. " + first[plan.balance[partition] - 1].name;
+  }
+  return text;
+}
+
+}  // namespace
+
+// The cuts are those that `train` would choose. The prediction for them comes from timing each
+// layer on this machine's CPU.
+void plan(const TrainFlags& given) {
+  const TrainFlags flags = completed(given);
+  const Recipe recipe(flags);
+  for (const std::string& line : recipe.description()) say(printable(line));
+  const Model model = lm::make_model(recipe.model.config);
+  const PipeOptions& options = recipe.pipe;
+  std::vector<Capacity> stages(recipe.cluster.stages);
+  Plan chosen = recipe.plan;
+  if (!recipe.cluster.nodes.empty() || flags.devices.is_cuda()) {
+    Cluster cluster(recipe.cluster);
+    stages = survey(cluster, flags.devices);
+    chosen = make_plan(options.costs, stages, recipe.plan_options());
+  }
+  const std::vector<Cost> costs =
+      flags.balance == "time"
+          ? options.costs
+          : measured_costs(model, recipe.usual_microbatch(), std::max(recipe.cluster.threads, 1));
+  const Timeline timeline = make_plan(costs, stages,
+                                      {recipe.plan_options().microbatches, chosen.schedule,
+                                       chosen.balance, options.recompute})
+                                .timeline;
+
+  fmt::print("schedule {}, {}: about {:.3g} s and {:.0f} tokens/s\n\n", chosen.schedule_name,
+             count_of(options.microbatches, "microbatch", "microbatches"), timeline.duration,
+             static_cast<double>(recipe.usual_work().tokens) / timeline.duration);
+  if (flags.devices.is_cuda() || options.precision != Precision::fp32) {
+    say("the times and memory are those of this machine's CPU, in fp32");
+  }
+  fmt::print("stage   idle     memory  layers\n");
+  for (int index = 0; const Timeline::Stage& stage : timeline.stages) {
+    fmt::print("{:>5}  {:>4.0f}%  {:>5} MiB  {}\n", index,
+               100 * std::max(0.0, 1 - stage.busy / timeline.duration),
+               (stage.peak_bytes >> 20) + 1, layers_on(index, chosen, model));
+    ++index;
+  }
+  fmt::print("\n{}\nF forward, B backward, I input gradient, W weight gradient, U update, . idle\n",
+             draw(timeline));
+}
+
+}  // namespace troupe::cli

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "flags/flags.hpp"
+#include "inputs/training_data.hpp"
+#include "troupe/lm/model_folder.hpp"
+#include "troupe/pipeline/pipe.hpp"
+
+namespace troupe::cli {
+
+/// A training run with every default filled in. Making one reads and checks all of the user's
+/// input, so that a mistake shows before any process starts.
+struct Recipe {
+  explicit Recipe(const TrainFlags& flags);
+
+  lm::ModelFolder model;
+  TrainingData data;
+  ChatTuning chat;
+  lm::Samples training_samples, validation_samples;
+  int64_t batch;
+  int microbatches;
+  lm::PackedSamples training, validation;
+  Loader loader;
+
+  int64_t sample_tokens;
+
+  int64_t steps;
+  std::function<double(int64_t)> lr;
+  ClusterOptions cluster;
+  PipeOptions pipe;
+  Plan plan;  ///< For stages that are all alike.
+
+  /// For one replica.
+  PlanOptions plan_options() const;
+  /// The tokens of a step, from 1.
+  int64_t tokens_in(int64_t step) const { return training.work(loader.indices(step - 1)).tokens; }
+  /// What there is to compute in an average step.
+  lm::Workload usual_work() const;
+  /// An average microbatch, for timing the layers.
+  Batch usual_microbatch() const;
+  /// What the run reads, and how often, for the user.
+  std::vector<std::string> description() const;
+};
+
+}  // namespace troupe::cli

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "console/progress.hpp"
+#include "troupe/pipeline/pipe.hpp"
+
+namespace troupe::cli {
+
+/// How the stages have used their time and their memory, since they last changed nodes. The first
+/// step of that, which warms up, counts only for as long as it is the only one.
+class Usage {
+ public:
+  struct Stage {
+    std::string node;
+    double busy = 0, time = 0;
+    int64_t peak_bytes = 0;
+
+    double idle_share() const { return time > 0 ? 1 - busy / time : 0; }
+  };
+
+  void add(const StepResult& step, int64_t tokens, Seconds took);
+  double tokens_per_second() const;
+  const std::vector<Stage>& stages() const { return stages_; }
+  const StepResult& last_step() const { return last_; }
+  /// Lines for the end of a run; none if it took no step.
+  std::vector<std::string> summary() const;
+
+ private:
+  int64_t steps_ = 0;
+  int64_t tokens_ = 0;
+  Seconds time_{};
+  std::vector<Stage> stages_;
+  StepResult last_;
+};
+
+}  // namespace troupe::cli

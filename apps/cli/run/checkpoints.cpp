@@ -1,0 +1,263 @@
+#include "run/checkpoints.hpp"
+
+#include <charconv>
+
+#include "console/progress.hpp"
+#include "inputs/inputs.hpp"
+#include "run/run_folder.hpp"
+#include "troupe/lm/models.hpp"
+#include "troupe/tensor/checksum.hpp"
+
+namespace troupe::cli {
+namespace {
+
+std::filesystem::path checkpoint_folder(const TrainFlags& flags) {
+  return flags.out / checkpoints_folder;
+}
+
+/// Raise this with any change of a default, and note the earlier one in `note_earlier_defaults`.
+constexpr auto defaults_version = "2";
+
+/// Whether the run is from the first release, which had other defaults and noted no version.
+bool predates_packing(const CheckpointSummary& saved) { return !saved.notes.contains("defaults"); }
+
+std::string describe_data(const lm::Corpus& corpus) {
+  constexpr int64_t piece = 1 << 18;
+  Checksum checksum;
+  for (const lm::Tokens& tokens : {corpus.stream, corpus.ids, corpus.labels}) {
+    for (int64_t first = 0; first < tokens.size(); first += piece) {
+      checksum.add(tokens.read(first, std::min(piece, tokens.size() - first)));
+    }
+  }
+  return fmt::format("{} tokens with checksum {}", corpus.tokens(), checksum.text());
+}
+
+std::string describe_weights(const Weights& weights) {
+  if (weights.empty()) return "random";
+  Checksum checksum;
+  for (const auto& [name, tensor] : weights) checksum.add(tensor.read());
+  return "checksum " + checksum.text();
+}
+
+/// What the tensors' shapes do not show. Each setting has its own entry, in place of the pipe's
+/// checksum of them all, so that a checkpoint stays valid when a later version adds one.
+Facts describe_model(const lm::ModelConfig& c) {
+  const lm::Rotary& r = c.rotary;
+  return {
+      {"model settings", "as listed"},
+      {"the model's family", std::string(to_string(c.family))},
+      {"the model's heads", fmt::format("{} and {}", c.heads, c.key_value_heads)},
+      {"the model's activation", c.activation},
+      {"the model's dropout",
+       fmt::format("{}, {} and {}", c.embedding_dropout, c.attention_dropout, c.residual_dropout)},
+      {"the model's norm epsilon", fmt::to_string(c.norm_eps)},
+      {"the model's attention scaling",
+       fmt::format("{} and {}", c.scale_by_head_width, c.scale_by_depth)},
+      {"the model's padding token", fmt::to_string(c.padding_id)},
+      {"the model's rotary positions",
+       fmt::format("{}, {}, {}, {}, {} and {}", r.base, static_cast<int>(r.scaling), r.factor,
+                   r.low_turns, r.high_turns, r.original_positions)},
+      {"the adapter's scale and dropout",
+       c.lora.rank > 0 ? fmt::format("{} and {}", c.lora.scale(), c.lora.dropout) : "none"},
+  };
+}
+
+std::string describe_lengths(const TrainingData& data) {
+  const lm::SampleLengths& lengths = data.lengths;
+  if (data.all.stream.size() == 0) return fmt::to_string(lengths.record);
+  if (data.all.records.size() == 0 || lengths.text == lengths.record)
+    return fmt::to_string(lengths.text);
+  return fmt::format("{} for text and {} for records", lengths.text, lengths.record);
+}
+
+Facts identity_of(const TrainFlags& flags, const Recipe& recipe) {
+  Facts facts = describe_model(recipe.model.config);
+  facts.insert({{"loss", "cross_entropy"},
+                {"--batch", fmt::to_string(recipe.batch)},
+                {"--data", describe_data(recipe.data.all)},
+                {"--frozen-tokens", fmt::to_string(flags.frozen_tokens)},
+                {"--model", describe_weights(recipe.model.weights)},
+                {"--no-shuffle", fmt::to_string(flags.no_shuffle)},
+                {"--seed", fmt::to_string(flags.seed)},
+                {"--seq", describe_lengths(recipe.data)},
+                {"--val-fraction", fmt::to_string(flags.val_fraction)}});
+  if (const lm::ChatTemplate& chat = recipe.data.format.chat; recipe.data.has_conversations()) {
+    // A file may move, and the checksum of the data covers what it writes.
+    const std::string given = std::filesystem::exists(chat.name) ? "a file" : chat.name;
+    facts["--chat-template"] = chat.is_own ? "the model's own" : given;
+  }
+  return facts;
+}
+
+/// A checkpoint has a checksum of the data's tokens, and some records get other tokens today than
+/// in the first release. Whether the file has changed cannot be told then, but the pipe still
+/// compares the number of samples.
+void accept_earlier_tokens(const CheckpointSummary& saved, const Recipe& recipe, Facts& identity) {
+  const auto then = saved.identity.find("--data");
+  if (!predates_packing(saved) || recipe.data.all.summary.forms.empty() ||
+      then == saved.identity.end() || then->second == identity.at("--data")) {
+    return;
+  }
+  say(fmt::format(
+      "warning: the run began on {}, and goes on with {}; unless the data has changed, that is "
+      "because this version reads some records differently, as CHANGELOG.md lists",
+      printable(then->second), identity.at("--data")));
+  identity["tokens of --data"] = identity.extract("--data").mapped();
+}
+
+int64_t model_bytes(const lm::ModelConfig& config) {
+  int64_t bytes = 0;
+  for (const auto& [name, shape] : tensor_shapes(lm::make_model(config))) {
+    if (config.lora.rank == 0 || lm::is_lora(name)) bytes += shape.product() * size_of(DType::f32);
+  }
+  return bytes;
+}
+
+/// Calls `visit(name, flag)` for each that a resumed run may change, and otherwise keeps.
+void for_each_lasting_flag(auto& flags, const auto& visit) {
+  visit("steps", flags.steps);
+  visit("epochs", flags.epochs);
+  visit("lr", flags.lr);
+  visit("min-lr", flags.min_lr);
+  visit("warmup", flags.warmup);
+  visit("beta1", flags.beta1);
+  visit("beta2", flags.beta2);
+  visit("weight-decay", flags.weight_decay);
+  visit("clip", flags.clip);
+  visit("checkpoint-every", flags.checkpoint_every);
+  visit("eval-every", flags.eval_every);
+}
+
+/// Likewise for the switches that decide what is learned, which stay on.
+void for_each_lasting_switch(auto& flags, const auto& visit) {
+  visit("join-text", flags.data.join_text);
+  visit("no-detect", flags.data.no_detect);
+  visit("byte-tokens", flags.data.byte_tokens);
+  visit("frozen-tokens", flags.frozen_tokens);
+}
+
+Facts lasting_flags(const TrainFlags& flags) {
+  Facts notes{{"defaults", defaults_version}};
+  for_each_lasting_flag(flags, [&](const char* name, const auto& flag) {
+    if (flag) notes[name] = fmt::to_string(*flag);
+  });
+  if (flags.seq) notes["seq"] = fmt::to_string(*flags.seq);
+  for_each_lasting_switch(flags, [&](const char* name, bool is_on) {
+    if (is_on) notes[name] = "true";
+  });
+  if (const std::string& columns = flags.data.columns.text(); !columns.empty())
+    notes["columns"] = columns;
+  notes["chat-date"] = flags.data.chat_date.value();
+  if (flags.max_time) notes["max-time"] = fmt::to_string(flags.max_time->count());
+  return notes;
+}
+
+/// Notes what were the defaults when `saved` was written, as if they had been given.
+void note_earlier_defaults(CheckpointSummary& saved) {
+  Facts& notes = saved.notes;
+  if (!notes.contains("epochs") && !notes.contains("max-time")) notes.emplace("steps", "1000");
+  notes.insert({{"seq", saved.identity["--seq"]},
+                {"join-text", "true"},
+                {"no-detect", "true"},
+                {"byte-tokens", "true"},
+                {"columns", "ignore=*"},
+                {"frozen-tokens", "true"},
+                {"chat-date", "none"}});
+}
+
+/// The flags that decide which samples there are. Their defaults depend on the data and on the day.
+void inherit_data_flags(TrainFlags& flags, const CheckpointSummary& saved) {
+  const auto number = [&](const char* name, std::optional<int64_t>& flag, const Facts& facts,
+                          const char* key) {
+    if (flag || !facts.contains(key)) return;
+    const std::string& text = facts.at(key);
+    std::from_chars(text.data(), text.data() + text.size(), flag.emplace());
+    flags.settings += fmt::format("{} = {}\n", name, *flag);
+  };
+  number("seq", flags.seq, saved.notes, "seq");
+  number("batch", flags.batch, saved.identity, "--batch");
+  for_each_lasting_switch(
+      flags, [&](const char* name, bool& is_on) { is_on = is_on || saved.notes.contains(name); });
+  if (flags.data.columns.text().empty() && saved.notes.contains("columns")) {
+    flags.data.columns.add(saved.notes.at("columns"));
+  }
+  if (!flags.data.chat_date) flags.data.chat_date = saved.notes.at("chat-date");
+}
+
+void inherit(TrainFlags& flags, CheckpointSummary saved) {
+  if (predates_packing(saved)) note_earlier_defaults(saved);
+  inherit_data_flags(flags, saved);
+  flags.began_at_random = saved.notes.contains("in place") && saved.identity["--model"] == "random";
+  if (flags.steps || flags.epochs) {
+    for (const char* end : {"steps", "epochs"}) saved.notes.erase(end);
+  }
+  for_each_lasting_flag(flags, [&](const char* name, auto& flag) {
+    if (flag || !saved.notes.contains(name)) return;
+    const std::string& text = saved.notes[name];
+    std::from_chars(text.data(), text.data() + text.size(), flag.emplace());
+    flags.settings += fmt::format("{} = {}\n", name, *flag);
+  });
+  // A run that only the clock was to end must not come to end at the default step.
+  if (!flags.steps && !flags.epochs && !flags.max_time && saved.notes.contains("max-time")) {
+    flags.max_time = std::chrono::duration<double>(std::stod(saved.notes["max-time"]));
+    flags.settings += fmt::format("max-time = \"{}s\"\n", flags.max_time->count());
+  }
+  const Rounding& rounding = saved.rounding;
+  if (flags.cluster.replicas == 0) flags.cluster.replicas = rounding.replicas;
+  if (flags.cluster.threads == 0) flags.cluster.threads = rounding.threads;
+  if (!flags.microbatches) flags.microbatches = rounding.microbatches;
+  if (!flags.precision) flags.precision = parse_precision(rounding.precision);
+}
+
+}  // namespace
+
+TrainFlags completed(TrainFlags flags) {
+  const auto saved = flags.resume ? peek_checkpoint(checkpoint_folder(flags)) : std::nullopt;
+  if (saved) inherit(flags, *saved);
+  if (saved && flags.steps.value_or(saved->steps) < saved->steps) {
+    throw InputError("the run in {} is at step {} already, which is past --steps {}",
+                     flags.out.string(), saved->steps, *flags.steps);
+  }
+  flags.cluster.replicas = std::max(flags.cluster.replicas, 1);
+  if (!flags.data.chat_date) flags.data.chat_date = current_chat_date();
+  return flags;
+}
+
+CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& recipe) {
+  using enum CheckpointOptions::Earlier;
+  if (flags.out.empty()) {
+    require_flag(!flags.resume, "--resume", "--out");
+    require_flag(!flags.checkpoint_every, "--checkpoint-every", "--out");
+    return {};
+  }
+  const std::filesystem::path folder = checkpoint_folder(flags);
+  if (has_checkpoints(flags.out) && !flags.resume && !flags.overwrite) {
+    throw InputError(
+        "{} holds an earlier run; choose another --out, or pass --resume or --overwrite",
+        flags.out.string());
+  }
+  prepare_output(flags.out, flags.overwrite || (flags.resume && has_checkpoints(flags.out)),
+                 recipe.model);
+  Facts identity = identity_of(flags, recipe);
+  Facts notes = lasting_flags(flags);
+  if (recipe.model.is_stored_in(flags.out)) notes["in place"] = "true";
+  if (const auto saved = flags.resume ? peek_checkpoint(folder) : std::nullopt) {
+    if (flags.epochs && recipe.steps < saved->steps) {
+      throw InputError("the run in {} is at step {} already, which is past --epochs {}",
+                       flags.out.string(), saved->steps, *flags.epochs);
+    }
+    accept_earlier_tokens(*saved, recipe, identity);
+    // Such a run saves over its first weights, and the checkpoint has all that it needs.
+    if (notes.contains("in place") && saved->notes.contains("in place")) {
+      identity["--model"] = saved->identity.at("--model");
+    }
+  }
+  return {.folder = folder,
+          .every = flags.checkpoint_every.value_or(0),
+          .earlier = flags.resume ? resume : overwrite,
+          .identity = identity,
+          .spare_bytes = model_bytes(recipe.model.config),
+          .notes = notes};
+}
+
+}  // namespace troupe::cli

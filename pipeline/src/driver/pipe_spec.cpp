@@ -1,0 +1,104 @@
+#include "driver/pipe_spec.hpp"
+
+#include <algorithm>
+#include <set>
+
+namespace troupe::pipeline {
+namespace {
+
+/// A pattern that fits nothing is nearly always a typing mistake.
+void expect_match(const Inventory& inventory, const std::string& pattern) {
+  if (std::ranges::none_of(inventory, [&](const TensorInfo& info) {
+        return info.is_parameter && matches(pattern, info.owner.name);
+      })) {
+    throw InputError("no parameter's name matches '{}'", pattern);
+  }
+}
+
+/// A tensor that is not given beside a name that is not used is nearly always one misnamed.
+void refuse_misnamed(const Inventory& inventory, const Weights& weights) {
+  const auto missing = std::ranges::find(inventory, false, &TensorInfo::given);
+  if (missing == inventory.end()) return;
+  std::set<std::string> known;
+  for (const TensorInfo& info : inventory) {
+    if (!info.given) continue;
+    for (const TensorInfo::Use& use : info.uses) known.insert(use.name);
+  }
+  for (const auto& [name, tensor] : weights) {
+    if (known.contains(name)) continue;
+    throw InputError(
+        "the weights have '{}', which the model does not load, and lack its '{}'; rename or remove "
+        "the first",
+        name, missing->owner.name);
+  }
+}
+
+Job describe(const ModelSpec& spec, const Model& model, const PipeOptions& options) {
+  Job job{.model = spec,
+          .inventory = take_inventory(model),
+          .loss = options.loss,
+          .groups = options.groups,
+          .seed = options.seed,
+          .recompute = options.recompute,
+          .graphs = options.graphs,
+          .precision = options.precision};
+  for (const std::string& pattern : options.frozen) expect_match(job.inventory, pattern);
+  for (const ParameterGroup& group : job.groups) expect_match(job.inventory, group.pattern);
+  job.groups.push_back({"*", options.optimizer});
+  for (const ParameterGroup& group : job.groups) group.optimizer.make();
+  find_loss(job.loss);
+
+  for (TensorInfo& info : job.inventory) {
+    const std::string& name = info.owner.name;
+    info.trained &= std::ranges::none_of(
+        options.frozen, [&](const std::string& pattern) { return matches(pattern, name); });
+    info.given = options.weights.contains(name);
+    if (info.given) find_weight(options.weights, name, info.shape);
+  }
+  refuse_misnamed(job.inventory, options.weights);
+  return job;
+}
+
+void expect_room(const Plan& plan, const std::vector<Capacity>& stages) {
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    const int64_t needed = plan.timeline.stages[stage].peak_bytes;
+    if (needed <= stages[stage].bytes) continue;
+    throw TooFewNodes(
+        "the nodes that are left cannot hold the model: stage {} of {} needs {} MiB, and its node "
+        "has {} MiB free",
+        stage, stages.size(), needed >> 20, stages[stage].bytes >> 20);
+  }
+}
+
+}  // namespace
+
+Blueprint::Blueprint(const ModelSpec& spec, const Model& model, const PipeOptions& options)
+    : wiring(model),
+      job(describe(spec, model, options)),
+      costs(options.costs.empty() ? estimated_costs(model) : options.costs),
+      wishes{options.microbatches, options.schedule, options.balance, options.recompute},
+      devices(options.devices),
+      clip(options.clip) {
+  if (!(clip >= 0)) throw InputError("the clip is {}; use 0 for none", clip);
+  if (costs.size() != model.layers.size()) {
+    throw InputError("{} costs do not fit {} layers", costs.size(), model.layers.size());
+  }
+}
+
+Plan Blueprint::plan(const std::vector<Capacity>& stages, int replicas, bool as_intended) const {
+  PlanOptions own = wishes;
+  own.microbatches = (wishes.microbatches + replicas - 1) / replicas;
+  if (as_intended) return make_plan(costs, stages, own);
+  own.balance.clear();
+  Plan chosen;
+  try {
+    chosen = make_plan(costs, stages, own);
+  } catch (const Error&) {
+    own.schedule = nullptr;
+    chosen = make_plan(costs, stages, own);
+  }
+  expect_room(chosen, stages);
+  return chosen;
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "model/built_layer.hpp"
+#include "protocol/job.hpp"
+#include "troupe/actors/boundary.hpp"
+#include "troupe/tensor/random.hpp"
+
+namespace troupe::pipeline {
+
+/// What some wires carry for one microbatch.
+using Values = std::map<WireId, Batch>;
+using ValueGradients = std::map<WireId, Tensors>;
+
+/// A partition's layers, and the loss if it is the last. They know nothing of microbatches.
+///
+/// Every layer is its own autograd graph, between a `Recv` and a `Send`, just as if the pipeline
+/// were cut on both sides of it. That is why moving a cut changes no bit of any gradient.
+class LayerRange {
+ public:
+  /// One layer's graph for one microbatch.
+  struct Segment {
+    int layer = 0;
+    std::vector<std::pair<WireId, Recv>> inputs;
+    std::vector<std::pair<WireId, size_t>> outputs;  ///< How many of the sent tensors each one has.
+    std::optional<Send> send;
+  };
+
+  /// The random numbers that a layer draws from.
+  using Randomness = std::function<RandomState(int layer)>;
+  /// Hears of each layer that a backward pass is through with. It may be null.
+  using LayerDone = std::function<void(int layer)>;
+
+  LayerRange(const Job& job, const Model& model, int partition);
+
+  const std::vector<BuiltLayer>& layers() const { return layers_; }
+  Device device() const { return device_; }
+
+  /// From the wires that enter the range to those that leave it. `keep` may be null.
+  Values forward(const Pass& pass, const Randomness& randomness, Values values,
+                 std::vector<Segment>* keep) const;
+  /// The other way. It drops each segment when it is through, unless the options retain the graph.
+  ValueGradients backward(const Pass& pass, std::vector<Segment>& segments,
+                          ValueGradients gradients, const autograd::BackwardOptions& options,
+                          const LayerDone& done = {}) const;
+
+ private:
+  using Wires = std::map<WireId, Wiring::Wire>;
+
+  Segment run_layer(const Wires& wires, int layer, Values& values) const;
+  /// Throws the exception that is being handled again, with the layer's name in front.
+  [[noreturn]] void blame(int layer) const;
+
+  Wiring wiring_;
+  Device device_;
+  Precision precision_;
+  std::vector<BuiltLayer> layers_;
+  LossFunction loss_;  // Null unless this is the last partition.
+};
+
+}  // namespace troupe::pipeline

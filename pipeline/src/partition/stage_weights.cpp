@@ -1,0 +1,208 @@
+#include "partition/stage_weights.hpp"
+
+#include <algorithm>
+
+#include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/indexing.hpp"
+#include "troupe/tensor/row_gradient.hpp"
+
+namespace troupe::pipeline {
+namespace {
+
+TiedTerm term_of(int tensor, int use, const Tensor& handle) {
+  if (const auto kept = row_gradient(handle)) return {tensor, use, kept->values, kept->rows};
+  return {tensor, use, handle.grad()};
+}
+
+/// Adds the terms in order, as gradients of `weight`. Unless `shared`, it may overwrite them.
+Tensor sum_terms(std::vector<TiedTerm> terms, const Tensor& weight, bool shared) {
+  std::erase_if(terms, [](const TiedTerm& term) { return !term.gradient.defined(); });
+  // The first two commute, so an embedding's rows can go into the head's matrix.
+  if (terms.size() > 1 && terms[0].rows.defined()) std::swap(terms[0], terms[1]);
+  Tensor total;
+  for (const TiedTerm& term : terms) {
+    const Tensor here = term.gradient.to(weight.device());
+    const RowGradient rows{term.rows, here};
+    if (!total.defined() && term.rows.defined()) {
+      total = rows.whole(weight);
+    } else if (!total.defined()) {
+      total = shared ? here.clone() : here;
+    } else if (term.rows.defined()) {
+      rows.add_to(total);
+    } else {
+      total += here;
+    }
+  }
+  return total;
+}
+
+}  // namespace
+
+Tensor host_copy(const Tensor& x) {
+  return x.device().is_cpu() ? x.detach().clone() : x.to_host(x.dtype());
+}
+
+StageWeights::StageWeights(const Job& job, const Model& model, int stage,
+                           const std::map<int, const BuiltLayer*>& layers)
+    : job_(&job), stage_(stage) {
+  std::vector<Tensors> groups(job.groups.size());
+  for (int index = 0; index < std::ssize(job.inventory); ++index) {
+    const TensorInfo& info = job.inventory[index];
+    Held held;
+    for (const auto& [layer, name] : info.uses) {
+      const Tensor handle = layers.contains(layer) ? layers.at(layer)->tensor(name) : Tensor();
+      held.handles.push_back(handle);
+      if (!held.tensor.defined()) held.tensor = handle;
+    }
+    if (!held.tensor.defined()) continue;
+
+    // A follower starts with its leader's values, even if the leader's layer is on another stage.
+    const auto& [owner, name] = info.owner;
+    if (layers.contains(owner)) {
+      held.tensor.set_data(layers.at(owner)->tensor(name));
+    } else if (!info.given) {
+      held.tensor.set_data(
+          BuiltLayer(model, owner, job.seed).tensor(name).detach().to(job.devices[stage]));
+    }
+    for (const Tensor& handle : held.handles) {
+      if (!handle.defined()) continue;
+      handle.set_data(held.tensor);
+      if (info.is_parameter) handle.requires_grad_(info.trained);
+      if (info.trained && !job.graphs) keep_row_gradient(handle);
+    }
+
+    held.group = job.group_of(info);
+    held.member = groups[held.group].size();
+    if (info.trained) groups[held.group].push_back(held.tensor);
+    held_[index] = std::move(held);
+  }
+  for (size_t i = 0; i < groups.size(); ++i) {
+    optimizer_.add_group(groups[i], job.groups[i].optimizer.make(), job.groups[i].optimizer.lr);
+  }
+}
+
+bool StageWeights::owns(int tensor) const {
+  return job_->stage_of(job_->inventory[tensor].owner.layer) == stage_;
+}
+
+optim::State& StageWeights::state_of(const Held& held) {
+  return optimizer_.groups()[held.group].states[held.member];
+}
+
+void StageWeights::assign(int tensor, const Tensor& value, const std::string& slot,
+                          std::optional<int64_t> updates) {
+  const Held& held = held_.at(tensor);
+  if (slot.empty()) held.tensor.detach().copy_(value.detach());
+  if (!job_->inventory[tensor].trained) return;
+  if (!slot.empty()) {
+    state_of(held).tensors[slot] =
+        empty(value.shape(), {value.dtype(), held.tensor.device()}).copy_(value);
+  } else if (updates) {
+    state_of(held).steps = *updates;
+  }
+}
+
+std::pair<std::vector<StateItem>, Tensors> StageWeights::state() {
+  std::vector<StateItem> items;
+  Tensors tensors;
+  for (const auto& [index, held] : held_) {
+    if (!owns(index)) continue;
+    const TensorInfo& info = job_->inventory[index];
+    const optim::State state = info.trained ? state_of(held) : optim::State();
+    items.push_back({info.owner.name, "", info.dtype, info.shape, state.steps});
+    tensors.push_back(held.tensor.detach());
+    for (const auto& [slot, tensor] : state.tensors) {
+      if (slot.empty()) throw Error("the optimizer keeps a tensor without a name");
+      items.push_back({info.owner.name, slot, tensor.dtype(), tensor.shape()});
+      tensors.push_back(tensor.detach());
+    }
+  }
+  return {items, tensors};
+}
+
+std::map<int, Tensors> StageWeights::trained_by_layer() const {
+  std::map<int, Tensors> layers;
+  for (const auto& [index, held] : held_) {
+    const TensorInfo& info = job_->inventory[index];
+    if (info.trained) layers[info.uses.size() > 1 ? -1 : info.owner.layer].push_back(held.tensor);
+  }
+  return layers;
+}
+
+void StageWeights::share_ties(const std::function<void(int, TiedTerm)>& send) const {
+  for (const auto& [index, held] : held_) {
+    const TensorInfo& info = job_->inventory[index];
+    if (!info.trained || info.uses.size() == 1) continue;
+    for (const int other : job_->stages_of(info)) {
+      for (int use = 0; other != stage_ && use < std::ssize(held.handles); ++use) {
+        if (held.handles[use].defined()) send(other, term_of(index, use, held.handles[use]));
+      }
+    }
+  }
+}
+
+size_t StageWeights::terms_due(const Job& job, int stage) {
+  size_t due = 0;
+  for (const TensorInfo& info : job.inventory) {
+    const auto own = std::ranges::count_if(
+        info.uses, [&](const TensorInfo::Use& use) { return job.stage_of(use.layer) == stage; });
+    if (info.trained && own > 0) due += info.uses.size() - own;
+  }
+  return due;
+}
+
+void StageWeights::sum_tie(int index, const Held& held, const std::vector<TiedTerm>& received) {
+  std::vector<TiedTerm> terms(held.handles.size());
+  for (int use = 0; use < std::ssize(terms); ++use) {
+    const Tensor& handle = held.handles[use];
+    if (!handle.defined()) continue;
+    terms[use] = term_of(index, use, handle);
+    handle.set_grad({});
+  }
+  for (const TiedTerm& term : received) {
+    if (term.tensor == index) terms.at(term.use) = term;
+  }
+
+  // A term that was sent or received may still be in another stage's hands.
+  const bool shared = !std::ranges::all_of(held.handles, &Tensor::defined);
+  held.tensor.set_grad(sum_terms(std::move(terms), held.tensor, shared));
+}
+
+void StageWeights::sum_ties(const std::vector<TiedTerm>& received) {
+  for (const auto& [index, held] : held_) {
+    if (held.handles.size() > 1) sum_tie(index, held, received);
+  }
+}
+
+std::vector<SquaredNorm> StageWeights::norms() const {
+  std::vector<SquaredNorm> norms;
+  Tensors squares;
+  for (const auto& [index, held] : held_) {
+    if (!owns(index)) continue;
+    if (const Tensor square = squared_gradient_norm(held.tensor); square.defined()) {
+      norms.push_back({index});
+      squares.push_back(square);
+    }
+  }
+  if (norms.empty()) return norms;
+  // Read all at once, since each read waits for the device.
+  for (size_t i = 0; const double value : stack(squares).to_vector<double>())
+    norms[i++].value = value;
+  return norms;
+}
+
+void StageWeights::update(double grad_scale, const std::vector<double>& rates) {
+  for (size_t i = 0; optim::Optimizer::Group & group : optimizer_.groups())
+    group.lr = rates.at(i++);
+  optimizer_.step(grad_scale);
+}
+
+void StageWeights::drop_gradients() {
+  for (const auto& [index, held] : held_) {
+    for (const Tensor& handle : held.handles) {
+      if (handle.defined()) handle.set_grad({});
+    }
+  }
+}
+
+}  // namespace troupe::pipeline

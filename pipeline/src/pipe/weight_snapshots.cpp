@@ -1,0 +1,72 @@
+#include "pipe/weight_snapshots.hpp"
+
+namespace troupe::pipeline {
+
+struct WeightSnapshots::Snapshot {
+  std::weak_ptr<Supervisor> pipe;
+  int index = 0;
+  Tensor copy;
+  bool is_lost = false;  // It has changed, and there was no room for a copy.
+};
+
+struct WeightSnapshots::Reader {
+  Tensor operator()() const {
+    if (snapshot->copy.defined()) return snapshot->copy.clone();
+    if (snapshot->is_lost) {
+      throw Error(
+          "the pipe has changed these weights, and the driver had no room to keep them; save() "
+          "them to a file instead");
+    }
+    const auto pipe = snapshot->pipe.lock();
+    if (!pipe) throw Error("the pipe that held these weights is gone");
+    return pipe->read(&Deployment::fetch, snapshot->index);
+  }
+
+  std::shared_ptr<Snapshot> snapshot;
+};
+
+Weights WeightSnapshots::take() {
+  Weights weights;
+  for (int index = 0; const TensorInfo& info : pipe_.lock()->job().inventory) {
+    std::shared_ptr<Snapshot> snapshot = uncopied_[index].lock();
+    if (!snapshot) uncopied_[index] = snapshot = std::make_shared<Snapshot>(Snapshot{pipe_, index});
+    weights[info.owner.name] = {info.shape, info.dtype, Reader{snapshot}};
+    ++index;
+  }
+  return weights;
+}
+
+void WeightSnapshots::before_step() {
+  copy_out(
+      [](const TensorInfo& info, const Snapshot&) { return info.trained || !info.is_parameter; });
+}
+
+void WeightSnapshots::before_load(const Weights& loaded) {
+  copy_out([&](const TensorInfo& info, const Snapshot& snapshot) {
+    const auto given = loaded.find(info.owner.name);
+    const Reader* reader = given == loaded.end() ? nullptr : given->second.read.target<Reader>();
+    return reader == nullptr || reader->snapshot.get() != &snapshot;
+  });
+}
+
+void WeightSnapshots::copy_out(
+    const std::function<bool(const TensorInfo&, const Snapshot&)>& will_change) {
+  const std::shared_ptr<Supervisor> pipe = pipe_.lock();
+  std::vector<std::shared_ptr<Snapshot>> due;
+  int64_t bytes = 0;
+  for (size_t index = 0; const TensorInfo& info : pipe->blueprint().job.inventory) {
+    auto snapshot = uncopied_[index++].lock();
+    if (!snapshot || !will_change(info, *snapshot)) continue;
+    bytes += info.shape.product() * size_of(info.dtype);
+    due.push_back(std::move(snapshot));
+  }
+  if (due.empty()) return;
+  const int64_t room = available_memory();  // 0 if it is not known.
+  for (const std::shared_ptr<Snapshot>& snapshot : due) {
+    if (room == 0 || bytes <= room / 2) snapshot->copy = Reader{snapshot}();
+    snapshot->is_lost = !snapshot->copy.defined();
+    uncopied_[snapshot->index].reset();
+  }
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,38 @@
+#include "profile/profiler.hpp"
+
+#include <array>
+#include <chrono>
+#include <utility>
+
+namespace troupe {
+
+std::string_view to_string(Activity::Kind kind) {
+  constexpr std::array names{"forward",   "backward",    "input gradient", "weight gradient",
+                             "optimizer", "activations", "gradients",      "sum over replicas"};
+  return names.at(static_cast<size_t>(kind));
+}
+
+namespace pipeline {
+
+double clock_time() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+void Logbook::add(Activity activity) {
+  constexpr size_t most_activities = 1 << 16;
+  activity.end = clock_time();
+  const std::scoped_lock lock(mutex_);
+  if (page_.activities.size() < most_activities) page_.activities.push_back(activity);
+  if (activity.is_transfer()) return;
+  if (page_.begin == 0) page_.begin = activity.begin;
+  page_.end = activity.end;
+  page_.busy += activity.end - activity.begin;
+}
+
+StageProfile Logbook::turn_page() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(page_, {.begin = page_.end});
+}
+
+}  // namespace pipeline
+}  // namespace troupe

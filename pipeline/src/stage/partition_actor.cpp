@@ -1,0 +1,222 @@
+// The partition actor is a state machine that never blocks or computes. It collects what the wires
+// bring, offers its stage each job whose inputs are in, and sends the results straight on.
+
+#include "stage/stage.hpp"
+#include "troupe/tensor/copy_wait.hpp"
+
+namespace troupe::pipeline {
+namespace {
+
+/// From a finished job.
+struct Computed : LocalMessage {
+  Pass pass;
+  int microbatch = 0;
+  Values values;
+  ValueGradients gradients;
+  Ready ready;
+};
+
+/// What has come for one direction of one microbatch.
+struct Arrivals {
+  Values values;
+  ValueGradients gradients;
+  std::vector<Event> writes;  // Of the above, by other streams.
+};
+
+Activity activity_of(const Pass& pass, const Action& action) {
+  using enum Activity::Kind;
+  constexpr std::array kinds{forward, backward, input_gradient, weight_gradient};
+  return {kinds.at(static_cast<size_t>(action.kind)),
+          0,
+          0,
+          pass.id,
+          action.partition,
+          action.microbatch};
+}
+
+class PartitionActor final : public StageMember {
+ public:
+  PartitionActor(caf::actor_config& config, std::shared_ptr<Stage> stage, caf::actor supervisor,
+                 const Wiring& wiring, int index)
+      : StageMember(config, std::move(stage)),
+        supervisor_(std::move(supervisor)),
+        index_(index),
+        ports_{ports_of(wiring, false), ports_of(wiring, true)} {}
+
+  const char* name() const override { return "troupe.partition"; }
+
+  void on_exit() override {
+    supervisor_ = nullptr;
+    waiting_.clear();
+    StageMember::on_exit();
+  }
+
+  caf::behavior make_behavior() override {
+    return {
+        [this](const Activations& message) {
+          if (message.pass.epoch == epoch_) collect(message);
+        },
+        [this](const Gradients& message) {
+          if (message.pass.epoch == epoch_) collect(message);
+        },
+        [this](Computed& results) { pass_on(results); },
+        [this](const Reset& reset) {
+          epoch_ = reset.epoch;
+          waiting_.clear();
+        },
+    };
+  }
+
+ private:
+  /// The wires that cross the partition's border, each with the layer at its far end.
+  struct Ports {
+    std::map<WireId, int> in, out;
+  };
+
+  Ports ports_of(const Wiring& wiring, bool with_loss) const {
+    Ports ports;
+    for (const auto& [id, wire] : wiring.wires(with_loss)) {
+      const bool from_here = stage().job().partition_of(wire.from) == index_;
+      const bool to_here = stage().job().partition_of(wire.to) == index_;
+      if (to_here && !from_here) ports.in[id] = wire.from;
+      if (from_here && !to_here) ports.out[id] = wire.to;
+    }
+    return ports;
+  }
+
+  const Ports& ports(const Pass& pass) const { return ports_[pass.with_loss ? 1 : 0]; }
+
+  void collect(const Activations& message) {
+    const auto& [pass, microbatch, wire, batch, sent, ready] = message;
+    log_arrival({Activity::Kind::activations, sent, 0, pass.id, index_, microbatch},
+                ports(pass).in.at(wire));
+    Arrivals& arrivals = waiting_[{pass.id, microbatch}];
+    arrivals.values[wire] =
+        batch.repack(bring_in(batch.unpack(), ports(pass).in.at(wire), ready, arrivals));
+    if (arrivals.values.size() < ports(pass).in.size()) return;
+    offer(pass, microbatch, true);
+    // The loss needs no gradient from anyone, and the stream keeps its backward after its forward.
+    const bool has_loss = pass.with_loss && index_ + 1 == std::ssize(stage().job().placement);
+    if (has_loss && pass.for_backward) offer(pass, microbatch, false);
+  }
+
+  void collect(const Gradients& message) {
+    const auto& [pass, microbatch, wire, tensors, sent, ready] = message;
+    log_arrival({Activity::Kind::gradients, sent, 0, pass.id, index_, microbatch},
+                ports(pass).out.at(wire));
+    Arrivals& arrivals = waiting_[{pass.id, microbatch}];
+    arrivals.gradients[wire] = bring_in(tensors, ports(pass).out.at(wire), ready, arrivals);
+    if (arrivals.gradients.size() == ports(pass).out.size()) offer(pass, microbatch, false);
+  }
+
+  void log_arrival(Activity transfer, int sender) const {
+    transfer.from_stage = stage().job().stage_of(sender);
+    transfer.from_partition = stage().job().partition_of(sender);
+    if (sender != Wiring::driver && transfer.from_stage != stage().index())
+      stage().logbook().add(transfer);
+  }
+
+  /// Tensors on this GPU need only be waited for, and on the CPU those from another node are ours
+  /// already. The rest are copied in while the stage goes on computing.
+  Tensors bring_in(Tensors tensors, int sender, const Ready& ready, Arrivals& arrivals) const {
+    if (ready) {
+      arrivals.writes.push_back(*ready);
+      return tensors;
+    }
+    const Job& job = stage().job();
+    const bool same_process = job.address_of(sender).node == stage().exchange().id();
+    if (stage().device().is_cpu() && (!same_process || job.stage_of(sender) == stage().index())) {
+      return tensors;
+    }
+    for (Tensor& tensor : tensors) {
+      if (!tensor.defined()) continue;
+      const Tensor own =
+          copy(stage().copy_stream(), stage().compute_stream(), {tensor.detach()})[0];
+      tensor = own.requires_grad_(tensor.requires_grad());
+    }
+    arrivals.writes.push_back(stage().copy_stream()->record());
+    return tensors;
+  }
+
+  void offer(const Pass& pass, int microbatch, bool forward) {
+    // Shared and then moved from, so that no copy of the job keeps the inputs alive.
+    const auto arrivals = std::make_shared<Arrivals>(std::move(waiting_[{pass.id, microbatch}]));
+    waiting_.erase({pass.id, microbatch});
+    const auto job = [&stage = stage(), self = caf::actor_cast<caf::actor>(this), pass,
+                      arrivals](const Action& action) {
+      return stage.task(
+          pass.epoch, [action] { return to_string(action); },
+          [=, &stage](Stage::Contents& contents) {
+            std::optional<Computed> results;
+            stage.logbook().time(activity_of(pass, action), [&] {
+              results = perform(stage, contents, pass, action, std::move(*arrivals));
+            });
+            if (results) caf::anon_send(self, *std::move(results));
+          });
+    };
+    send(supervisor_, Offered{{}, pass.epoch, {pass.id, index_, microbatch, forward, job}});
+  }
+
+  /// Runs on the stream.
+  static std::optional<Computed> perform(const Stage& stage, Stage::Contents& contents,
+                                         const Pass& pass, const Action& action,
+                                         Arrivals arrivals) {
+    for (const Event& write : arrivals.writes) stage.compute_stream()->wait(write);
+    Partition& partition = contents.partitions.at(action.partition);
+    Computed results{{}, pass, action.microbatch};
+    LayerRange::LayerDone done;
+    if (stage.replica_sum() != nullptr && pass.ends_step &&
+        action.microbatch + 1 == pass.microbatches) {
+      done = [&](int layer) { stage.replica_sum()->finished(pass.epoch, layer); };
+    }
+    if (action.kind == Action::Kind::weight_gradient) {
+      partition.weight_gradient(pass, action.microbatch, done);
+      return std::nullopt;
+    }
+    if (action.kind == Action::Kind::forward) {
+      results.values = partition.forward(pass, action.microbatch, std::move(arrivals.values),
+                                         contents.observations);
+    } else {
+      results.gradients = partition.backward(pass, action.microbatch, std::move(arrivals.gradients),
+                                             action.kind == Action::Kind::input_gradient, done);
+    }
+    results.ready = stage.mark();
+    return results;
+  }
+
+  void pass_on(Computed& results) {
+    const Pass& pass = results.pass;
+    const Job& job = stage().job();
+    for (auto& [wire, batch] : results.values) {
+      const int layer = ports(pass).out.at(wire);
+      stage().dispatch(job.stage_of(layer), job.address_of(layer),
+                       Activations{pass, results.microbatch, wire, std::move(batch), clock_time()},
+                       results.ready);
+    }
+    for (auto& [wire, tensors] : results.gradients) {
+      const int source = ports(pass).in.at(wire);
+      if (source == Wiring::driver && pass.with_loss) continue;
+      stage().dispatch(job.stage_of(source), job.address_of(source),
+                       Gradients{pass, results.microbatch, wire, std::move(tensors), clock_time()},
+                       results.ready);
+    }
+  }
+
+  caf::actor supervisor_;
+  int index_;
+  std::array<Ports, 2> ports_;  // Without and with a loss.
+  uint64_t epoch_ = 0;
+  std::map<std::pair<uint64_t, int>, Arrivals> waiting_;  // By pass and microbatch.
+};
+
+}  // namespace
+
+caf::actor spawn_partition(const std::shared_ptr<Stage>& stage, const caf::actor& supervisor,
+                           const Wiring& wiring, int index) {
+  caf::actor actor =
+      stage->exchange().system().spawn<PartitionActor>(stage, supervisor, wiring, index);
+  stage->exchange().enroll(stage->job().partition_address(index).name, actor);
+  return actor;
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,127 @@
+#include "stage/replica_sum.hpp"
+
+#include <algorithm>
+
+#include "stage/stage.hpp"
+#include "troupe/tensor/backend.hpp"
+#include "troupe/tensor/creation.hpp"
+
+namespace troupe::pipeline {
+namespace {
+
+/// What the replicas tell each other once the sums are done.
+struct Remainder {
+  std::vector<uint8_t> had_gradient;
+  std::vector<Tensors> reports;  ///< By module.
+  TROUPE_FIELDS(had_gradient, reports)
+};
+
+std::vector<Address> ring_of(const Job& job, int stage) {
+  std::vector<Address> members;
+  for (const int peer : job.peers_of(stage)) members.push_back(job.ring_address(peer));
+  return members;
+}
+
+/// A communicator needs a GPU of its own for each rank.
+bool on_distinct_gpus(const Job& job, int stage) {
+  std::set<std::string> gpus;
+  for (const int peer : job.peers_of(stage)) gpus.insert(job.uuids[peer]);
+  return job.devices[stage].is_cuda() && std::ssize(gpus) == job.replicas;
+}
+
+}  // namespace
+
+ReplicaSum::ReplicaSum(Stage& stage)
+    : stage_(&stage),
+      ring_(stage.exchange(), ring_of(stage.job(), stage.index()),
+            stage.index() / stage.job().depth()),
+      stream_(stage.exchange().node().new_stream(1, stage.device())) {}
+
+void ReplicaSum::attach(const StageWeights& weights,
+                        const std::map<int, const BuiltLayer*>& layers) {
+  const std::map<int, Tensors> by_layer = weights.trained_by_layer();
+  parameters_.assign(by_layer.rbegin(), by_layer.rend());
+  for (const auto& [index, layer] : layers) {
+    std::ranges::copy(layer->module().modules(), std::back_inserter(modules_));
+  }
+}
+
+void ReplicaSum::finished(uint64_t epoch, int layer) {
+  finished_.insert(layer);
+  while (sent_ < parameters_.size() && finished_.contains(parameters_[sent_].first)) {
+    send_next(epoch);
+  }
+}
+
+// A parameter may have had no part in this replica's microbatches.
+void ReplicaSum::send_next(uint64_t epoch) {
+  Tensors gradients;
+  for (const Tensor& parameter : parameters_[sent_++].second) {
+    had_gradient_.push_back(parameter.grad().defined() ? 1 : 0);
+    if (!parameter.grad().defined()) parameter.set_grad(zeros_like(parameter.detach()));
+    gradients.push_back(parameter.grad());
+  }
+  const auto work = [this, epoch, gradients, ready = stage_->mark()](Stage::Contents&) {
+    if (ready) stream_->wait(*ready);
+    stage_->logbook().time({.kind = Activity::Kind::replica_sum, .from_stage = stage_->index()},
+                           [&] { all_reduce(epoch, gradients); });
+  };
+  stream_->enqueue(stage_->task(epoch, [] { return "summing the replicas' gradients"; }, work));
+}
+
+void ReplicaSum::all_reduce(uint64_t epoch, const Tensors& gradients) {
+  const Job& job = stage_->job();
+  if (!on_distinct_gpus(job, stage_->index())) {
+    ring_.all_reduce(epoch, gradients);
+    return;
+  }
+  std::shared_ptr<Communicator> link = stage_->links().find(GpuLinks::replicas);
+  if (!link) {
+    const int rank = stage_->index() / job.depth();
+    const std::string id = rank == 0 ? backend(stage_->device()).communicator_id() : "";
+    link = stage_->links().open_replicas(epoch, ring_.all_gather(epoch, id).front(), rank,
+                                         job.replicas);
+  }
+  for (const Tensor& gradient : gradients) {
+    if (gradient.numel() == 0) continue;
+    const Tensor packed = gradient.contiguous();
+    link->all_reduce(packed);
+    if (!packed.is(gradient)) gradient.copy_(packed);
+  }
+}
+
+void ReplicaSum::complete(uint64_t epoch, nn::Observations& observations) {
+  while (sent_ < parameters_.size()) send_next(epoch);
+  stream_->synchronize();
+  stage_->expect_current(epoch);
+
+  Remainder own{had_gradient_};
+  for (nn::Module* module : modules_) own.reports.push_back(observations.of(*module));
+  const std::vector<Remainder> all = ring_.all_gather(epoch, own);
+
+  observations.clear();
+  for (const Remainder& replica : all) {
+    for (size_t i = 0; i < modules_.size(); ++i) {
+      for (const Tensor& report : replica.reports.at(i)) {
+        observations.of(*modules_[i]).push_back(report.to(stage_->device()));
+      }
+    }
+  }
+  // The optimizer passes over a parameter that no replica has used, as it does in one pipeline.
+  for (size_t i = 0; const auto& [layer, parameters] : parameters_) {
+    for (const Tensor& parameter : parameters) {
+      const auto used = [&](const Remainder& replica) { return replica.had_gradient.at(i) != 0; };
+      if (std::ranges::none_of(all, used)) parameter.set_grad({});
+      ++i;
+    }
+  }
+  start_over();
+}
+
+void ReplicaSum::start_over() {
+  finished_.clear();
+  sent_ = 0;
+  had_gradient_.clear();
+}
+
+}  // namespace troupe::pipeline

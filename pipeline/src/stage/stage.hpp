@@ -1,0 +1,144 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "partition/partition.hpp"
+#include "partition/stage_weights.hpp"
+#include "profile/profiler.hpp"
+#include "protocol/messages.hpp"
+#include "stage/replica_sum.hpp"
+#include "stage/snapshot.hpp"
+#include "stage/work_list.hpp"
+#include "transfer/gpu_links.hpp"
+
+namespace troupe::pipeline {
+
+/// What a stage's actors and the jobs on its stream share. Whichever ends last frees it.
+class Stage : public std::enable_shared_from_this<Stage> {
+ public:
+  /// Only jobs on the compute stream touch this.
+  struct Contents {
+    std::map<int, Partition> partitions;
+    std::optional<StageWeights> weights;
+    nn::Observations observations;
+  };
+
+  /// An epoch that ends only when the stage does.
+  static constexpr uint64_t lasting = UINT64_MAX - 1;
+
+  Stage(Exchange& exchange, Job job, int index);
+  Stage(const Stage&) = delete;
+  Stage& operator=(const Stage&) = delete;
+  ~Stage();
+
+  Exchange& exchange() const { return *exchange_; }
+  const Job& job() const { return job_; }
+  int index() const { return index_; }
+  Device device() const { return job_.devices[index_]; }
+  const StreamPtr& compute_stream() const { return compute_; }
+  /// Brings in tensors from the host or from another stage of this process, while the stage
+  /// computes.
+  const StreamPtr& copy_stream() const { return copy_; }
+  /// For transfers to and from other GPUs. Null on the CPU.
+  const StreamPtr& link_stream() const { return link_; }
+  GpuLinks& links() { return links_; }
+  /// Null without replicas.
+  ReplicaSum* replica_sum() const { return replica_sum_.get(); }
+  Logbook& logbook() { return logbook_; }
+  Snapshot& snapshot() { return snapshot_; }
+  /// Answers from another stream, while the stage computes.
+  void read_chunk(const ReadChunk& request);
+
+  /// Called in a job, for `dispatch`: when what the job has computed will be there.
+  Ready mark() const;
+  /// Sends what the stage has computed to an actor of stage `to`, or of the driver. From a GPU it
+  /// goes to another GPU through the port, and to another process through host memory.
+  void dispatch(int to, const Address& address, Cargo cargo, const Ready& ready);
+  /// Called in a job: waits until every stream is idle, and forgets what went wrong on them.
+  void drain() const;
+
+  /// Links to the stages that this one exchanges tensors with, and builds its layers. It blocks, so
+  /// it is the first job. Returns the model's wiring.
+  Wiring build();
+
+  /// A job that is skipped if `epoch` has ended by its turn. If it throws, the epoch ends, and the
+  /// coordinator learns of it, with `what` in front of the cause.
+  Stream::Job task(uint64_t epoch, std::function<std::string()> what,
+                   std::function<void(Contents&)> work, bool fatal = false);
+
+  /// Throws if `epoch` has ended.
+  void expect_current(uint64_t epoch) const;
+  /// Ends every epoch before this one.
+  void advance(uint64_t epoch);
+  /// Likewise, and calls off the transfers between GPUs and replicas, which makes other stages fail
+  /// too.
+  void abandon_before(uint64_t epoch);
+  void cancel() { abandon_before(lasting + 1); }
+  /// Reports the exception that is being handled, and gives up.
+  void fail();
+
+  template <Message T>
+  void reply(T message) const {
+    exchange_->send(job_.coordinator, std::move(message));
+  }
+
+ private:
+  void link(const Wiring& wiring) const;
+  void dial(const Cluster::Worker& worker) const;
+
+  Exchange* exchange_;
+  Job job_;
+  int index_;
+  StreamPtr compute_;
+  StreamPtr copy_;
+  StreamPtr link_;
+  StreamPtr download_;  // Takes results from a GPU to host memory.
+  GpuLinks links_;
+  std::atomic<uint64_t> oldest_epoch_ = 0;
+  Contents contents_;
+  Logbook logbook_;
+  Snapshot snapshot_;
+  std::unique_ptr<ReplicaSum> replica_sum_;
+};
+
+/// From a partition actor to its stage's.
+struct Offered : LocalMessage {
+  uint64_t epoch = 0;
+  Offer offer;
+};
+
+/// From a stage's actor to its port: these come next, in this order.
+struct Expect : LocalMessage {
+  std::vector<Transfer> transfers;
+};
+
+/// To a stage's port: send this to an actor of a stage on another GPU.
+struct Outbound : LocalMessage {
+  Transfer transfer;
+  Address to;
+  Cargo cargo;
+  Event ready;
+};
+
+void spawn_stage(const std::shared_ptr<Stage>& stage);
+caf::actor spawn_partition(const std::shared_ptr<Stage>& stage, const caf::actor& supervisor,
+                           const Wiring& wiring, int index);
+caf::actor spawn_port(const std::shared_ptr<Stage>& stage);
+
+/// The base of all three: whatever a handler throws reaches the coordinator.
+class StageMember : public caf::event_based_actor {
+ public:
+  StageMember(caf::actor_config& config, std::shared_ptr<Stage> stage);
+  void on_exit() override;
+
+ protected:
+  Stage& stage() const { return *stage_; }
+
+ private:
+  std::shared_ptr<Stage> stage_;
+};
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,233 @@
+// The stage actor puts the coordinator's commands and the partitions' offers in order, and feeds
+// them to the stream. It queues all that is ready, so the stream never waits for it between jobs.
+
+#include "stage/stage.hpp"
+
+namespace troupe::pipeline {
+namespace {
+
+using Contents = Stage::Contents;
+
+struct Begin : LocalMessage {};
+
+struct Built : LocalMessage {
+  Wiring wiring;
+};
+
+class StageActor final : public StageMember {
+ public:
+  using StageMember::StageMember;
+
+  const char* name() const override { return "troupe.stage"; }
+
+  void on_exit() override {
+    for (const caf::actor& member : std::exchange(members_, {})) {
+      send_exit(member, caf::exit_reason::user_shutdown);
+    }
+    port_ = nullptr;
+    agenda_.clear();
+    terms_.clear();
+    StageMember::on_exit();
+  }
+
+  caf::behavior make_behavior() override {
+    return {
+        [this](Begin) { build(); },
+        [this](const Built& built) { open(built.wiring); },
+        [this](const Run& run) {
+          expect(run.transfers);
+          agenda_.add(run.pass.id, run.actions);
+        },
+        [this](Offered& offered) {
+          if (offered.epoch == epoch_) agenda_.offer(std::move(offered.offer));
+        },
+        [this](const Measure&) { measure(); },
+        [this](TiedGradient& tied) {
+          if (tied.epoch == epoch_) terms_.push_back(std::move(tied));
+          agenda_.poll();
+        },
+        [this](const Commit& commit) { end_step(commit); },
+        [this](const Assign& assign) {
+          in_turn("loading", [&stage = stage(), assign](Contents& c) {
+            stage.snapshot().preserve();
+            c.weights->assign(assign.tensor, assign.value, assign.slot, assign.updates);
+          });
+        },
+        [this](const Capture& capture) { take_snapshot(capture.reader); },
+        [this](const ReadChunk& request) { stage().read_chunk(request); },
+        [this](const Release& release) {
+          for_good("cleaning up", [&stage = stage(), release](Contents&) {
+            stage.snapshot().release(release.reader.name);
+          });
+        },
+        [this](const Fetch& fetch) {
+          in_turn("saving", [&stage = stage(), epoch = epoch_, fetch](Contents& c) {
+            stage.reply(Fetched{epoch, c.weights->fetch(fetch.tensor)});
+          });
+        },
+        [this](const Sync&) { acknowledge(); },
+        [this](const Forget& forget) {
+          in_turn("cleaning up", [forget](Contents& c) {
+            for (auto& [index, partition] : c.partitions) partition.forget(forget.pass);
+          });
+        },
+        [this](const AskTime&) { stage().reply(Time{epoch_, clock_time()}); },
+        [this](const Reset& reset) { start_over(reset); },
+        [this](const NodeLost& lost) { lose(lost); },
+        [this](const Stop&) { quit(); },
+    };
+  }
+
+ private:
+  // A task keeps the stage alive, so its work may refer to that, but never to this actor.
+  Stream::Job task(const char* what, std::function<void(Contents&)> work, bool fatal = false) {
+    return stage().task(epoch_, [what] { return what; }, std::move(work), fatal);
+  }
+
+  void in_turn(const char* what, std::function<void(Contents&)> work, bool fatal = false) {
+    append(task(what, std::move(work), fatal));
+  }
+
+  /// For work that no later failure may cancel, and whose own failure is the end of the stage.
+  void for_good(const char* what, std::function<void(Contents&)> work) {
+    append(stage().task(Stage::lasting, [what] { return what; }, std::move(work), true));
+  }
+
+  void append(Stream::Job job) {
+    agenda_.add([job = std::move(job)]() mutable { return std::move(job); });
+  }
+
+  void expect(const std::vector<Transfer>& transfers) {
+    if (!transfers.empty()) send(port_, Expect{{}, transfers});
+  }
+
+  void acknowledge() {
+    in_turn("reporting", [&stage = stage(), epoch = epoch_](Contents&) {
+      stage.compute_stream()->synchronize();
+      stage.reply(Done{epoch, stage.index(), memory_stats(stage.device())});
+    });
+  }
+
+  void build() {
+    const auto self = caf::actor_cast<caf::actor>(this);
+    stage().exchange().watch(stage().job().coordinator.node, self);
+    const auto work = [&stage = stage(), self](Contents&) {
+      caf::anon_send(self, Built{{}, stage.build()});
+    };
+    in_turn("starting", work, true);
+  }
+
+  void open(const Wiring& wiring) {
+    const auto self = caf::actor_cast<caf::actor>(this);
+    for (int i = 0; i < std::ssize(stage().job().placement); ++i) {
+      if (stage().job().placement[i] != stage().index()) continue;
+      members_.push_back(spawn_partition(stage().shared_from_this(), self, wiring, i));
+    }
+    if (stage().device().is_cuda())
+      members_.push_back(port_ = spawn_port(stage().shared_from_this()));
+    acknowledge();
+  }
+
+  void measure() {
+    expect(tie_transfers_);
+    in_turn("sharing tied gradients", [&stage = stage(), epoch = epoch_](Contents& c) {
+      c.weights->share_ties([&](int other, TiedTerm term) {
+        stage.dispatch(other, stage.job().stage_address(other),
+                       TiedGradient{epoch, std::move(term)}, stage.mark());
+      });
+    });
+    agenda_.add([this]() -> Stream::Job {
+      if (terms_.size() < terms_due_) return nullptr;
+      return task("measuring the gradients",
+                  [&stage = stage(), epoch = epoch_, terms = std::exchange(terms_, {})](
+                      Contents& c) { stage.reply(report(stage, epoch, c, terms)); });
+    });
+  }
+
+  static Measured report(Stage& stage, uint64_t epoch, Contents& contents,
+                         const std::vector<TiedGradient>& received) {
+    std::vector<TiedTerm> terms;
+    for (const TiedGradient& tied : received) {
+      if (tied.ready) stage.compute_stream()->wait(*tied.ready);
+      terms.push_back(tied.term);
+    }
+    Measured measured{epoch, stage.index()};
+    stage.logbook().time({Activity::Kind::optimizer}, [&] { contents.weights->sum_ties(terms); });
+    if (stage.replica_sum() != nullptr) stage.replica_sum()->complete(epoch, contents.observations);
+    stage.logbook().time({Activity::Kind::optimizer}, [&] {
+      measured.norms = contents.weights->norms();
+      // Before the step is decided, the device must have reported any fault and read those terms.
+      stage.compute_stream()->synchronize();
+    });
+    measured.profile = stage.logbook().turn_page();
+    const MemoryStats memory = memory_stats(stage.device());
+    measured.profile.bytes = memory.in_use + memory.cached;
+    return measured;
+  }
+
+  // Other stages may have committed already, so nothing can undo this.
+  void end_step(const Commit& commit) {
+    for_good("updating the weights", [&stage = stage(), commit](Contents& c) {
+      if (commit.apply) {
+        stage.snapshot().preserve();
+        stage.logbook().time({Activity::Kind::optimizer},
+                             [&] { c.weights->update(commit.grad_scale, commit.rates); });
+        c.observations.apply();
+      }
+      c.weights->drop_gradients();
+      c.observations.clear();
+    });
+  }
+
+  void take_snapshot(const Address& reader) {
+    for_good("taking a snapshot", [&stage = stage(), reader](Contents& c) {
+      stage.compute_stream()->synchronize();
+      auto [items, tensors] = c.weights->state();
+      stage.snapshot().take(reader.name, std::move(tensors));
+      stage.exchange().send(reader, Captured{0, stage.index(), std::move(items)});
+    });
+  }
+
+  void start_over(const Reset& reset) {
+    stage().abandon_before(epoch_ = reset.epoch);
+    agenda_.clear();
+    terms_.clear();
+    for (const caf::actor& member : members_) send(member, reset);
+    in_turn("cleaning up", [&stage = stage(), reset](Contents& c) {
+      stage.drain();
+      for (auto& [index, partition] : c.partitions) partition.forget_all();
+      if (!reset.drop_gradients) return;
+      if (stage.replica_sum() != nullptr) stage.replica_sum()->start_over();
+      c.weights->drop_gradients();
+      c.observations.clear();
+    });
+    acknowledge();
+  }
+
+  void lose(const NodeLost& lost) {
+    if (lost.node == stage().job().coordinator.node) {
+      quit();
+    } else {
+      stage().reply(lost);
+    }
+  }
+
+  uint64_t epoch_ = 0;
+  std::vector<caf::actor> members_;  // The partitions, and the port.
+  caf::actor port_;
+  Agenda agenda_{[this](Stream::Job job) { stage().compute_stream()->enqueue(std::move(job)); }};
+  std::vector<Transfer> tie_transfers_ =
+      transfers_of(stage().index(), tie_transfers(stage().job()));
+  std::vector<TiedGradient> terms_;
+  size_t terms_due_ = StageWeights::terms_due(stage().job(), stage().index());
+};
+
+}  // namespace
+
+void spawn_stage(const std::shared_ptr<Stage>& stage) {
+  const caf::actor actor = stage->exchange().system().spawn<StageActor>(stage);
+  stage->exchange().enroll(stage->job().stage_address(stage->index()).name, actor);
+  caf::anon_send(actor, Begin{});
+}
+
+}  // namespace troupe::pipeline

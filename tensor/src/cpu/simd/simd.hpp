@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/simd/map_loop.hpp"
+#include "troupe/tensor/fused.hpp"
+
+namespace troupe::cpu {
+
+/// A `RandomDraw`, read from memory.
+struct RandomSequence {
+  explicit RandomSequence(const RandomDraw& draw)
+      : key(static_cast<uint64_t>(*draw.key.data<int64_t>())),
+        call(static_cast<uint64_t>(draw.key.data<int64_t>()[1]) + draw.call) {}
+
+  uint64_t key, call;
+};
+
+struct NormRow {
+  const float* weight = nullptr;
+  int64_t width = 0;
+  bool centred = true;
+};
+
+/// x_scale * (x - centre) + y_scale * y + shift
+struct Blend {
+  float centre = 0, x_scale = 0, y_scale = 0, shift = 0;
+};
+
+/// The f32 inner loops, compiled for one instruction set. Each works on `n` contiguous elements at
+/// any alignment, and treats the last few exactly as it treats the rest.
+struct Simd {
+  bool has_avx512;
+  MapLoops map;
+
+  double (*sum)(const float* x, int64_t n);
+  double (*sum_of_squares)(const float* x, int64_t n);
+  double (*centred_dot)(const float* a, float a_centre, const float* b, float b_centre, int64_t n);
+  /// `out` is the sum of `rows` rows that are `stride` apart.
+  void (*sum_rows)(float* out, const float* x, int64_t rows, int64_t stride, int64_t n);
+  /// x *= factors
+  void (*multiply)(float* x, const float* factors, int64_t n);
+  /// x = scale * x + shift
+  void (*rescale)(float* x, float scale, float shift, int64_t n);
+  void (*blend)(float* out, const float* x, const float* y, Blend how, int64_t n);
+
+  /// Numbers [first, first + n) of the sequence.
+  void (*uniform)(float* out, RandomSequence sequence, int64_t first, int64_t n);
+  void (*normal)(float* out, RandomSequence sequence, int64_t first, int64_t n);
+  /// Turns uniform numbers into what dropout multiplies by.
+  void (*to_dropout_mask)(float* x, float p, int64_t n);
+
+  Normalizer (*normalizer)(const float* x, int64_t n);
+  /// In place.
+  Normalizer (*softmax)(float* x, int64_t n);
+  /// Turns `scores` into the weights, and the weights' gradient into the scores' gradient.
+  void (*softmax_backward)(float* scores, float* grad, Normalizer normalizer, int64_t n);
+  /// out = scale * softmax(x)
+  void (*scaled_softmax)(float* out, const float* x, Normalizer normalizer, float scale, int64_t n);
+
+  void (*norm)(NormRow row, const float* x, const float* bias, float eps, float* out,
+               float* statistics);
+  /// Adds to `grad_affine`, which is the weight's gradient and then the bias's.
+  void (*norm_backward)(NormRow row, const float* x, const float* statistics, const float* grad,
+                        float* grad_x, float* grad_affine);
+
+  void (*adamw)(float* parameter, const float* grad, float* mean, float* mean_square,
+                const float* scalars, int64_t n);
+};
+
+/// The loops for the best instruction set that this processor has.
+const Simd& simd();
+
+}  // namespace troupe::cpu
