@@ -38,7 +38,7 @@ struct NcclOperation {
   int peer = 0;
 };
 
-/// Shared with the jobs that a stream has yet to run.
+/// Shared with the tasks that a stream has yet to run.
 class NcclRank {
  public:
   NcclRank(Device device, ncclUniqueId id, int rank, int ranks)

@@ -75,7 +75,7 @@ class Strangers : public testing::Test {
   void show_wrong_certificates() const {
     const auto ask = [this](const actors::TlsContext& tls) {
       SSL_CTX_set_verify(tls.get(), SSL_VERIFY_NONE, nullptr);
-      actors::dial(tls, address, actors::own_card(0), actors::Deadline(1min));
+      actors::dial(tls, address, actors::own_identity(0), actors::Deadline(1min));
     };
     EXPECT_NO_THROW(ask(actors::tls_context(Credentials::load())));
     EXPECT_ERROR(ask(foreign_tls()), Error, "unknown ca");

@@ -14,7 +14,7 @@ class LazyStream final : public Stream {
 
   Device device() const override { return device_; }
   bool runs_inline() const override { return running_; }
-  void enqueue(Job job) override { jobs_.push_back(std::move(job)); }
+  void enqueue(Task task) override { tasks_.push_back(std::move(task)); }
   void wait(const Event& event) override {
     enqueue([event] { event.wait(); });
   }
@@ -25,13 +25,13 @@ class LazyStream final : public Stream {
   }
   void synchronize() override {
     running_ = true;
-    for (; !jobs_.empty(); jobs_.pop_front()) jobs_.front()();
+    for (; !tasks_.empty(); tasks_.pop_front()) tasks_.front()();
     running_ = false;
   }
 
  private:
   Device device_;
-  std::deque<Job> jobs_;
+  std::deque<Task> tasks_;
   bool running_ = false;
 };
 

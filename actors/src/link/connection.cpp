@@ -54,8 +54,9 @@ class SocketEvents final : public net::event_handler {
 /// Unlike CAF's own, it writes at once, and asks the loop for help only when the socket is full.
 class Connection::Scribe final : public caf::io::scribe {
  public:
-  Scribe(caf::actor_system& system, const Acquaintance& peer, std::function<void()> on_end)
-      : scribe(caf::io::connection_handle::from_int(static_cast<int64_t>(peer.card.connection))),
+  Scribe(caf::actor_system& system, const AuthenticatedPeer& peer, std::function<void()> on_end)
+      : scribe(
+            caf::io::connection_handle::from_int(static_cast<int64_t>(peer.identity.connection))),
         session_(peer.session),
         on_end_(std::move(on_end)),
         events_(system, session_->socket(), [this](net::operation event) { handle(event); }) {
@@ -65,7 +66,7 @@ class Connection::Scribe final : public caf::io::scribe {
   void start() {
     add_to_loop();
     flush();
-    // The session may have received more than the card, which the loop cannot know.
+    // The session may have received more than the identity, which the loop cannot know.
     events_.backend().post([self = caf::intrusive_ptr(this)] { self->take_in(); });
   }
 
@@ -133,9 +134,9 @@ class Connection::Scribe final : public caf::io::scribe {
   size_t filled_ = 0;
 };
 
-Connection::Connection(caf::actor_system& system, const Acquaintance& peer,
+Connection::Connection(caf::actor_system& system, const AuthenticatedPeer& peer,
                        std::function<void()> on_end)
-    : id_(peer.card.connection),
+    : id_(peer.identity.connection),
       route_(route_for(id_)),
       handle_of_broker_(system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"))),
       broker_(caf::actor_cast<caf::io::basp_broker*>(handle_of_broker_)),

@@ -25,7 +25,8 @@ namespace troupe::actors {
 class Connection {
  public:
   /// `on_end` is called once, if the other end or the network ends it. It must not destroy this.
-  Connection(caf::actor_system& system, const Acquaintance& peer, std::function<void()> on_end);
+  Connection(caf::actor_system& system, const AuthenticatedPeer& peer,
+             std::function<void()> on_end);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   /// Does not wait for the other end, which may be frozen.

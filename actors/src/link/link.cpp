@@ -19,9 +19,9 @@ int64_t bytes_in(const Pieces& chunk) {
   return bytes;
 }
 
-Head head_of(Letter& letter) {
-  Head head{letter.to, letter.type, std::move(letter.parcel.body), letter.ticket};
-  for (const Tensor& x : letter.parcel.tensors) {
+Head head_of(Envelope& envelope) {
+  Head head{envelope.to, envelope.type, std::move(envelope.parcel.body), envelope.ticket};
+  for (const Tensor& x : envelope.parcel.tensors) {
     head.tensors.push_back({x.dtype(), {x.shape().begin(), x.shape().end()}});
   }
   return head;
@@ -73,7 +73,7 @@ int64_t check_limits(const Parcel& parcel, int64_t max_tensor_bytes) {
 Pieces Link::Transfer::next_chunk() {
   Pieces chunk;
   for (int64_t room = chunk_bytes; room > 0 && !done();) {
-    const Tensor& x = letter.parcel.tensors[tensor];
+    const Tensor& x = envelope.parcel.tensors[tensor];
     const int64_t count = std::min(room, x.bytes() - offset);
     chunk.push_back({x, {x.raw_data() + offset, static_cast<size_t>(count)}});
     room -= count;
@@ -91,7 +91,7 @@ Link::Link(std::unique_ptr<Transport> transport, Transmit transmit, Recipient re
       transmit_(std::move(transmit)),
       recipient_(std::move(recipient)) {}
 
-void Link::send(Letter letter) { waiting_.push_back(std::move(letter)); }
+void Link::send(Envelope envelope) { waiting_.push_back(std::move(envelope)); }
 
 bool Link::pump() {
   const int64_t before = in_flight_;
@@ -101,7 +101,7 @@ bool Link::pump() {
     if (!sending_) {
       sending_ = Transfer{std::move(waiting_.front())};
       waiting_.pop_front();
-      segment.head = head_of(sending_->letter);
+      segment.head = head_of(sending_->envelope);
     }
     Pieces chunk = sending_->next_chunk();
     segment.chunk = {bytes_in(chunk), sending_->done(), chunks_sent_++};
@@ -131,23 +131,23 @@ void Link::receive_in_order(Segment segment, const Pieces& payload) {
   owed_ += cost(segment);
   if (segment.head) receiving_ = admit(std::move(*segment.head));
   take(*segment.chunk, payload);
-  // Less than a chunk never stops the sender, so small letters need no answer.
+  // Less than a chunk never stops the sender, so small envelopes need no answer.
   if (owed_ >= chunk_bytes) transmit_({.credit = std::exchange(owed_, 0)}, {});
 }
 
 Link::Transfer Link::admit(Head head) const {
   Transfer transfer{
       {std::move(head.to), std::move(head.type), {std::move(head.body)}, head.ticket}};
-  Tensors& tensors = transfer.letter.parcel.tensors;
+  Tensors& tensors = transfer.envelope.parcel.tensors;
   try {
     check_tensor_count(std::ssize(head.tensors));
     std::ranges::transform(head.tensors, std::back_inserter(tensors), stand_in);
-    recipient_.inspect(transfer.letter);
+    recipient_.inspect(transfer.envelope);
     for (Tensor& x : tensors) x = empty_like(x);
   } catch (...) {
     tensors.clear();
     transfer.is_refused = true;
-    recipient_.refuse(transfer.letter, std::current_exception());
+    recipient_.refuse(transfer.envelope, std::current_exception());
   }
   return transfer;
 }
@@ -161,7 +161,7 @@ void Link::take(Chunk chunk, const Pieces& payload) {
       throw Error("a segment does not fit its letter's tensors");
     }
     transport_->take(payload, pieces);
-    if (chunk.is_last) recipient_.deliver(receiving_->letter);
+    if (chunk.is_last) recipient_.deliver(receiving_->envelope);
   }
   if (chunk.is_last) receiving_.reset();
 }

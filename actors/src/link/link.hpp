@@ -15,7 +15,7 @@
 namespace troupe::actors {
 
 /// An encoded message on its way to an actor of another node.
-struct Letter {
+struct Envelope {
   std::string to;
   std::string type;
   Parcel parcel;
@@ -31,7 +31,7 @@ struct TensorLayout {
   TROUPE_FIELDS(dtype, shape)
 };
 
-/// Begins a letter.
+/// Begins an envelope.
 struct Head {
   std::string to, type, body;
   uint64_t ticket = 0;
@@ -39,7 +39,7 @@ struct Head {
   TROUPE_FIELDS(to, type, body, ticket, tensors)
 };
 
-/// The next bytes of the present letter's tensors.
+/// The next bytes of the present envelope's tensors.
 struct Chunk {
   int64_t bytes = 0;
   bool is_last = false;
@@ -56,39 +56,39 @@ struct Segment {
   TROUPE_FIELDS(head, chunk, credit)
 };
 
-/// One end of a connection. It cuts letters into segments, in order, and stops sending while the
-/// other end is a window behind; until then a waiting letter costs no memory beyond its tensors.
+/// One end of a connection. It cuts envelopes into segments, in order, and stops sending while the
+/// other end is a window behind; until then a waiting envelope costs no memory beyond its tensors.
 class Link {
  public:
   using Transmit = std::function<void(Segment, Pieces payload)>;
 
   struct Recipient {
-    /// Sees a letter with stand-ins for its tensors, before they are allocated, and may throw.
-    std::function<void(const Letter&)> inspect;
-    std::function<void(const Letter&)> deliver;
-    /// Is told of a letter that is passed over. The link goes on, unless this throws.
-    std::function<void(const Letter&, const std::exception_ptr& error)> refuse;
+    /// Sees an envelope with stand-ins for its tensors, before they are allocated, and may throw.
+    std::function<void(const Envelope&)> inspect;
+    std::function<void(const Envelope&)> deliver;
+    /// Is told of an envelope that is passed over. The link goes on, unless this throws.
+    std::function<void(const Envelope&, const std::exception_ptr& error)> refuse;
   };
 
   Link(std::unique_ptr<Transport> transport, Transmit transmit, Recipient recipient);
 
-  /// Queues a letter for `pump`.
-  void send(Letter letter);
+  /// Queues an envelope for `pump`.
+  void send(Envelope envelope);
   /// Transmits up to about a chunk's worth. Returns whether it stopped only for that reason.
   bool pump();
   /// Throws if the segment breaks the protocol; the link is of no more use then.
   void receive(Segment segment, const Pieces& payload);
 
  private:
-  /// A letter, and how far its tensors have got.
+  /// An envelope, and how far its tensors have got.
   struct Transfer {
-    Letter letter;
+    Envelope envelope;
     size_t tensor = 0;
     int64_t offset = 0;
     bool is_refused = false;
 
     Pieces next_chunk();
-    bool done() const { return tensor == letter.parcel.tensors.size(); }
+    bool done() const { return tensor == envelope.parcel.tensors.size(); }
   };
 
   void receive_in_order(Segment segment, const Pieces& payload);
@@ -98,7 +98,7 @@ class Link {
   std::unique_ptr<Transport> transport_;
   Transmit transmit_;
   Recipient recipient_;
-  std::deque<Letter> waiting_;
+  std::deque<Envelope> waiting_;
   std::optional<Transfer> sending_;
   std::optional<Transfer> receiving_;
   std::map<uint64_t, std::pair<Segment, Pieces>> early_;  // The window bounds these.

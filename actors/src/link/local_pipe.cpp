@@ -29,13 +29,13 @@ Descriptor new_pipe() {
   return open_pipe(::getpid(), read_end.get());
 }
 
-std::unique_ptr<Shortcut> shortcut_over(Descriptor in, Descriptor out) {
-  return in && out ? std::make_unique<Shortcut>(std::move(in), std::move(out)) : nullptr;
+std::unique_ptr<LocalPipe> local_pipe_over(Descriptor in, Descriptor out) {
+  return in && out ? std::make_unique<LocalPipe>(std::move(in), std::move(out)) : nullptr;
 }
 
 }  // namespace
 
-class Shortcut::Listener final : public caf::io::network::event_handler {
+class LocalPipe::Listener final : public caf::io::network::event_handler {
  public:
   Listener(caf::io::network::default_multiplexer& multiplexer, int descriptor,
            std::function<void()> read)
@@ -56,18 +56,18 @@ class Shortcut::Listener final : public caf::io::network::event_handler {
   std::function<void()> read_;
 };
 
-std::unique_ptr<Shortcut> Shortcut::offer(MemoryOffer& offer) {
-  auto shortcut = shortcut_over(new_pipe(), new_pipe());
-  if (shortcut) offer.pipes = {shortcut->in_.get(), shortcut->out_.get()};
-  return shortcut;
+std::unique_ptr<LocalPipe> LocalPipe::offer(MemoryOffer& offer) {
+  auto local_pipe = local_pipe_over(new_pipe(), new_pipe());
+  if (local_pipe) offer.pipes = {local_pipe->in_.get(), local_pipe->out_.get()};
+  return local_pipe;
 }
 
-std::unique_ptr<Shortcut> Shortcut::accept(const MemoryOffer& offer) {
+std::unique_ptr<LocalPipe> LocalPipe::accept(const MemoryOffer& offer) {
   const auto [theirs_in, theirs_out] = offer.pipes;
-  return shortcut_over(open_pipe(offer.process, theirs_out), open_pipe(offer.process, theirs_in));
+  return local_pipe_over(open_pipe(offer.process, theirs_out), open_pipe(offer.process, theirs_in));
 }
 
-Shortcut::~Shortcut() {
+LocalPipe::~LocalPipe() {
   if (!listener_) return;
   listener_->stop();
   // CAF refers to it until the end of this round of events, and it then closes the descriptor.
@@ -76,13 +76,13 @@ Shortcut::~Shortcut() {
 }
 
 // A write of up to PIPE_BUF bytes is never cut short.
-bool Shortcut::try_send(std::string_view frame) const {
+bool LocalPipe::try_send(std::string_view frame) const {
   if (frame.size() > PIPE_BUF - sizeof(FrameLength)) return false;
   const std::string packet = encode(static_cast<FrameLength>(frame.size())).body.append(frame);
   return ::write(out_.get(), packet.data(), packet.size()) == std::ssize(packet);
 }
 
-Shortcut::Frames Shortcut::take() {
+LocalPipe::Frames LocalPipe::take() {
   std::array<char, 1 << 16> buffer;
   for (ssize_t count = buffer.size(); count == std::ssize(buffer);) {
     count = ::read(in_.get(), buffer.data(), buffer.size());
@@ -100,7 +100,7 @@ Shortcut::Frames Shortcut::take() {
   return frames;
 }
 
-void Shortcut::listen(caf::actor_system& system, std::function<void(Frames)> receive) {
+void LocalPipe::listen(caf::actor_system& system, std::function<void(Frames)> receive) {
   auto& multiplexer =
       dynamic_cast<caf::io::network::default_multiplexer&>(system.middleman().backend());
   listener_ = std::make_shared<Listener>(multiplexer, in_.get(),

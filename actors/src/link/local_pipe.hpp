@@ -18,18 +18,18 @@ namespace troupe::actors {
 ///
 /// The pipes have no name. They are offered over the authenticated link and opened as shared memory
 /// is, which only the same user can do. Call it on the network's thread alone.
-class Shortcut {
+class LocalPipe {
  public:
   using Frames = std::vector<std::string>;
 
   /// Both give null where that cannot be had. `accept` is for an offer whose memory was accepted.
-  static std::unique_ptr<Shortcut> offer(MemoryOffer& offer);
-  static std::unique_ptr<Shortcut> accept(const MemoryOffer& offer);
+  static std::unique_ptr<LocalPipe> offer(MemoryOffer& offer);
+  static std::unique_ptr<LocalPipe> accept(const MemoryOffer& offer);
 
-  Shortcut(Descriptor in, Descriptor out) : in_(std::move(in)), out_(std::move(out)) {}
-  Shortcut(const Shortcut&) = delete;
-  Shortcut& operator=(const Shortcut&) = delete;
-  ~Shortcut();
+  LocalPipe(Descriptor in, Descriptor out) : in_(std::move(in)), out_(std::move(out)) {}
+  LocalPipe(const LocalPipe&) = delete;
+  LocalPipe& operator=(const LocalPipe&) = delete;
+  ~LocalPipe();
 
   /// Sends all of `frame`, or else none of it: if it is too large, or the pipe is full.
   bool try_send(std::string_view frame) const;
@@ -48,20 +48,20 @@ class Shortcut {
 };
 
 /// What two nodes on one host share. It has both parts or neither.
-struct Neighbourhood {
+struct SameHostChannel {
   std::unique_ptr<Transport> memory;
-  std::unique_ptr<Shortcut> shortcut;
+  std::unique_ptr<LocalPipe> local_pipe;
 
-  static Neighbourhood offer(MemoryOffer& offer) {
+  static SameHostChannel offer(MemoryOffer& offer) {
     auto memory = offer_shared_memory(offer);
-    auto shortcut = memory ? Shortcut::offer(offer) : nullptr;
-    return {shortcut ? std::move(memory) : nullptr, std::move(shortcut)};
+    auto local_pipe = memory ? LocalPipe::offer(offer) : nullptr;
+    return {local_pipe ? std::move(memory) : nullptr, std::move(local_pipe)};
   }
 
-  static Neighbourhood accept(const MemoryOffer& offer) {
+  static SameHostChannel accept(const MemoryOffer& offer) {
     auto memory = accept_shared_memory(offer);
-    auto shortcut = memory ? Shortcut::accept(offer) : nullptr;
-    return {shortcut ? std::move(memory) : nullptr, std::move(shortcut)};
+    auto local_pipe = memory ? LocalPipe::accept(offer) : nullptr;
+    return {local_pipe ? std::move(memory) : nullptr, std::move(local_pipe)};
   }
 };
 

@@ -7,7 +7,8 @@
 
 namespace troupe::actors {
 
-/// The settings of a node's actor system. It opens no port of its own: see `Gate` and `Connection`.
+/// The settings of a node's actor system. It opens no port of its own: see `Listener` and
+/// `Connection`.
 class SystemConfig : public caf::actor_system_config {
  public:
   SystemConfig();

@@ -49,7 +49,7 @@ struct MemoryOffer {
   int process = 0;
   int descriptor = 0;
   std::string name;
-  std::array<int, 2> pipes{};  ///< Of its `Shortcut`.
+  std::array<int, 2> pipes{};  ///< Of its `LocalPipe`.
 
   TROUPE_FIELDS(process, descriptor, name, pipes)
 };

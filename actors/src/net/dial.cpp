@@ -15,8 +15,8 @@ void await_more(TlsSession& session, const Deadline& deadline, const char* if_cl
 
 }  // namespace
 
-Acquaintance dial(const TlsContext& tls, const HostPort& address, const Card& own,
-                  const Deadline& deadline) {
+AuthenticatedPeer dial(const TlsContext& tls, const HostPort& address, const PeerIdentity& own,
+                       const Deadline& deadline) {
   auto session = std::make_shared<TlsSession>(tls, connected_socket(address, deadline),
                                               TlsSession::Role::client);
   while (!session->shake_hands()) {
@@ -24,9 +24,9 @@ Acquaintance dial(const TlsContext& tls, const HostPort& address, const Card& ow
                "it hung up unasked, so it is not a node, or is ending or flooded");
   }
   write_packet(*session, encode(own).body);
-  auto card = decode<Card>({await_packet(*session, deadline)});
-  card.connection = own.connection;
-  return {std::move(session), std::move(card)};
+  auto identity = decode<PeerIdentity>({await_packet(*session, deadline)});
+  identity.connection = own.connection;
+  return {std::move(session), std::move(identity)};
 }
 
 std::string await_packet(TlsSession& session, const Deadline& deadline) {

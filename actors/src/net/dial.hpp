@@ -8,9 +8,9 @@
 
 namespace troupe::actors {
 
-/// Connects, shakes hands and swaps cards.
-Acquaintance dial(const TlsContext& tls, const HostPort& address, const Card& own,
-                  const Deadline& deadline);
+/// Connects, shakes hands and swaps identities.
+AuthenticatedPeer dial(const TlsContext& tls, const HostPort& address, const PeerIdentity& own,
+                       const Deadline& deadline);
 
 std::string await_packet(TlsSession& session, const Deadline& deadline);
 

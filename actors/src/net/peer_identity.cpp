@@ -21,7 +21,7 @@ std::string user_name() {
 
 }  // namespace
 
-Card own_card(NodeId node) {
+PeerIdentity own_identity(NodeId node) {
   std::array<char, HOST_NAME_MAX + 1> host{};
   ::gethostname(host.data(), host.size() - 1);
   return {.version = TROUPE_VERSION,
@@ -29,10 +29,10 @@ Card own_card(NodeId node) {
           .owner = fmt::format("{}@{} (process {})", user_name(), host.data(), ::getpid())};
 }
 
-std::string refusal(const Card& card) {
-  if (card.protocol == protocol_version) return "";
+std::string refusal(const PeerIdentity& identity) {
+  if (identity.protocol == protocol_version) return "";
   return fmt::format("it speaks protocol {} and this program {}; run one version everywhere",
-                     card.protocol, protocol_version);
+                     identity.protocol, protocol_version);
 }
 
 void write_packet(TlsSession& session, const std::string& body) {

@@ -1,7 +1,7 @@
 #pragma once
 
 // What the two ends of a connection say once TLS has shown that both belong to one cluster, and
-// before CAF hears of it. The dialler shows its card first.
+// before CAF hears of it. The dialler shows its identity first.
 
 #include <cstdint>
 #include <memory>
@@ -13,14 +13,14 @@
 
 namespace troupe::actors {
 
-/// Raise this with any change to what nodes send each other. `Card` itself must keep its form, so
-/// that any two versions can tell that they differ.
+/// Raise this with any change to what nodes send each other. `PeerIdentity` itself must keep its
+/// form, so that any two versions can tell that they differ.
 inline constexpr int protocol_version = 4;
 
 /// Random, and the same at both ends. No connection has 0.
 using ConnectionId = uint64_t;
 
-struct Card {
+struct PeerIdentity {
   int protocol = protocol_version;
   std::string version;
   NodeId node = 0;
@@ -31,15 +31,16 @@ struct Card {
 };
 
 /// This process's.
-Card own_card(NodeId node);
+PeerIdentity own_identity(NodeId node);
 
-/// Why this program cannot talk to the node that showed `card`, in words for the dialler; or empty.
-std::string refusal(const Card& card);
+/// Why this program cannot talk to the node that showed `identity`, in words for the dialler; or
+/// empty.
+std::string refusal(const PeerIdentity& identity);
 
 /// A connection, and who is at its other end.
-struct Acquaintance {
+struct AuthenticatedPeer {
   std::shared_ptr<TlsSession> session;
-  Card card;
+  PeerIdentity identity;
 };
 
 /// Sends `body` after its length.

@@ -2,44 +2,44 @@
 
 namespace troupe {
 
-std::string to_string(const Duty& duty) {
-  return fmt::format("stage {} of {} of the model '{}', for {}, since {} ago", duty.stage,
-                     duty.stages, duty.model, duty.owner, actors::rough_time(duty.seconds));
+std::string to_string(const ActiveJob& job) {
+  return fmt::format("stage {} of {} of the model '{}', for {}, since {} ago", job.stage,
+                     job.stages, job.model, job.owner, actors::rough_time(job.seconds));
 }
 
-void Duties::begin(const std::string& name, Duty duty) {
+void ActiveJobs::begin(const std::string& name, ActiveJob job) {
   const std::scoped_lock lock(mutex_);
-  const auto owner = owners_.find(duty.driver);
+  const auto owner = owners_.find(job.driver);
   if (owner == owners_.end()) return;
-  duty.owner = owner->second;
-  entries_.push_back({name, std::move(duty), std::chrono::steady_clock::now()});
+  job.owner = owner->second;
+  entries_.push_back({name, std::move(job), std::chrono::steady_clock::now()});
 }
 
-void Duties::end(const std::string& name) {
+void ActiveJobs::end(const std::string& name) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(entries_, [&](const Entry& entry) { return entry.name == name; });
 }
 
-std::vector<Duty> Duties::list() const {
+std::vector<ActiveJob> ActiveJobs::list() const {
   const std::scoped_lock lock(mutex_);
-  std::vector<Duty> duties;
-  duties.reserve(entries_.size());
+  std::vector<ActiveJob> active_jobs;
+  active_jobs.reserve(entries_.size());
   for (const Entry& entry : entries_) {
     const std::chrono::duration<double> age = std::chrono::steady_clock::now() - entry.start;
-    duties.emplace_back(entry.duty).seconds = age.count();
+    active_jobs.emplace_back(entry.job).seconds = age.count();
   }
-  return duties;
+  return active_jobs;
 }
 
-void Duties::meet(NodeId node, const std::string& owner) {
+void ActiveJobs::meet(NodeId node, const std::string& owner) {
   const std::scoped_lock lock(mutex_);
   owners_[node] = owner;
 }
 
-void Duties::part(NodeId node) {
+void ActiveJobs::part(NodeId node) {
   const std::scoped_lock lock(mutex_);
   owners_.erase(node);
-  std::erase_if(entries_, [&](const Entry& entry) { return entry.duty.driver == node; });
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.job.driver == node; });
 }
 
 }  // namespace troupe

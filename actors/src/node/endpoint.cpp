@@ -28,10 +28,10 @@ struct Turn : LocalMessage {};
 // suspended, as by Ctrl-Z, does not wake to blame its peers.
 constexpr int beats_of_patience = 20;
 
-/// From a peer, by its shortcut.
+/// From a peer, by its local pipe.
 struct Nearby : LocalMessage {
   ConnectionId connection = 0;
-  Shortcut::Frames frames;
+  LocalPipe::Frames frames;
 };
 
 /// The other end has closed it, or the network has.
@@ -41,29 +41,30 @@ struct Closed : LocalMessage {
 
 /// The other end of one connection.
 struct Peer {
-  Card card;
+  PeerIdentity identity;
   std::optional<Connection> connection;
   std::optional<Link> link;  // Set once the handshake is done.
-  std::unique_ptr<Shortcut> shortcut;
+  std::unique_ptr<LocalPipe> local_pipe;
   int silent_beats = 0;
   std::vector<caf::actor_addr> watchers;
 
   // While this node dials.
   std::shared_ptr<std::promise<NodeId>> dialler;
-  Neighbourhood offered;
+  SameHostChannel offered;
   ConnectionId awaited = 0;  // Another one to the same node, which may become the link.
 
-  ConnectionId id() const { return card.connection; }
+  ConnectionId id() const { return identity.connection; }
   void transmit(const Control& control) const { connection->send(encode(control).body); }
 };
 
 class Endpoint final : public NetworkActor {
  public:
-  Endpoint(caf::actor_config& config, Exchange* exchange, NodeOptions options, Card card)
+  Endpoint(caf::actor_config& config, Exchange* exchange, NodeOptions options,
+           PeerIdentity identity)
       : NetworkActor(config),
         exchange_(exchange),
         options_(std::move(options)),
-        card_(std::move(card)) {}
+        identity_(std::move(identity)) {}
 
   const char* name() const override { return "troupe.endpoint"; }
 
@@ -84,7 +85,7 @@ class Endpoint final : public NetworkActor {
         [this](const Frame& frame) { receive(frame); },
         [this](const Nearby& nearby) { receive_nearby(nearby.connection, nearby.frames); },
         [this](Post& post) {
-          if (Peer* peer = linked(post.node)) peer->link->send(std::move(post.letter));
+          if (Peer* peer = linked(post.node)) peer->link->send(std::move(post.envelope));
           pump();
         },
         [this](Turn) {
@@ -104,7 +105,7 @@ class Endpoint final : public NetworkActor {
 
   Peer* linked(NodeId node) {
     for (auto& [id, peer] : peers_) {
-      if (peer.link && peer.card.node == node) return &peer;
+      if (peer.link && peer.identity.node == node) return &peer;
     }
     return nullptr;
   }
@@ -128,7 +129,7 @@ class Endpoint final : public NetworkActor {
     drop(frame.connection, fmt::format("its message could not be taken in: {}", current_error()));
   }
 
-  void receive_nearby(ConnectionId connection, const Shortcut::Frames& frames) {
+  void receive_nearby(ConnectionId connection, const LocalPipe::Frames& frames) {
     for (const std::string& control : frames) receive(Frame{connection, control});
   }
 
@@ -143,21 +144,21 @@ class Endpoint final : public NetworkActor {
   Link::Recipient recipient_for(NodeId sender) {
     return {
         .inspect =
-            [this](const Letter& letter) {
-              actors::check_limits(letter.parcel, options_.max_message_bytes);
-              decoders().find(letter.type).inspect(letter.parcel);
+            [this](const Envelope& envelope) {
+              actors::check_limits(envelope.parcel, options_.max_message_bytes);
+              decoders().find(envelope.type).inspect(envelope.parcel);
             },
         .deliver =
-            [this](const Letter& letter) {
-              exchange_->deliver(letter.to, letter.type,
-                                 decoders().find(letter.type).open(letter.parcel));
+            [this](const Envelope& envelope) {
+              exchange_->deliver(envelope.to, envelope.type,
+                                 decoders().find(envelope.type).open(envelope.parcel));
             },
         .refuse =
-            [this, sender](const Letter& letter, const std::exception_ptr& error) {
-              if (letter.ticket == 0) std::rethrow_exception(error);
+            [this, sender](const Envelope& envelope, const std::exception_ptr& error) {
+              if (envelope.ticket == 0) std::rethrow_exception(error);
               exchange_->deliver(
-                  letter.to, "refused",
-                  caf::make_message(Refused{{}, sender, letter.type, letter.ticket, error}));
+                  envelope.to, "refused",
+                  caf::make_message(Refused{{}, sender, envelope.type, envelope.ticket, error}));
             },
     };
   }
@@ -165,15 +166,15 @@ class Endpoint final : public NetworkActor {
   // -- The handshake -----------------------------------------------------------------------------
 
   void take_over(Adopt& adopt) {
-    const ConnectionId id = adopt.peer.card.connection;
+    const ConnectionId id = adopt.peer.identity.connection;
     const auto [place, is_new] = peers_.try_emplace(id);
     if (!is_new) return;
     Peer& peer = place->second;
-    peer.card = adopt.peer.card;
+    peer.identity = adopt.peer.identity;
     peer.dialler = std::move(adopt.dialler);
     try {
       // Only now, so that this node knows every connection that the dialler can speak of.
-      if (!peer.dialler) write_packet(*adopt.peer.session, encode(card_).body);
+      if (!peer.dialler) write_packet(*adopt.peer.session, encode(identity_).body);
       peer.connection.emplace(system(), adopt.peer, [this, id] { send(this, Closed{{}, id}); });
       if (peer.dialler) greet(peer);
     } catch (...) {
@@ -183,10 +184,10 @@ class Endpoint final : public NetworkActor {
   }
 
   void greet(Peer& peer, ConnectionId lost = 0) {
-    const Peer* held = linked(peer.card.node);
+    const Peer* held = linked(peer.identity.node);
     Hello hello{
         .names = registered_names(), .held = held == nullptr ? 0 : held->id(), .lost = lost};
-    if (options_.shared_memory) peer.offered = Neighbourhood::offer(hello.memory.emplace());
+    if (options_.shared_memory) peer.offered = SameHostChannel::offer(hello.memory.emplace());
     if (!peer.offered.memory) hello.memory.reset();
     peer.awaited = 0;
     peer.transmit(hello);
@@ -198,7 +199,7 @@ class Endpoint final : public NetworkActor {
     if (peers_.contains(hello.held)) return hello.held;  // Its welcome is on the way here.
     // If both dial at once, the call from the lower id is the one that counts.
     for (const auto& [id, peer] : peers_) {
-      if (peer.dialler && peer.awaited == 0 && peer.card.node == node && card_.node < node)
+      if (peer.dialler && peer.awaited == 0 && peer.identity.node == node && identity_.node < node)
         return id;
     }
     return 0;
@@ -208,11 +209,11 @@ class Endpoint final : public NetworkActor {
     Welcome welcome{.refusal = refusal(registered_names(), hello.names)};
     if (welcome.refusal.empty()) {
       if (hello.lost != peer.id()) drop(hello.lost, "it began a new link");
-      welcome.link = standing(peer.card.node, hello);
+      welcome.link = standing(peer.identity.node, hello);
     }
     if (welcome.refusal.empty() && welcome.link == 0) {
-      auto shared = hello.memory && options_.shared_memory ? Neighbourhood::accept(*hello.memory)
-                                                           : Neighbourhood();
+      auto shared = hello.memory && options_.shared_memory ? SameHostChannel::accept(*hello.memory)
+                                                           : SameHostChannel();
       welcome.link = peer.id();
       welcome.shares_memory = shared.memory != nullptr;
       establish(peer, std::move(shared));
@@ -227,22 +228,22 @@ class Endpoint final : public NetworkActor {
     } else if (chosen == nullptr) {
       greet(peer, welcome.link);
     } else if (chosen == &peer) {
-      if (const Peer* old = linked(peer.card.node)) drop(old->id(), "it had lost its link");
-      establish(peer, welcome.shares_memory ? std::move(peer.offered) : Neighbourhood());
+      if (const Peer* old = linked(peer.identity.node)) drop(old->id(), "it had lost its link");
+      establish(peer, welcome.shares_memory ? std::move(peer.offered) : SameHostChannel());
     } else if (chosen->link) {
       const auto dialler = std::move(peer.dialler);
       drop(peer.id(), "");
-      dialler->set_value(chosen->card.node);
+      dialler->set_value(chosen->identity.node);
     } else {
       peer.awaited = chosen->id();
     }
   }
 
-  void establish(Peer& peer, Neighbourhood shared) {
+  void establish(Peer& peer, SameHostChannel shared) {
     peer.offered = {};
-    peer.shortcut = std::move(shared.shortcut);
-    if (peer.shortcut) {
-      peer.shortcut->listen(system(), [this, id = peer.id()](Shortcut::Frames frames) {
+    peer.local_pipe = std::move(shared.local_pipe);
+    if (peer.local_pipe) {
+      peer.local_pipe->listen(system(), [this, id = peer.id()](LocalPipe::Frames frames) {
         caf::anon_send(caf::actor_cast<caf::actor>(this), Nearby{{}, id, std::move(frames)});
       });
     }
@@ -250,12 +251,12 @@ class Endpoint final : public NetworkActor {
         shared.memory ? std::move(shared.memory) : frame_transport(),
         [&peer](Segment segment, Pieces payload) {
           std::string control = encode(Control(std::move(segment))).body;
-          if (!peer.shortcut || !peer.shortcut->try_send(control))
+          if (!peer.local_pipe || !peer.local_pipe->try_send(control))
             peer.connection->send(std::move(control), std::move(payload));
         },
-        recipient_for(peer.card.node));
-    exchange_->node().duties().meet(peer.card.node, peer.card.owner);
-    if (peer.dialler) std::exchange(peer.dialler, nullptr)->set_value(peer.card.node);
+        recipient_for(peer.identity.node));
+    exchange_->node().active_jobs().meet(peer.identity.node, peer.identity.owner);
+    if (peer.dialler) std::exchange(peer.dialler, nullptr)->set_value(peer.identity.node);
     settle(peer.id());
   }
 
@@ -297,8 +298,8 @@ class Endpoint final : public NetworkActor {
   }
 
   void drop_after_last_words(ConnectionId connection) {
-    if (const Peer* peer = peer_on(connection); peer != nullptr && peer->shortcut) {
-      receive_nearby(connection, peer->shortcut->take());
+    if (const Peer* peer = peer_on(connection); peer != nullptr && peer->local_pipe) {
+      receive_nearby(connection, peer->local_pipe->take());
     }
     drop(connection, "its connection closed");
   }
@@ -307,17 +308,17 @@ class Endpoint final : public NetworkActor {
     const auto entry = peers_.extract(connection);
     if (!entry) return;
     const Peer& peer = entry.mapped();
-    if (peer.link) exchange_->node().duties().part(peer.card.node);
+    if (peer.link) exchange_->node().active_jobs().part(peer.identity.node);
     if (peer.dialler) peer.dialler->set_exception(std::make_exception_ptr(NodeError(cause)));
     for (const caf::actor_addr& watcher : peer.watchers) {
-      caf::anon_send(caf::actor_cast<caf::actor>(watcher), NodeLost{peer.card.node, cause});
+      caf::anon_send(caf::actor_cast<caf::actor>(watcher), NodeLost{peer.identity.node, cause});
     }
     settle(connection);
   }
 
   Exchange* exchange_;
   NodeOptions options_;
-  Card card_;
+  PeerIdentity identity_;
   std::map<ConnectionId, Peer> peers_;
   bool beat_is_due_ = false;
   bool turn_is_due_ = false;
@@ -325,8 +326,9 @@ class Endpoint final : public NetworkActor {
 
 }  // namespace
 
-caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options, const Card& card) {
-  return spawn_on_network<Endpoint>(exchange.system(), &exchange, options, card);
+caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options,
+                          const PeerIdentity& identity) {
+  return spawn_on_network<Endpoint>(exchange.system(), &exchange, options, identity);
 }
 
 }  // namespace troupe::actors

@@ -17,7 +17,7 @@ inline constexpr auto endpoint_name = "endpoint";
 
 /// Take over this connection.
 struct Adopt : LocalMessage {
-  Acquaintance peer;
+  AuthenticatedPeer peer;
   /// If this node has dialled. It is given the peer once the two have a link.
   std::shared_ptr<std::promise<NodeId>> dialler;
 };
@@ -30,7 +30,7 @@ struct Abandon : LocalMessage {
 
 struct Post : LocalMessage {
   NodeId node = 0;
-  Letter letter;
+  Envelope envelope;
 };
 
 struct Watch : LocalMessage {
@@ -38,7 +38,8 @@ struct Watch : LocalMessage {
   caf::actor watcher;
 };
 
-caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options, const Card& card);
+caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options,
+                          const PeerIdentity& identity);
 
 /// By the messages' names.
 Registry<detail::Decoder>& decoders();

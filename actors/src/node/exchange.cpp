@@ -51,21 +51,21 @@ void Exchange::watch(NodeId node, const caf::actor& watcher) const {
   if (node != id_) caf::anon_send(find(actors::endpoint_name), actors::Watch{{}, node, watcher});
 }
 
-void Exchange::intercept(Courier courier) {
+void Exchange::intercept(Interceptor interceptor) {
   const std::scoped_lock lock(mutex_);
-  courier_ = std::move(courier);
+  interceptor_ = std::move(interceptor);
 }
 
 void Exchange::deliver(const std::string& name, std::string_view type, caf::message message) const {
   auto arrive = [actor = find(name), message = std::move(message)]() mutable {
     caf::anon_send(actor, std::move(message));
   };
-  const Courier courier = [this] {
+  const Interceptor interceptor = [this] {
     const std::scoped_lock lock(mutex_);
-    return courier_;
+    return interceptor_;
   }();
-  if (courier) {
-    courier(type, std::move(arrive));
+  if (interceptor) {
+    interceptor(type, std::move(arrive));
   } else {
     arrive();
   }

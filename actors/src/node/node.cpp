@@ -28,7 +28,7 @@ struct Node::Impl {
       : options(options),
         tls(actors::tls_context(Credentials::load(options.credentials))),
         exchange(node, system),
-        card(actors::own_card(exchange.id())) {}
+        identity(actors::own_identity(exchange.id())) {}
 
   caf::actor endpoint() const { return exchange.find(actors::endpoint_name); }
   NodeId link(const HostPort& address, const std::stop_token& stop) const;
@@ -38,13 +38,13 @@ struct Node::Impl {
   actors::TlsContext tls;
   actors::SystemConfig config;
   // These outlive the system, since each actor strikes out its name as it ends.
-  Duties duties;
+  ActiveJobs active_jobs;
   Exchange exchange;
-  actors::Card card;
+  actors::PeerIdentity identity;
   caf::actor_system system{config};
 
-  std::mutex gates_mutex;
-  std::list<actors::Gate> gates;
+  std::mutex listeners_mutex;
+  std::list<actors::Listener> listeners;
   std::stop_source ending;
   std::shared_mutex connecting;  // Each call of `connect` holds a share.
 };
@@ -53,17 +53,17 @@ Node::Node(const NodeOptions& options) {
   if (options.threads < 1)
     throw InputError("a node needs at least 1 thread, not {}", options.threads);
   impl_ = std::make_unique<Impl>(*this, options);
-  duties().meet(id(), impl_->card.owner);
+  active_jobs().meet(id(), impl_->identity.owner);
   exchange().enroll(actors::endpoint_name,
-                    actors::spawn_endpoint(exchange(), options, impl_->card));
+                    actors::spawn_endpoint(exchange(), options, impl_->identity));
   actors::start_services(exchange());
 }
 
 Node::~Node() {
   impl_->ending.request_stop();
   {
-    const std::scoped_lock lock(impl_->gates_mutex);
-    impl_->gates.clear();
+    const std::scoped_lock lock(impl_->listeners_mutex);
+    impl_->listeners.clear();
   }
   exchange().end_actors();
   impl_->system.await_all_actors_done();
@@ -72,23 +72,23 @@ Node::~Node() {
 
 NodeId Node::id() const { return impl_->exchange.id(); }
 Exchange& Node::exchange() { return impl_->exchange; }
-Duties& Node::duties() { return impl_->duties; }
+ActiveJobs& Node::active_jobs() { return impl_->active_jobs; }
 
 HostPort Node::listen(const HostPort& address) try {
   Descriptor socket = actors::listening_socket(address);
   const uint16_t port = actors::own_address(socket).port;
   const Impl* impl = impl_.get();
-  const auto admit = [impl](actors::Acquaintance peer) {
+  const auto admit = [impl](actors::AuthenticatedPeer peer) {
     caf::anon_send(impl->endpoint(), actors::Adopt{{}, std::move(peer)});
   };
   const auto report = [impl] {
-    return actors::status_packet(impl->duties, std::chrono::steady_clock::now() - impl->start,
+    return actors::status_packet(impl->active_jobs, std::chrono::steady_clock::now() - impl->start,
                                  impl->options.threads);
   };
-  const std::scoped_lock lock(impl_->gates_mutex);
-  impl_->gates.emplace_back(
+  const std::scoped_lock lock(impl_->listeners_mutex);
+  impl_->listeners.emplace_back(
       std::move(socket),
-      actors::Gate::Keeper{impl->tls, impl->card, impl->options.patience, admit, report});
+      actors::Listener::Settings{impl->tls, impl->identity, impl->options.patience, admit, report});
   return {address.host, port};
 } catch (const Error& error) {
   throw Error("cannot listen on {}: {}", address, error.what());
@@ -96,11 +96,11 @@ HostPort Node::listen(const HostPort& address) try {
 
 NodeId Node::Impl::link(const HostPort& address, const std::stop_token& stop) const {
   const actors::Deadline deadline(options.patience, stop);
-  actors::Card own = card;
+  actors::PeerIdentity own = identity;
   own.connection = new_connection_id();
-  actors::Acquaintance peer = actors::dial(tls, address, own, deadline);
-  if (const std::string cause = actors::refusal(peer.card); !cause.empty()) throw Error(cause);
-  if (peer.card.node == own.node) throw Error("it is this node");
+  actors::AuthenticatedPeer peer = actors::dial(tls, address, own, deadline);
+  if (const std::string cause = actors::refusal(peer.identity); !cause.empty()) throw Error(cause);
+  if (peer.identity.node == own.node) throw Error("it is this node");
 
   // The endpoint decides, so that the answer always agrees with what it holds.
   auto answer = std::make_shared<std::promise<NodeId>>();

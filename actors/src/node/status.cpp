@@ -26,11 +26,12 @@ int64_t bytes_listed(const char* file, std::string_view key) {
   return 0;
 }
 
-NodeStatus ask_node(const actors::TlsContext& tls, const actors::Card& own, const HostPort& address,
-                    std::chrono::milliseconds patience) try {
+NodeStatus ask_node(const actors::TlsContext& tls, const actors::PeerIdentity& own,
+                    const HostPort& address, std::chrono::milliseconds patience) try {
   const actors::Deadline deadline(patience);
-  const auto [session, card] = actors::dial(tls, address, own, deadline);
-  NodeStatus status{.address = address, .problem = actors::refusal(card), .version = card.version};
+  const auto [session, identity] = actors::dial(tls, address, own, deadline);
+  NodeStatus status{
+      .address = address, .problem = actors::refusal(identity), .version = identity.version};
   if (status.problem.empty()) {
     auto packet = decode<StatusPacket>({actors::await_packet(*session, deadline)});
     status.problem = actors::refusal(packet.names, registered_names());
@@ -45,16 +46,16 @@ NodeStatus ask_node(const actors::TlsContext& tls, const actors::Card& own, cons
 
 }  // namespace
 
-std::string actors::status_packet(const Duties& duties, std::chrono::duration<double> uptime,
-                                  int threads) {
+std::string actors::status_packet(const ActiveJobs& active_jobs,
+                                  std::chrono::duration<double> uptime, int threads) {
   const NodeReport report{uptime.count(), threads, bytes_listed("/proc/self/status", "VmRSS:"),
-                          bytes_listed("/proc/meminfo", "MemAvailable:"), duties.list()};
+                          bytes_listed("/proc/meminfo", "MemAvailable:"), active_jobs.list()};
   return encode(StatusPacket{registered_names(), report}).body;
 }
 
 std::vector<NodeStatus> ask_nodes(const std::vector<HostPort>& nodes, const NodeOptions& options) {
   const actors::TlsContext tls = actors::tls_context(Credentials::load(options.credentials));
-  const actors::Card own = actors::own_card(0);
+  const actors::PeerIdentity own = actors::own_identity(0);
   std::vector<std::future<NodeStatus>> answers;
   answers.reserve(nodes.size());
   for (const HostPort& address : nodes) {

@@ -26,9 +26,9 @@ std::vector<std::string> status_row(const NodeStatus& node) {
   if (const auto& report = node.report) {
     row.insert(row.end(), {rough_time(report->uptime_seconds), rough_size(report->resident_bytes),
                            rough_size(report->available_bytes)});
-    std::string job = report->duties.empty() ? "idle" : "";
-    for (const Duty& duty : report->duties)
-      job += (job.empty() ? "busy: " : "; ") + to_string(duty);
+    std::string job = report->active_jobs.empty() ? "idle" : "";
+    for (const ActiveJob& active : report->active_jobs)
+      job += (job.empty() ? "busy: " : "; ") + to_string(active);
     last = last.empty() ? job : fmt::format("{} ({})", job, last);
   } else {
     row.insert(row.end(), 3, "-");
@@ -50,12 +50,12 @@ nlohmann::ordered_json status_object(const NodeStatus& node) {
   object["resident_bytes"] = node.report->resident_bytes;
   object["available_bytes"] = node.report->available_bytes;
   auto& jobs = object["jobs"] = nlohmann::ordered_json::array();
-  for (const Duty& duty : node.report->duties) {
-    jobs.push_back({{"model", duty.model},
-                    {"stage", duty.stage},
-                    {"stages", duty.stages},
-                    {"driver", duty.owner},
-                    {"busy_s", rounded(duty.seconds)}});
+  for (const ActiveJob& active : node.report->active_jobs) {
+    jobs.push_back({{"model", active.model},
+                    {"stage", active.stage},
+                    {"stages", active.stages},
+                    {"driver", active.owner},
+                    {"busy_s", rounded(active.seconds)}});
   }
   return object;
 }

@@ -6,7 +6,7 @@ namespace troupe::actors {
 namespace {
 
 struct Enqueue : LocalMessage {
-  JobQueue::Entry entry;
+  TaskQueue::Entry entry;
 };
 
 /// The event that the stream waits for has completed.
@@ -31,7 +31,7 @@ class ActorStream final : public Stream {
   Device device() const override { return direct_->device(); }
   DeviceQueue* queue() const override { return direct_->queue(); }
   bool runs_inline() const override { return own_stream == this; }
-  void enqueue(Job job) override { tell(actor_, Enqueue{{}, std::move(job)}); }
+  void enqueue(Task task) override { tell(actor_, Enqueue{{}, std::move(task)}); }
   Event record() override { return runs_inline() ? direct_->record() : mark(false); }
 
   void synchronize() override {
@@ -46,14 +46,14 @@ class ActorStream final : public Stream {
     if (runs_inline()) {
       direct_->wait(event);
     } else {
-      tell(actor_, Enqueue{{}, JobQueue::Wait{event}});
+      tell(actor_, Enqueue{{}, TaskQueue::Wait{event}});
     }
   }
 
  private:
   Event mark(bool clears_error) {
     Event event;
-    tell(actor_, Enqueue{{}, JobQueue::Record(event, clears_error)});
+    tell(actor_, Enqueue{{}, TaskQueue::Record(event, clears_error)});
     return event;
   }
 
@@ -86,7 +86,7 @@ class StreamActor final : public caf::event_based_actor {
         [this](Close) {
           const Event drained;
           drained.then([this](const std::exception_ptr&) { quit(); });
-          queue_.push(JobQueue::Record(drained, true));
+          queue_.push(TaskQueue::Record(drained, true));
         },
     };
   }
@@ -95,10 +95,10 @@ class StreamActor final : public caf::event_based_actor {
   int threads_;
   StreamPtr direct_;
   StreamPtr stream_ = std::make_shared<ActorStream>(address(), direct_);
-  JobQueue queue_{[self = address()](const Event& event) {
-                    event.then([self](const std::exception_ptr&) { tell(self, Signal{}); });
-                  },
-                  direct_};
+  TaskQueue queue_{[self = address()](const Event& event) {
+                     event.then([self](const std::exception_ptr&) { tell(self, Signal{}); });
+                   },
+                   direct_};
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 namespace troupe::actors {
 
-JobQueue::Record::Record(const Event& event, bool clears_error)
+TaskQueue::Record::Record(const Event& event, bool clears_error)
     : event(new Event(event),
             [](const Event* last) {
               if (!last->issued().is_complete()) {
@@ -12,12 +12,12 @@ JobQueue::Record::Record(const Event& event, bool clears_error)
             }),
       clears_error(clears_error) {}
 
-void JobQueue::push(Entry entry) {
+void TaskQueue::push(Entry entry) {
   entries_.push_back(std::move(entry));
   if (entries_.size() == 1) resume();
 }
 
-void JobQueue::resume() {
+void TaskQueue::resume() {
   for (; !entries_.empty(); entries_.pop_front()) {
     if (const auto* wait = std::get_if<Wait>(&entries_.front())) {
       // A device waits for another by itself, as soon as that one has been given its work.
@@ -31,7 +31,7 @@ void JobQueue::resume() {
   }
 }
 
-void JobQueue::run(const Entry& entry) try {
+void TaskQueue::run(const Entry& entry) try {
   if (const auto* record = std::get_if<Record>(&entry)) {
     complete(*record);
   } else if (error_) {
@@ -39,13 +39,13 @@ void JobQueue::run(const Entry& entry) try {
   } else if (const auto* wait = std::get_if<Wait>(&entry)) {
     device_->wait(wait->event);  // It does not block by now, and passes on the error.
   } else {
-    std::get<Stream::Job>(entry)();
+    std::get<Stream::Task>(entry)();
   }
 } catch (...) {
   error_ = std::current_exception();
 }
 
-void JobQueue::complete(const Record& record) {
+void TaskQueue::complete(const Record& record) {
   std::shared_ptr<const Marker> marker;
   try {
     if (record.clears_error) {

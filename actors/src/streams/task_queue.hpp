@@ -11,7 +11,7 @@
 namespace troupe::actors {
 
 /// The order of a stream's work, and what becomes of its errors.
-class JobQueue {
+class TaskQueue {
  public:
   /// Holds back what follows until the event completes.
   struct Wait {
@@ -27,11 +27,11 @@ class JobQueue {
     bool clears_error;
   };
 
-  using Entry = std::variant<Stream::Job, Wait, Record>;
+  using Entry = std::variant<Stream::Task, Wait, Record>;
 
   /// `await(event)` must see to it that `resume` is called once the event has completed. `device`
-  /// is a stream without a thread, in whose queue the jobs' kernels go on after they return.
-  explicit JobQueue(std::function<void(const Event&)> await, StreamPtr device = new_stream())
+  /// is a stream without a thread, in whose queue the tasks' kernels go on after they return.
+  explicit TaskQueue(std::function<void(const Event&)> await, StreamPtr device = new_stream())
       : await_(std::move(await)), device_(std::move(device)) {}
 
   /// Runs `entry` now, unless a `Wait` holds it back.

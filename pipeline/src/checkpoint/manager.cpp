@@ -29,8 +29,8 @@ std::string describe(const Rounding& rounding) {
 
 }  // namespace
 
-Archivist::Archivist(const CheckpointOptions& options, const Job& job, Rounding rounding,
-                     Announce announce)
+CheckpointManager::CheckpointManager(const CheckpointOptions& options, const Job& job,
+                                     Rounding rounding, Announce announce)
     : folder_(options.folder),
       every_(options.every),
       blank_{.identity = identity_of(job, options.identity),
@@ -50,7 +50,7 @@ Archivist::Archivist(const CheckpointOptions& options, const Job& job, Rounding 
   if (options.earlier == overwrite) folder_.remove_all_but({});
 }
 
-void Archivist::expect_room(const Job& job, int64_t spare_bytes) const {
+void CheckpointManager::expect_room(const Job& job, int64_t spare_bytes) const {
   std::vector<int64_t> slots;
   slots.reserve(job.groups.size());
   for (const ParameterGroup& group : job.groups) slots.push_back(slots_of(group.optimizer));
@@ -68,7 +68,7 @@ void Archivist::expect_room(const Job& job, int64_t spare_bytes) const {
   }
 }
 
-std::optional<Checkpoint> Archivist::resume(const Inventory& inventory) {
+std::optional<Checkpoint> CheckpointManager::resume(const Inventory& inventory) {
   const std::vector<int64_t> present = folder_.list();
   for (const int64_t steps : present) {
     std::optional<Checkpoint> checkpoint = open(steps);
@@ -92,13 +92,13 @@ std::optional<Checkpoint> Archivist::resume(const Inventory& inventory) {
 }
 
 // A program that fits on several loaders in turn passes over those that it is through with.
-void Archivist::use_loader(Facts loader, bool reads_on) {
+void CheckpointManager::use_loader(Facts loader, bool reads_on) {
   if (reads_on && newest_) expect_same_facts(folder_.path_of(*newest_), resumed_loader_, loader);
   if (reads_on || loader == resumed_loader_) resumed_loader_.clear();
   blank_.loader = std::move(loader);
 }
 
-std::optional<Checkpoint> Archivist::open(int64_t steps) try {
+std::optional<Checkpoint> CheckpointManager::open(int64_t steps) try {
   newest_.reset();
   Checkpoint checkpoint = folder_.open(steps);
   newest_ = steps;
@@ -112,12 +112,12 @@ std::optional<Checkpoint> Archivist::open(int64_t steps) try {
   return std::nullopt;
 }
 
-std::string Archivist::refuge() const {
+std::string CheckpointManager::refuge() const {
   if (!newest_) return "there is no whole checkpoint yet";
   return fmt::format("the run can be resumed from {}", folder_.path_of(*newest_).string());
 }
 
-bool Archivist::is_due(int64_t steps) const {
+bool CheckpointManager::is_due(int64_t steps) const {
   using namespace std::chrono_literals;
   if (every_ > 0) return steps % every_ == 0;
   const Clock::time_point now = Clock::now();
@@ -125,7 +125,7 @@ bool Archivist::is_due(int64_t steps) const {
   return !is_writing() && now - last_begun_ >= std::max(interval, 20 * last_took_);
 }
 
-void Archivist::begin(std::unique_ptr<Download> download) {
+void CheckpointManager::begin(std::unique_ptr<Download> download) {
   download_ = std::move(download);
   last_begun_ = Clock::now();
   std::vector<int64_t> kept{download_->steps()};
@@ -138,11 +138,11 @@ void Archivist::begin(std::unique_ptr<Download> download) {
   });
 }
 
-bool Archivist::is_done(std::chrono::milliseconds wait) const {
+bool CheckpointManager::is_done(std::chrono::milliseconds wait) const {
   return writing_.wait_for(wait) == std::future_status::ready;
 }
 
-int64_t Archivist::finish() {
+int64_t CheckpointManager::finish() {
   writing_.wait();
   const int64_t steps = std::exchange(download_, nullptr)->steps();
   try {
@@ -159,7 +159,7 @@ int64_t Archivist::finish() {
   return steps;
 }
 
-void Archivist::cancel() const {
+void CheckpointManager::cancel() const {
   if (download_) download_->cancel();
 }
 

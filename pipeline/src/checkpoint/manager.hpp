@@ -15,13 +15,14 @@ using Announce = std::function<void(const PipeEvent&)>;
 
 /// Keeps a run's checkpoints: it says when one is due, writes it on a thread of its own, and finds
 /// the newest whole one again.
-class Archivist {
+class CheckpointManager {
  public:
   /// Deals with earlier checkpoints as the options say, and checks that there is room for more.
-  Archivist(const CheckpointOptions& options, const Job& job, Rounding rounding, Announce announce);
-  Archivist(const Archivist&) = delete;
-  Archivist& operator=(const Archivist&) = delete;
-  ~Archivist() { cancel(); }
+  CheckpointManager(const CheckpointOptions& options, const Job& job, Rounding rounding,
+                    Announce announce);
+  CheckpointManager(const CheckpointManager&) = delete;
+  CheckpointManager& operator=(const CheckpointManager&) = delete;
+  ~CheckpointManager() { cancel(); }
 
   /// The checkpoint that the run resumes, if any, once it is known to be of this same run.
   std::optional<Checkpoint> resume(const Inventory& inventory);

@@ -4,15 +4,14 @@
 
 namespace troupe::pipeline {
 
-Deployment::Deployment(Cluster& cluster, const Blueprint& blueprint, const State* state,
-                       int64_t steps)
+Deployment::Deployment(Cluster& cluster, const PipeSpec& spec, const State* state, int64_t steps)
     : exchange_(&cluster.node().exchange()),
-      blueprint_(&blueprint),
+      spec_(&spec),
       coordinator_(cluster, cluster.workers(), cluster.options().replicas),
       steps_(state != nullptr ? state->steps : steps) {
-  plan_ = blueprint.plan(coordinator_.survey(blueprint.devices), coordinator_.replicas(),
-                         std::ssize(cluster.workers()) == cluster.size());
-  Job job = blueprint.job;
+  plan_ = spec.plan(coordinator_.survey(spec.devices), coordinator_.replicas(),
+                    std::ssize(cluster.workers()) == cluster.size());
+  Job job = spec.job;
   job.placement = plan_.placement;
   job.balance = plan_.balance;
   for (TensorInfo& info : job.inventory) info.given |= state != nullptr;

@@ -20,9 +20,9 @@ using Microbatches = std::vector<Batch>;
 /// each step. After a `StageError` it can go on, and after a `NodeLoss` it can only `stop`.
 class Deployment {
  public:
-  /// Starts from `state`, or without one from the seed and with `steps` taken. The blueprint must
+  /// Starts from `state`, or without one from the seed and with `steps` taken. The spec must
   /// outlive it.
-  Deployment(Cluster& cluster, const Blueprint& blueprint, const State* state, int64_t steps);
+  Deployment(Cluster& cluster, const PipeSpec& spec, const State* state, int64_t steps);
   std::vector<NodeLoss> stop() { return coordinator_.stop(); }
 
   Score accumulate(const Batch& input, const Batch& target);
@@ -62,7 +62,7 @@ class Deployment {
 
   /// What has been gathered for the coming step.
   struct Pending {
-    Tally tally;
+    LossSum loss_sum;
     int microbatches = 0;
     bool from_loss = false;
     bool from_caller = false;
@@ -96,7 +96,7 @@ class Deployment {
   }
 
   Exchange* exchange_;
-  const Blueprint* blueprint_;
+  const PipeSpec* spec_;
   Coordinator coordinator_;
   CommonClock clock_;
   Plan plan_;

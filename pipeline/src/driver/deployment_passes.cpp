@@ -26,7 +26,7 @@ Microbatches split(const Batch& batch, int microbatches) {
 }
 
 Microbatches Deployment::split(const Batch& batch) const {
-  return pipeline::split(batch, blueprint_->wishes.microbatches);
+  return pipeline::split(batch, spec_->wishes.microbatches);
 }
 
 // Each replica takes a run of the microbatches, under the random keys that one pipeline would give
@@ -48,7 +48,7 @@ std::vector<Deployment::Share> Deployment::deal(Pass pass, int microbatches) {
 
 Microbatches Deployment::run(const std::vector<Share>& shares, const Microbatches& inputs,
                              const Batch* target) {
-  const Wiring& wiring = blueprint_->wiring;
+  const Wiring& wiring = spec_->wiring;
   Microbatches targets;
   if (target != nullptr) {
     // A loss that needs no target gets the empty batch, and one that needs no rows gets it whole.
@@ -100,7 +100,7 @@ void Deployment::raise_late_faults() {
 
 void Deployment::send_schedule(const Pass& pass, const Schedule& schedule) {
   const Job& job = coordinator_.job(pass.replica);
-  const std::vector<Transfer> transfers = pass_transfers(job, blueprint_->wiring, pass, schedule);
+  const std::vector<Transfer> transfers = pass_transfers(job, spec_->wiring, pass, schedule);
   for (int stage = pass.replica * job.depth(); const auto& actions : schedule.actions) {
     coordinator_.tell(job.stage_address(stage), Run{pass, actions, transfers_of(stage, transfers)});
     ++stage;
@@ -128,10 +128,10 @@ Score Deployment::add_gradients(const Batch& input, const Batch& target, bool en
     const Microbatches inputs = split(input);
     const Pass pass{
         .training = true, .with_loss = true, .for_backward = true, .ends_step = ends_step};
-    Tally own;
+    LossSum own;
     for (const Batch& loss : run(deal(pass, static_cast<int>(inputs.size())), inputs, &target)) {
       own.add(loss);
-      pending_.tally.add(loss);
+      pending_.loss_sum.add(loss);
     }
     pending_.from_loss = true;
     if (!ends_step) coordinator_.sync();
@@ -167,7 +167,7 @@ Tensors Deployment::backward(uint64_t ticket, const std::vector<Tensors>& gradie
   }
   const std::vector<Share> shares = std::move(open_.extract(open).mapped());
   return recovering(true, [&] {
-    const int last = blueprint_->wiring.loss_layer() - 1;
+    const int last = spec_->wiring.loss_layer() - 1;
     current_stream()->synchronize();
     for (const auto& [pass, first] : shares) {
       send_schedule(pass,
@@ -216,17 +216,17 @@ StepResult Deployment::step(std::optional<double> lr) {
   });
 
   const Pending pending = std::exchange(pending_, {});
-  const double scale = pending.from_loss ? 1 / pending.tally.count() : 1;
+  const double scale = pending.from_loss ? 1 / pending.loss_sum.count() : 1;
   const std::vector<ParameterGroup>& groups = job().groups;
   const double own_lr = groups.back().optimizer.lr;
-  StepResult result{pending.from_loss ? pending.tally.score() : Score{}};
+  StepResult result{pending.from_loss ? pending.loss_sum.score() : Score{}};
   result.stages = std::move(profiles);
   result.step = ++steps_;
   result.lr = lr.value_or(own_lr);
   result.grad_norm = scale * std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
   result.applied = std::isfinite(result.loss) && std::isfinite(result.grad_norm);
 
-  Commit commit{result.applied, scale * optim::clip_factor(result.grad_norm, blueprint_->clip)};
+  Commit commit{result.applied, scale * optim::clip_factor(result.grad_norm, spec_->clip)};
   for (const ParameterGroup& group : groups) {
     commit.rates.push_back(group.optimizer.lr * (own_lr == 0 ? 1 : result.lr / own_lr));
   }

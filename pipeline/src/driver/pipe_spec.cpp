@@ -72,7 +72,7 @@ void expect_room(const Plan& plan, const std::vector<Capacity>& stages) {
 
 }  // namespace
 
-Blueprint::Blueprint(const ModelSpec& spec, const Model& model, const PipeOptions& options)
+PipeSpec::PipeSpec(const ModelSpec& spec, const Model& model, const PipeOptions& options)
     : wiring(model),
       job(describe(spec, model, options)),
       costs(options.costs.empty() ? estimated_costs(model) : options.costs),
@@ -85,7 +85,7 @@ Blueprint::Blueprint(const ModelSpec& spec, const Model& model, const PipeOption
   }
 }
 
-Plan Blueprint::plan(const std::vector<Capacity>& stages, int replicas, bool as_intended) const {
+Plan PipeSpec::plan(const std::vector<Capacity>& stages, int replicas, bool as_intended) const {
   PlanOptions own = wishes;
   own.microbatches = (wishes.microbatches + replicas - 1) / replicas;
   if (as_intended) return make_plan(costs, stages, own);

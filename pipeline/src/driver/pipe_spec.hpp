@@ -12,8 +12,8 @@ class TooFewNodes : public NodeError {
 };
 
 /// What a pipe is, wherever its stages run. Making one checks the user's options.
-struct Blueprint {
-  Blueprint(const ModelSpec& spec, const Model& model, const PipeOptions& options);
+struct PipeSpec {
+  PipeSpec(const ModelSpec& spec, const Model& model, const PipeOptions& options);
 
   /// Unless these are the stages that the options were meant for, a schedule or cuts that do not
   /// suit them are chosen anew, and a model that does not fit is a `TooFewNodes`.

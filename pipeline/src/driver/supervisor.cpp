@@ -19,7 +19,7 @@ void print_event(const PipeEvent& event) {
 
 Supervisor::Supervisor(Cluster& cluster, const ModelSpec& model, const PipeOptions& options)
     : cluster_(&cluster),
-      blueprint_(model, model.make(), options),
+      spec_(model, model.make(), options),
       recovery_(options.recovery),
       on_event_(options.on_event ? options.on_event : print_event),
       on_replay_(options.on_replay),
@@ -31,10 +31,10 @@ Supervisor::Supervisor(Cluster& cluster, const ModelSpec& model, const PipeOptio
     const Rounding rounding{options.microbatches, cluster.options().replicas,
                             cluster.options().threads, std::string(to_string(options.precision)),
                             options.devices.is_cuda() ? "cuda" : "cpu"};
-    archivist_.emplace(options.checkpoints, blueprint_.job, rounding, on_event_);
+    checkpoints_.emplace(options.checkpoints, spec_.job, rounding, on_event_);
   }
   begin_from(options);
-  if (archivist_) interrupts_.emplace();
+  if (checkpoints_) interrupts_.emplace();
 }
 
 // A checkpoint that is under way is worth the wait.
@@ -48,7 +48,7 @@ Supervisor::~Supervisor() {
 
 // A node that the user has named and that fails at once is a mistake to report, and not to hide.
 void Supervisor::begin_from(const PipeOptions& options) {
-  const auto resumed = archivist_ ? archivist_->resume(blueprint_.job.inventory) : std::nullopt;
+  const auto resumed = checkpoints_ ? checkpoints_->resume(spec_.job.inventory) : std::nullopt;
   const Weights weights = recovery_.attempts > 0 ? pinned(options.weights) : options.weights;
   for (int attempt = 0; !deployment_; ++attempt) try {
       deploy(resumed ? &resumed->state : nullptr);
@@ -65,7 +65,7 @@ void Supervisor::begin_from(const PipeOptions& options) {
     announce(PipeEvent::Kind::resume, fmt::format("resuming from {}", resumed->path.string()));
     return;
   }
-  if (archivist_ && options.checkpoints.earlier == CheckpointOptions::Earlier::resume) {
+  if (checkpoints_ && options.checkpoints.earlier == CheckpointOptions::Earlier::resume) {
     announce(PipeEvent::Kind::warning,
              fmt::format("{} has no checkpoint, so the run begins at its first step",
                          options.checkpoints.folder.string()));
@@ -79,7 +79,7 @@ void Supervisor::announce(PipeEvent::Kind kind, const std::string& text) const {
 }
 
 bool Supervisor::keeps_journal() const {
-  return recovery_.attempts > 0 && (archivist_ || !journal_.bases().empty());
+  return recovery_.attempts > 0 && (checkpoints_ || !journal_.bases().empty());
 }
 
 void Supervisor::perform(const Journal::Deed& act, const std::function<Journal::Entry()>& entry) {
@@ -102,7 +102,7 @@ void Supervisor::perform(const Journal::Deed& act, const std::function<Journal::
 // The older checkpoint serves only if the newer is damaged, so its entries are the first to go.
 // Those since the newer one stay until the next is written, if there will be a next.
 void Supervisor::trim_journal() {
-  if (journal_.bytes() > recovery_.replay_bytes) journal_.keep_bases(archivist_ ? 1 : 0);
+  if (journal_.bytes() > recovery_.replay_bytes) journal_.keep_bases(checkpoints_ ? 1 : 0);
 }
 
 bool Supervisor::is_exposed() const {
@@ -119,7 +119,7 @@ void Supervisor::forget(uint64_t ticket) {
 void Supervisor::load(const Weights& weights, bool is_lasting) {
   Weights given;
   int64_t bytes = 0;
-  for (const TensorInfo& info : blueprint_.job.inventory) {
+  for (const TensorInfo& info : spec_.job.inventory) {
     const LazyTensor& tensor = given[info.owner.name] =
         find_weight(weights, info.owner.name, info.shape);
     if (!is_lasting) bytes += tensor.shape.product() * size_of(tensor.dtype);
@@ -135,15 +135,15 @@ void Supervisor::load(const Weights& weights, bool is_lasting) {
   });
   if (can_keep) return;
   journal_.keep_bases(0);
-  if (archivist_ && is_exposed()) checkpoint();
+  if (checkpoints_ && is_exposed()) checkpoint();
 }
 
 void Supervisor::after_step() {
-  if (archivist_) {
-    const bool is_due = archivist_->is_due(steps_);
+  if (checkpoints_) {
+    const bool is_due = checkpoints_->is_due(steps_);
     if (is_exposed()) {
       checkpoint();
-    } else if (is_due || (archivist_->is_writing() && archivist_->is_done())) {
+    } else if (is_due || (checkpoints_->is_writing() && checkpoints_->is_done())) {
       supervise([&] {
         await_checkpoint();
         if (is_due) begin_checkpoint();
@@ -154,7 +154,7 @@ void Supervisor::after_step() {
 }
 
 void Supervisor::checkpoint() {
-  if (!archivist_) throw Error("checkpoint: the pipe's options name no folder for checkpoints");
+  if (!checkpoints_) throw Error("checkpoint: the pipe's options name no folder for checkpoints");
   supervise([&] {
     await_checkpoint();
     if (saved_changes_ == changes_) return;
@@ -166,18 +166,18 @@ void Supervisor::checkpoint() {
 void Supervisor::begin_checkpoint() {
   captured_ = deployment_->is_between_steps() ? journal_.end() : journal_.settled();
   captured_changes_ = changes_;
-  archivist_->begin(deployment_->capture());
+  checkpoints_->begin(deployment_->capture());
 }
 
 // A stage that fails tells only the coordinator, so that must listen meanwhile.
 void Supervisor::await_checkpoint() {
-  if (!archivist_ || !archivist_->is_writing()) return;
-  while (!archivist_->is_done(std::chrono::milliseconds(200))) deployment_->sync();
+  if (!checkpoints_ || !checkpoints_->is_writing()) return;
+  while (!checkpoints_->is_done(std::chrono::milliseconds(200))) deployment_->sync();
   finish_checkpoint();
 }
 
 void Supervisor::finish_checkpoint() {
-  const int64_t steps = archivist_->finish();
+  const int64_t steps = checkpoints_->finish();
   saved_changes_ = captured_changes_;
   if (captured_ && recovery_.attempts > 0) journal_.add_base(steps, *captured_);
   // As on disk. One that is no base may have replaced one that was.
@@ -190,15 +190,15 @@ void Supervisor::heed_interrupt() {
   if (signal == 0) return;
   if (!is_recovering_) checkpoint();
   throw Interrupted(signal, fmt::format("stopped by signal {} ({}) after step {}; {}", signal,
-                                        ::strsignal(signal), steps_, archivist_->refuge()));
+                                        ::strsignal(signal), steps_, checkpoints_->refuge()));
 }
 
 void Supervisor::borrow(const Loader& loader, bool reads_on) {
-  if (archivist_) archivist_->use_loader(loader.identity(), reads_on);
+  if (checkpoints_) checkpoints_->use_loader(loader.identity(), reads_on);
 }
 
 void Supervisor::return_loader() {
-  if (archivist_) {
+  if (checkpoints_) {
     checkpoint();
   } else {
     read(&Deployment::sync);

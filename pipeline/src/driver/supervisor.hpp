@@ -24,7 +24,7 @@ class Supervisor {
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor();
 
-  const Blueprint& blueprint() const { return blueprint_; }
+  const PipeSpec& spec() const { return spec_; }
   int64_t steps() const { return steps_; }
   const Plan& plan() const { return plan_; }
   const Job& job() const { return job_; }
@@ -96,7 +96,7 @@ class Supervisor {
   void finish_checkpoint();
 
   Cluster* cluster_;
-  Blueprint blueprint_;
+  PipeSpec spec_;
   RecoveryOptions recovery_;
   Announce on_event_;
   std::function<void(const StepResult&)> on_replay_;
@@ -112,7 +112,7 @@ class Supervisor {
   std::exception_ptr given_up_;
 
   Journal journal_;
-  std::optional<Archivist> archivist_;
+  std::optional<CheckpointManager> checkpoints_;
   std::optional<Journal::Position> captured_;  // Of the checkpoint being written, if it is a base.
   uint64_t changes_ = 0;
   uint64_t captured_changes_ = 0;

@@ -49,13 +49,13 @@ void Supervisor::supervise(const std::function<void()>& act) {
 
 void Supervisor::give_up(const std::string& reason) {
   given_up_ = std::make_exception_ptr(
-      NodeError(archivist_ ? fmt::format("{}; {}", reason, archivist_->refuge()) : reason));
+      NodeError(checkpoints_ ? fmt::format("{}; {}", reason, checkpoints_->refuge()) : reason));
   std::rethrow_exception(given_up_);
 }
 
 void Supervisor::retire(const NodeLoss& loss) {
-  if (archivist_ && archivist_->is_writing()) try {
-      archivist_->cancel();
+  if (checkpoints_ && checkpoints_->is_writing()) try {
+      checkpoints_->cancel();
       finish_checkpoint();
     } catch (const Error&) {
       captured_.reset();  // The one before serves.
@@ -81,11 +81,11 @@ void Supervisor::redeploy() {
   const std::vector<int64_t> bases = journal_.bases();
   std::optional<Checkpoint> checkpoint;
   const auto base = std::ranges::find_if(bases, [&](int64_t steps) {
-    return steps == Journal::start || (checkpoint = archivist_->open(steps));
+    return steps == Journal::start || (checkpoint = checkpoints_->open(steps));
   });
   if (base == bases.end()) {
     give_up(fmt::format("{}, and the steps so far cannot be replayed{}", last_loss_,
-                        archivist_ ? "" : "; give the pipe a folder for checkpoints"));
+                        checkpoints_ ? "" : "; give the pipe a folder for checkpoints"));
   }
 
   try {
@@ -118,7 +118,7 @@ void Supervisor::deploy(const State* state) {
   take_back(false);
   while (true) try {
       if (cluster_->workers().empty()) throw TooFewNodes("no node is left");
-      adopt(std::make_unique<Deployment>(*cluster_, blueprint_, state, first_steps_));
+      adopt(std::make_unique<Deployment>(*cluster_, spec_, state, first_steps_));
       return;
     } catch (const NodeBusy& busy) {
       if (!is_recovering_) throw;
@@ -150,7 +150,7 @@ void Supervisor::adopt(std::unique_ptr<Deployment> deployment) {
 std::vector<Cluster::Worker> Supervisor::take_back(bool in_need) {
   std::vector<Cluster::Worker> fit;
   for (const Cluster::Worker& worker : cluster_->take_back(in_need)) try {
-      Coordinator(*cluster_, {worker}, 1).survey(blueprint_.devices);
+      Coordinator(*cluster_, {worker}, 1).survey(spec_.devices);
       announce(PipeEvent::Kind::reunion, fmt::format("{} is back", worker.name));
       fit.push_back(worker);
     } catch (const StageError&) {
@@ -167,7 +167,7 @@ void Supervisor::welcome_returned() {
   if (recovery_.attempts <= 0 || take_back(false).empty()) return;
   const size_t depth = std::max<size_t>(cluster_->workers().size() / job_.replicas, 1);
   if (std::min(depth * job_.replicas, cluster_->workers().size()) <= job_.nodes().size()) return;
-  if (archivist_) {
+  if (checkpoints_) {
     checkpoint();
     std::exchange(deployment_, nullptr)->stop();
     read(&Deployment::steps);  // Any call deploys anew.
@@ -177,7 +177,7 @@ void Supervisor::welcome_returned() {
     const std::unique_ptr<Download> download = deployment_->capture();
     deployment_->sync();
     const State state = download->state();
-    adopt(std::make_unique<Deployment>(*cluster_, blueprint_, &state, steps_));
+    adopt(std::make_unique<Deployment>(*cluster_, spec_, &state, steps_));
     announce(PipeEvent::Kind::reunion, fmt::format("going on with {}", layout_of(*deployment_)));
   } catch (const NodeLoss& loss) {
     if (!job_.nodes().contains(loss.node())) cluster_->replace(loss.node());

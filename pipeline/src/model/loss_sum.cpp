@@ -12,7 +12,7 @@ Tensor scalar(const Operand& value, Device device) {
 
 }  // namespace
 
-Batch Tally::pack(const Loss& loss) {
+Batch LossSum::pack(const Loss& loss) {
   if (loss.sum.numel() != 1) throw ShapeError("its sum is {}, not one number", loss.sum.shape());
   const Device device = loss.sum.device();
   std::vector<Value> values{loss.sum.reshape({}).to(DType::f64), scalar(loss.count, device)};
@@ -21,7 +21,7 @@ Batch Tally::pack(const Loss& loss) {
   return values;
 }
 
-void Tally::add(const Batch& packed) {
+void LossSum::add(const Batch& packed) {
   sums_.loss += packed[0].tensor().item();
   sums_.count += packed[1].tensor().item();
   for (size_t i = 2; i < packed.size(); i += 2) {
@@ -29,7 +29,7 @@ void Tally::add(const Batch& packed) {
   }
 }
 
-Score Tally::score() const {
+Score LossSum::score() const {
   Score score = sums_;
   score.loss /= score.count;
   for (auto& [name, sum] : score.metrics) sum /= score.count;

@@ -5,7 +5,7 @@
 namespace troupe::pipeline {
 
 /// Adds up microbatches' losses, in the order given.
-class Tally {
+class LossSum {
  public:
   /// What the last stage sends: the sum, the count, and then each metric's name and sum.
   static Batch pack(const Loss& loss);

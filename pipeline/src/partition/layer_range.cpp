@@ -76,7 +76,7 @@ LayerRange::Segment LayerRange::run_layer(const Wires& wires, int layer, Values&
 
   Batch output;
   if (layer == wiring_.loss_layer()) {
-    output = Tally::pack(loss_(inputs[Wiring::into(layer)], inputs[wiring_.target()]));
+    output = LossSum::pack(loss_(inputs[Wiring::into(layer)], inputs[wiring_.target()]));
   } else {
     const BuiltLayer& built = layers_[layer - layers_.front().index()];
     for (const nn::NamedTensor& named : built.tensors()) watch.add(named.tensor);

@@ -20,10 +20,10 @@ void check_rate(std::optional<double> lr) {
   if (lr && !(std::isfinite(*lr) && *lr >= 0)) throw InputError("{} is no learning rate", *lr);
 }
 
-void add_losses(pipeline::Supervisor& pipe, const Example& batch, pipeline::Tally& tally) {
+void add_losses(pipeline::Supervisor& pipe, const Example& batch, pipeline::LossSum& loss_sum) {
   pipe.heed_interrupt();
   for (const Batch& loss : pipe.read(&Deployment::losses, batch.input, batch.target))
-    tally.add(loss);
+    loss_sum.add(loss);
 }
 
 /// Reads a loader's next batch on another thread, and one batch at a time.
@@ -137,20 +137,20 @@ Batch Pipe::predict(const Batch& input) {
 }
 
 Score Pipe::evaluate(const Batch& input, const Batch& target) {
-  pipeline::Tally tally;
-  add_losses(*supervisor_, {input, target}, tally);
-  return tally.score();
+  pipeline::LossSum loss_sum;
+  add_losses(*supervisor_, {input, target}, loss_sum);
+  return loss_sum.score();
 }
 
 Score Pipe::evaluate(const Dataset& dataset, int64_t batch) {
   if (batch < 1) throw InputError("evaluate: the batch is {}; use at least 1", batch);
-  pipeline::Tally tally;
+  pipeline::LossSum loss_sum;
   for (int64_t first = 0; first < dataset.size(); first += batch) {
     std::vector<int64_t> indices(std::min(batch, dataset.size() - first));
     std::iota(indices.begin(), indices.end(), first);
-    add_losses(*supervisor_, dataset.collect(indices), tally);
+    add_losses(*supervisor_, dataset.collect(indices), loss_sum);
   }
-  return tally.score();
+  return loss_sum.score();
 }
 
 Weights Pipe::weights() { return snapshots_->take(); }

@@ -48,7 +48,7 @@ class OpenPass {
 
 Batch Pipe::forward(const Batch& input) {
   supervisor_->heed_interrupt();
-  const Microbatches inputs = pipeline::split(input, supervisor_->blueprint().wishes.microbatches);
+  const Microbatches inputs = pipeline::split(input, supervisor_->spec().wishes.microbatches);
   const auto run = [&](std::optional<uint64_t> ticket) {
     return supervisor_->change(Journal::Effect::gradients, &Deployment::forward, inputs, ticket);
   };

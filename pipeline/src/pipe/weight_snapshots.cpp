@@ -54,7 +54,7 @@ void WeightSnapshots::copy_out(
   const std::shared_ptr<Supervisor> pipe = pipe_.lock();
   std::vector<std::shared_ptr<Snapshot>> due;
   int64_t bytes = 0;
-  for (size_t index = 0; const TensorInfo& info : pipe->blueprint().job.inventory) {
+  for (size_t index = 0; const TensorInfo& info : pipe->spec().job.inventory) {
     auto snapshot = uncopied_[index++].lock();
     if (!snapshot || !will_change(info, *snapshot)) continue;
     bytes += info.shape.product() * size_of(info.dtype);

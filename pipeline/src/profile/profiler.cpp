@@ -18,20 +18,20 @@ double clock_time() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-void Logbook::add(Activity activity) {
+void Profiler::add(Activity activity) {
   constexpr size_t most_activities = 1 << 16;
   activity.end = clock_time();
   const std::scoped_lock lock(mutex_);
-  if (page_.activities.size() < most_activities) page_.activities.push_back(activity);
+  if (profile_.activities.size() < most_activities) profile_.activities.push_back(activity);
   if (activity.is_transfer()) return;
-  if (page_.begin == 0) page_.begin = activity.begin;
-  page_.end = activity.end;
-  page_.busy += activity.end - activity.begin;
+  if (profile_.begin == 0) profile_.begin = activity.begin;
+  profile_.end = activity.end;
+  profile_.busy += activity.end - activity.begin;
 }
 
-StageProfile Logbook::turn_page() {
+StageProfile Profiler::take_profile() {
   const std::scoped_lock lock(mutex_);
-  return std::exchange(page_, {.begin = page_.end});
+  return std::exchange(profile_, {.begin = profile_.end});
 }
 
 }  // namespace pipeline

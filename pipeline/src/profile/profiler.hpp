@@ -10,7 +10,7 @@ namespace troupe::pipeline {
 double clock_time();
 
 /// What a stage has done since it last reported. Any thread may call it.
-class Logbook {
+class Profiler {
  public:
   /// It ends now.
   void add(Activity activity);
@@ -23,11 +23,11 @@ class Logbook {
   }
 
   /// Ends the page, and begins the next.
-  StageProfile turn_page();
+  StageProfile take_profile();
 
  private:
   std::mutex mutex_;
-  StageProfile page_;
+  StageProfile profile_;
 };
 
 }  // namespace troupe::pipeline

@@ -155,10 +155,10 @@ struct TiedGradient {
   TROUPE_MESSAGE("pipeline.tied_gradient", epoch, term)
 };
 
-using Cargo = std::variant<Activations, Gradients, TiedGradient>;
+using TensorMessage = std::variant<Activations, Gradients, TiedGradient>;
 
 /// From port to port: a message whose tensors come over a communicator.
-struct Manifest {
+struct TransferHeader {
   struct Item {
     DType dtype = DType::f32;
     Shape shape;
@@ -168,10 +168,10 @@ struct Manifest {
 
   Transfer transfer;
   Address to;
-  Cargo cargo;                             ///< Its tensors are undefined.
+  TensorMessage message;                   ///< Its tensors are undefined.
   std::vector<std::optional<Item>> items;  ///< What they were.
   std::string new_link;  ///< The communicator's id, in the first transfer between the two stages.
-  TROUPE_MESSAGE("pipeline.manifest", transfer, to, cargo, items, new_link)
+  TROUPE_MESSAGE("pipeline.transfer_header", transfer, to, message, items, new_link)
 };
 
 // -- To the coordinator --------------------------------------------------------------------------

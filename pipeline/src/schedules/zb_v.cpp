@@ -1,7 +1,7 @@
 // ZB-V (Qi et al., "Pipeline Parallelism with Controllable Memory", 2024): the model goes down the
 // stages and back up, so the first stage has both its ends. With equal costs no stage ever waits
 // between its first action and its last, at 1F1B's peak memory. Here capitals are a stage's
-// partition on the way down, and small letters the one on the way up.
+// partition on the way down, and small envelopes the one on the way up.
 //
 //   stage 0   F0 F1 F2 f0 i0 w0 f1 i1 w1 F3 I0 W0 f2 i2 w2 I1 W1 f3 i3 w3 I2 W2 I3 W3
 //   stage 1   .. F0 f0 F1 f1 i0 w0 F2 I0 W0 f2 i1 w1 F3 I1 W1 f3 i2 w2 I2 i3 I3 W2 w3 W3

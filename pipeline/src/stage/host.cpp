@@ -62,7 +62,9 @@ constexpr std::chrono::seconds longest_inquiry(15);
 class Host final : public caf::event_based_actor {
  public:
   Host(caf::actor_config& config, Exchange* exchange)
-      : event_based_actor(config), exchange_(exchange), duties_(&exchange->node().duties()) {}
+      : event_based_actor(config),
+        exchange_(exchange),
+        active_jobs_(&exchange->node().active_jobs()) {}
 
   const char* name() const override { return "troupe.host"; }
 
@@ -91,31 +93,31 @@ class Host final : public caf::event_based_actor {
     std::function<void()> grant;
   };
 
-  std::optional<Duty> obstacle(const Request& request) const {
-    for (const Duty& duty : duties_->list()) {
-      if (duty.driver != request.coordinator.node) return duty;
+  std::optional<ActiveJob> obstacle(const Request& request) const {
+    for (const ActiveJob& active : active_jobs_->list()) {
+      if (active.driver != request.coordinator.node) return active;
     }
     return std::nullopt;
   }
 
   void consider(Request request) {
-    const std::optional<Duty> duty = obstacle(request);
-    if (!duty) {
+    const std::optional<ActiveJob> active = obstacle(request);
+    if (!active) {
       decide(request);
       return;
     }
     rivals_[++inquiries_] = std::move(request);
-    exchange_->watch(duty->driver, caf::actor_cast<caf::actor>(this));
-    exchange_->send({duty->driver, host_name},
+    exchange_->watch(active->driver, caf::actor_cast<caf::actor>(this));
+    exchange_->send({active->driver, host_name},
                     StillThere{{exchange_->id(), host_name}, inquiries_});
     delayed_send(this, longest_inquiry, StillHere{inquiries_});
   }
 
   void decide(const Request& request) try {
-    if (const std::optional<Duty> duty = obstacle(request)) {
+    if (const std::optional<ActiveJob> active = obstacle(request)) {
       const std::string cause = fmt::format(
           "the node is busy with another driver's job: {}; wait for it, or use other nodes",
-          to_string(*duty));
+          to_string(*active));
       exchange_->send(request.coordinator,
                       Failure{.stage = request.stage, .cause = cause, .fatal = true, .busy = true});
       return;
@@ -142,16 +144,16 @@ class Host final : public caf::event_based_actor {
     const std::string name = job.stage_address(start.stage).name;
     spawn_stage(std::make_shared<Stage>(*exchange_, job, start.stage));
     if (const caf::actor stage = exchange_->find(name)) {
-      duties_->begin(name, {.model = job.model.name,
-                            .stage = start.stage,
-                            .stages = static_cast<int>(job.workers.size()),
-                            .driver = job.coordinator.node});
-      stage->attach_functor([duties = duties_, name] { duties->end(name); });
+      active_jobs_->begin(name, {.model = job.model.name,
+                                 .stage = start.stage,
+                                 .stages = static_cast<int>(job.workers.size()),
+                                 .driver = job.coordinator.node});
+      stage->attach_functor([active_jobs = active_jobs_, name] { active_jobs->end(name); });
     }
   }
 
   Exchange* exchange_;
-  Duties* duties_;
+  ActiveJobs* active_jobs_;
   std::map<uint64_t, Request> rivals_;
   uint64_t inquiries_ = 0;
 };
@@ -160,8 +162,8 @@ class Host final : public caf::event_based_actor {
 
 void register_host() {
   register_messages<NodeLost, Survey, Start, Run, Measure, Commit, Assign, Fetch, Sync, Forget,
-                    Reset, Stop, Activations, Gradients, TiedGradient, Manifest, Surveyed, Done,
-                    Measured, Fetched, Failure>();
+                    Reset, Stop, Activations, Gradients, TiedGradient, TransferHeader, Surveyed,
+                    Done, Measured, Fetched, Failure>();
   register_messages<StillThere, StillHere>();
   register_messages<Capture, Captured, ReadChunk, Release, Stopped, AskTime, Time>();
   Ring::register_messages();

@@ -113,7 +113,7 @@ class PartitionActor final : public StageMember {
     transfer.from_stage = stage().job().stage_of(sender);
     transfer.from_partition = stage().job().partition_of(sender);
     if (sender != Wiring::driver && transfer.from_stage != stage().index())
-      stage().logbook().add(transfer);
+      stage().profiler().add(transfer);
   }
 
   /// Tensors on this GPU need only be waited for, and on the CPU those from another node are ours
@@ -148,7 +148,7 @@ class PartitionActor final : public StageMember {
           pass.epoch, [action] { return to_string(action); },
           [=, &stage](Stage::Contents& contents) {
             std::optional<Computed> results;
-            stage.logbook().time(activity_of(pass, action), [&] {
+            stage.profiler().time(activity_of(pass, action), [&] {
               results = perform(stage, contents, pass, action, std::move(*arrivals));
             });
             if (results) caf::anon_send(self, *std::move(results));

@@ -1,6 +1,6 @@
 // A stage on a GPU has a port actor, which moves the tensors that it exchanges with other GPUs. The
-// message goes as a `Manifest`, without them, and they follow over a communicator. The port feeds
-// sends and receives to the link stream in the order of transfers.hpp, whenever they come.
+// message goes as a `TransferHeader`, without them, and they follow over a communicator. The port
+// feeds sends and receives to the link stream in the order of transfers.hpp, whenever they come.
 
 #include "stage/stage.hpp"
 #include "transfer/tensor_message.hpp"
@@ -12,19 +12,19 @@ namespace {
 
 bool has_bytes(const Tensor& x) { return x.defined() && x.numel() > 0; }
 
-void send_cargo(Stage& stage, const Outbound& outbound) {
+void send_tensors(Stage& stage, const Outbound& outbound) {
   const int peer = outbound.transfer.to;
-  const Tensors tensors = tensors_in(outbound.cargo);
-  Manifest manifest{outbound.transfer, outbound.to,
-                    with_tensors(outbound.cargo, Tensors(tensors.size()))};
+  const Tensors tensors = tensors_in(outbound.message);
+  TransferHeader header{outbound.transfer, outbound.to,
+                        with_tensors(outbound.message, Tensors(tensors.size()))};
   for (const Tensor& x : tensors) {
-    manifest.items.emplace_back();
-    if (x.defined()) manifest.items.back() = {x.dtype(), x.shape(), x.requires_grad()};
+    header.items.emplace_back();
+    if (x.defined()) header.items.back() = {x.dtype(), x.shape(), x.requires_grad()};
   }
   std::shared_ptr<Communicator> link = stage.links().find(peer);
-  if (!link) manifest.new_link = backend(stage.device()).communicator_id();
-  stage.exchange().send(stage.job().port_address(peer), manifest);
-  if (!link) link = stage.links().open(epoch_of(outbound.cargo), peer, manifest.new_link);
+  if (!link) header.new_link = backend(stage.device()).communicator_id();
+  stage.exchange().send(stage.job().port_address(peer), header);
+  if (!link) link = stage.links().open(epoch_of(outbound.message), peer, header.new_link);
 
   stage.link_stream()->wait(outbound.ready);
   Tensors packed;  // Beforehand, since a group holds back only the communicator's own work.
@@ -36,16 +36,15 @@ void send_cargo(Stage& stage, const Outbound& outbound) {
   });
 }
 
-void receive_cargo(Stage& stage, const Manifest& manifest) {
-  const int peer = manifest.transfer.from;
+void receive_tensors(Stage& stage, const TransferHeader& header) {
+  const int peer = header.transfer.from;
   const std::shared_ptr<Communicator> link =
-      manifest.new_link.empty()
-          ? stage.links().find(peer)
-          : stage.links().open(epoch_of(manifest.cargo), peer, manifest.new_link);
+      header.new_link.empty() ? stage.links().find(peer)
+                              : stage.links().open(epoch_of(header.message), peer, header.new_link);
   if (!link) throw Error("the pass was called off");
 
   Tensors tensors;
-  for (const auto& item : manifest.items) {
+  for (const auto& item : header.items) {
     Tensor& x = tensors.emplace_back();
     if (item) x = empty(item->shape, {item->dtype, stage.device()}).requires_grad_(item->marked);
   }
@@ -54,7 +53,7 @@ void receive_cargo(Stage& stage, const Manifest& manifest) {
       if (has_bytes(x)) link->receive(x.detach(), stage.links().rank_of(peer));
     }
   });
-  deliver(stage.exchange(), manifest.to, with_tensors(manifest.cargo, tensors),
+  deliver(stage.exchange(), header.to, with_tensors(header.message, tensors),
           stage.link_stream()->record());
 }
 
@@ -74,8 +73,8 @@ class PortActor final : public StageMember {
         [this](const Expect& expect) {
           for (const Transfer& transfer : expect.transfers) add(transfer);
         },
-        [this](const Outbound& outbound) { offer(outbound, send_cargo); },
-        [this](const Manifest& manifest) { offer(manifest, receive_cargo); },
+        [this](const Outbound& outbound) { offer(outbound, send_tensors); },
+        [this](const TransferHeader& header) { offer(header, receive_tensors); },
         [this](const Reset& reset) {
           epoch_ = reset.epoch;
           drop_all();
@@ -85,7 +84,7 @@ class PortActor final : public StageMember {
 
  private:
   void add(const Transfer& transfer) {
-    agenda_.add([this, transfer] {
+    work_list_.add([this, transfer] {
       auto entry = offers_.extract(transfer);
       return entry ? std::move(entry.mapped()) : nullptr;
     });
@@ -93,24 +92,24 @@ class PortActor final : public StageMember {
 
   template <class T>
   void offer(const T& message, void (*work)(Stage&, const T&)) {
-    if (epoch_of(message.cargo) != epoch_) return;
+    if (epoch_of(message.message) != epoch_) return;
     const auto what = [from = message.transfer.from, to = message.transfer.to] {
       return fmt::format("moving tensors from stage {} to stage {}", from, to);
     };
     offers_[message.transfer] =
         stage().task(epoch_, what,
                      [&stage = stage(), message, work](Stage::Contents&) { work(stage, message); });
-    agenda_.poll();
+    work_list_.poll();
   }
 
   void drop_all() {
-    agenda_.clear();
+    work_list_.clear();
     offers_.clear();
   }
 
   uint64_t epoch_ = 0;
-  std::map<Transfer, Stream::Job> offers_;
-  Agenda agenda_{[this](Stream::Job job) { stage().link_stream()->enqueue(std::move(job)); }};
+  std::map<Transfer, Stream::Task> offers_;
+  WorkList work_list_{[this](Stream::Task job) { stage().link_stream()->enqueue(std::move(job)); }};
 };
 
 }  // namespace

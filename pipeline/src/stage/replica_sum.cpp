@@ -63,8 +63,8 @@ void ReplicaSum::send_next(uint64_t epoch) {
   }
   const auto work = [this, epoch, gradients, ready = stage_->mark()](Stage::Contents&) {
     if (ready) stream_->wait(*ready);
-    stage_->logbook().time({.kind = Activity::Kind::replica_sum, .from_stage = stage_->index()},
-                           [&] { all_reduce(epoch, gradients); });
+    stage_->profiler().time({.kind = Activity::Kind::replica_sum, .from_stage = stage_->index()},
+                            [&] { all_reduce(epoch, gradients); });
   };
   stream_->enqueue(stage_->task(epoch, [] { return "summing the replicas' gradients"; }, work));
 }

@@ -114,23 +114,23 @@ void Stage::read_chunk(const ReadChunk& request) {
 
 Ready Stage::mark() const { return device().is_cuda() ? Ready(compute_->record()) : std::nullopt; }
 
-void Stage::dispatch(int to, const Address& address, Cargo cargo, const Ready& ready) {
+void Stage::dispatch(int to, const Address& address, TensorMessage message, const Ready& ready) {
   if (job_.on_two_gpus(index_, to)) {
-    const Transfer transfer = transfer_of(cargo, index_, to);
+    const Transfer transfer = transfer_of(message, index_, to);
     caf::anon_send(exchange_->find(job_.port_address(index_).name),
-                   Outbound{{}, transfer, address, std::move(cargo), ready.value()});
+                   Outbound{{}, transfer, address, std::move(message), ready.value()});
   } else if (!ready || (to != Wiring::driver && address.node == exchange_->id())) {
-    deliver(*exchange_, address, std::move(cargo), ready);
+    deliver(*exchange_, address, std::move(message), ready);
   } else {
     const auto work = [=, this](Contents&) {
       download_->wait(*ready);
-      Tensors tensors = tensors_in(cargo);
+      Tensors tensors = tensors_in(message);
       for (Tensor& x : tensors) {
         if (x.defined()) x = x.to_host(x.dtype()).requires_grad_(x.requires_grad());
       }
-      deliver(*exchange_, address, with_tensors(cargo, tensors));
+      deliver(*exchange_, address, with_tensors(message, tensors));
     };
-    download_->enqueue(task(epoch_of(cargo), [] { return "reading its results"; }, work));
+    download_->enqueue(task(epoch_of(message), [] { return "reading its results"; }, work));
   }
 }
 
@@ -143,8 +143,8 @@ void Stage::drain() const {
     }
 }
 
-Stream::Job Stage::task(uint64_t epoch, std::function<std::string()> what,
-                        std::function<void(Contents&)> work, bool fatal) {
+Stream::Task Stage::task(uint64_t epoch, std::function<std::string()> what,
+                         std::function<void(Contents&)> work, bool fatal) {
   return [=, self = shared_from_this(), what = std::move(what), work = std::move(work)] {
     if (epoch < self->oldest_epoch_) return;
     try {

@@ -47,7 +47,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   GpuLinks& links() { return links_; }
   /// Null without replicas.
   ReplicaSum* replica_sum() const { return replica_sum_.get(); }
-  Logbook& logbook() { return logbook_; }
+  Profiler& profiler() { return profiler_; }
   Snapshot& snapshot() { return snapshot_; }
   /// Answers from another stream, while the stage computes.
   void read_chunk(const ReadChunk& request);
@@ -56,7 +56,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   Ready mark() const;
   /// Sends what the stage has computed to an actor of stage `to`, or of the driver. From a GPU it
   /// goes to another GPU through the port, and to another process through host memory.
-  void dispatch(int to, const Address& address, Cargo cargo, const Ready& ready);
+  void dispatch(int to, const Address& address, TensorMessage message, const Ready& ready);
   /// Called in a job: waits until every stream is idle, and forgets what went wrong on them.
   void drain() const;
 
@@ -66,8 +66,8 @@ class Stage : public std::enable_shared_from_this<Stage> {
 
   /// A job that is skipped if `epoch` has ended by its turn. If it throws, the epoch ends, and the
   /// coordinator learns of it, with `what` in front of the cause.
-  Stream::Job task(uint64_t epoch, std::function<std::string()> what,
-                   std::function<void(Contents&)> work, bool fatal = false);
+  Stream::Task task(uint64_t epoch, std::function<std::string()> what,
+                    std::function<void(Contents&)> work, bool fatal = false);
 
   /// Throws if `epoch` has ended.
   void expect_current(uint64_t epoch) const;
@@ -99,7 +99,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   GpuLinks links_;
   std::atomic<uint64_t> oldest_epoch_ = 0;
   Contents contents_;
-  Logbook logbook_;
+  Profiler profiler_;
   Snapshot snapshot_;
   std::unique_ptr<ReplicaSum> replica_sum_;
 };
@@ -119,7 +119,7 @@ struct Expect : LocalMessage {
 struct Outbound : LocalMessage {
   Transfer transfer;
   Address to;
-  Cargo cargo;
+  TensorMessage message;
   Event ready;
 };
 

@@ -25,7 +25,7 @@ class StageActor final : public StageMember {
       send_exit(member, caf::exit_reason::user_shutdown);
     }
     port_ = nullptr;
-    agenda_.clear();
+    work_list_.clear();
     terms_.clear();
     StageMember::on_exit();
   }
@@ -36,15 +36,15 @@ class StageActor final : public StageMember {
         [this](const Built& built) { open(built.wiring); },
         [this](const Run& run) {
           expect(run.transfers);
-          agenda_.add(run.pass.id, run.actions);
+          work_list_.add(run.pass.id, run.actions);
         },
         [this](Offered& offered) {
-          if (offered.epoch == epoch_) agenda_.offer(std::move(offered.offer));
+          if (offered.epoch == epoch_) work_list_.offer(std::move(offered.offer));
         },
         [this](const Measure&) { measure(); },
         [this](TiedGradient& tied) {
           if (tied.epoch == epoch_) terms_.push_back(std::move(tied));
-          agenda_.poll();
+          work_list_.poll();
         },
         [this](const Commit& commit) { end_step(commit); },
         [this](const Assign& assign) {
@@ -80,7 +80,7 @@ class StageActor final : public StageMember {
 
  private:
   // A task keeps the stage alive, so its work may refer to that, but never to this actor.
-  Stream::Job task(const char* what, std::function<void(Contents&)> work, bool fatal = false) {
+  Stream::Task task(const char* what, std::function<void(Contents&)> work, bool fatal = false) {
     return stage().task(epoch_, [what] { return what; }, std::move(work), fatal);
   }
 
@@ -93,8 +93,8 @@ class StageActor final : public StageMember {
     append(stage().task(Stage::lasting, [what] { return what; }, std::move(work), true));
   }
 
-  void append(Stream::Job job) {
-    agenda_.add([job = std::move(job)]() mutable { return std::move(job); });
+  void append(Stream::Task job) {
+    work_list_.add([job = std::move(job)]() mutable { return std::move(job); });
   }
 
   void expect(const std::vector<Transfer>& transfers) {
@@ -136,7 +136,7 @@ class StageActor final : public StageMember {
                        TiedGradient{epoch, std::move(term)}, stage.mark());
       });
     });
-    agenda_.add([this]() -> Stream::Job {
+    work_list_.add([this]() -> Stream::Task {
       if (terms_.size() < terms_due_) return nullptr;
       return task("measuring the gradients",
                   [&stage = stage(), epoch = epoch_, terms = std::exchange(terms_, {})](
@@ -152,14 +152,14 @@ class StageActor final : public StageMember {
       terms.push_back(tied.term);
     }
     Measured measured{epoch, stage.index()};
-    stage.logbook().time({Activity::Kind::optimizer}, [&] { contents.weights->sum_ties(terms); });
+    stage.profiler().time({Activity::Kind::optimizer}, [&] { contents.weights->sum_ties(terms); });
     if (stage.replica_sum() != nullptr) stage.replica_sum()->complete(epoch, contents.observations);
-    stage.logbook().time({Activity::Kind::optimizer}, [&] {
+    stage.profiler().time({Activity::Kind::optimizer}, [&] {
       measured.norms = contents.weights->norms();
       // Before the step is decided, the device must have reported any fault and read those terms.
       stage.compute_stream()->synchronize();
     });
-    measured.profile = stage.logbook().turn_page();
+    measured.profile = stage.profiler().take_profile();
     const MemoryStats memory = memory_stats(stage.device());
     measured.profile.bytes = memory.in_use + memory.cached;
     return measured;
@@ -170,8 +170,8 @@ class StageActor final : public StageMember {
     for_good("updating the weights", [&stage = stage(), commit](Contents& c) {
       if (commit.apply) {
         stage.snapshot().preserve();
-        stage.logbook().time({Activity::Kind::optimizer},
-                             [&] { c.weights->update(commit.grad_scale, commit.rates); });
+        stage.profiler().time({Activity::Kind::optimizer},
+                              [&] { c.weights->update(commit.grad_scale, commit.rates); });
         c.observations.apply();
       }
       c.weights->drop_gradients();
@@ -190,7 +190,7 @@ class StageActor final : public StageMember {
 
   void start_over(const Reset& reset) {
     stage().abandon_before(epoch_ = reset.epoch);
-    agenda_.clear();
+    work_list_.clear();
     terms_.clear();
     for (const caf::actor& member : members_) send(member, reset);
     in_turn("cleaning up", [&stage = stage(), reset](Contents& c) {
@@ -215,7 +215,8 @@ class StageActor final : public StageMember {
   uint64_t epoch_ = 0;
   std::vector<caf::actor> members_;  // The partitions, and the port.
   caf::actor port_;
-  Agenda agenda_{[this](Stream::Job job) { stage().compute_stream()->enqueue(std::move(job)); }};
+  WorkList work_list_{
+      [this](Stream::Task job) { stage().compute_stream()->enqueue(std::move(job)); }};
   std::vector<Transfer> tie_transfers_ =
       transfers_of(stage().index(), tie_transfers(stage().job()));
   std::vector<TiedGradient> terms_;

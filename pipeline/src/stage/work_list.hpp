@@ -18,19 +18,19 @@ struct Offer {
   int microbatch = 0;
   bool forward = true;
   /// The stream's job for an action. One offer covers both halves of a split backward.
-  std::function<Stream::Job(const Action&)> job;
+  std::function<Stream::Task(const Action&)> job;
 };
 
 /// A stage's list of work. Offers come in any order, and jobs leave in the list's.
-class Agenda {
+class WorkList {
  public:
   /// Gives the job, or null while it cannot start. It is asked again at each `poll`.
-  using Errand = std::function<Stream::Job()>;
+  using Item = std::function<Stream::Task()>;
 
-  explicit Agenda(std::function<void(Stream::Job)> start) : start_(std::move(start)) {}
+  explicit WorkList(std::function<void(Stream::Task)> start) : start_(std::move(start)) {}
 
   void add(uint64_t pass, const std::vector<Action>& actions);
-  void add(Errand errand);
+  void add(Item item);
   void offer(Offer offer);
   /// Starts every job at the head of the list that can start.
   void poll();
@@ -39,10 +39,10 @@ class Agenda {
  private:
   using Key = std::tuple<uint64_t, int, int, bool>;
 
-  Stream::Job take(uint64_t pass, const Action& action);
+  Stream::Task take(uint64_t pass, const Action& action);
 
-  std::function<void(Stream::Job)> start_;
-  std::deque<Errand> list_;
+  std::function<void(Stream::Task)> start_;
+  std::deque<Item> list_;
   std::map<Key, Offer> offers_;
 };
 

@@ -2,48 +2,48 @@
 
 namespace troupe::pipeline {
 
-Tensors tensors_in(const Cargo& cargo) {
-  if (const auto* values = std::get_if<Activations>(&cargo)) return values->batch.unpack();
-  if (const auto* gradients = std::get_if<Gradients>(&cargo)) return gradients->tensors;
-  return {std::get<TiedGradient>(cargo).term.gradient};
+Tensors tensors_in(const TensorMessage& message) {
+  if (const auto* values = std::get_if<Activations>(&message)) return values->batch.unpack();
+  if (const auto* gradients = std::get_if<Gradients>(&message)) return gradients->tensors;
+  return {std::get<TiedGradient>(message).term.gradient};
 }
 
-Cargo with_tensors(Cargo cargo, const Tensors& tensors) {
-  if (auto* values = std::get_if<Activations>(&cargo)) {
+TensorMessage with_tensors(TensorMessage message, const Tensors& tensors) {
+  if (auto* values = std::get_if<Activations>(&message)) {
     values->batch = values->batch.repack(tensors);
-  } else if (auto* gradients = std::get_if<Gradients>(&cargo)) {
+  } else if (auto* gradients = std::get_if<Gradients>(&message)) {
     gradients->tensors = tensors;
   } else {
-    std::get<TiedGradient>(cargo).term.gradient = tensors.at(0);
+    std::get<TiedGradient>(message).term.gradient = tensors.at(0);
   }
-  return cargo;
+  return message;
 }
 
-uint64_t epoch_of(const Cargo& cargo) {
-  if (const auto* values = std::get_if<Activations>(&cargo)) return values->pass.epoch;
-  if (const auto* gradients = std::get_if<Gradients>(&cargo)) return gradients->pass.epoch;
-  return std::get<TiedGradient>(cargo).epoch;
+uint64_t epoch_of(const TensorMessage& message) {
+  if (const auto* values = std::get_if<Activations>(&message)) return values->pass.epoch;
+  if (const auto* gradients = std::get_if<Gradients>(&message)) return gradients->pass.epoch;
+  return std::get<TiedGradient>(message).epoch;
 }
 
-Transfer transfer_of(const Cargo& cargo, int from, int to) {
+Transfer transfer_of(const TensorMessage& message, int from, int to) {
   using enum Transfer::Kind;
-  if (const auto* m = std::get_if<Activations>(&cargo)) {
+  if (const auto* m = std::get_if<Activations>(&message)) {
     return {activations, m->pass.id, m->wire, m->microbatch, from, to};
   }
-  if (const auto* m = std::get_if<Gradients>(&cargo)) {
+  if (const auto* m = std::get_if<Gradients>(&message)) {
     return {gradients, m->pass.id, m->wire, m->microbatch, from, to};
   }
-  const TiedTerm& term = std::get<TiedGradient>(cargo).term;
+  const TiedTerm& term = std::get<TiedGradient>(message).term;
   return {tied_gradient, 0, term.tensor, term.use, from, to};
 }
 
-void deliver(Exchange& exchange, const Address& to, Cargo cargo, const Ready& ready) {
+void deliver(Exchange& exchange, const Address& to, TensorMessage message, const Ready& ready) {
   std::visit(
-      [&](auto& message) {
-        message.ready = ready;
-        exchange.send(to, std::move(message));
+      [&](auto& content) {
+        content.ready = ready;
+        exchange.send(to, std::move(content));
       },
-      cargo);
+      message);
 }
 
 }  // namespace troupe::pipeline

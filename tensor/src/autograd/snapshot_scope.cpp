@@ -65,7 +65,7 @@ bool is_same_view(const Tensor& a, const Tensor& b) {
          a.strides() == b.strides();
 }
 
-/// On streams without a thread, since a job of any other might need the table's mutex.
+/// On streams without a thread, since a task of any other might need the table's mutex.
 Tensor copy_to_host(const Tensor& view) {
   const SnapshotScope unpinned(nullptr, {});
   const UseStream host(default_stream());

@@ -7,14 +7,15 @@ thread_local Recorder* open_recorder = nullptr;
 
 class RecordedJob final : public Recording {
  public:
-  explicit RecordedJob(Stream::Job job) : job_(std::make_shared<Stream::Job>(std::move(job))) {}
+  explicit RecordedJob(Stream::Task task)
+      : task_(std::make_shared<Stream::Task>(std::move(task))) {}
 
   void replay() override {
-    launch([job = job_] { (*job)(); });
+    launch([task = task_] { (*task)(); });
   }
 
  private:
-  std::shared_ptr<const Stream::Job> job_;
+  std::shared_ptr<const Stream::Task> task_;
 };
 
 }  // namespace
@@ -68,8 +69,8 @@ Tensor Recorder::unowned(const Tensor& x) {
 
 void Recorder::branch(const Tensor& condition, const Backend::Work& then,
                       const Backend::Work& otherwise) {
-  Job first = collect(then);
-  Job second = collect(otherwise);
+  Task first = collect(then);
+  Task second = collect(otherwise);
   enqueue([flag = unowned(condition), first = std::move(first), second = std::move(second)] {
     (*flag.data<bool>() ? first : second)();
   });
@@ -85,16 +86,16 @@ void Recorder::refuse(std::string_view action) {
   throw Error("cannot {} while capturing a graph on cpu", action);
 }
 
-Stream::Job Recorder::collect(const Backend::Work& work) {
-  std::vector<Job> earlier = std::exchange(jobs_, {});
+Stream::Task Recorder::collect(const Backend::Work& work) {
+  std::vector<Task> earlier = std::exchange(tasks_, {});
   try {
     work();
   } catch (...) {
-    jobs_ = std::move(earlier);
+    tasks_ = std::move(earlier);
     throw;
   }
-  return [jobs = std::exchange(jobs_, std::move(earlier))] {
-    for (const Job& job : jobs) job();
+  return [tasks = std::exchange(tasks_, std::move(earlier))] {
+    for (const Task& task : tasks) task();
   };
 }
 

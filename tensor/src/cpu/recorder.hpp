@@ -10,7 +10,7 @@
 
 namespace troupe::cpu {
 
-/// Captures kernels on the CPU: a stream that keeps its jobs instead of running them, and plans
+/// Captures kernels on the CPU: a stream that keeps its tasks instead of running them, and plans
 /// their memory. Recorded kernels hold blocks rather than tensors, so a block whose tensors are
 /// gone can serve a later kernel, and a replay needs as little memory as running the work would.
 class Recorder final : public Stream, public std::enable_shared_from_this<Recorder> {
@@ -30,7 +30,7 @@ class Recorder final : public Stream, public std::enable_shared_from_this<Record
 
   Device device() const override { return {}; }
   bool runs_inline() const override { return false; }
-  void enqueue(Job job) override { jobs_.push_back(std::move(job)); }
+  void enqueue(Task task) override { tasks_.push_back(std::move(task)); }
   Event record() override { refuse("record an event"); }
   void wait(const Event& /*event*/) override { refuse("wait for an event"); }
   void synchronize() override { refuse("synchronize"); }
@@ -39,11 +39,11 @@ class Recorder final : public Stream, public std::enable_shared_from_this<Record
   class Loan;
 
   [[noreturn]] static void refuse(std::string_view action);
-  /// All that `work` launches, as one job.
-  Job collect(const Backend::Work& work);
+  /// All that `work` launches, as one task.
+  Task collect(const Backend::Work& work);
 
   Pool* pool_;
-  std::vector<Job> jobs_;
+  std::vector<Task> tasks_;
   std::mutex mutex_;                                       // Any thread may drop a tensor.
   std::multimap<int64_t, std::shared_ptr<Storage>> free_;  // By size.
 };

@@ -46,7 +46,7 @@ void wait_stream(const StreamPtr& next, const StreamPtr& previous) {
 
 void record_stream(const Tensor& tensor, const StreamPtr& stream) {
   if (DeviceQueue* queue = stream->queue(); queue != nullptr && tensor.device().is_cuda()) {
-    // The job holds the memory until the stream has issued what came before.
+    // The task holds the memory until the stream has issued what came before.
     stream->enqueue([queue, storage = tensor.storage()] { queue->keep(*storage); });
   } else {
     stream->record().then([keep = tensor.storage()](const std::exception_ptr&) {});

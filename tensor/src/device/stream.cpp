@@ -17,9 +17,9 @@ class DirectStream final : public Stream, public std::enable_shared_from_this<Di
   bool runs_inline() const override { return true; }
   DeviceQueue* queue() const override { return queue_.get(); }
 
-  void enqueue(Job job) override {
+  void enqueue(Task task) override {
     const UseStream current(shared_from_this());
-    job();
+    task();
   }
 
   Event record() override {

@@ -9,7 +9,7 @@
 namespace troupe::test {
 namespace {
 
-using actors::Letter;
+using actors::Envelope;
 using actors::Link;
 using actors::Pieces;
 using actors::Segment;
@@ -19,7 +19,7 @@ class Links : public testing::TestWithParam<bool> {
  protected:
   struct End {
     std::deque<std::pair<Segment, Pieces>> outbox;
-    std::vector<Letter> delivered;
+    std::vector<Envelope> delivered;
     std::vector<std::string> refusals;
     std::optional<Link> link;
 
@@ -27,18 +27,18 @@ class Links : public testing::TestWithParam<bool> {
       link.emplace(
           std::move(transport),
           [this](Segment s, Pieces p) { outbox.emplace_back(std::move(s), std::move(p)); },
-          Link::Recipient{[](const Letter& letter) {
-                            actors::check_limits(letter.parcel, 64 << 20);
-                            if (letter.type == "garbage") throw Error("it makes no sense");
+          Link::Recipient{[](const Envelope& envelope) {
+                            actors::check_limits(envelope.parcel, 64 << 20);
+                            if (envelope.type == "garbage") throw Error("it makes no sense");
                           },
-                          [this](const Letter& letter) { delivered.push_back(letter); },
-                          [this](const Letter&, const std::exception_ptr&) {
+                          [this](const Envelope& envelope) { delivered.push_back(envelope); },
+                          [this](const Envelope&, const std::exception_ptr&) {
                             refusals.push_back(current_error());
                           }});
     }
 
-    void send(Letter letter) {
-      link->send(std::move(letter));
+    void send(Envelope envelope) {
+      link->send(std::move(envelope));
       pump();
     }
 
@@ -69,7 +69,7 @@ class Links : public testing::TestWithParam<bool> {
   End a, b;
 };
 
-TEST_P(Links, LettersArriveWholeAndInOrderBothWays) {
+TEST_P(Links, EnvelopesArriveWholeAndInOrderBothWays) {
   const std::vector<Tensors> contents{{randn({3'000'001}), arange(7)},
                                       {},
                                       {zeros({0, 3}), randn({})},
@@ -111,17 +111,17 @@ TEST_P(Links, SenderStopsAtTheWindowUntilTheReceiverCatchesUp) {
   EXPECT_EQ(b.delivered.size(), 1);
 }
 
-TEST_P(Links, ChunkWithoutALetterIsRefused) {
+TEST_P(Links, ChunkWithoutAnEnvelopeIsRefused) {
   EXPECT_ERROR(b.link->receive({.chunk = actors::Chunk{}}, {}), Error, "out of order");
 }
 
-TEST_P(Links, RefusedLetterAllocatesNothingAndTheNextOneArrives) {
+TEST_P(Links, RefusedEnvelopeAllocatesNothingAndTheNextOneArrives) {
   const Tensor large = empty({65 << 20}, DType::u8);
   const Tensor small = randn({300'000});
   const int64_t before = memory_stats().in_use;
-  for (const Letter& letter :
-       {Letter{"to", "type", {"", {large}}}, Letter{"to", "garbage", {"", {small}}}}) {
-    a.send(letter);
+  for (const Envelope& envelope :
+       {Envelope{"to", "type", {"", {large}}}, Envelope{"to", "garbage", {"", {small}}}}) {
+    a.send(envelope);
     flush(a, b);
     EXPECT_EQ(memory_stats().in_use, before);
     settle();
@@ -152,7 +152,7 @@ TEST_P(Links, ImpossibleLayoutsAreRefused) {
   EXPECT_TRUE(b.delivered.empty());
 }
 
-TEST_P(Links, ChunkThatDoesNotFitItsLetterIsRefused) {
+TEST_P(Links, ChunkThatDoesNotFitItsEnvelopeIsRefused) {
   const actors::Head head{.tensors = {{DType::f32, {4}}}};
   EXPECT_ERROR(b.link->receive({head, actors::Chunk{15, true}}, {}), Error, "does not fit");
   EXPECT_ERROR(a.link->receive({head, actors::Chunk{-1, true}}, {}), Error, "claims -1 bytes");
@@ -174,7 +174,7 @@ TEST(Handshake, NamesWhatDiffersBetweenPrograms) {
             "it runs a different program, which also has the model 'b'");
   EXPECT_EQ(actors::refusal({"model 'b'"}, names),
             "it runs a different program, which lacks the loss 'a'");
-  EXPECT_TRUE(refusal(actors::Card{.protocol = 0}).starts_with("it speaks protocol"));
+  EXPECT_TRUE(refusal(actors::PeerIdentity{.protocol = 0}).starts_with("it speaks protocol"));
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ bool is_hung_up(const Descriptor& socket) {
   return ::poll(&wanted, 1, 0) == 1;
 }
 
-TEST(Gate, ConnectionThatStallsIsClosed) {
+TEST(Listener, ConnectionThatStallsIsClosed) {
   Node node({.patience = 1s});
   const HostPort address = node.listen({});
   const Descriptor silent = actors::connected_socket(address, Deadline(1min));
@@ -38,7 +38,7 @@ TEST(Gate, ConnectionThatStallsIsClosed) {
   EXPECT_TRUE(eventually([&] { return is_hung_up(silent) && is_hung_up(halting); }));
 }
 
-TEST(Gate, MemberGetsPastACrowdAlsoWithFewDescriptors) {
+TEST(Listener, MemberGetsPastACrowdAlsoWithFewDescriptors) {
   for (const uint32_t limit : {1024, 64}) {
     const Process peer = start_node();
     const HostPort address = peer.address();
@@ -50,13 +50,13 @@ TEST(Gate, MemberGetsPastACrowdAlsoWithFewDescriptors) {
     for (Descriptor& socket : crowd) socket = actors::connected_socket(address, Deadline(1min));
     EXPECT_EQ(ask_nodes({address})[0].problem, "");
     EXPECT_LE(open_descriptors(peer.pid()) - before,
-              std::min<int64_t>(actors::Gate::most_visitors, limit / 4) + 1);
+              std::min<int64_t>(actors::Listener::max_pending, limit / 4) + 1);
     Node member;
     EXPECT_EQ(Inbox(member).echo(member.connect(address), {ones({2})}).size(), 1);
   }
 }
 
-TEST(Gate, OtherCredentialsAreToldFromWhatIsNoNode) {
+TEST(Listener, OtherCredentialsAreToldFromWhatIsNoNode) {
   const TempDir other;
   ASSERT_TRUE(Credentials::create(other.path()));
   Node foreign({.credentials = other.path()});
@@ -74,23 +74,23 @@ TEST(Gate, OtherCredentialsAreToldFromWhatIsNoNode) {
   }
 }
 
-TEST(Gate, AnotherVersionIsNamedAndNotLetIn) {
+TEST(Listener, AnotherVersionIsNamedAndNotLetIn) {
   std::atomic<int> admitted = 0;
   Descriptor socket = actors::listening_socket({});
   const HostPort address = actors::own_address(socket);
   const actors::TlsContext tls = actors::tls_context(Credentials::load());
-  const actors::Card future{.protocol = 1000, .version = "9.9", .node = 1, .connection = 1};
-  const actors::Gate gate(std::move(socket),
-                          {tls, future, 10s, [&](const auto&) { ++admitted; }, [] { return "?"; }});
+  const actors::PeerIdentity future{.protocol = 1000, .version = "9.9", .node = 1, .connection = 1};
+  const actors::Listener listener(
+      std::move(socket), {tls, future, 10s, [&](const auto&) { ++admitted; }, [] { return "?"; }});
 
   const NodeStatus status = ask_nodes({address})[0];
   EXPECT_EQ(status.health, NodeStatus::Health::other_program);
   EXPECT_EQ(status.version, "9.9");
   EXPECT_THAT(status.problem, testing::HasSubstr("it speaks protocol 1000"));
 
-  actors::Card caller = future;
+  actors::PeerIdentity caller = future;
   caller.node = 2;
-  EXPECT_EQ(actors::dial(tls, address, caller, Deadline(1min)).card.version, "9.9");
+  EXPECT_EQ(actors::dial(tls, address, caller, Deadline(1min)).identity.version, "9.9");
   EXPECT_EQ(admitted, 0);
 }
 

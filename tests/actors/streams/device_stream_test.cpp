@@ -143,15 +143,15 @@ class NotingQueue final : public DeviceQueue {
   std::vector<const Marker*> awaited;
 };
 
-TEST(JobQueue, OnADeviceGoesOnOnceTheAwaitedWorkIsIssuedAndLeavesTheWaitingToTheDevice) {
+TEST(TaskQueue, OnADeviceGoesOnOnceTheAwaitedWorkIsIssuedAndLeavesTheWaitingToTheDevice) {
   const auto device = std::make_shared<NotingQueue>();
-  actors::JobQueue jobs{
-      [&](const Event& event) { event.then([&](const std::exception_ptr&) { jobs.resume(); }); },
+  actors::TaskQueue tasks{
+      [&](const Event& event) { event.then([&](const std::exception_ptr&) { tasks.resume(); }); },
       direct_stream(cuda(), device)};
   const Event other;
   bool ran = false;
-  jobs.push(actors::JobQueue::Wait{other});
-  jobs.push([&] { ran = true; });
+  tasks.push(actors::TaskQueue::Wait{other});
+  tasks.push([&] { ran = true; });
   EXPECT_FALSE(ran);
 
   const auto marker = std::make_shared<WatchedMarker>();

@@ -13,14 +13,14 @@
 namespace troupe {
 
 /// What a node is doing, and for whom. Any thread may call it.
-class Duties {
+class ActiveJobs {
  public:
-  /// Fills in the owner and the time. The duty lasts until `end`, or until the link to its driver
+  /// Fills in the owner and the time. The job lasts until `end`, or until the link to its driver
   /// ends; without such a link it does not begin.
-  void begin(const std::string& name, Duty duty);
+  void begin(const std::string& name, ActiveJob job);
   void end(const std::string& name);
   /// Oldest first.
-  std::vector<Duty> list() const;
+  std::vector<ActiveJob> list() const;
 
   /// For the endpoint, as links begin and end.
   void meet(NodeId node, const std::string& owner);
@@ -29,7 +29,7 @@ class Duties {
  private:
   struct Entry {
     std::string name;
-    Duty duty;
+    ActiveJob job;
     std::chrono::steady_clock::time_point start;
   };
 

@@ -10,7 +10,7 @@
 
 namespace troupe {
 
-class Duties;
+class ActiveJobs;
 class Exchange;
 
 struct NodeOptions {
@@ -54,7 +54,7 @@ class Node {
   // These two are Troupe's own, and not part of the compatibility promise.
 
   Exchange& exchange();
-  Duties& duties();
+  ActiveJobs& active_jobs();
 
  private:
   struct Impl;

@@ -10,7 +10,7 @@
 namespace troupe {
 
 /// A stage that a node runs.
-struct Duty {
+struct ActiveJob {
   std::string model;
   int stage = 0;
   int stages = 0;  ///< Of the whole job.
@@ -22,7 +22,7 @@ struct Duty {
 };
 
 /// "stage 0 of 2 of the model 'gpt2', for ada@lab3 (process 4242), since 3 min ago"
-std::string to_string(const Duty& duty);
+std::string to_string(const ActiveJob& job);
 
 /// What a node says of itself. Memory is the host's.
 struct NodeReport {
@@ -30,9 +30,9 @@ struct NodeReport {
   int threads = 0;
   int64_t resident_bytes = 0;
   int64_t available_bytes = 0;  ///< What the machine could give it besides.
-  std::vector<Duty> duties;
+  std::vector<ActiveJob> active_jobs;
 
-  TROUPE_FIELDS(uptime_seconds, threads, resident_bytes, available_bytes, duties)
+  TROUPE_FIELDS(uptime_seconds, threads, resident_bytes, available_bytes, active_jobs)
 };
 
 /// What `troupe status` shows of one node.

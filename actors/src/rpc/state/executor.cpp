@@ -8,7 +8,7 @@ void Executor::start(Node& node) {
 }
 
 void Executor::stop() {
-  std::vector<std::deque<Task>> dropped;  // Outside the lock, since that may fail promises.
+  std::vector<std::deque<Queued>> dropped;  // Outside the lock, since that may fail promises.
   const std::scoped_lock lock(mutex_);
   node_ = nullptr;
   idle_.clear();
@@ -16,13 +16,13 @@ void Executor::stop() {
   for (auto& [id, lane] : lanes_) dropped.push_back(std::exchange(lane.queue, {}));
 }
 
-bool Executor::run(LaneId lane, Job job) {
-  const auto task = std::make_shared<Task>(Task{activity_->begin(), std::move(job)});
+bool Executor::run(LaneId lane, Task task) {
+  const auto queued = std::make_shared<Queued>(Queued{activity_->begin(), std::move(task)});
   std::unique_lock lock(mutex_);
   if (node_ == nullptr) return false;
   if (const auto busy = lanes_.find(lane);
       lane != at_once && busy != lanes_.end() && busy->second.running == width_) {
-    busy->second.queue.push_back(std::move(*task));
+    busy->second.queue.push_back(std::move(*queued));
     return true;
   }
   if (busy_ == max_threads) {
@@ -33,13 +33,13 @@ bool Executor::run(LaneId lane, Job job) {
   idle_.pop_back();
   ++lanes_[lane].running;
   ++busy_;
-  stream->enqueue([this, lane, task, stream] { drain(lane, std::move(*task), stream); });
+  stream->enqueue([this, lane, queued, stream] { drain(lane, std::move(*queued), stream); });
   return true;
 }
 
-void Executor::drain(LaneId lane, Task task, const StreamPtr& stream) {
+void Executor::drain(LaneId lane, Queued queued, const StreamPtr& stream) {
   while (true) {
-    std::exchange(task.job, nullptr)();
+    std::exchange(queued.task, nullptr)();
     const std::scoped_lock lock(mutex_);
     Lane& own = lanes_[lane];
     if (own.queue.empty()) {
@@ -48,7 +48,7 @@ void Executor::drain(LaneId lane, Task task, const StreamPtr& stream) {
       --busy_;
       return;
     }
-    task = std::move(own.queue.front());
+    queued = std::move(own.queue.front());
     own.queue.pop_front();
   }
 }

@@ -14,11 +14,11 @@ namespace troupe::rpc {
 
 /// Runs users' code on stream actors, which it starts as they are needed.
 ///
-/// Jobs may block on other jobs, so a pool of fixed size could deadlock. Here each level of nesting
-/// has a lane of its own, in which a fixed number of jobs run and the rest queue.
+/// Tasks may block on other tasks, so a pool of fixed size could deadlock. Here each level of
+/// nesting has a lane of its own, in which a fixed number of tasks run and the rest queue.
 class Executor {
  public:
-  using Job = std::function<void()>;
+  using Task = std::function<void()>;
 
   struct LaneId {
     int64_t level;
@@ -26,7 +26,7 @@ class Executor {
     friend auto operator<=>(const LaneId&, const LaneId&) = default;
   };
 
-  /// The lane whose jobs never queue.
+  /// The lane whose tasks never queue.
   static constexpr LaneId at_once{-1, false};
   static constexpr int max_threads = 4096;
 
@@ -34,24 +34,24 @@ class Executor {
       : width_(width), activity_(std::move(activity)) {}
 
   void start(Node& node);
-  /// Drops the jobs that have not begun.
+  /// Drops the tasks that have not begun.
   void stop();
 
-  /// False if it is stopped. Throws if there is no thread to be had. `job` must not throw.
-  bool run(LaneId lane, Job job);
+  /// False if it is stopped. Throws if there is no thread to be had. `task` must not throw.
+  bool run(LaneId lane, Task task);
 
  private:
-  struct Task {
+  struct Queued {
     Activity::Token token;
-    Job job;
+    Task task;
   };
 
   struct Lane {
     int running = 0;
-    std::deque<Task> queue;
+    std::deque<Queued> queue;
   };
 
-  void drain(LaneId lane, Task task, const StreamPtr& stream);
+  void drain(LaneId lane, Queued queued, const StreamPtr& stream);
 
   int width_;
   std::shared_ptr<Activity> activity_;

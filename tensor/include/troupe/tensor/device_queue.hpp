@@ -47,7 +47,7 @@ class DeviceQueue {
   virtual void keep(const Storage& storage) = 0;
 };
 
-/// A stream without a thread: its jobs run at once, and their kernels go to `queue`. Without a
+/// A stream without a thread: its tasks run at once, and their kernels go to `queue`. Without a
 /// queue it is synchronous. This is what a back end's default stream is.
 StreamPtr direct_stream(Device device, std::shared_ptr<DeviceQueue> queue);
 

@@ -47,13 +47,13 @@ class Event {
   bool awaits_device_ = true;
 };
 
-/// A queue of jobs that run in order on one device, possibly after the call that queued them.
-/// When a job throws, the stream skips later jobs and its events carry the error, until
-/// `synchronize` has reported it. A stream without a thread runs each job at once, and throws its
+/// A queue of tasks that run in order on one device, possibly after the call that queued them.
+/// When a task throws, the stream skips later tasks and its events carry the error, until
+/// `synchronize` has reported it. A stream without a thread runs each task at once, and throws its
 /// error there. Any thread may use a stream; only Troupe derives from this class.
 class Stream {
  public:
-  using Job = std::function<void()>;
+  using Task = std::function<void()>;
 
   Stream() = default;
   Stream(const Stream&) = delete;
@@ -61,23 +61,23 @@ class Stream {
   virtual ~Stream() = default;
 
   virtual Device device() const = 0;
-  /// Whether the calling thread's work needs no queue, as when it is one of this stream's jobs.
+  /// Whether the calling thread's work needs no queue, as when it is one of this stream's tasks.
   virtual bool runs_inline() const = 0;
-  virtual void enqueue(Job job) = 0;
+  virtual void enqueue(Task task) = 0;
   /// An event that completes when everything queued so far has run.
   virtual Event record() = 0;
-  /// Holds back later jobs, but not the caller, until `event` completes, and inherits its error.
+  /// Holds back later tasks, but not the caller, until `event` completes, and inherits its error.
   virtual void wait(const Event& event) = 0;
-  /// Blocks until everything queued so far has run, and throws the error of a job that failed.
+  /// Blocks until everything queued so far has run, and throws the error of a task that failed.
   virtual void synchronize() = 0;
-  /// Troupe's own: where its jobs issue their kernels. Null on the CPU, where a job itself
+  /// Troupe's own: where its tasks issue their kernels. Null on the CPU, where a task itself
   /// computes.
   virtual DeviceQueue* queue() const { return nullptr; }
 };
 
 using StreamPtr = std::shared_ptr<Stream>;
 
-/// On the CPU this stream is synchronous: it runs each job at once, on the calling thread.
+/// On the CPU this stream is synchronous: it runs each task at once, on the calling thread.
 const StreamPtr& default_stream(Device device = {});
 
 /// A further stream like the default one, with no thread of its own. On a GPU its kernels overlap

@@ -73,9 +73,9 @@ class Exchange {
   void watch(NodeId node, const caf::actor& watcher) const;
 
   /// For tests that watch or reorder messages. From now on, each message for an actor of this node
-  /// goes to `courier`, and arrives when that calls `deliver`, from any thread. Null ends this.
-  using Courier = std::function<void(std::string_view type, std::function<void()> deliver)>;
-  void intercept(Courier courier);
+  /// goes to `interceptor`, and arrives when that calls `deliver`, from any thread. Null ends this.
+  using Interceptor = std::function<void(std::string_view type, std::function<void()> deliver)>;
+  void intercept(Interceptor interceptor);
 
   /// For the endpoint.
   void deliver(const std::string& name, std::string_view type, caf::message message) const;
@@ -91,7 +91,7 @@ class Exchange {
   NodeId id_;
   mutable std::mutex mutex_;
   std::map<std::string, caf::actor> actors_;
-  Courier courier_;
+  Interceptor interceptor_;
   bool ending_ = false;
 };
 
