@@ -1,11 +1,11 @@
 #include "troupe/actors/cluster.hpp"
 
 #include <algorithm>
+#include <mutex>
 
 #include <sched.h>
 
 #include "cluster/node_process.hpp"
-#include "cluster/redial.hpp"
 #include "net/credentials.hpp"
 
 namespace troupe {
@@ -38,13 +38,7 @@ int default_stage_count(int threads) {
 struct Cluster::Place {
   Worker worker;
   std::unique_ptr<NodeProcess> process;  // For a local node.
-  std::unique_ptr<Redial> redial;        // While any other is out of service.
-
-  // A node that the driver reaches but its peers do not would come and go without a pause. So one
-  // that is lost again soon after its return is on probation, for longer each time.
-  int relapses = 0;
-  std::optional<std::chrono::steady_clock::time_point> returned;
-  std::chrono::steady_clock::time_point probation_end;
+  mutable std::mutex mutex;
 };
 
 Cluster::Cluster(const ClusterOptions& options)
@@ -65,6 +59,10 @@ Cluster::Cluster(const ClusterOptions& options)
     worker.is_local = options.nodes.empty();
     if (place.process || !worker.is_local) {
       join(place);
+      const auto same = std::ranges::find(workers_, worker.node, &Worker::node);
+      if (same != workers_.end()) {
+        throw InputError("{} and {} are one node", same->address, worker.address);
+      }
     } else {
       worker.node = node_->id();
       worker.name = "this process";
@@ -73,79 +71,50 @@ Cluster::Cluster(const ClusterOptions& options)
   }
 }
 
-// The calls use the node, which in turn is quicker to end while its peers still answer.
-Cluster::~Cluster() {
-  for (Place& place : places_) place.redial.reset();
-}
+Cluster::~Cluster() = default;
 
 void Cluster::join(Place& place) {
   Worker& worker = place.worker;
   if (place.process) worker.address = place.process->await_address();
   worker.node = node_->connect(worker.address);
-  if (const auto same = std::ranges::find(workers_, worker.node, &Worker::node);
-      same != workers_.end()) {
-    throw InputError("{} and {} are one node", same->address, worker.address);
-  }
   worker.name = fmt::format("node {}", worker.address);
   if (place.process) worker.name += fmt::format(" (process {})", place.process->pid());
 }
 
 int Cluster::size() const { return static_cast<int>(places_.size()); }
 
+std::vector<Cluster::Worker> Cluster::places() const {
+  std::vector<Worker> all;
+  for (const Place& place : places_) {
+    const std::scoped_lock lock(place.mutex);
+    all.push_back(place.worker);
+  }
+  return all;
+}
+
 std::string Cluster::fate(NodeId node) const {
   for (const Place& place : places_) {
+    const std::scoped_lock lock(place.mutex);
     if (place.worker.node == node && place.process) return place.process->fate();
   }
   return "";
 }
 
-void Cluster::replace(NodeId node) {
-  const auto lost = std::ranges::find(workers_, node, &Worker::node);
-  if (lost == workers_.end() || node == node_->id()) return;
-  Place& place = places_[lost->place];
-  workers_.erase(lost);
-  if (place.worker.is_local) {
-    restart(place);
-    return;
+std::optional<Cluster::Worker> Cluster::reconnect(const Worker& lost,
+                                                  const std::stop_token& stop) try {
+  Place& place = places_.at(lost.place);
+  const NodeId dialled = lost.is_local ? 0 : node_->connect(lost.address, stop);
+  const std::scoped_lock lock(place.mutex);
+  if (!lost.is_local) {
+    place.worker.node = dialled;
+  } else if (place.worker.node == lost.node) {  // Or else another pipe has restarted it already.
+    place.process.reset();
+    place.process = std::make_unique<NodeProcess>(options_.node);
+    join(place);
   }
-  const auto now = std::chrono::steady_clock::now();
-  const auto patience = options_.node.patience;
-  const bool is_relapse = place.returned && now - *place.returned < 6 * patience;
-  place.relapses = is_relapse ? std::min(place.relapses + 1, 6) : 0;
-  place.probation_end = now + patience * ((1 << place.relapses) - 1);
-  place.redial = std::make_unique<Redial>(*node_, place.worker.address);
-}
-
-void Cluster::restart(Place& place) {
-  constexpr int attempts = 5;
-  for (int attempt = 1;; ++attempt) try {
-      place.process.reset();
-      place.process = std::make_unique<NodeProcess>(options_.node);
-      join(place);
-      enlist(place.worker);
-      return;
-    } catch (const NodeError&) {
-      if (attempt == attempts) throw;
-    }
-}
-
-std::vector<Cluster::Worker> Cluster::take_back(bool in_need) {
-  const auto now = std::chrono::steady_clock::now();
-  std::vector<Worker> returned;
-  for (Place& place : places_) {
-    const std::optional<NodeId> node = place.redial ? place.redial->answer() : std::nullopt;
-    if (!node || (*node == place.worker.node && now < place.probation_end && !in_need)) continue;
-    place.redial.reset();
-    if (*node != place.worker.node) place.relapses = 0;
-    place.worker.node = *node;
-    place.returned = now;
-    enlist(returned.emplace_back(place.worker));
-  }
-  return returned;
-}
-
-void Cluster::enlist(const Worker& worker) {
-  workers_.insert(std::ranges::lower_bound(workers_, worker.place, {}, &Worker::place), worker);
+  return place.worker;
+} catch (const std::exception&) {
+  return std::nullopt;
 }
 
 }  // namespace troupe

@@ -16,16 +16,20 @@ using SignalHandler = void (*)(int);
 constexpr std::chrono::seconds echo_of_a_signal(1);
 
 std::atomic<int> noted_signal = 0;
-std::atomic<std::chrono::steady_clock::time_point> first_noted;
+std::atomic<std::chrono::steady_clock::time_point> first_demand;
+std::atomic<bool> was_noted = false;
 std::mutex deferrals_mutex;
 int deferrals = 0;
 
+// A scheduler's warning by SIGUSR1 is followed by its SIGTERM, and a hang-up may come twice.
+// Neither is a user who insists.
 void note_signal(int number) {
+  const bool is_demand = number == SIGINT || number == SIGTERM;
   const auto now = std::chrono::steady_clock::now();
+  if (!was_noted.exchange(true)) noted_signal = number;
   if (std::chrono::steady_clock::time_point first;
-      first_noted.compare_exchange_strong(first, now)) {
-    noted_signal = number;
-  } else if (now - first >= echo_of_a_signal) {
+      is_demand && !first_demand.compare_exchange_strong(first, now) &&
+      now - first >= echo_of_a_signal) {
     std::signal(number, SIG_DFL);
     std::raise(number);
   }
@@ -34,8 +38,11 @@ void note_signal(int number) {
 // Ctrl-C also ends the `tee` that this process writes to.
 void overlook_signal(int /*number*/) {}
 
-const std::array<std::pair<int, SignalHandler>, 3> deferring_handlers{
-    {{SIGINT, note_signal}, {SIGTERM, note_signal}, {SIGPIPE, overlook_signal}}};
+const std::array<std::pair<int, SignalHandler>, 5> deferring_handlers{{{SIGINT, note_signal},
+                                                                       {SIGTERM, note_signal},
+                                                                       {SIGHUP, note_signal},
+                                                                       {SIGUSR1, note_signal},
+                                                                       {SIGPIPE, overlook_signal}}};
 
 void exchange_handler(int number, SignalHandler expected, SignalHandler wanted) {
   struct sigaction action{};
@@ -50,7 +57,8 @@ void exchange_handler(int number, SignalHandler expected, SignalHandler wanted) 
 DeferInterrupts::DeferInterrupts() {
   const std::scoped_lock lock(deferrals_mutex);
   if (deferrals++ > 0) return;
-  first_noted = std::chrono::steady_clock::time_point();
+  was_noted = false;
+  first_demand = std::chrono::steady_clock::time_point();
   for (const auto& [number, handler] : deferring_handlers)
     exchange_handler(number, SIG_DFL, handler);
 }
@@ -64,5 +72,7 @@ DeferInterrupts::~DeferInterrupts() {
 }
 
 int DeferInterrupts::take() { return noted_signal.exchange(0); }
+
+int DeferInterrupts::pending() { return noted_signal; }
 
 }  // namespace troupe::detail

@@ -69,8 +69,9 @@ void announce(const HostPort& address) {
     return;
   }
   take_program_name();
-  // A scheduler sends this to every process of a job, and the driver needs its nodes to checkpoint.
-  std::signal(SIGTERM, SIG_IGN);
+  // A scheduler sends these to every process of a job, and the driver needs its nodes to
+  // checkpoint.
+  for (const int signal : {SIGTERM, SIGHUP, SIGUSR1}) std::signal(signal, SIG_IGN);
   const Descriptor ready(std::stoi(variable));
   const std::string text = to_string(address);
   if (::write(ready.get(), text.data(), text.size()) < 0) {

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cstdio>
-
-#include <unistd.h>
+#include <thread>
 
 #include "cluster/node_process.hpp"
 #include "net/credentials.hpp"
 #include "node/status.hpp"
+#include "troupe/actors/active_jobs.hpp"
+#include "troupe/actors/caf/exchange.hpp"
+#include "troupe/actors/interrupt.hpp"
 #include "troupe/actors/program.hpp"
 
 namespace troupe {
@@ -45,10 +47,19 @@ void show_status(const std::vector<HostPort>& addresses, const NodeOptions& opti
   throw NodeError("{} of {} nodes cannot be used", std::ssize(nodes) - up, nodes.size());
 }
 
-[[noreturn]] void serve(const NodeOptions& options, const HostPort& address) {
+// The actors do the work. After a signal, a busy node stays until its driver has saved its state.
+void serve(const NodeOptions& options, const HostPort& address) {
+  constexpr std::chrono::milliseconds poll(100);
   Node node(options);
   announce(node.listen(address));
-  while (true) ::pause();  // The actors do the work, and a node keeps nothing that needs saving.
+  const detail::DeferInterrupts raised_at_the_end;
+  for (; true; std::this_thread::sleep_for(poll)) {
+    if (detail::DeferInterrupts::pending() == 0) continue;
+    const std::vector<std::string> jobs = node.active_jobs().names();
+    if (jobs.empty()) return;
+    for (const std::string& name : jobs)
+      node.exchange().send({node.id(), name}, NodeLeaving{node.id()});
+  }
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 namespace troupe {
 namespace {
 
-/// How many envelopes must be added, dropped, changed or swapped with a neighbour.
+/// How many letters must be added, dropped, changed or swapped with a neighbour.
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector table(a.size() + 1, std::vector<size_t>(b.size() + 1));
   for (size_t i = 0; i <= a.size(); ++i) table[i][0] = i;

@@ -31,6 +31,14 @@ std::vector<ActiveJob> ActiveJobs::list() const {
   return active_jobs;
 }
 
+std::vector<std::string> ActiveJobs::names() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::string> all;
+  all.reserve(entries_.size());
+  for (const Entry& entry : entries_) all.push_back(entry.name);
+  return all;
+}
+
 void ActiveJobs::meet(NodeId node, const std::string& owner) {
   const std::scoped_lock lock(mutex_);
   owners_[node] = owner;

@@ -88,6 +88,9 @@ void TrainFlags::add_to(Command& command) {
   command.flag("--resume", resume, "Go on from the newest whole checkpoint in --out");
   command.option("--checkpoint-every", checkpoint_every, counts,
                  "Steps between checkpoints (default: by the clock, at most 10 minutes)");
+  command.seconds("--wait-for-nodes", {0, 1e7},
+                  "How long to wait when too few nodes are left (default: 1800)",
+                  [this](std::chrono::milliseconds time) { recovery.wait_for_nodes = time; });
   command.option("--metrics", metrics, "Append a JSON line per step and per evaluation");
   command.option("--trace", trace, "Write a trace of all the stages, for Perfetto");
 

@@ -43,6 +43,7 @@ struct TrainFlags : StageFlags {
   /// The resumed run began from a config in its own --out, where it has since saved weights.
   bool began_at_random = false;
   std::optional<int64_t> checkpoint_every;
+  RecoveryOptions recovery;
   std::string settings;  ///< Those that were given, as --config reads them.
 
   std::string schedule = "auto";

@@ -169,6 +169,7 @@ Recipe::Recipe(const TrainFlags& flags)
   pipe.balance = flags.layers_per_partition;
   pipe.recompute = recompute_mode(flags.recompute);
   pipe.graphs = flags.graphs;
+  pipe.recovery = flags.recovery;
   if (cluster.stages == 0) cluster.stages = choose_stages(flags, model.config, pipe.microbatches);
 
   const Model layers = lm::make_model(model.config);

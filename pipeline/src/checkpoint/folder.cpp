@@ -22,10 +22,6 @@ constexpr auto tensors_file = "tensors.bin";
 constexpr std::string_view step_prefix = "step-";
 constexpr std::string_view draft_suffix = ".part";
 
-fs::path checkpoint_path(const fs::path& folder, int64_t steps) {
-  return folder / fmt::format("{}{:08}", step_prefix, steps);
-}
-
 fs::path draft_of(fs::path checkpoint) { return checkpoint += draft_suffix; }
 
 /// The steps of the names that are a checkpoint's and then `suffix`, the newest first.
@@ -74,34 +70,28 @@ std::vector<int64_t> verify(const InputFile& file, const CheckpointManifest& man
 
 Checkpoint open_checkpoint(const fs::path& folder, int64_t steps) {
   const fs::path path = checkpoint_path(folder, steps);
-  Checkpoint checkpoint{path, read_manifest(path), {.steps = steps}};
-  const CheckpointManifest& manifest = checkpoint.manifest;
+  const CheckpointManifest manifest = read_manifest(path);
   if (manifest.steps != steps) throw Error("it holds step {}", manifest.steps);
-  const auto file = std::make_shared<const InputFile>(checkpoint.path / tensors_file);
-  State& state = checkpoint.state;
-  for (const auto& entry : manifest.entries) state.items.push_back(entry.item);
-  state.read = [file, items = state.items, starts = verify(*file, manifest)](size_t item) {
-    const Tensor x = empty(items[item].shape, items[item].dtype);
-    file->read(starts[item], std::span(x.raw_data(), x.bytes()));
+  const auto file = std::make_shared<const InputFile>(path / tensors_file);
+  const auto read = [file, entries = manifest.entries, starts = verify(*file, manifest)](size_t i) {
+    const Tensor x = empty(entries[i].item.shape, entries[i].item.dtype);
+    file->read(starts[i], std::span(x.raw_data(), x.bytes()));
     return x;
   };
-  return checkpoint;
+  return {path, manifest, read};
 }
 
-/// Removes a draft when the scope ends, unless it has been renamed.
-struct Draft {
-  explicit Draft(fs::path path) : path(std::move(path)) {}
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
-    std::error_code ignored;
-    fs::remove_all(path, ignored);
-  }
-
-  fs::path path;
-};
-
 }  // namespace
+
+fs::path checkpoint_path(const fs::path& folder, int64_t steps) {
+  return folder / fmt::format("{}{:08}", step_prefix, steps);
+}
+
+PipeEvent damage_warning(const fs::path& folder, int64_t steps, const std::string& cause) {
+  return {PipeEvent::Kind::warning, steps,
+          fmt::format("the checkpoint {} is damaged, and is passed over: {}",
+                      checkpoint_path(folder, steps).string(), cause)};
+}
 
 CheckpointFolder::CheckpointFolder(fs::path path) : path_(std::move(path)) {
   std::error_code error;
@@ -119,8 +109,6 @@ CheckpointFolder::CheckpointFolder(fs::path path) : path_(std::move(path)) {
     fs::remove_all(draft_of(path_of(steps)));
 }
 
-fs::path CheckpointFolder::path_of(int64_t steps) const { return checkpoint_path(path_, steps); }
-
 std::vector<int64_t> CheckpointFolder::list() const { return steps_in(path_); }
 
 int64_t CheckpointFolder::room() const {
@@ -135,44 +123,54 @@ int64_t CheckpointFolder::room() const {
 
 Checkpoint CheckpointFolder::open(int64_t steps) const { return open_checkpoint(path_, steps); }
 
-void CheckpointFolder::write(CheckpointManifest manifest, Download& download) const try {
-  const fs::path target = path_of(manifest.steps = download.steps());
-  const Draft draft(draft_of(target));
-  fs::create_directory(draft.path);
-
-  AtomicFile tensors(draft.path / tensors_file);
-  for (size_t i = 0; const StateItem& item : download.items()) {
-    Checksum checksum;
-    download.read(i++, [&](const Tensor& chunk) {
-      const std::span bytes(chunk.raw_data(), chunk.bytes());
-      checksum.add(bytes);
-      tensors.write(bytes);
-    });
-    manifest.entries.push_back({item, checksum.text()});
-  }
-  tensors.commit();
-  AtomicFile file(draft.path / manifest_file);
-  file.write(manifest.text());
-  file.commit();
-
-  // One of the same step changes places with the draft, so that there is no moment without either.
-  if (::renameat2(AT_FDCWD, draft.path.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) != 0) {
-    fs::remove_all(target);
-    fs::rename(draft.path, target);
-  }
-  ::fsync(lock_.get());
-} catch (const fs::filesystem_error& error) {
-  throw Error("cannot write {}: {}", error.path1().string(), error.code().message());
-}
+void CheckpointFolder::sync() const { ::fsync(lock_.get()); }
 
 void CheckpointFolder::remove_all_but(const std::vector<int64_t>& kept) const try {
   for (const int64_t steps : list()) {
     if (std::ranges::count(kept, steps) > 0) continue;
-    const Draft doomed(draft_of(path_of(steps)));
+    const RemovedAtEnd doomed(draft_of(path_of(steps)));
     fs::rename(path_of(steps), doomed.path);
   }
 } catch (const fs::filesystem_error& error) {
   throw Error("cannot remove {}: {}", error.path1().string(), error.code().message());
+}
+
+CheckpointDraft::CheckpointDraft(const CheckpointFolder& folder, CheckpointManifest manifest)
+    : folder_(&folder), manifest_(std::move(manifest)), draft_(draft_of(folder.path_of(steps()))) {
+  fs::create_directory(draft_.path);
+  tensors_.emplace(draft_.path / tensors_file);
+  close_full_entries();
+}
+
+void CheckpointDraft::append(const Tensor& elements) {
+  const std::span bytes(elements.raw_data(), elements.bytes());
+  checksum_.add(bytes);
+  tensors_->write(bytes);
+  entry_bytes_ += elements.bytes();
+  close_full_entries();
+}
+
+void CheckpointDraft::close_full_entries() {
+  auto& entries = manifest_.entries;
+  for (; entry_ < entries.size() && entry_bytes_ == entries[entry_].item.bytes(); ++entry_) {
+    entries[entry_].checksum = std::exchange(checksum_, {}).text();
+    entry_bytes_ = 0;
+  }
+}
+
+void CheckpointDraft::publish() {
+  tensors_->commit();
+  AtomicFile file(draft_.path / manifest_file);
+  file.write(manifest_.text());
+  file.commit();
+
+  // A checkpoint of the same step changes places with the draft, so there is always one of the two.
+  const fs::path target = folder_->path_of(steps());
+  if (::renameat2(AT_FDCWD, draft_.path.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) != 0) {
+    fs::remove_all(target);
+    fs::rename(draft_.path, target);
+  }
+  folder_->sync();
 }
 
 }  // namespace troupe::pipeline
@@ -191,13 +189,14 @@ std::optional<troupe::CheckpointSummary> troupe::peek_checkpoint(
 
 troupe::Weights troupe::checkpoint_weights(const std::filesystem::path& folder) {
   for (const int64_t steps : pipeline::steps_in(folder)) try {
-      const pipeline::State state = pipeline::open_checkpoint(folder, steps).state;
-      const auto read = std::make_shared<decltype(state.read)>(state.read);
+      const auto checkpoint =
+          std::make_shared<pipeline::Checkpoint>(pipeline::open_checkpoint(folder, steps));
       Weights weights;
-      for (size_t i = 0; i < state.items.size(); ++i) {
-        const pipeline::StateItem& item = state.items[i];
+      for (size_t i = 0; i < checkpoint->manifest.entries.size(); ++i) {
+        const pipeline::StateItem& item = checkpoint->manifest.entries[i].item;
         if (!item.slot.empty()) continue;
-        weights[item.name] = {item.shape, item.dtype, [read, i] { return (*read)(i); }};
+        weights[item.name] = {item.shape, item.dtype,
+                              [checkpoint, i] { return checkpoint->read(i); }};
       }
       return weights;
     } catch (const Error&) {

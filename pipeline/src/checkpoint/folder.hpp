@@ -7,11 +7,11 @@
 // A checkpoint gets its name in one rename, after both its files are synced.
 
 #include <filesystem>
-#include <memory>
+#include <functional>
 #include <vector>
 
-#include "checkpoint/download.hpp"
 #include "checkpoint/manifest.hpp"
+#include "troupe/tensor/checksum.hpp"
 #include "troupe/tensor/file.hpp"
 
 namespace troupe::pipeline {
@@ -20,7 +20,24 @@ namespace troupe::pipeline {
 struct Checkpoint {
   std::filesystem::path path;
   CheckpointManifest manifest;
-  State state;
+  std::function<Tensor(size_t entry)> read;  ///< It works even after the files are removed.
+};
+
+std::filesystem::path checkpoint_path(const std::filesystem::path& folder, int64_t steps);
+PipeEvent damage_warning(const std::filesystem::path& folder, int64_t steps,
+                         const std::string& cause);
+
+/// Removes whatever is at a path when the scope ends.
+struct RemovedAtEnd {
+  explicit RemovedAtEnd(std::filesystem::path path) : path(std::move(path)) {}
+  RemovedAtEnd(const RemovedAtEnd&) = delete;
+  RemovedAtEnd& operator=(const RemovedAtEnd&) = delete;
+  ~RemovedAtEnd() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+
+  std::filesystem::path path;
 };
 
 /// The folder of one run's checkpoints, locked against other runs for as long as this lasts.
@@ -30,7 +47,7 @@ class CheckpointFolder {
   explicit CheckpointFolder(std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path path_of(int64_t steps) const;
+  std::filesystem::path path_of(int64_t steps) const { return checkpoint_path(path_, steps); }
   /// The checkpoints that are there, whole or not, the newest first.
   std::vector<int64_t> list() const;
   /// The room that is free, and that the checkpoints take up.
@@ -38,13 +55,36 @@ class CheckpointFolder {
 
   /// Throws `LaterFormat`, or an `Error` that says what is damaged.
   Checkpoint open(int64_t steps) const;
-  /// Adds the download's items to `manifest`. If it throws, the folder is as it was.
-  void write(CheckpointManifest manifest, Download& download) const;
+  /// Makes a rename in the folder durable.
+  void sync() const;
   void remove_all_but(const std::vector<int64_t>& kept) const;
 
  private:
   std::filesystem::path path_;
   Descriptor lock_;
+};
+
+/// A checkpoint that is being written. Unless it is published, it leaves the folder as it was.
+class CheckpointDraft {
+ public:
+  /// The manifest's entries still lack their checksums.
+  CheckpointDraft(const CheckpointFolder& folder, CheckpointManifest manifest);
+
+  int64_t steps() const { return manifest_.steps; }
+  /// The next elements of the present entry.
+  void append(const Tensor& elements);
+  void publish();
+
+ private:
+  void close_full_entries();
+
+  const CheckpointFolder* folder_;
+  CheckpointManifest manifest_;
+  RemovedAtEnd draft_;
+  std::optional<AtomicFile> tensors_;
+  size_t entry_ = 0;
+  int64_t entry_bytes_ = 0;
+  Checksum checksum_;
 };
 
 }  // namespace troupe::pipeline

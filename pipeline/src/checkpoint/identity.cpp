@@ -44,7 +44,7 @@ void expect_same_tensors(const Checkpoint& checkpoint, const Inventory& inventor
     own[name] = fmt::format("{}{}", tensor.dtype, tensor.shape);
     other.try_emplace(name, absent);
   };
-  for (const StateItem& item : checkpoint.state.items) {
+  for (const auto& [item, checksum] : checkpoint.manifest.entries) {
     then.try_emplace(item.name, "only optimizer state");
     now.try_emplace(item.name, absent);
     if (item.slot.empty()) note(then, now, item.name, item);

@@ -1,57 +1,77 @@
 #pragma once
 
 #include <map>
-#include <memory>
-#include <optional>
-#include <vector>
+#include <set>
 
-#include "checkpoint/download.hpp"
-#include "driver/common_clock.hpp"
-#include "driver/coordinator.hpp"
-#include "driver/pipe_spec.hpp"
+#include "driver/survey.hpp"
 #include "model/loss_sum.hpp"
-#include "protocol/state.hpp"
+#include "planning/pipe_spec.hpp"
 
 namespace troupe::pipeline {
 
-using Microbatches = std::vector<Batch>;
-
-/// A pipe's stages on the workers that the cluster has now. It turns calls into passes, and decides
-/// each step. After a `StageError` it can go on, and after a `NodeLoss` it can only `stop`.
+/// A pipe's stages on one mesh, from their start to their stop. It turns one operation at a time
+/// into messages, and the stages' answers into an outcome.
+///
+///     surveying ─▶ starting ─▶ idle ─▶ running ─▶ deciding ─▶ idle
+///                               ├────▶ loading ─────────────▶ idle
+///                               │         a layer throws ─▶ resetting ─▶ idle
+///                               └─ from any phase ─▶ stopping
+///
+/// An operation is one round trip: all of its commands go out at once, and then answers are
+/// counted.
 class Deployment {
  public:
-  /// Starts from `state`, or without one from the seed and with `steps` taken. The spec must
-  /// outlive it.
-  Deployment(Cluster& cluster, const PipeSpec& spec, const State* state, int64_t steps);
-  std::vector<NodeLoss> stop() { return coordinator_.stop(); }
+  enum class Phase : uint8_t {
+    surveying,
+    starting,
+    idle,
+    loading,
+    running,
+    deciding,
+    resetting,
+    stopping
+  };
 
-  Score accumulate(const Batch& input, const Batch& target);
-  StepResult train_step(const Batch& input, const Batch& target, std::optional<double> lr);
-  StepResult step(std::optional<double> lr);
+  /// The stages begin with `steps` taken, and with the state of `restore`, or else from the seed.
+  /// `is_whole_cluster` is as for `PipeSpec::plan`. The first outcome says that they are ready.
+  Deployment(Outbox& out, const PipeSpec& spec, Mesh mesh, bool is_whole_cluster, int64_t steps,
+             std::optional<LoadState> restore);
+  Deployment(const Deployment&) = delete;
+  Deployment& operator=(const Deployment&) = delete;
 
-  /// With a `ticket`, the stages keep their activations for `backward` or `forget` with the same.
-  Microbatches forward(const Microbatches& inputs, std::optional<uint64_t> ticket);
-  /// `gradients` are by microbatch, and the result has those of all the microbatches' inputs.
-  Tensors backward(uint64_t ticket, const std::vector<Tensors>& gradients);
-  void forget(uint64_t ticket);
+  /// Goes on from a finished survey. Throws if no plan fits.
+  void start();
+  /// Call it when idle. A `DropForward` has no outcome, and may come at any time.
+  void begin(const Operation& operation);
+  /// Call it when deciding: has the stages update their weights.
+  void commit();
+  std::optional<Outcome> take_outcome() { return std::exchange(outcome_, {}); }
 
-  Batch predict(const Batch& input);
-  Microbatches losses(const Batch& input, const Batch& target);
+  void stop();
+  /// The node's stages will never say that they have stopped.
+  void give_up_on(NodeId node);
 
-  /// By its position in the inventory.
-  Tensor fetch(int tensor);
-  /// Sets those that the model has. Their shapes must have been checked.
-  void load(const Weights& weights);
-  /// The state as it is now, to be read while training goes on. There may be one at a time.
-  std::unique_ptr<Download> capture();
+  void receive(const Surveyed& reply);
+  void receive(const Done& reply);
+  void receive(const Activations& reply);
+  void receive(const Gradients& reply);
+  void receive(Measured reply);
+  void receive(const Time& reply);
+  void receive(const Fetched& reply);
+  void receive(const Stopped& reply);
+  void receive(const ReadDone& read);
+  /// Returns false if the stages cannot go on after it.
+  bool survives(const Failure& failure);
 
+  Phase phase() const { return phase_; }
+  bool is_surveyed() const { return phase_ == Phase::surveying && survey_.is_done(); }
+  bool has_stopped() const { return live_stages_.empty(); }
+  /// Whether a message of this epoch is from these stages, and not from earlier ones.
+  bool owns(uint64_t epoch) const { return epoch >= job_.epoch; }
+  bool has_gradients() const { return pending_.microbatches > 0; }
   int64_t steps() const { return steps_; }
-  const StepResult& last_step() const { return last_step_; }
-  /// Whether nothing has been done towards the coming step.
-  bool is_between_steps() const { return pending_.microbatches == 0; }
+  const Job& job() const { return job_; }
   const Plan& plan() const { return plan_; }
-  const Job& job() const { return coordinator_.job(); }
-  std::vector<Done> sync();
 
  private:
   /// One replica's part of a batch.
@@ -68,48 +88,63 @@ class Deployment {
     bool from_caller = false;
   };
 
-  void restore(const State& state);
-  /// Waits now and then, so that little is on its way at a time.
-  void assign(const Assign& assignment);
+  /// The operation that is under way.
+  struct Round {
+    Effect effect = Effect::none;
+    size_t awaited = 0;
+    Outcome outcome;
+    std::vector<Share> shares;
+    std::vector<Tensors> input_gradients;  // By microbatch.
+    std::optional<double> lr;
+    std::vector<double> squared_norms;  // By tensor.
+    LoadState load;
+    size_t loaded = 0;
+    int64_t unconfirmed_bytes = 0;
+    uint64_t read_ticket = 0;
+  };
 
+  /// How far a stage's clock is ahead of the driver's, give or take `error` at the time `measured`.
+  struct ClockOffset {
+    double seconds = 0, error = INFINITY, measured = 0;
+  };
+
+  void tell_stages(const decltype(SendMessage::message)& message);
+  void ask_stages(const decltype(SendMessage::message)& message);
+  bool is_awaited(uint64_t epoch) const { return epoch == epoch_ && round_.awaited > 0; }
+  void count_answer();
+  void finish();
+  void load_next();
+  void ask_time();
+
+  // In deployment_passes.cpp.
+  void run(const RunBatch& batch);
+  void run(const RunBackward& backward);
+  void measure(std::optional<double> lr);
+  void add_losses();
   std::vector<Share> deal(Pass pass, int microbatches);
-  Microbatches run(const std::vector<Share>& shares, const Microbatches& inputs,
-                   const Batch* target);
-  Score add_gradients(const Batch& input, const Batch& target, bool ends_step);
-  /// A GPU gives results even after a bad index, and reports that only when it is asked.
-  void raise_late_faults();
   void send_schedule(const Pass& pass, const Schedule& schedule);
   const Schedule& training_schedule(int microbatches);
-  Microbatches split(const Batch& batch) const;
 
-  /// Calls `act`, and leaves the stages usable if one of them fails in it.
-  template <class Act>
-  auto recovering(bool training, const Act& act) {
-    try {
-      return act();
-    } catch (const StageError&) {
-      if (training) pending_ = {};
-      open_.clear();
-      coordinator_.recover(training);
-      throw;
-    }
-  }
-
-  Exchange* exchange_;
+  Outbox* out_;
   const PipeSpec* spec_;
-  Coordinator coordinator_;
-  CommonClock clock_;
+  Job job_;  // The first replica's.
+  bool is_whole_cluster_;
+  NodeSurvey survey_;
+  std::vector<Job> jobs_;  // By replica.
   Plan plan_;
   std::map<int, Schedule> schedules_;  // By number of microbatches.
-  uint64_t passes_ = 0;
-  std::map<uint64_t, std::vector<Share>> open_;  // By ticket.
-  int64_t steps_;
-  StepResult last_step_;
-  Pending pending_;
-  int64_t assigned_bytes_ = 0;
-};
+  std::set<int> live_stages_;
 
-/// Checks the batch, and divides it.
-Microbatches split(const Batch& batch, int microbatches);
+  Phase phase_ = Phase::surveying;
+  uint64_t epoch_ = job_.epoch;
+  int64_t steps_;
+  uint64_t passes_ = 0;
+  std::map<uint64_t, std::vector<Share>> open_forwards_;  // By ticket.
+  Pending pending_;
+  Round round_;
+  std::optional<Outcome> outcome_;
+  std::vector<ClockOffset> clocks_;  // By stage.
+  double clocks_due_ = 0;
+};
 
 }  // namespace troupe::pipeline

@@ -6,34 +6,14 @@
 
 #include "driver/deployment.hpp"
 #include "schedules/builder.hpp"
-#include "troupe/tensor/stream.hpp"
 
 namespace troupe::pipeline {
-namespace {
-
-/// The stages' graphs begin afresh, so the driver's history stays here.
-Batch for_sending(const Batch& batch, bool differentiable) {
-  Tensors tensors = batch.unpack();
-  for (Tensor& x : tensors) x = x.detach().requires_grad_(differentiable && x.requires_grad());
-  return batch.repack(tensors);
-}
-
-}  // namespace
-
-Microbatches split(const Batch& batch, int microbatches) {
-  check({}, batch);
-  return scatter(batch, microbatches);
-}
-
-Microbatches Deployment::split(const Batch& batch) const {
-  return pipeline::split(batch, spec_->wishes.microbatches);
-}
 
 // Each replica takes a run of the microbatches, under the random keys that one pipeline would give
-// them. One that would get none is left out.
+// them. A replica that would get no microbatch is left out.
 std::vector<Deployment::Share> Deployment::deal(Pass pass, int microbatches) {
-  const int replicas = coordinator_.replicas();
-  pass.epoch = coordinator_.epoch();
+  const int replicas = job_.mesh.replicas;
+  pass.epoch = epoch_;
   pass.id = ++passes_;
   pass.step = steps_;
   pass.earlier_microbatches = pass.training ? pending_.microbatches : 0;
@@ -46,71 +26,88 @@ std::vector<Deployment::Share> Deployment::deal(Pass pass, int microbatches) {
   return shares;
 }
 
-Microbatches Deployment::run(const std::vector<Share>& shares, const Microbatches& inputs,
-                             const Batch* target) {
+void Deployment::run(const RunBatch& batch) {
+  const Pass& kind = batch.kind;
+  const bool has_backward = kind.with_loss && kind.for_backward;
+  if (has_backward && pending_.from_caller) {
+    throw Error("accumulate: this step has gradients from forward(); call step() first");
+  }
+  const Microbatches inputs = spec_->split(batch.input);
+  // A loss that needs no target gets the empty batch, and one that needs no rows gets it whole.
+  const Microbatches targets = std::ranges::any_of(batch.target, &Value::is_split)
+                                   ? spec_->split(batch.target)
+                                   : Microbatches(inputs.size(), batch.target);
+  if (targets.size() != inputs.size()) {
+    throw ShapeError("the input splits into {} microbatches, but the target into {}", inputs.size(),
+                     targets.size());
+  }
+  round_.shares = deal(kind, static_cast<int>(inputs.size()));
+  for (const Share& share : round_.shares) {  // First, since a user's schedule may be refused.
+    if (has_backward) training_schedule(share.pass.microbatches);
+  }
+
   const Wiring& wiring = spec_->wiring;
-  Microbatches targets;
-  if (target != nullptr) {
-    // A loss that needs no target gets the empty batch, and one that needs no rows gets it whole.
-    const bool has_rows = std::ranges::any_of(*target, &Value::is_split);
-    targets = has_rows ? split(*target) : Microbatches(inputs.size(), *target);
-    if (targets.size() != inputs.size()) {
-      throw ShapeError("the input splits into {} microbatches, but the target into {}",
-                       inputs.size(), targets.size());
-    }
-  }
-  const Pass& kind = shares.front().pass;
-  const bool is_whole = kind.with_loss && kind.for_backward;
-  std::vector<Schedule> lists;  // All before any is sent, since a user's schedule may be refused.
-  lists.reserve(shares.size());
-  for (const auto& [pass, first] : shares) {
-    lists.push_back(
-        is_whole ? training_schedule(pass.microbatches)
-                 : schedules::forward_only(plan_.placement, job().depth(), pass.microbatches));
-  }
-
-  current_stream()->synchronize();
-  for (const auto& [pass, first] : shares) {
-    const Job& job = coordinator_.job(pass.replica);
-    send_schedule(pass, lists[pass.replica]);
-    for (int i = 0; i < pass.microbatches; ++i) {
-      coordinator_.tell(
-          job.address_of(0),
-          Activations{pass, i, Wiring::into(0), for_sending(inputs[first + i], !pass.with_loss)});
+  for (const auto& [pass, first] : round_.shares) {
+    const Job& job = jobs_[pass.replica];
+    const int count = pass.microbatches;
+    send_schedule(pass, has_backward
+                            ? training_schedule(count)
+                            : schedules::forward_only(plan_.placement, job.mesh.depth(), count));
+    for (int i = 0; i < count; ++i) {
+      out_->send(job.address_of(0), Activations{pass, i, Wiring::into(0), inputs[first + i]});
       if (!pass.with_loss) continue;
-      coordinator_.tell(
-          job.address_of(wiring.loss_layer()),
-          Activations{pass, i, wiring.target(), for_sending(targets[first + i], false)});
+      out_->send(job.address_of(wiring.loss_layer()),
+                 Activations{pass, i, wiring.target(), targets[first + i]});
     }
-    if (pass.training) pending_.microbatches += pass.microbatches;
+    if (pass.training) pending_.microbatches += count;
   }
+  if (batch.ticket != 0) open_forwards_[batch.ticket] = round_.shares;
+  round_.outcome.outputs.resize(round_.awaited = inputs.size());
 
-  Microbatches outputs(inputs.size());
-  for (Activations& result : coordinator_.await<Activations>(inputs.size())) {
-    outputs.at(shares.at(result.pass.replica).first + result.microbatch) =
-        for_sending(result.batch, false);
+  // The losses come before the backward pass ends, and a GPU reports a fault only when it is asked.
+  if (kind.ends_step) {
+    measure(batch.lr);
+  } else if (has_backward || job_.mesh.uses_gpus()) {
+    ask_stages(Sync{});
   }
-  if (!is_whole) raise_late_faults();  // Or else the step does.
-  return outputs;
 }
 
-void Deployment::raise_late_faults() {
-  if (job().devices.front().is_cuda()) coordinator_.sync();
+void Deployment::run(const RunBackward& backward) {
+  const auto open = open_forwards_.find(backward.ticket);
+  if (open == open_forwards_.end() || open->second.front().pass.step != steps_) {
+    throw Error("backward: the pipe has taken a step or failed since this forward pass");
+  }
+  if (pending_.from_loss) {
+    throw Error("backward: this step has gradients from accumulate(); call step() first");
+  }
+  round_.shares = std::move(open_forwards_.extract(open).mapped());
+  const int last = spec_->wiring.loss_layer() - 1;
+  for (const auto& [pass, first] : round_.shares) {
+    send_schedule(pass,
+                  schedules::backward_only(plan_.placement, job_.mesh.depth(), pass.microbatches));
+    for (int i = 0; i < pass.microbatches; ++i) {
+      out_->send(jobs_[pass.replica].address_of(last),
+                 Gradients{pass, i, Wiring::into(last + 1), backward.gradients[first + i]});
+    }
+  }
+  round_.input_gradients.resize(round_.awaited = backward.gradients.size());
+  if (job_.mesh.uses_gpus()) ask_stages(Sync{});
+  pending_.from_caller = true;
 }
 
 void Deployment::send_schedule(const Pass& pass, const Schedule& schedule) {
-  const Job& job = coordinator_.job(pass.replica);
+  const Job& job = jobs_[pass.replica];
   const std::vector<Transfer> transfers = pass_transfers(job, spec_->wiring, pass, schedule);
-  for (int stage = pass.replica * job.depth(); const auto& actions : schedule.actions) {
-    coordinator_.tell(job.stage_address(stage), Run{pass, actions, transfers_of(stage, transfers)});
-    ++stage;
+  for (int position = 0; const auto& actions : schedule.actions) {
+    const int stage = job.mesh.stage_at(pass.replica, position++);
+    out_->send(job.stage_address(stage), Run{pass, actions, transfers_of(stage, transfers)});
   }
 }
 
 const Schedule& Deployment::training_schedule(int microbatches) {
   if (!schedules_.contains(microbatches)) {
-    Schedule schedule = plan_.schedule(job().depth(), microbatches);
-    validate(schedule, job().depth(), microbatches);
+    Schedule schedule = plan_.schedule(job_.mesh.depth(), microbatches);
+    validate(schedule, job_.mesh.depth(), microbatches);
     if (schedule.placement != plan_.placement) {
       throw InputError("the schedule moves its partitions when there are {} microbatches",
                        microbatches);
@@ -120,132 +117,74 @@ const Schedule& Deployment::training_schedule(int microbatches) {
   return schedules_[microbatches];
 }
 
-Score Deployment::add_gradients(const Batch& input, const Batch& target, bool ends_step) {
-  if (pending_.from_caller) {
-    throw Error("accumulate: this step has gradients from forward(); call step() first");
+void Deployment::receive(const Activations& reply) {
+  if (!is_awaited(reply.pass.epoch)) return;
+  const int microbatch = round_.shares.at(reply.pass.replica).first + reply.microbatch;
+  round_.outcome.outputs.at(microbatch) = detached(reply.batch, false);
+  count_answer();
+}
+
+void Deployment::receive(const Gradients& reply) {
+  if (!is_awaited(reply.pass.epoch)) return;
+  const int microbatch = round_.shares.at(reply.pass.replica).first + reply.microbatch;
+  round_.input_gradients.at(microbatch) = reply.tensors;
+  count_answer();
+}
+
+void Deployment::add_losses() {
+  if (round_.shares.empty()) return;
+  if (const Pass& pass = round_.shares.front().pass; !pass.with_loss || !pass.training) return;
+  LossSum own;
+  for (const Batch& loss : round_.outcome.outputs) {
+    own.add(loss);
+    pending_.loss_sum.add(loss);
   }
-  return recovering(true, [&] {
-    const Microbatches inputs = split(input);
-    const Pass pass{
-        .training = true, .with_loss = true, .for_backward = true, .ends_step = ends_step};
-    LossSum own;
-    for (const Batch& loss : run(deal(pass, static_cast<int>(inputs.size())), inputs, &target)) {
-      own.add(loss);
-      pending_.loss_sum.add(loss);
-    }
-    pending_.from_loss = true;
-    if (!ends_step) coordinator_.sync();
-    return own.score();
-  });
+  pending_.from_loss = true;
+  static_cast<Score&>(round_.outcome.step) = own.score();
 }
 
-Score Deployment::accumulate(const Batch& input, const Batch& target) {
-  return add_gradients(input, target, false);
+void Deployment::measure(std::optional<double> lr) {
+  round_.lr = lr;
+  round_.squared_norms.resize(job_.inventory.size());
+  round_.outcome.step.stages.resize(job_.mesh.stages());
+  ask_stages(Measure{});
 }
 
-StepResult Deployment::train_step(const Batch& input, const Batch& target,
-                                  std::optional<double> lr) {
-  add_gradients(input, target, true);
-  return step(lr);
-}
-
-Microbatches Deployment::forward(const Microbatches& inputs, std::optional<uint64_t> ticket) {
-  const std::vector<Share> shares =
-      deal({.training = true, .for_backward = ticket.has_value()}, static_cast<int>(inputs.size()));
-  Microbatches outputs = recovering(true, [&] { return run(shares, inputs, nullptr); });
-  if (ticket) open_[*ticket] = shares;
-  return outputs;
-}
-
-Tensors Deployment::backward(uint64_t ticket, const std::vector<Tensors>& gradients) {
-  const auto open = open_.find(ticket);
-  if (open == open_.end() || open->second.front().pass.step != steps_) {
-    throw Error("backward: the pipe has taken a step or failed since this forward pass");
+void Deployment::receive(Measured reply) {
+  if (!is_awaited(reply.epoch)) return;
+  for (const auto& [tensor, value] : reply.norms) round_.squared_norms.at(tensor) = value;
+  StageProfile& profile = round_.outcome.step.stages.at(reply.stage) = std::move(reply.profile);
+  profile.node = job_.mesh.workers[reply.stage].name;
+  const double offset = clocks_[reply.stage].seconds;
+  profile.begin -= offset;
+  profile.end -= offset;
+  for (Activity& activity : profile.activities) {
+    activity.begin -= activity.is_transfer() ? clocks_.at(activity.from_stage).seconds : offset;
+    activity.end -= offset;
   }
-  if (pending_.from_loss) {
-    throw Error("backward: this step has gradients from accumulate(); call step() first");
-  }
-  const std::vector<Share> shares = std::move(open_.extract(open).mapped());
-  return recovering(true, [&] {
-    const int last = spec_->wiring.loss_layer() - 1;
-    current_stream()->synchronize();
-    for (const auto& [pass, first] : shares) {
-      send_schedule(pass,
-                    schedules::backward_only(plan_.placement, job().depth(), pass.microbatches));
-      for (int i = 0; i < pass.microbatches; ++i) {
-        coordinator_.tell(coordinator_.job(pass.replica).address_of(last),
-                          Gradients{pass, i, Wiring::into(last + 1), gradients[first + i]});
-      }
-    }
-    // These come only once every stage has done its part.
-    std::vector<Gradients> replies = coordinator_.await<Gradients>(gradients.size());
-    std::ranges::sort(replies, {}, [](const Gradients& reply) {
-      return std::pair(reply.pass.replica, reply.microbatch);
-    });
-    Tensors returned;
-    for (const Gradients& reply : replies) {
-      std::ranges::copy(reply.tensors, std::back_inserter(returned));
-    }
-    raise_late_faults();
-    pending_.from_caller = true;
-    return returned;
-  });
+  count_answer();
 }
 
-void Deployment::forget(uint64_t ticket) {
-  if (const auto open = open_.extract(ticket)) {
-    coordinator_.tell_stages(Forget{open.mapped().front().pass});
-  }
-}
-
-StepResult Deployment::step(std::optional<double> lr) {
-  if (!pending_.from_loss && !pending_.from_caller) {
-    throw Error(
-        "step: there are no gradients; call accumulate(), or backward on forward()'s output");
-  }
-  std::vector<double> squares(job().inventory.size());
-  std::vector<StageProfile> profiles(coordinator_.stages());
-  recovering(true, [&] {
-    coordinator_.tell_stages(Measure{});
-    for (Measured& report : coordinator_.await<Measured>(coordinator_.stages())) {
-      for (const auto& [tensor, value] : report.norms) squares.at(tensor) = value;
-      profiles.at(report.stage) = std::move(report.profile);
-      profiles[report.stage].node = job().workers[report.stage].name;
-    }
-    clock_.translate(coordinator_, profiles);
-  });
-
+void Deployment::commit() {
   const Pending pending = std::exchange(pending_, {});
   const double scale = pending.from_loss ? 1 / pending.loss_sum.count() : 1;
-  const std::vector<ParameterGroup>& groups = job().groups;
-  const double own_lr = groups.back().optimizer.lr;
-  StepResult result{pending.from_loss ? pending.loss_sum.score() : Score{}};
-  result.stages = std::move(profiles);
+  const double own_lr = job_.groups.back().optimizer.lr;
+  const std::vector<double>& squares = round_.squared_norms;
+  StepResult& result = round_.outcome.step;
+  if (pending.from_loss) static_cast<Score&>(result) = pending.loss_sum.score();
   result.step = ++steps_;
-  result.lr = lr.value_or(own_lr);
+  result.lr = round_.lr.value_or(own_lr);
   result.grad_norm = scale * std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
   result.applied = std::isfinite(result.loss) && std::isfinite(result.grad_norm);
 
-  Commit commit{result.applied, scale * optim::clip_factor(result.grad_norm, spec_->clip)};
-  for (const ParameterGroup& group : groups) {
-    commit.rates.push_back(group.optimizer.lr * (own_lr == 0 ? 1 : result.lr / own_lr));
+  Commit message{result.applied, scale * optim::clip_factor(result.grad_norm, spec_->clip)};
+  for (const ParameterGroup& group : job_.groups) {
+    message.rates.push_back(group.optimizer.lr * (own_lr == 0 ? 1 : result.lr / own_lr));
   }
-  commit.rates.back() = result.lr;
-  coordinator_.tell_stages(commit);
-  return last_step_ = result;
-}
-
-Batch Deployment::predict(const Batch& input) {
-  const Microbatches inputs = split(input);
-  return gather(recovering(
-      false, [&] { return run(deal({}, static_cast<int>(inputs.size())), inputs, nullptr); }));
-}
-
-Microbatches Deployment::losses(const Batch& input, const Batch& target) {
-  const Microbatches inputs = split(input);
-  return recovering(false, [&] {
-    return run(deal({.with_loss = true}, static_cast<int>(inputs.size())), inputs, &target);
-  });
+  message.rates.back() = result.lr;
+  ask_time();
+  tell_stages(message);
+  finish();
 }
 
 }  // namespace troupe::pipeline

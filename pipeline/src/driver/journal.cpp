@@ -1,34 +1,86 @@
 #include "driver/journal.hpp"
 
-#include <memory>
-#include <utility>
-
-#include "troupe/tensor/checksum.hpp"
+#include <cmath>
+#include <numbers>
+#include <ranges>
 
 namespace troupe::pipeline {
+namespace {
 
-std::vector<int64_t> Journal::bases() const {
-  std::vector<int64_t> newest_first;
-  for (const auto& [base, position] : bases_) newest_first.insert(newest_first.begin(), base);
-  return newest_first;
+/// Replaces each tensor by a copy, and adds up their bytes.
+Tensors copied(Tensors tensors, int64_t& bytes) {
+  for (Tensor& x : tensors) {
+    if (!x.defined()) continue;
+    bytes += x.bytes();
+    x = x.detach().clone().requires_grad_(x.requires_grad());
+  }
+  return tensors;
 }
 
-void Journal::add(Entry entry) {
-  constexpr int64_t own_bytes = 128;
-  const bool was_settled = settled_ == end();
-  entry.bytes += own_bytes;
-  bytes_ += entry.bytes;
-  const Entry& added = entries_.emplace_back(std::move(entry));
-  if (added.borrows) borrowed_end_ = end();
-  if (added.effect == Effect::gradients) return;
-  settled_ = added.effect == Effect::step || was_settled ? std::optional(end()) : std::nullopt;
+}  // namespace
+
+double RateCurve::operator()(int64_t step) const {
+  if (step <= warmup) return peak * static_cast<double>(step) / static_cast<double>(warmup);
+  if (step >= steps) return floor;
+  const double progress = static_cast<double>(step - warmup) / static_cast<double>(steps - warmup);
+  return floor + (peak - floor) * (1 + std::cos(std::numbers::pi * progress)) / 2;
+}
+
+Effect effect_of(const Operation& operation) {
+  if (const auto* run = std::get_if<RunBatch>(&operation)) {
+    if (run->kind.ends_step) return Effect::step;
+    return run->kind.training ? Effect::gradients : Effect::none;
+  }
+  if (holds<TakeStep, FitSteps>(operation)) return Effect::step;
+  if (holds<RunBackward, DropForward>(operation)) return Effect::gradients;
+  return holds<LoadState>(operation) ? Effect::weights : Effect::none;
+}
+
+void Journal::add(Operation operation) {
+  const Effect effect = effect_of(operation);
+  int64_t bytes = 128;  // About what any entry takes.
+  if (auto* run = std::get_if<RunBatch>(&operation); run != nullptr && run->fit) {
+    if (extend_last(*run->fit)) return;
+    operation = FitSteps(*run->fit);
+    fit_end_ = end() + 1;
+  } else if (run != nullptr) {
+    run->input = run->input.repack(copied(run->input.unpack(), bytes));
+    run->target = run->target.repack(copied(run->target.unpack(), bytes));
+  } else if (auto* backward = std::get_if<RunBackward>(&operation)) {
+    for (Tensors& gradients : backward->gradients) gradients = copied(gradients, bytes);
+  } else if (const auto* load = std::get_if<LoadState>(&operation)) {
+    bytes += load->kept_bytes;
+  }
+
+  const bool had_gradients = before_gradients_ != end();
+  entries_.push_back({std::move(operation), bytes});
+  bytes_ += bytes;
+  if (effect == Effect::gradients) return;
+  before_gradients_ =
+      effect == Effect::step || !had_gradients ? std::optional(end()) : std::nullopt;
+}
+
+// A checkpoint lies between two entries, so an entry cannot grow past a mark.
+bool Journal::extend_last(const FitSteps& steps) {
+  if (entries_.empty() || last_mark_ == end()) return false;
+  auto* last = std::get_if<FitSteps>(&entries_.back().operation);
+  if (last == nullptr || last->rates != steps.rates) return false;
+  last->last = steps.last;
+  return true;
 }
 
 void Journal::drop_gradients() {
   for (Entry& entry : std::views::reverse(entries_)) {
-    if (entry.effect == Effect::step) return;
-    if (entry.effect == Effect::gradients) bytes_ -= std::exchange(entry, {}).bytes;
+    const Effect effect = effect_of(entry.operation);
+    if (effect == Effect::step) return;
+    if (effect == Effect::gradients) bytes_ -= std::exchange(entry, {}).bytes;
   }
+}
+
+std::optional<Journal::Position> Journal::mark(bool has_gradients) {
+  const std::optional<Position> position = has_gradients ? before_gradients_ : end();
+  last_mark_ = end();
+  return position;
 }
 
 void Journal::add_base(int64_t base, Position position) {
@@ -40,33 +92,12 @@ void Journal::keep_bases(size_t count) {
   forget_before(bases_.empty() ? end() : bases_.begin()->second);
 }
 
-void Journal::forget_borrowed() { forget_before(borrowed_end_); }
-
 void Journal::forget_before(Position position) {
   std::erase_if(bases_, [position](const auto& base) { return base.second < position; });
   for (; first_ < position; ++first_) {
     bytes_ -= entries_.front().bytes;
     entries_.pop_front();
   }
-}
-
-Tensor Keepsakes::operator()(const Tensor& x) {
-  if (!x.defined()) return x;
-  bytes += x.bytes();
-  return x.detach().clone().requires_grad_(x.requires_grad());
-}
-
-Weights pinned(Weights weights) {
-  for (auto& [name, tensor] : weights) {
-    tensor.read = [name, read = tensor.read, first = std::make_shared<std::string>()] {
-      const Tensor value = read();
-      const std::string checksum = Checksum().add(value).text();
-      if (first->empty()) *first = checksum;
-      if (*first != checksum) throw Error("the '{}' that was loaded has changed since", name);
-      return value;
-    };
-  }
-  return weights;
 }
 
 }  // namespace troupe::pipeline

@@ -1,95 +1,62 @@
 #pragma once
 
-#include <cstdint>
 #include <deque>
-#include <functional>
 #include <map>
-#include <optional>
-#include <ranges>
-#include <vector>
 
-#include "troupe/pipeline/pipe.hpp"
+#include "driver/operations.hpp"
 
 namespace troupe::pipeline {
 
-class Deployment;
-
-/// All that has changed a pipe's state, in a form that can be done again.
+/// The operations that have changed a pipe's state, for replaying them after a rollback.
 ///
 /// A *base* is a state from which the entries lead to the present: a checkpoint, or the start.
 class Journal {
  public:
-  using Deed = std::function<void(Deployment&)>;
   /// Counts entries since the pipe was made.
   using Position = uint64_t;
 
-  enum class Effect : uint8_t { gradients, weights, step };
-
-  struct Entry {
-    Effect effect = Effect::gradients;
-    Deed deed;             ///< Null once it is struck out.
-    int64_t bytes = 0;     ///< What the deed keeps alive.
-    bool borrows = false;  ///< The deed refers to a loader of the caller's.
-  };
-
-  /// In place of a checkpoint's step.
+  /// The base that needs no checkpoint, in place of a checkpoint's step.
   static constexpr int64_t start = -1;
 
   Position end() const { return first_ + entries_.size(); }
-  /// Where a checkpoint that is taken now would lie, since it has no gradients: before those of the
-  /// coming step. Nowhere, if weights were loaded after some of them.
-  std::optional<Position> settled() const { return settled_; }
+  const Operation& at(Position position) const { return entries_.at(position - first_).operation; }
   int64_t bytes() const { return bytes_; }
-  /// The newest first.
-  std::vector<int64_t> bases() const;
+  /// The position of each base, by its step.
+  const std::map<int64_t, Position>& bases() const { return bases_; }
 
-  void add(Entry entry);
-  /// Strikes out what has been done towards the coming step's gradients.
+  /// Keeps copies of the operation's tensors, which the caller may change afterwards. Consecutive
+  /// steps of `fit` share one entry.
+  void add(Operation operation);
+  /// Strikes out the entries that have added to the coming step's gradients.
   void drop_gradients();
-  /// `base` is the state at `position`, unless that has been forgotten since.
+
+  /// Where a checkpoint that is taken now would lie. It holds no gradients, so it lies before those
+  /// of the coming step; or nowhere, if weights were loaded after some of them.
+  std::optional<Position> mark(bool has_gradients);
+  /// `base` is the state at `position`, unless the entries after that are already forgotten.
   void add_base(int64_t base, Position position);
+  void drop_base(int64_t base) { bases_.erase(base); }
   /// Forgets all but the newest bases, and the entries that only the others needed.
   void keep_bases(size_t count);
-  /// Forgets the bases from which a replay would need an entry that borrows.
-  void forget_borrowed();
-
-  /// Those from `base` on.
-  auto since(int64_t base) const {
-    return std::views::drop(entries_, static_cast<ptrdiff_t>(bases_.at(base) - first_));
-  }
+  /// The loader is gone, so this forgets the bases from which a replay would need it.
+  void forget_loader() { forget_before(fit_end_); }
 
  private:
+  struct Entry {
+    Operation operation;
+    int64_t bytes = 0;
+  };
+
+  bool extend_last(const FitSteps& steps);
   void forget_before(Position position);
 
   std::deque<Entry> entries_;
-  std::optional<Position> settled_ = 0;
-  Position borrowed_end_ = 0;
   Position first_ = 0;
+  Position fit_end_ = 0;
+  Position last_mark_ = 0;
+  std::optional<Position> before_gradients_ = 0;
   int64_t bytes_ = 0;
   std::map<int64_t, Position> bases_;
 };
-
-/// Copies that the caller's later changes do not reach, and their size.
-struct Keepsakes {
-  Tensor operator()(const Tensor& x);
-  Batch operator()(const Batch& batch) { return batch.repack((*this)(batch.unpack())); }
-
-  template <class T>
-  std::vector<T> operator()(std::vector<T> values) {
-    for (T& value : values) value = (*this)(value);
-    return values;
-  }
-
-  template <class T>
-    requires std::is_trivially_copyable_v<T>
-  T operator()(T value) const {
-    return value;
-  }
-
-  int64_t bytes = 0;
-};
-
-/// `weights`, of which a tensor that reads differently the second time is an `Error`.
-Weights pinned(Weights weights);
 
 }  // namespace troupe::pipeline

@@ -32,7 +32,9 @@ bool is_given(const Job& job, int layer) {
 }  // namespace
 
 LayerRange::LayerRange(const Job& job, const Model& model, int partition)
-    : wiring_(model), device_(job.devices[job.placement[partition]]), precision_(job.precision) {
+    : wiring_(model),
+      device_(job.mesh.devices[job.placement[partition]]),
+      precision_(job.precision) {
   for (int layer = job.first_layer(partition); layer < job.first_layer(partition + 1); ++layer) {
     layers_.emplace_back(model, layer, job.seed, !is_given(job, layer), device_);
   }

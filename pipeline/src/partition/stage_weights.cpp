@@ -62,7 +62,7 @@ StageWeights::StageWeights(const Job& job, const Model& model, int stage,
       held.tensor.set_data(layers.at(owner)->tensor(name));
     } else if (!info.given) {
       held.tensor.set_data(
-          BuiltLayer(model, owner, job.seed).tensor(name).detach().to(job.devices[stage]));
+          BuiltLayer(model, owner, job.seed).tensor(name).detach().to(job.mesh.devices[stage]));
     }
     for (const Tensor& handle : held.handles) {
       if (!handle.defined()) continue;

@@ -3,27 +3,33 @@
 #include <cmath>
 #include <future>
 #include <mutex>
-#include <numbers>
 #include <numeric>
 
-#include "driver/supervisor.hpp"
+#include "pipe/driver_client.hpp"
 #include "pipe/weight_snapshots.hpp"
 #include "troupe/tensor/safetensors.hpp"
 
 namespace troupe {
 namespace {
 
-using pipeline::Deployment;
-using pipeline::Journal;
+using pipeline::RateCurve;
+using pipeline::RunBatch;
 
 void check_rate(std::optional<double> lr) {
   if (lr && !(std::isfinite(*lr) && *lr >= 0)) throw InputError("{} is no learning rate", *lr);
 }
 
-void add_losses(pipeline::Supervisor& pipe, const Example& batch, pipeline::LossSum& loss_sum) {
-  pipe.heed_interrupt();
-  for (const Batch& loss : pipe.read(&Deployment::losses, batch.input, batch.target))
-    loss_sum.add(loss);
+void add_losses(pipeline::DriverClient& driver, const Example& batch, pipeline::LossSum& sum) {
+  for (const Batch& loss : driver.run({{.with_loss = true}, batch.input, batch.target}).outputs) {
+    sum.add(loss);
+  }
+}
+
+/// A curve that gives `lr` at the step in hand. The journal keeps one entry for all the consecutive
+/// steps that share a curve.
+std::optional<RateCurve> curve_of(const FitOptions& options, std::optional<double> lr) {
+  if (const auto* curve = options.lr.target<RateCurve>()) return *curve;
+  return lr ? std::optional(RateCurve{.floor = *lr}) : std::nullopt;
 }
 
 /// Reads a loader's next batch on another thread, and one batch at a time.
@@ -61,84 +67,62 @@ class ReadAhead {
 
 std::function<double(int64_t)> warmup_cosine(double peak, double floor, int64_t warmup,
                                              int64_t steps) {
-  return [=](int64_t step) {
-    if (step <= warmup) return peak * static_cast<double>(step) / static_cast<double>(warmup);
-    if (step >= steps) return floor;
-    const double progress =
-        static_cast<double>(step - warmup) / static_cast<double>(steps - warmup);
-    return floor + (peak - floor) * (1 + std::cos(std::numbers::pi * progress)) / 2;
-  };
-}
-
-std::vector<Capacity> survey(Cluster& cluster, const Devices& devices) {
-  return pipeline::Coordinator(cluster, cluster.workers(), cluster.options().replicas)
-      .survey(devices);
+  return RateCurve{peak, floor, warmup, steps};
 }
 
 Pipe::Pipe(Cluster& cluster, const ModelSpec& model, const PipeOptions& options)
-    : supervisor_(std::make_shared<pipeline::Supervisor>(cluster, model, options)),
-      snapshots_(std::make_unique<pipeline::WeightSnapshots>(supervisor_)) {}
+    : driver_(std::make_shared<pipeline::DriverClient>(cluster, model, options)),
+      snapshots_(std::make_unique<pipeline::WeightSnapshots>(driver_)) {
+  driver_->start(options);
+}
 
 Pipe::~Pipe() = default;
 
-// The journal keeps only each step's number, and reads its batch again if it must.
-StepResult Pipe::fit(const Loader& loader, const FitOptions& options) try {
-  supervisor_->borrow(loader, steps() < options.steps);
+StepResult Pipe::fit(const Loader& loader, const FitOptions& options) {
   ReadAhead batches(loader, options.steps);
   StepResult result;
-  for (bool goes_on = true; goes_on && steps() < options.steps;) {
-    supervisor_->heed_interrupt();
-    const int64_t step = steps();
-    const Example batch = batches.take(step);
-    const auto lr = options.lr ? std::optional(options.lr(step + 1)) : std::nullopt;
-    check_rate(lr);
-    const auto again = [&batches, step, lr](Deployment& stages) {
-      const Example same = batches.read(step);
-      stages.train_step(same.input, same.target, lr);
-    };
-    snapshots_->before_step();
-    supervisor_->perform(
-        [&](Deployment& stages) { result = stages.train_step(batch.input, batch.target, lr); },
-        [&] {
-          return Journal::Entry{.effect = Journal::Effect::step, .deed = again, .borrows = true};
-        });
-    if (!options.on_step) continue;
-    batches.pause();  // The callback may read the same dataset.
-    goes_on = options.on_step(result);
-  }
-  supervisor_->return_loader();
+  const auto read_again = [&batches](int64_t step) { return batches.read(step); };
+  driver_->with_loader(loader, steps() < options.steps, read_again, [&] {
+    for (bool goes_on = true; goes_on && steps() < options.steps;) {
+      const int64_t step = steps();
+      const Example batch = batches.take(step);
+      const auto lr = options.lr ? std::optional(options.lr(step + 1)) : std::nullopt;
+      check_rate(lr);
+      RunBatch operation = RunBatch::train_step(batch, lr);
+      operation.fit = {step + 1, curve_of(options, lr)};
+      snapshots_->before_step();
+      result = driver_->run(std::move(operation)).step;
+      if (!options.on_step) continue;
+      batches.pause();  // The callback may read the same dataset.
+      goes_on = options.on_step(result);
+    }
+  });
   return result;
-} catch (...) {
-  supervisor_->lose_loader();
-  throw;
 }
 
 StepResult Pipe::train_step(const Batch& input, const Batch& target, std::optional<double> lr) {
   check_rate(lr);
-  supervisor_->heed_interrupt();
   snapshots_->before_step();
-  return supervisor_->change(Journal::Effect::step, &Deployment::train_step, input, target, lr);
+  return driver_->run(RunBatch::train_step({input, target}, lr)).step;
 }
 
 Score Pipe::accumulate(const Batch& input, const Batch& target) {
-  supervisor_->heed_interrupt();
-  return supervisor_->change(Journal::Effect::gradients, &Deployment::accumulate, input, target);
+  const pipeline::Pass kind{.training = true, .with_loss = true, .for_backward = true};
+  const StepResult result = driver_->run({kind, input, target}).step;
+  return {result.loss, result.count, result.metrics};
 }
 
 StepResult Pipe::step(std::optional<double> lr) {
   check_rate(lr);
   snapshots_->before_step();
-  return supervisor_->change(Journal::Effect::step, &Deployment::step, lr);
+  return driver_->perform(pipeline::TakeStep{lr}).step;
 }
 
-Batch Pipe::predict(const Batch& input) {
-  supervisor_->heed_interrupt();
-  return supervisor_->read(&Deployment::predict, input);
-}
+Batch Pipe::predict(const Batch& input) { return gather(driver_->run({.input = input}).outputs); }
 
 Score Pipe::evaluate(const Batch& input, const Batch& target) {
   pipeline::LossSum loss_sum;
-  add_losses(*supervisor_, {input, target}, loss_sum);
+  add_losses(*driver_, {input, target}, loss_sum);
   return loss_sum.score();
 }
 
@@ -148,38 +132,27 @@ Score Pipe::evaluate(const Dataset& dataset, int64_t batch) {
   for (int64_t first = 0; first < dataset.size(); first += batch) {
     std::vector<int64_t> indices(std::min(batch, dataset.size() - first));
     std::iota(indices.begin(), indices.end(), first);
-    add_losses(*supervisor_, dataset.collect(indices), loss_sum);
+    add_losses(*driver_, dataset.collect(indices), loss_sum);
   }
   return loss_sum.score();
 }
 
 Weights Pipe::weights() { return snapshots_->take(); }
 
-void Pipe::load(const Weights& weights) {
-  snapshots_->before_load(weights);
-  supervisor_->load(weights, false);
-}
+void Pipe::load(const Weights& weights) { driver_->load(snapshots_->before_load(weights), false); }
 
 void Pipe::load(const std::filesystem::path& path) {
-  const Weights weights = read_safetensors(path);
-  snapshots_->before_load(weights);
-  supervisor_->load(weights, true);
+  driver_->load(snapshots_->before_load(read_safetensors(path)), true);
 }
 
 void Pipe::save(const std::filesystem::path& path) { write_safetensors(path, weights()); }
-void Pipe::checkpoint() { supervisor_->checkpoint(); }
+void Pipe::checkpoint() { driver_->checkpoint(); }
 
-int64_t Pipe::steps() const { return supervisor_->steps(); }
-const Plan& Pipe::plan() const { return supervisor_->plan(); }
-const std::vector<Cluster::Worker>& Pipe::workers() const { return supervisor_->job().workers; }
-const std::vector<Device>& Pipe::devices() const { return supervisor_->job().devices; }
+int64_t Pipe::steps() const { return driver_->steps(); }
+const Plan& Pipe::plan() const { return driver_->layout().plan; }
+const std::vector<Cluster::Worker>& Pipe::workers() const { return driver_->layout().mesh.workers; }
+const std::vector<Device>& Pipe::devices() const { return driver_->layout().mesh.devices; }
 
-std::vector<MemoryStats> Pipe::memory() {
-  std::vector<MemoryStats> stats;
-  for (const pipeline::Done& answer : supervisor_->read(&Deployment::sync)) {
-    stats.push_back(answer.memory);
-  }
-  return stats;
-}
+std::vector<MemoryStats> Pipe::memory() { return driver_->perform(pipeline::AwaitStages{}).memory; }
 
 }  // namespace troupe

@@ -3,26 +3,24 @@
 #include <algorithm>
 #include <atomic>
 
-#include "driver/supervisor.hpp"
+#include "pipe/driver_client.hpp"
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/creation.hpp"
 
 namespace troupe {
 namespace {
 
-using pipeline::Deployment;
-using pipeline::Journal;
 using pipeline::Microbatches;
 
 /// A forward pass whose activations the stages keep, until its backward pass or its graph's end.
 class OpenPass {
  public:
-  explicit OpenPass(std::weak_ptr<pipeline::Supervisor> pipe) : pipe_(std::move(pipe)) {}
+  explicit OpenPass(std::weak_ptr<pipeline::DriverClient> pipe) : pipe_(std::move(pipe)) {}
   OpenPass(const OpenPass&) = delete;
   OpenPass& operator=(const OpenPass&) = delete;
 
   ~OpenPass() {
-    if (const auto pipe = pipe_.lock()) pipe->forget(ticket_);
+    if (const auto pipe = pipe_.lock()) pipe->drop_forward(ticket_);
   }
 
   uint64_t ticket() const { return ticket_; }
@@ -31,8 +29,7 @@ class OpenPass {
     const auto pipe = pipe_.lock();
     if (!pipe)
       throw Error("backward: a pipe's output takes one backward pass, while the pipe lives");
-    Tensors returned =
-        pipe->change(Journal::Effect::gradients, &Deployment::backward, ticket_, gradients);
+    Tensors returned = pipe->perform(pipeline::RunBackward{ticket_, gradients}).tensors;
     pipe_.reset();
     return returned;
   }
@@ -40,21 +37,19 @@ class OpenPass {
  private:
   static inline std::atomic<uint64_t> tickets = 0;
 
-  std::weak_ptr<pipeline::Supervisor> pipe_;
+  std::weak_ptr<pipeline::DriverClient> pipe_;
   uint64_t ticket_ = ++tickets;
 };
 
 }  // namespace
 
 Batch Pipe::forward(const Batch& input) {
-  supervisor_->heed_interrupt();
-  const Microbatches inputs = pipeline::split(input, supervisor_->spec().wishes.microbatches);
-  const auto run = [&](std::optional<uint64_t> ticket) {
-    return supervisor_->change(Journal::Effect::gradients, &Deployment::forward, inputs, ticket);
-  };
-  if (!grad_enabled()) return gather(run(std::nullopt));
-  const auto open = std::make_shared<OpenPass>(supervisor_);
-  Microbatches outputs = run(open->ticket());
+  if (!grad_enabled()) return gather(driver_->run({{.training = true}, input}).outputs);
+  const auto open = std::make_shared<OpenPass>(driver_);
+  const pipeline::Pass kind{.training = true, .for_backward = true};
+  Microbatches outputs =
+      driver_->run({.kind = kind, .input = input, .ticket = open->ticket()}).outputs;
+  const Microbatches inputs = scatter(input, driver_->spec().wishes.microbatches);
 
   // The operands are all the microbatches' tensors. The last one stands for the parameters, so that
   // the function is recorded even if no input requires a gradient.

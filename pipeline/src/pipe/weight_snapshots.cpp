@@ -3,7 +3,7 @@
 namespace troupe::pipeline {
 
 struct WeightSnapshots::Snapshot {
-  std::weak_ptr<Supervisor> pipe;
+  std::weak_ptr<DriverClient> pipe;
   int index = 0;
   Tensor copy;
   bool is_lost = false;  // It has changed, and there was no room for a copy.
@@ -19,7 +19,7 @@ struct WeightSnapshots::Reader {
     }
     const auto pipe = snapshot->pipe.lock();
     if (!pipe) throw Error("the pipe that held these weights is gone");
-    return pipe->read(&Deployment::fetch, snapshot->index);
+    return pipe->perform(FetchTensor{snapshot->index}).tensors.front();
   }
 
   std::shared_ptr<Snapshot> snapshot;
@@ -27,7 +27,7 @@ struct WeightSnapshots::Reader {
 
 Weights WeightSnapshots::take() {
   Weights weights;
-  for (int index = 0; const TensorInfo& info : pipe_.lock()->job().inventory) {
+  for (int index = 0; const TensorInfo& info : pipe_.lock()->spec().job.inventory) {
     std::shared_ptr<Snapshot> snapshot = uncopied_[index].lock();
     if (!snapshot) uncopied_[index] = snapshot = std::make_shared<Snapshot>(Snapshot{pipe_, index});
     weights[info.owner.name] = {info.shape, info.dtype, Reader{snapshot}};
@@ -37,26 +37,28 @@ Weights WeightSnapshots::take() {
 }
 
 void WeightSnapshots::before_step() {
-  copy_out(
-      [](const TensorInfo& info, const Snapshot&) { return info.trained || !info.is_parameter; });
+  copy_out([](const TensorInfo& info) { return info.trained || !info.is_parameter; });
 }
 
-void WeightSnapshots::before_load(const Weights& loaded) {
-  copy_out([&](const TensorInfo& info, const Snapshot& snapshot) {
-    const auto given = loaded.find(info.owner.name);
-    const Reader* reader = given == loaded.end() ? nullptr : given->second.read.target<Reader>();
-    return reader == nullptr || reader->snapshot.get() != &snapshot;
-  });
+Weights WeightSnapshots::before_load(const Weights& loaded) {
+  Weights changed;
+  for (size_t index = 0; const TensorInfo& info : pipe_.lock()->spec().job.inventory) {
+    const LazyTensor& given = find_weight(loaded, info.owner.name, info.shape);
+    const std::shared_ptr<Snapshot> present = uncopied_[index++].lock();
+    const auto* reader = given.read.target<Reader>();
+    if (reader == nullptr || reader->snapshot != present) changed[info.owner.name] = given;
+  }
+  copy_out([&](const TensorInfo& info) { return changed.contains(info.owner.name); });
+  return changed;
 }
 
-void WeightSnapshots::copy_out(
-    const std::function<bool(const TensorInfo&, const Snapshot&)>& will_change) {
-  const std::shared_ptr<Supervisor> pipe = pipe_.lock();
+void WeightSnapshots::copy_out(const std::function<bool(const TensorInfo&)>& will_change) {
+  const std::shared_ptr<DriverClient> pipe = pipe_.lock();
   std::vector<std::shared_ptr<Snapshot>> due;
   int64_t bytes = 0;
   for (size_t index = 0; const TensorInfo& info : pipe->spec().job.inventory) {
     auto snapshot = uncopied_[index++].lock();
-    if (!snapshot || !will_change(info, *snapshot)) continue;
+    if (!snapshot || !will_change(info)) continue;
     bytes += info.shape.product() * size_of(info.dtype);
     due.push_back(std::move(snapshot));
   }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "driver/supervisor.hpp"
+#include "pipe/driver_client.hpp"
 
 namespace troupe::pipeline {
 
@@ -12,20 +12,22 @@ namespace troupe::pipeline {
 /// about to change; then the driver takes a copy, if the caller still holds it.
 class WeightSnapshots {
  public:
-  explicit WeightSnapshots(const std::shared_ptr<Supervisor>& pipe)
-      : pipe_(pipe), uncopied_(pipe->job().inventory.size()) {}
+  explicit WeightSnapshots(const std::shared_ptr<DriverClient>& pipe)
+      : pipe_(pipe), uncopied_(pipe->spec().job.inventory.size()) {}
 
   Weights take();
   void before_step();
-  void before_load(const Weights& loaded);
+  /// Checks that `loaded` fits the model. Returns those of its tensors that are not simply the
+  /// stages' present values.
+  Weights before_load(const Weights& loaded);
 
  private:
   struct Snapshot;
   struct Reader;
 
-  void copy_out(const std::function<bool(const TensorInfo&, const Snapshot&)>& will_change);
+  void copy_out(const std::function<bool(const TensorInfo&)>& will_change);
 
-  std::weak_ptr<Supervisor> pipe_;
+  std::weak_ptr<DriverClient> pipe_;
   std::vector<std::weak_ptr<Snapshot>> uncopied_;  // In the inventory's order.
 };
 

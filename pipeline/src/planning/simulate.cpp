@@ -165,9 +165,9 @@ std::string draw(const Timeline& timeline, int width) {
     std::string line(column(stage.update), 'U');
     line.resize(width, '.');
     for (const auto& [action, begin, end] : stage.spans) {
-      const char envelope = std::string_view("FBIW").at(static_cast<size_t>(action.kind));
+      const char letter = std::string_view("FBIW").at(static_cast<size_t>(action.kind));
       const auto length = static_cast<size_t>(column(end) - column(begin));
-      std::string label = fmt::format("{}{}", envelope, action.microbatch);
+      std::string label = fmt::format("{}{}", letter, action.microbatch);
       if (label.size() > length) label.resize(1);
       label.resize(length, '_');
       line.replace(column(begin), length, label);

@@ -8,20 +8,6 @@
 
 namespace troupe::pipeline {
 
-std::vector<int> Job::peers_of(int stage) const {
-  std::vector<int> peers(replicas);
-  for (int replica = 0; replica < replicas; ++replica) {
-    peers[replica] = replica * depth() + stage % depth();
-  }
-  return peers;
-}
-
-std::set<NodeId> Job::nodes() const {
-  std::set<NodeId> all;
-  for (const Cluster::Worker& worker : workers) all.insert(worker.node);
-  return all;
-}
-
 size_t Job::group_of(const TensorInfo& tensor) const {
   const auto fits = [&](const ParameterGroup& group) {
     return matches(group.pattern, tensor.owner.name);
@@ -51,21 +37,16 @@ std::vector<int> Job::stages_of(const TensorInfo& tensor) const {
   return {stages.begin(), stages.end()};
 }
 
-bool Job::on_two_gpus(int stage, int other) const {
-  return stage != Wiring::driver && other != Wiring::driver && devices[stage].is_cuda() &&
-         uuids[stage] != uuids[other];
+std::string stage_name(const Address& driver, uint64_t epoch, int stage) {
+  return fmt::format("{}/{}/stage/{}", driver.name, epoch, stage);
 }
 
 Address Job::stage_address(int stage) const {
-  return {workers[stage].node, fmt::format("{}/stage/{}", coordinator.name, stage)};
-}
-
-Address Job::port_address(int stage) const {
-  return {workers[stage].node, fmt::format("{}/port/{}", coordinator.name, stage)};
+  return {mesh.workers[stage].node, stage_name(driver, epoch, stage)};
 }
 
 Address Job::ring_address(int stage) const {
-  return {workers[stage].node, fmt::format("{}/ring/{}", coordinator.name, stage)};
+  return {mesh.workers[stage].node, stage_name(driver, epoch, stage) + "/ring"};
 }
 
 Address Job::partition_address(int partition) const {
@@ -74,7 +55,7 @@ Address Job::partition_address(int partition) const {
 }
 
 Address Job::address_of(int layer) const {
-  return layer == Wiring::driver ? coordinator : partition_address(partition_of(layer));
+  return layer == Wiring::driver ? driver : partition_address(partition_of(layer));
 }
 
 bool matches(const std::string& pattern, const std::string& name) {

@@ -1,25 +1,23 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "model/inventory.hpp"
 #include "model/wiring.hpp"
+#include "protocol/mesh.hpp"
 #include "troupe/pipeline/pipe.hpp"
 
 namespace troupe::pipeline {
 
-/// Everything about a `Pipe` that is fixed when it is deployed. Stages are numbered through all the
-/// replicas, whose jobs differ only in `placement`.
+/// Everything about a `Pipe` that is fixed when it is deployed. The replicas' jobs differ only in
+/// `placement`.
 struct Job {
-  Address coordinator;  ///< Its name is unique, and begins the name of each of the job's actors.
-  std::vector<Cluster::Worker> workers;  ///< By stage.
-  int replicas = 1;
+  Address driver;      ///< Its name is unique.
+  uint64_t epoch = 0;  ///< The first. With the driver's name, it names the job's actors.
+  Mesh mesh;
   int threads = 0;
-  std::vector<Device> devices;     ///< By stage.
-  std::vector<std::string> uuids;  ///< Likewise. They tell which stages share a GPU.
 
   ModelSpec model;
   Inventory inventory;
@@ -33,14 +31,9 @@ struct Job {
   bool graphs = false;
   Precision precision = Precision::fp32;
 
-  TROUPE_FIELDS(coordinator, workers, replicas, threads, devices, uuids, model, inventory,
-                placement, balance, loss, groups, seed, recompute, graphs, precision)
+  TROUPE_FIELDS(driver, epoch, mesh, threads, model, inventory, placement, balance, loss, groups,
+                seed, recompute, graphs, precision)
 
-  /// The stages of one replica.
-  int depth() const { return static_cast<int>(workers.size()) / replicas; }
-  /// The stages that hold the same layers as this one, itself included, by replica.
-  std::vector<int> peers_of(int stage) const;
-  std::set<NodeId> nodes() const;
   /// Its position in `groups`.
   size_t group_of(const TensorInfo& tensor) const;
 
@@ -50,16 +43,16 @@ struct Job {
   int stage_of(int layer) const;
   /// The stages that hold a copy of the tensor, in order.
   std::vector<int> stages_of(const TensorInfo& tensor) const;
-  /// Whether the two compute on different GPUs. Either may be `Wiring::driver`.
-  bool on_two_gpus(int stage, int other) const;
 
   Address stage_address(int stage) const;
-  Address port_address(int stage) const;
   Address ring_address(int stage) const;
   Address partition_address(int partition) const;
-  /// The actor at one end of a wire: a partition, or the coordinator.
+  /// The actor at one end of a wire: a partition, or the driver.
   Address address_of(int layer) const;
 };
+
+/// The name of a stage's actor on its node.
+std::string stage_name(const Address& driver, uint64_t epoch, int stage);
 
 /// One trip of a replica's share of a batch through its stages.
 struct Pass {

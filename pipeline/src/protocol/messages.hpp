@@ -2,8 +2,9 @@
 
 // Everything that the actors of a pipeline send each other between nodes.
 //
-// A failure ends an epoch. What stages send carries theirs, so that anything still on its way from
-// an earlier one is dropped where it arrives. The coordinator's commands arrive in order anyway.
+// Each deployment begins an epoch, and so does each failed pass. A message carries its epoch, so
+// that whatever is still on its way from an earlier epoch is dropped where it arrives. The driver's
+// commands to a stage need none, since they arrive in order.
 
 #include <cstdint>
 #include <optional>
@@ -18,16 +19,28 @@
 
 namespace troupe::pipeline {
 
-// -- Coordinator to host -------------------------------------------------------------------------
+/// The name of the actor, one on every node, that starts and stops stages there.
+inline constexpr auto host_name = "pipeline.host";
 
-/// Answered by `Surveyed`.
+// -- Driver to host ------------------------------------------------------------------------------
+
+/// Try to reach these nodes. Answered by `Probed`.
+struct Probe {
+  Address driver;
+  uint64_t id = 0;
+  std::vector<Cluster::Worker> targets;
+  TROUPE_MESSAGE("pipeline.probe", driver, id, targets)
+};
+
+/// Measure the speed and the free memory that a stage would have. Answered by `Surveyed`.
 struct Survey {
-  Address coordinator;
+  Address driver;
+  uint64_t epoch = 0;
   int stage = 0;
   int threads = 0;
   Device device;
   bool wraps = false;  ///< A number past the machine's last GPU starts again at its first.
-  TROUPE_MESSAGE("pipeline.survey", coordinator, stage, threads, device, wraps)
+  TROUPE_MESSAGE("pipeline.survey", driver, epoch, stage, threads, device, wraps)
 };
 
 /// Answered by `Done`, once the stage is built.
@@ -37,7 +50,15 @@ struct Start {
   TROUPE_MESSAGE("pipeline.start", job, stage)
 };
 
-// -- Coordinator to stage. A stage carries these out in order. -----------------------------------
+/// Answered by `Stopped` once the stage's memory is free, even if the stage never started.
+struct Stop {
+  Address driver;
+  uint64_t epoch = 0;  ///< The job's first.
+  int stage = 0;
+  TROUPE_MESSAGE("pipeline.stop", driver, epoch, stage)
+};
+
+// -- Driver to stage. A stage carries these out in order. ----------------------------------------
 
 struct Run {
   Pass pass;
@@ -46,12 +67,12 @@ struct Run {
   TROUPE_MESSAGE("pipeline.run", pass, actions, transfers)
 };
 
-/// Sum the gradients of tied weights with the other stages. Answered by `Measured`.
+/// Sum the gradients of tied weights and of the replicas. Answered by `Measured`.
 struct Measure {
   TROUPE_MESSAGE("pipeline.measure")
 };
 
-/// Ends a step, one way or the other. It needs no answer, so the next step can follow at once.
+/// Ends a step, with or without an update. It needs no answer, so the next step can follow at once.
 struct Commit {
   bool apply = false;
   double grad_scale = 1;
@@ -67,16 +88,11 @@ struct Assign {
   TROUPE_MESSAGE("pipeline.assign", tensor, value, slot, updates)
 };
 
-/// Take a snapshot for this reader. Answered by `Captured`, to the reader.
+/// List your state, for `ReadChunk`. Answered by `Captured`. Nothing is copied, so the driver must
+/// read a tensor before it sends a `Commit` or an `Assign` that changes it.
 struct Capture {
-  Address reader;
-  TROUPE_MESSAGE("pipeline.capture", reader)
-};
-
-/// The reader needs its snapshot no more.
-struct Release {
-  Address reader;
-  TROUPE_MESSAGE("pipeline.release", reader)
+  uint64_t snapshot = 0;
+  TROUPE_MESSAGE("pipeline.capture", snapshot)
 };
 
 /// Answered by `Fetched`.
@@ -96,7 +112,7 @@ struct Forget {
   TROUPE_MESSAGE("pipeline.forget", pass)
 };
 
-// -- Coordinator to stage, out of turn -----------------------------------------------------------
+// -- Driver to stage, out of turn ----------------------------------------------------------------
 
 /// Drop all work and begin this epoch. Answered by `Done`.
 struct Reset {
@@ -105,22 +121,19 @@ struct Reset {
   TROUPE_MESSAGE("pipeline.reset", epoch, drop_gradients)
 };
 
-/// Answered by `Fetched` or `Failure`, to the reader.
+/// Answered by the `Chunk` with the same snapshot and number.
 struct ReadChunk {
-  Address reader;
-  size_t item = 0;
+  uint64_t snapshot = 0;
+  size_t number = 0;
+  size_t item = 0;               ///< Its position in the stage's `Captured`.
   int64_t first = 0, count = 0;  ///< In elements.
-  TROUPE_MESSAGE("pipeline.read_chunk", reader, item, first, count)
+  TROUPE_MESSAGE("pipeline.read_chunk", snapshot, number, item, first, count)
 };
 
 /// Answered by `Time`.
 struct AskTime {
-  TROUPE_MESSAGE("pipeline.ask_time")
-};
-
-/// Answered by `Stopped`, once the stage's memory is free.
-struct Stop {
-  TROUPE_MESSAGE("pipeline.stop")
+  double asked = 0;  ///< On the driver's clock.
+  TROUPE_MESSAGE("pipeline.ask_time", asked)
 };
 
 // -- Along the wires, and between stages ---------------------------------------------------------
@@ -142,7 +155,7 @@ struct Gradients {
   Pass pass;
   int microbatch = 0;
   WireId wire = 0;
-  Tensors tensors;  ///< One per tensor of the batch; undefined where there is none.
+  Tensors tensors;  ///< One per tensor of the batch; undefined where there is no gradient.
   double sent = 0;
   Ready ready;
   TROUPE_MESSAGE("pipeline.gradients", pass, microbatch, wire, tensors, sent)
@@ -157,32 +170,39 @@ struct TiedGradient {
 
 using TensorMessage = std::variant<Activations, Gradients, TiedGradient>;
 
-/// From port to port: a message whose tensors come over a communicator.
+/// Announces a message whose tensors follow from GPU to GPU, over a communicator.
 struct TransferHeader {
   struct Item {
     DType dtype = DType::f32;
     Shape shape;
-    bool marked = false;  ///< It requires a gradient.
-    TROUPE_FIELDS(dtype, shape, marked)
+    bool requires_grad = false;
+    TROUPE_FIELDS(dtype, shape, requires_grad)
   };
 
   Transfer transfer;
   Address to;
   TensorMessage message;                   ///< Its tensors are undefined.
-  std::vector<std::optional<Item>> items;  ///< What they were.
+  std::vector<std::optional<Item>> items;  ///< What those tensors were.
   std::string new_link;  ///< The communicator's id, in the first transfer between the two stages.
   TROUPE_MESSAGE("pipeline.transfer_header", transfer, to, message, items, new_link)
 };
 
-// -- To the coordinator --------------------------------------------------------------------------
+// -- To the driver -------------------------------------------------------------------------------
+
+struct Probed {
+  uint64_t id = 0;
+  std::vector<NodeId> reached;
+  bool busy = false;  ///< The node serves another driver.
+  TROUPE_MESSAGE("pipeline.probed", id, reached, busy)
+};
 
 struct Surveyed {
   uint64_t epoch = 0;
   int stage = 0;
   Capacity capacity;
   Device device;
-  std::string uuid;
-  TROUPE_MESSAGE("pipeline.surveyed", epoch, stage, capacity, device, uuid)
+  std::string gpu;  ///< Its UUID.
+  TROUPE_MESSAGE("pipeline.surveyed", epoch, stage, capacity, device, gpu)
 };
 
 struct Done {
@@ -202,8 +222,10 @@ struct Measured {
 
 struct Time {
   uint64_t epoch = 0;
-  double seconds = 0;
-  TROUPE_MESSAGE("pipeline.time", epoch, seconds)
+  int stage = 0;
+  double asked = 0;
+  double seconds = 0;  ///< On the stage's clock.
+  TROUPE_MESSAGE("pipeline.time", epoch, stage, asked, seconds)
 };
 
 struct Fetched {
@@ -213,15 +235,32 @@ struct Fetched {
 };
 
 struct Captured {
-  uint64_t epoch = 0;
+  uint64_t snapshot = 0;
   int stage = 0;
   std::vector<StateItem> items;
-  TROUPE_MESSAGE("pipeline.captured", epoch, stage, items)
+  TROUPE_MESSAGE("pipeline.captured", snapshot, stage, items)
+};
+
+struct Chunk {
+  uint64_t snapshot = 0;
+  size_t number = 0;
+  Tensor elements;
+  TROUPE_MESSAGE("pipeline.chunk", snapshot, number, elements)
 };
 
 struct Stopped {
+  uint64_t epoch = 0;
   int stage = 0;
-  TROUPE_MESSAGE("pipeline.stopped", stage)
+  TROUPE_MESSAGE("pipeline.stopped", epoch, stage)
+};
+
+/// A stage cannot reach another stage's node. That node may be dead, or only the link cut.
+struct PeerLost {
+  uint64_t epoch = 0;
+  int stage = 0;
+  NodeId peer = 0;
+  std::string cause;
+  TROUPE_MESSAGE("pipeline.peer_lost", epoch, stage, peer, cause)
 };
 
 struct Failure {

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string>
-#include <vector>
 
 #include "troupe/actors/wire.hpp"
 
@@ -19,13 +17,6 @@ struct StateItem {
 
   int64_t bytes() const { return shape.product() * size_of(dtype); }
   TROUPE_FIELDS(name, slot, dtype, shape, updates)
-};
-
-/// All that training goes on from, to be read one tensor at a time.
-struct State {
-  int64_t steps = 0;
-  std::vector<StateItem> items;
-  std::function<Tensor(size_t item)> read;
 };
 
 }  // namespace troupe::pipeline

@@ -1,13 +1,12 @@
 // The partition actor is a state machine that never blocks or computes. It collects what the wires
-// bring, offers its stage each job whose inputs are in, and sends the results straight on.
+// bring, offers its stage each task whose inputs are in, and sends the results straight on.
 
 #include "stage/stage.hpp"
-#include "troupe/tensor/copy_wait.hpp"
 
 namespace troupe::pipeline {
 namespace {
 
-/// From a finished job.
+/// From a finished task.
 struct Computed : LocalMessage {
   Pass pass;
   int microbatch = 0;
@@ -36,17 +35,17 @@ Activity activity_of(const Pass& pass, const Action& action) {
 
 class PartitionActor final : public StageMember {
  public:
-  PartitionActor(caf::actor_config& config, std::shared_ptr<Stage> stage, caf::actor supervisor,
+  PartitionActor(caf::actor_config& config, std::shared_ptr<Stage> stage, caf::actor stage_actor,
                  const Wiring& wiring, int index)
       : StageMember(config, std::move(stage)),
-        supervisor_(std::move(supervisor)),
+        stage_actor_(std::move(stage_actor)),
         index_(index),
         ports_{ports_of(wiring, false), ports_of(wiring, true)} {}
 
   const char* name() const override { return "troupe.partition"; }
 
   void on_exit() override {
-    supervisor_ = nullptr;
+    stage_actor_ = nullptr;
     waiting_.clear();
     StageMember::on_exit();
   }
@@ -92,7 +91,7 @@ class PartitionActor final : public StageMember {
                 ports(pass).in.at(wire));
     Arrivals& arrivals = waiting_[{pass.id, microbatch}];
     arrivals.values[wire] =
-        batch.repack(bring_in(batch.unpack(), ports(pass).in.at(wire), ready, arrivals));
+        batch.repack(receive(batch.unpack(), ports(pass).in.at(wire), ready, arrivals));
     if (arrivals.values.size() < ports(pass).in.size()) return;
     offer(pass, microbatch, true);
     // The loss needs no gradient from anyone, and the stream keeps its backward after its forward.
@@ -105,7 +104,7 @@ class PartitionActor final : public StageMember {
     log_arrival({Activity::Kind::gradients, sent, 0, pass.id, index_, microbatch},
                 ports(pass).out.at(wire));
     Arrivals& arrivals = waiting_[{pass.id, microbatch}];
-    arrivals.gradients[wire] = bring_in(tensors, ports(pass).out.at(wire), ready, arrivals);
+    arrivals.gradients[wire] = receive(tensors, ports(pass).out.at(wire), ready, arrivals);
     if (arrivals.gradients.size() == ports(pass).out.size()) offer(pass, microbatch, false);
   }
 
@@ -116,34 +115,17 @@ class PartitionActor final : public StageMember {
       stage().profiler().add(transfer);
   }
 
-  /// Tensors on this GPU need only be waited for, and on the CPU those from another node are ours
-  /// already. The rest are copied in while the stage goes on computing.
-  Tensors bring_in(Tensors tensors, int sender, const Ready& ready, Arrivals& arrivals) const {
-    if (ready) {
-      arrivals.writes.push_back(*ready);
-      return tensors;
-    }
-    const Job& job = stage().job();
-    const bool same_process = job.address_of(sender).node == stage().exchange().id();
-    if (stage().device().is_cpu() && (!same_process || job.stage_of(sender) == stage().index())) {
-      return tensors;
-    }
-    for (Tensor& tensor : tensors) {
-      if (!tensor.defined()) continue;
-      const Tensor own =
-          copy(stage().copy_stream(), stage().compute_stream(), {tensor.detach()})[0];
-      tensor = own.requires_grad_(tensor.requires_grad());
-    }
-    arrivals.writes.push_back(stage().copy_stream()->record());
-    return tensors;
+  Tensors receive(Tensors tensors, int sender, const Ready& ready, Arrivals& arrivals) const {
+    const int from = stage().job().stage_of(sender);
+    return stage().router().receive(from, std::move(tensors), ready, arrivals.writes);
   }
 
   void offer(const Pass& pass, int microbatch, bool forward) {
-    // Shared and then moved from, so that no copy of the job keeps the inputs alive.
+    // Shared and then moved from, so that no copy of the task keeps the inputs alive.
     const auto arrivals = std::make_shared<Arrivals>(std::move(waiting_[{pass.id, microbatch}]));
     waiting_.erase({pass.id, microbatch});
-    const auto job = [&stage = stage(), self = caf::actor_cast<caf::actor>(this), pass,
-                      arrivals](const Action& action) {
+    const auto task = [&stage = stage(), self = caf::actor_cast<caf::actor>(this), pass,
+                       arrivals](const Action& action) {
       return stage.task(
           pass.epoch, [action] { return to_string(action); },
           [=, &stage](Stage::Contents& contents) {
@@ -154,13 +136,12 @@ class PartitionActor final : public StageMember {
             if (results) caf::anon_send(self, *std::move(results));
           });
     };
-    send(supervisor_, Offered{{}, pass.epoch, {pass.id, index_, microbatch, forward, job}});
+    send(stage_actor_, Offered{{}, pass.epoch, {pass.id, index_, microbatch, forward, task}});
   }
 
   /// Runs on the stream.
-  static std::optional<Computed> perform(const Stage& stage, Stage::Contents& contents,
-                                         const Pass& pass, const Action& action,
-                                         Arrivals arrivals) {
+  static std::optional<Computed> perform(Stage& stage, Stage::Contents& contents, const Pass& pass,
+                                         const Action& action, Arrivals arrivals) {
     for (const Event& write : arrivals.writes) stage.compute_stream()->wait(write);
     Partition& partition = contents.partitions.at(action.partition);
     Computed results{{}, pass, action.microbatch};
@@ -180,7 +161,7 @@ class PartitionActor final : public StageMember {
       results.gradients = partition.backward(pass, action.microbatch, std::move(arrivals.gradients),
                                              action.kind == Action::Kind::input_gradient, done);
     }
-    results.ready = stage.mark();
+    results.ready = stage.router().mark();
     return results;
   }
 
@@ -189,32 +170,34 @@ class PartitionActor final : public StageMember {
     const Job& job = stage().job();
     for (auto& [wire, batch] : results.values) {
       const int layer = ports(pass).out.at(wire);
-      stage().dispatch(job.stage_of(layer), job.address_of(layer),
-                       Activations{pass, results.microbatch, wire, std::move(batch), clock_time()},
-                       results.ready);
+      stage().router().send(
+          job.stage_of(layer), job.address_of(layer),
+          Activations{pass, results.microbatch, wire, std::move(batch), clock_time()},
+          results.ready);
     }
     for (auto& [wire, tensors] : results.gradients) {
       const int source = ports(pass).in.at(wire);
       if (source == Wiring::driver && pass.with_loss) continue;
-      stage().dispatch(job.stage_of(source), job.address_of(source),
-                       Gradients{pass, results.microbatch, wire, std::move(tensors), clock_time()},
-                       results.ready);
+      stage().router().send(
+          job.stage_of(source), job.address_of(source),
+          Gradients{pass, results.microbatch, wire, std::move(tensors), clock_time()},
+          results.ready);
     }
   }
 
-  caf::actor supervisor_;
+  caf::actor stage_actor_;
   int index_;
   std::array<Ports, 2> ports_;  // Without and with a loss.
-  uint64_t epoch_ = 0;
+  uint64_t epoch_ = stage().job().epoch;
   std::map<std::pair<uint64_t, int>, Arrivals> waiting_;  // By pass and microbatch.
 };
 
 }  // namespace
 
-caf::actor spawn_partition(const std::shared_ptr<Stage>& stage, const caf::actor& supervisor,
+caf::actor spawn_partition(const std::shared_ptr<Stage>& stage, const caf::actor& stage_actor,
                            const Wiring& wiring, int index) {
   caf::actor actor =
-      stage->exchange().system().spawn<PartitionActor>(stage, supervisor, wiring, index);
+      stage->exchange().system().spawn<PartitionActor>(stage, stage_actor, wiring, index);
   stage->exchange().enroll(stage->job().partition_address(index).name, actor);
   return actor;
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "stage/stage.hpp"
-#include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/creation.hpp"
 
 namespace troupe::pipeline {
@@ -16,25 +15,12 @@ struct Remainder {
   TROUPE_FIELDS(had_gradient, reports)
 };
 
-std::vector<Address> ring_of(const Job& job, int stage) {
-  std::vector<Address> members;
-  for (const int peer : job.peers_of(stage)) members.push_back(job.ring_address(peer));
-  return members;
-}
-
-/// A communicator needs a GPU of its own for each rank.
-bool on_distinct_gpus(const Job& job, int stage) {
-  std::set<std::string> gpus;
-  for (const int peer : job.peers_of(stage)) gpus.insert(job.uuids[peer]);
-  return job.devices[stage].is_cuda() && std::ssize(gpus) == job.replicas;
-}
-
 }  // namespace
 
 ReplicaSum::ReplicaSum(Stage& stage)
     : stage_(&stage),
-      ring_(stage.exchange(), ring_of(stage.job(), stage.index()),
-            stage.index() / stage.job().depth()),
+      collective_(
+          make_collective(stage.exchange(), stage.job(), stage.index(), stage.router().links())),
       stream_(stage.exchange().node().new_stream(1, stage.device())) {}
 
 void ReplicaSum::attach(const StageWeights& weights,
@@ -61,33 +47,12 @@ void ReplicaSum::send_next(uint64_t epoch) {
     if (!parameter.grad().defined()) parameter.set_grad(zeros_like(parameter.detach()));
     gradients.push_back(parameter.grad());
   }
-  const auto work = [this, epoch, gradients, ready = stage_->mark()](Stage::Contents&) {
+  const auto work = [this, epoch, gradients, ready = stage_->router().mark()](Stage::Contents&) {
     if (ready) stream_->wait(*ready);
     stage_->profiler().time({.kind = Activity::Kind::replica_sum, .from_stage = stage_->index()},
-                            [&] { all_reduce(epoch, gradients); });
+                            [&] { collective_->all_reduce(epoch, gradients); });
   };
   stream_->enqueue(stage_->task(epoch, [] { return "summing the replicas' gradients"; }, work));
-}
-
-void ReplicaSum::all_reduce(uint64_t epoch, const Tensors& gradients) {
-  const Job& job = stage_->job();
-  if (!on_distinct_gpus(job, stage_->index())) {
-    ring_.all_reduce(epoch, gradients);
-    return;
-  }
-  std::shared_ptr<Communicator> link = stage_->links().find(GpuLinks::replicas);
-  if (!link) {
-    const int rank = stage_->index() / job.depth();
-    const std::string id = rank == 0 ? backend(stage_->device()).communicator_id() : "";
-    link = stage_->links().open_replicas(epoch, ring_.all_gather(epoch, id).front(), rank,
-                                         job.replicas);
-  }
-  for (const Tensor& gradient : gradients) {
-    if (gradient.numel() == 0) continue;
-    const Tensor packed = gradient.contiguous();
-    link->all_reduce(packed);
-    if (!packed.is(gradient)) gradient.copy_(packed);
-  }
 }
 
 void ReplicaSum::complete(uint64_t epoch, nn::Observations& observations) {
@@ -97,7 +62,10 @@ void ReplicaSum::complete(uint64_t epoch, nn::Observations& observations) {
 
   Remainder own{had_gradient_};
   for (nn::Module* module : modules_) own.reports.push_back(observations.of(*module));
-  const std::vector<Remainder> all = ring_.all_gather(epoch, own);
+  std::vector<Remainder> all;
+  for (const Parcel& parcel : collective_->all_gather(epoch, encode(own))) {
+    all.push_back(decode<Remainder>(parcel));
+  }
 
   observations.clear();
   for (const Remainder& replica : all) {

@@ -6,13 +6,13 @@
 
 #include "model/built_layer.hpp"
 #include "partition/stage_weights.hpp"
-#include "troupe/actors/caf/ring.hpp"
+#include "transfer/collective.hpp"
 
 namespace troupe::pipeline {
 
 class Stage;
 
-/// Sums one stage's gradients with those of its peers in the other replicas. Jobs on the stage's
+/// Sums one stage's gradients with those of its peers in the other replicas. Tasks on the stage's
 /// compute stream call it.
 ///
 /// A layer's sum sets out on a second stream as soon as the step's last microbatch is through with
@@ -33,14 +33,13 @@ class ReplicaSum {
 
   const StreamPtr& stream() const { return stream_; }
   /// Any thread may call it.
-  void abort_before(uint64_t epoch) { ring_.abort_before(epoch); }
+  void abort_before(uint64_t epoch) { collective_->abort_before(epoch); }
 
  private:
   void send_next(uint64_t epoch);
-  void all_reduce(uint64_t epoch, const Tensors& gradients);
 
   Stage* stage_;
-  Ring ring_;
+  std::unique_ptr<Collective> collective_;
   StreamPtr stream_;
   std::vector<std::pair<int, Tensors>> parameters_;  // By layer, in the order of their sums.
   std::vector<nn::Module*> modules_;

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "transfer/tensor_message.hpp"
+#include "protocol/exit_reason.hpp"
 
 namespace troupe::pipeline {
 namespace {
@@ -30,23 +30,25 @@ Stage::Stage(Exchange& exchange, Job job, int index)
       job_(std::move(job)),
       index_(index),
       compute_(exchange.node().new_stream(job_.threads, device())),
-      copy_(exchange.node().new_stream(1, device())),
-      link_(device().is_cuda() ? exchange.node().new_stream(1, device()) : nullptr),
-      download_(device().is_cuda() ? exchange.node().new_stream(1, device()) : nullptr),
-      links_(device(), index),
-      replica_sum_(job_.replicas > 1 ? std::make_unique<ReplicaSum>(*this) : nullptr) {}
+      router_(exchange, job_, index, compute_,
+              [this](uint64_t epoch, const std::string& what, std::function<void()> work) {
+                return task(
+                    epoch, [what] { return what; },
+                    [work = std::move(work)](Contents&) { work(); });
+              }),
+      replica_sum_(job_.mesh.replicas > 1 ? std::make_unique<ReplicaSum>(*this) : nullptr) {}
 
 // The node may now be idle for long, so it does not hold on to the job's memory.
 Stage::~Stage() {
   replica_sum_.reset();
-  snapshot_.take("", {});
+  snapshot_.take(0, {});
   contents_ = {};
   try {
     release_cached_memory(device());
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // The device has failed, which the stage has reported.
   }
-  reply(Stopped{index_});
+  reply(Stopped{job_.epoch, index_});
 }
 
 Wiring Stage::build() {
@@ -76,14 +78,14 @@ void Stage::link(const Wiring& wiring) const {
   for (const TensorInfo& info : job_.inventory) join(job_.stages_of(info));
 
   peers.erase(Wiring::driver);
-  const std::vector<int> ring = job_.peers_of(index_);
-  const int rank = index_ / job_.depth();
-  peers.insert(
-      {ring[(rank + 1) % job_.replicas], ring[(rank + job_.replicas - 1) % job_.replicas]});
-
+  const Mesh& mesh = job_.mesh;
+  const int next = mesh.replica_of(index_) + 1;
+  for (const int neighbour : {next, next + mesh.replicas - 2}) {
+    peers.insert(mesh.stage_at(neighbour % mesh.replicas, mesh.position_of(index_)));
+  }
   for (const int peer : peers) {
-    const Cluster::Worker& worker = job_.workers[peer];
-    if (worker.node != exchange_->id() && worker.place > job_.workers[index_].place) dial(worker);
+    const Cluster::Worker& worker = mesh.workers[peer];
+    if (worker.node != exchange_->id() && worker.place > mesh.workers[index_].place) dial(worker);
   }
 }
 
@@ -96,47 +98,22 @@ void Stage::dial(const Cluster::Worker& worker) const try {
   }
   exchange_->watch(worker.node, exchange_->find(job_.stage_address(index_).name));
 } catch (const NodeError& error) {
-  reply(NodeLost{worker.node, fmt::format("stage {} says: {}", index_, error.what())});
+  reply(PeerLost{job_.epoch, index_, worker.node, error.what()});
   throw;
 }
 
 void Stage::read_chunk(const ReadChunk& request) {
-  (download_ ? download_ : copy_)->enqueue([request, self = shared_from_this()] {
-    const auto& [reader, item, first, count] = request;
-    try {
-      self->exchange_->send(reader,
-                            Fetched{0, self->snapshot_.read(reader.name, item, first, count)});
-    } catch (...) {
-      self->exchange_->send(reader, Failure{0, self->index_, current_error(), true});
-    }
-  });
-}
-
-Ready Stage::mark() const { return device().is_cuda() ? Ready(compute_->record()) : std::nullopt; }
-
-void Stage::dispatch(int to, const Address& address, TensorMessage message, const Ready& ready) {
-  if (job_.on_two_gpus(index_, to)) {
-    const Transfer transfer = transfer_of(message, index_, to);
-    caf::anon_send(exchange_->find(job_.port_address(index_).name),
-                   Outbound{{}, transfer, address, std::move(message), ready.value()});
-  } else if (!ready || (to != Wiring::driver && address.node == exchange_->id())) {
-    deliver(*exchange_, address, std::move(message), ready);
-  } else {
-    const auto work = [=, this](Contents&) {
-      download_->wait(*ready);
-      Tensors tensors = tensors_in(message);
-      for (Tensor& x : tensors) {
-        if (x.defined()) x = x.to_host(x.dtype()).requires_grad_(x.requires_grad());
-      }
-      deliver(*exchange_, address, with_tensors(message, tensors));
-    };
-    download_->enqueue(task(epoch_of(message), [] { return "reading its results"; }, work));
-  }
+  const auto work = [this, request](Contents&) {
+    reply(Chunk{request.snapshot, request.number, snapshot_.read(request)});
+  };
+  router_.download_stream()->enqueue(task(lasting, [] { return "reading its state"; }, work, true));
 }
 
 void Stage::drain() const {
   const StreamPtr sums = replica_sum_ ? replica_sum_->stream() : nullptr;
-  for (const StreamPtr& stream : {link_, sums, copy_, compute_, download_}) try {
+  for (const StreamPtr& stream :
+       {router_.link_stream(), sums, router_.copy_stream(), compute_, router_.download_stream()})
+    try {
       if (stream) stream->synchronize();
     } catch (const Error&) {
       continue;  // It is of the epoch that ended. A device that has failed will say so again.
@@ -151,8 +128,8 @@ Stream::Task Stage::task(uint64_t epoch, std::function<std::string()> what,
       work(self->contents_);
     } catch (...) {
       self->advance((fatal ? lasting : epoch) + 1);
-      self->reply(
-          Failure{epoch, self->index_, fmt::format("{}: {}", what(), current_cause(fatal)), fatal});
+      self->reply(Failure{fatal ? self->job_.epoch : epoch, self->index_,
+                          fmt::format("{}: {}", what(), current_cause(fatal)), fatal});
     }
   };
 }
@@ -170,23 +147,17 @@ void Stage::advance(uint64_t epoch) {
 void Stage::abandon_before(uint64_t epoch) {
   advance(epoch);
   if (replica_sum_) replica_sum_->abort_before(epoch);
-  links_.abort_before(epoch);
-}
-
-void Stage::fail() {
-  reply(Failure{.stage = index_, .cause = current_cause(false), .fatal = true});
-  cancel();
+  router_.abort_before(epoch);
 }
 
 StageMember::StageMember(caf::actor_config& config, std::shared_ptr<Stage> stage)
     : event_based_actor(config), stage_(std::move(stage)) {
-  set_exception_handler([this](std::exception_ptr& error) -> caf::error {
+  set_exception_handler([](std::exception_ptr& error) {
     try {
       std::rethrow_exception(error);
     } catch (...) {
-      stage_->fail();
+      return exit_reason_for(current_cause(false));
     }
-    return caf::exit_reason::unhandled_exception;
   });
 }
 

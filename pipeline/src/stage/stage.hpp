@@ -12,14 +12,14 @@
 #include "stage/replica_sum.hpp"
 #include "stage/snapshot.hpp"
 #include "stage/work_list.hpp"
-#include "transfer/gpu_links.hpp"
+#include "transfer/router.hpp"
 
 namespace troupe::pipeline {
 
-/// What a stage's actors and the jobs on its stream share. Whichever ends last frees it.
+/// What a stage's actors and the tasks on its streams share. Whichever ends last frees it.
 class Stage : public std::enable_shared_from_this<Stage> {
  public:
-  /// Only jobs on the compute stream touch this.
+  /// Only tasks on the compute stream touch this.
   struct Contents {
     std::map<int, Partition> partitions;
     std::optional<StageWeights> weights;
@@ -37,14 +37,9 @@ class Stage : public std::enable_shared_from_this<Stage> {
   Exchange& exchange() const { return *exchange_; }
   const Job& job() const { return job_; }
   int index() const { return index_; }
-  Device device() const { return job_.devices[index_]; }
+  Device device() const { return job_.mesh.devices[index_]; }
   const StreamPtr& compute_stream() const { return compute_; }
-  /// Brings in tensors from the host or from another stage of this process, while the stage
-  /// computes.
-  const StreamPtr& copy_stream() const { return copy_; }
-  /// For transfers to and from other GPUs. Null on the CPU.
-  const StreamPtr& link_stream() const { return link_; }
-  GpuLinks& links() { return links_; }
+  Router& router() { return router_; }
   /// Null without replicas.
   ReplicaSum* replica_sum() const { return replica_sum_.get(); }
   Profiler& profiler() { return profiler_; }
@@ -52,20 +47,15 @@ class Stage : public std::enable_shared_from_this<Stage> {
   /// Answers from another stream, while the stage computes.
   void read_chunk(const ReadChunk& request);
 
-  /// Called in a job, for `dispatch`: when what the job has computed will be there.
-  Ready mark() const;
-  /// Sends what the stage has computed to an actor of stage `to`, or of the driver. From a GPU it
-  /// goes to another GPU through the port, and to another process through host memory.
-  void dispatch(int to, const Address& address, TensorMessage message, const Ready& ready);
-  /// Called in a job: waits until every stream is idle, and forgets what went wrong on them.
+  /// Called in a task: waits until every stream is idle, and forgets what went wrong on them.
   void drain() const;
 
   /// Links to the stages that this one exchanges tensors with, and builds its layers. It blocks, so
-  /// it is the first job. Returns the model's wiring.
+  /// it is the first task. Returns the model's wiring.
   Wiring build();
 
-  /// A job that is skipped if `epoch` has ended by its turn. If it throws, the epoch ends, and the
-  /// coordinator learns of it, with `what` in front of the cause.
+  /// A task that is skipped if `epoch` has ended by its turn. If it throws, the epoch ends, and the
+  /// driver learns of it, with `what` in front of the cause.
   Stream::Task task(uint64_t epoch, std::function<std::string()> what,
                     std::function<void(Contents&)> work, bool fatal = false);
 
@@ -77,12 +67,10 @@ class Stage : public std::enable_shared_from_this<Stage> {
   /// too.
   void abandon_before(uint64_t epoch);
   void cancel() { abandon_before(lasting + 1); }
-  /// Reports the exception that is being handled, and gives up.
-  void fail();
 
   template <Message T>
   void reply(T message) const {
-    exchange_->send(job_.coordinator, std::move(message));
+    exchange_->send(job_.driver, std::move(message));
   }
 
  private:
@@ -93,10 +81,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   Job job_;
   int index_;
   StreamPtr compute_;
-  StreamPtr copy_;
-  StreamPtr link_;
-  StreamPtr download_;  // Takes results from a GPU to host memory.
-  GpuLinks links_;
+  Router router_;
   std::atomic<uint64_t> oldest_epoch_ = 0;
   Contents contents_;
   Profiler profiler_;
@@ -110,25 +95,13 @@ struct Offered : LocalMessage {
   Offer offer;
 };
 
-/// From a stage's actor to its port: these come next, in this order.
-struct Expect : LocalMessage {
-  std::vector<Transfer> transfers;
-};
-
-/// To a stage's port: send this to an actor of a stage on another GPU.
-struct Outbound : LocalMessage {
-  Transfer transfer;
-  Address to;
-  TensorMessage message;
-  Event ready;
-};
-
-void spawn_stage(const std::shared_ptr<Stage>& stage);
-caf::actor spawn_partition(const std::shared_ptr<Stage>& stage, const caf::actor& supervisor,
+/// The host monitors the stage's actor, which is linked to those of its partitions. So if any of
+/// them throws, they all end, and the host tells the driver why.
+caf::actor spawn_stage(const std::shared_ptr<Stage>& stage);
+caf::actor spawn_partition(const std::shared_ptr<Stage>& stage, const caf::actor& stage_actor,
                            const Wiring& wiring, int index);
-caf::actor spawn_port(const std::shared_ptr<Stage>& stage);
 
-/// The base of all three: whatever a handler throws reaches the coordinator.
+/// The base of both kinds of actor.
 class StageMember : public caf::event_based_actor {
  public:
   StageMember(caf::actor_config& config, std::shared_ptr<Stage> stage);

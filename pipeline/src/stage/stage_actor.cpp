@@ -1,5 +1,5 @@
-// The stage actor puts the coordinator's commands and the partitions' offers in order, and feeds
-// them to the stream. It queues all that is ready, so the stream never waits for it between jobs.
+// The stage actor puts the driver's commands and the partitions' offers in order, and feeds
+// them to the stream. It queues all that is ready, so the stream never waits for it between tasks.
 
 #include "stage/stage.hpp"
 
@@ -21,10 +21,7 @@ class StageActor final : public StageMember {
   const char* name() const override { return "troupe.stage"; }
 
   void on_exit() override {
-    for (const caf::actor& member : std::exchange(members_, {})) {
-      send_exit(member, caf::exit_reason::user_shutdown);
-    }
-    port_ = nullptr;
+    partitions_.clear();
     work_list_.clear();
     terms_.clear();
     StageMember::on_exit();
@@ -35,7 +32,7 @@ class StageActor final : public StageMember {
         [this](Begin) { build(); },
         [this](const Built& built) { open(built.wiring); },
         [this](const Run& run) {
-          expect(run.transfers);
+          stage().router().expect(run.transfers);
           work_list_.add(run.pass.id, run.actions);
         },
         [this](Offered& offered) {
@@ -48,18 +45,13 @@ class StageActor final : public StageMember {
         },
         [this](const Commit& commit) { end_step(commit); },
         [this](const Assign& assign) {
-          in_turn("loading", [&stage = stage(), assign](Contents& c) {
-            stage.snapshot().preserve();
+          in_turn("loading", [assign](Contents& c) {
             c.weights->assign(assign.tensor, assign.value, assign.slot, assign.updates);
           });
         },
-        [this](const Capture& capture) { take_snapshot(capture.reader); },
+        [this](const Capture& capture) { take_snapshot(capture.snapshot); },
         [this](const ReadChunk& request) { stage().read_chunk(request); },
-        [this](const Release& release) {
-          for_good("cleaning up", [&stage = stage(), release](Contents&) {
-            stage.snapshot().release(release.reader.name);
-          });
-        },
+        [this](const TransferHeader& header) { stage().router().receive(header); },
         [this](const Fetch& fetch) {
           in_turn("saving", [&stage = stage(), epoch = epoch_, fetch](Contents& c) {
             stage.reply(Fetched{epoch, c.weights->fetch(fetch.tensor)});
@@ -71,10 +63,12 @@ class StageActor final : public StageMember {
             for (auto& [index, partition] : c.partitions) partition.forget(forget.pass);
           });
         },
-        [this](const AskTime&) { stage().reply(Time{epoch_, clock_time()}); },
+        [this](const AskTime& ask) {
+          stage().reply(Time{epoch_, stage().index(), ask.asked, clock_time()});
+        },
         [this](const Reset& reset) { start_over(reset); },
         [this](const NodeLost& lost) { lose(lost); },
-        [this](const Stop&) { quit(); },
+        [this](const NodeLeaving& leaving) { stage().reply(leaving); },
     };
   }
 
@@ -93,12 +87,8 @@ class StageActor final : public StageMember {
     append(stage().task(Stage::lasting, [what] { return what; }, std::move(work), true));
   }
 
-  void append(Stream::Task job) {
-    work_list_.add([job = std::move(job)]() mutable { return std::move(job); });
-  }
-
-  void expect(const std::vector<Transfer>& transfers) {
-    if (!transfers.empty()) send(port_, Expect{{}, transfers});
+  void append(Stream::Task work) {
+    work_list_.add([work = std::move(work)]() mutable { return std::move(work); });
   }
 
   void acknowledge() {
@@ -110,7 +100,7 @@ class StageActor final : public StageMember {
 
   void build() {
     const auto self = caf::actor_cast<caf::actor>(this);
-    stage().exchange().watch(stage().job().coordinator.node, self);
+    stage().exchange().watch(stage().job().driver.node, self);
     const auto work = [&stage = stage(), self](Contents&) {
       caf::anon_send(self, Built{{}, stage.build()});
     };
@@ -121,19 +111,18 @@ class StageActor final : public StageMember {
     const auto self = caf::actor_cast<caf::actor>(this);
     for (int i = 0; i < std::ssize(stage().job().placement); ++i) {
       if (stage().job().placement[i] != stage().index()) continue;
-      members_.push_back(spawn_partition(stage().shared_from_this(), self, wiring, i));
+      link_to(
+          partitions_.emplace_back(spawn_partition(stage().shared_from_this(), self, wiring, i)));
     }
-    if (stage().device().is_cuda())
-      members_.push_back(port_ = spawn_port(stage().shared_from_this()));
     acknowledge();
   }
 
   void measure() {
-    expect(tie_transfers_);
+    stage().router().expect(tie_transfers_);
     in_turn("sharing tied gradients", [&stage = stage(), epoch = epoch_](Contents& c) {
       c.weights->share_ties([&](int other, TiedTerm term) {
-        stage.dispatch(other, stage.job().stage_address(other),
-                       TiedGradient{epoch, std::move(term)}, stage.mark());
+        stage.router().send(other, stage.job().stage_address(other),
+                            TiedGradient{epoch, std::move(term)}, stage.router().mark());
       });
     });
     work_list_.add([this]() -> Stream::Task {
@@ -169,7 +158,6 @@ class StageActor final : public StageMember {
   void end_step(const Commit& commit) {
     for_good("updating the weights", [&stage = stage(), commit](Contents& c) {
       if (commit.apply) {
-        stage.snapshot().preserve();
         stage.profiler().time({Activity::Kind::optimizer},
                               [&] { c.weights->update(commit.grad_scale, commit.rates); });
         c.observations.apply();
@@ -179,12 +167,12 @@ class StageActor final : public StageMember {
     });
   }
 
-  void take_snapshot(const Address& reader) {
-    for_good("taking a snapshot", [&stage = stage(), reader](Contents& c) {
+  void take_snapshot(uint64_t id) {
+    for_good("taking a snapshot", [&stage = stage(), id](Contents& c) {
       stage.compute_stream()->synchronize();
       auto [items, tensors] = c.weights->state();
-      stage.snapshot().take(reader.name, std::move(tensors));
-      stage.exchange().send(reader, Captured{0, stage.index(), std::move(items)});
+      stage.snapshot().take(id, std::move(tensors));
+      stage.reply(Captured{id, stage.index(), std::move(items)});
     });
   }
 
@@ -192,7 +180,7 @@ class StageActor final : public StageMember {
     stage().abandon_before(epoch_ = reset.epoch);
     work_list_.clear();
     terms_.clear();
-    for (const caf::actor& member : members_) send(member, reset);
+    for (const caf::actor& partition : partitions_) send(partition, reset);
     in_turn("cleaning up", [&stage = stage(), reset](Contents& c) {
       stage.drain();
       for (auto& [index, partition] : c.partitions) partition.forget_all();
@@ -205,18 +193,17 @@ class StageActor final : public StageMember {
   }
 
   void lose(const NodeLost& lost) {
-    if (lost.node == stage().job().coordinator.node) {
-      quit();
+    if (lost.node == stage().job().driver.node) {
+      quit(caf::exit_reason::user_shutdown);  // A normal exit would not end the linked actors.
     } else {
-      stage().reply(lost);
+      stage().reply(PeerLost{epoch_, stage().index(), lost.node, lost.cause});
     }
   }
 
-  uint64_t epoch_ = 0;
-  std::vector<caf::actor> members_;  // The partitions, and the port.
-  caf::actor port_;
+  uint64_t epoch_ = stage().job().epoch;
+  std::vector<caf::actor> partitions_;
   WorkList work_list_{
-      [this](Stream::Task job) { stage().compute_stream()->enqueue(std::move(job)); }};
+      [this](Stream::Task work) { stage().compute_stream()->enqueue(std::move(work)); }};
   std::vector<Transfer> tie_transfers_ =
       transfers_of(stage().index(), tie_transfers(stage().job()));
   std::vector<TiedGradient> terms_;
@@ -225,10 +212,11 @@ class StageActor final : public StageMember {
 
 }  // namespace
 
-void spawn_stage(const std::shared_ptr<Stage>& stage) {
-  const caf::actor actor = stage->exchange().system().spawn<StageActor>(stage);
+caf::actor spawn_stage(const std::shared_ptr<Stage>& stage) {
+  caf::actor actor = stage->exchange().system().spawn<StageActor>(stage);
   stage->exchange().enroll(stage->job().stage_address(stage->index()).name, actor);
   caf::anon_send(actor, Begin{});
+  return actor;
 }
 
 }  // namespace troupe::pipeline

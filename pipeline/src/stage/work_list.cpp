@@ -22,9 +22,9 @@ void WorkList::offer(Offer offer) {
 
 void WorkList::poll() {
   for (; !list_.empty(); list_.pop_front()) {
-    Stream::Task job = list_.front()();
-    if (!job) return;
-    start_(std::move(job));
+    Stream::Task task = list_.front()();
+    if (!task) return;
+    start_(std::move(task));
   }
 }
 
@@ -37,9 +37,9 @@ Stream::Task WorkList::take(uint64_t pass, const Action& action) {
   const bool forward = action.kind == Action::Kind::forward;
   const auto offer = offers_.find({pass, action.partition, action.microbatch, forward});
   if (offer == offers_.end()) return nullptr;
-  Stream::Task job = offer->second.job(action);
+  Stream::Task task = offer->second.task(action);
   if (action.kind != Action::Kind::input_gradient) offers_.erase(offer);
-  return job;
+  return task;
 }
 
 }  // namespace troupe::pipeline

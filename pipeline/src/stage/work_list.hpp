@@ -17,14 +17,14 @@ struct Offer {
   int partition = 0;
   int microbatch = 0;
   bool forward = true;
-  /// The stream's job for an action. One offer covers both halves of a split backward.
-  std::function<Stream::Task(const Action&)> job;
+  /// The stream's task for an action. One offer covers both halves of a split backward.
+  std::function<Stream::Task(const Action&)> task;
 };
 
-/// A stage's list of work. Offers come in any order, and jobs leave in the list's.
+/// A stage's list of work. Offers come in any order, and tasks leave in the list's.
 class WorkList {
  public:
-  /// Gives the job, or null while it cannot start. It is asked again at each `poll`.
+  /// Gives the task, or null while it cannot start. It is asked again at each `poll`.
   using Item = std::function<Stream::Task()>;
 
   explicit WorkList(std::function<void(Stream::Task)> start) : start_(std::move(start)) {}
@@ -32,7 +32,7 @@ class WorkList {
   void add(uint64_t pass, const std::vector<Action>& actions);
   void add(Item item);
   void offer(Offer offer);
-  /// Starts every job at the head of the list that can start.
+  /// Starts every task at the head of the list that can start.
   void poll();
   void clear();
 

@@ -208,17 +208,15 @@ TEST_F(Checkpoints, ASignalWritesOneAndEndsTheCallersOwnLoop) {
   EXPECT_THAT(log.steps(PipeEvent::Kind::resume), ElementsAre(3));
 }
 
-TEST(Snapshot, GivesTheValuesFromBeforeAChange) {
+TEST(Snapshot, GivesChunksOfAMatrixWithGapsAndNothingToAnEarlierReader) {
   const Tensor padded = arange(40).view({4, 10}).slice(1, 0, 7);
   const Tensor expected = padded.clone().view({28});
   pipeline::Snapshot snapshot;
-  snapshot.take("reader", {padded});
-  EXPECT_TRUE(same_bits(snapshot.read("reader", 0, 0, 9), expected.slice(0, 0, 9)));
-  EXPECT_TRUE(same_bits(snapshot.read("reader", 0, 9, 6), expected.slice(0, 9, 15)));
-  snapshot.preserve();
-  padded.copy_(0);
-  snapshot.release("an earlier reader");
-  EXPECT_TRUE(same_bits(snapshot.read("reader", 0, 15, 13), expected.slice(0, 15)));
+  snapshot.take(2, {padded});
+  EXPECT_TRUE(same_bits(snapshot.read({2, 0, 0, 0, 9}), expected.slice(0, 0, 9)));
+  EXPECT_FALSE(snapshot.read({1, 0, 0, 0, 28}).defined());
+  EXPECT_TRUE(same_bits(snapshot.read({2, 1, 0, 9, 6}), expected.slice(0, 9, 15)));
+  EXPECT_TRUE(same_bits(snapshot.read({2, 2, 0, 15, 13}), expected.slice(0, 15)));
 }
 
 }  // namespace

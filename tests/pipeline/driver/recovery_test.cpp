@@ -228,25 +228,12 @@ TEST_F(Recovery, ASpareThatAnotherDriverHasTakenIsPassedOver) {
   EXPECT_TRUE(is_undisturbed(pipe, 2));
 }
 
-TEST(Probation, ANodeThatKeepsBeingLostWaitsUnlessItIsNeeded) {
-  RunningNodes nodes(1);
-  Cluster cluster({.nodes = nodes.addresses, .node = {.patience = 1h}});
-  const NodeId node = cluster.workers()[0].node;
-  cluster.replace(node);
-  ASSERT_TRUE(eventually([&] { return !cluster.take_back(false).empty(); }));
-  cluster.replace(node);
-  EXPECT_TRUE(eventually([&] {
-    EXPECT_TRUE(cluster.take_back(false).empty());
-    return !cluster.take_back(true).empty();
-  }));
-}
-
 TEST_F(Recovery, ASignalEndsTheWaitForANode) {
   keep_checkpoints(100);
   RunningNodes nodes(1);
   Cluster cluster({.nodes = nodes.addresses, .node = {.patience = 1h}});
   options.on_event = [](const PipeEvent& event) {
-    if (event.text.ends_with("waiting for one to return")) std::raise(SIGTERM);
+    if (event.text.ends_with("for a node to return")) std::raise(SIGTERM);
   };
   Pipe pipe(cluster, eventful_net(), options);
   nodes.kill(0);
@@ -321,6 +308,7 @@ TEST_F(Recovery, ItStopsWhereTheRestCannotHoldTheModel) {
   keep_checkpoints(2);
   RunningNodes nodes(2);
   Cluster cluster({.nodes = nodes.addresses, .node = {.patience = 2s}});
+  options.recovery.wait_for_nodes = 1s;
   options.costs.assign(6, {.state_bytes = survey(cluster).front().bytes / 4});
   Pipe pipe(cluster, eventful_net(), options);
   train_to(pipe, 2);

@@ -19,7 +19,7 @@ class Dice {
   std::mt19937_64 engine_;
 };
 
-/// Holds messages back and delivers them in random order. Only the coordinator's commands to the
+/// Holds messages back and delivers them in random order. Only the driver's commands to the
 /// stages keep theirs, which is all that the protocol relies on.
 class Shuffler {
  public:

@@ -17,11 +17,11 @@ struct Rendezvous {
     job.placement = schedule.placement;
     job.balance.assign(job.placement.size(), 1);
     for (size_t stage = 0; stage < schedule.actions.size(); ++stage) {
-      job.devices.push_back({Device::Kind::cuda});
-      job.uuids.push_back(std::to_string(stage % gpus));
+      job.mesh.devices.push_back({Device::Kind::cuda});
+      job.mesh.gpus.push_back(std::to_string(stage % gpus));
     }
     const auto all = pipeline::pass_transfers(job, wiring, {.with_loss = true}, schedule);
-    for (int stage = 0; stage < std::ssize(job.devices); ++stage) {
+    for (int stage = 0; stage < std::ssize(job.mesh.devices); ++stage) {
       lists.push_back(pipeline::transfers_of(stage, all));
     }
   }
@@ -51,7 +51,8 @@ struct Rendezvous {
       if (to == action.partition && !arrived.contains(transfer)) return false;
       if (from == action.partition) given.push_back(transfer);
     }
-    for (const Transfer& t : given) (job.on_two_gpus(t.from, t.to) ? computed : arrived).insert(t);
+    for (const Transfer& t : given)
+      (job.mesh.on_two_gpus(t.from, t.to) ? computed : arrived).insert(t);
     return true;
   }
 

@@ -21,6 +21,8 @@ class ActiveJobs {
   void end(const std::string& name);
   /// Oldest first.
   std::vector<ActiveJob> list() const;
+  /// Each is that of the actor which runs the job.
+  std::vector<std::string> names() const;
 
   /// For the endpoint, as links begin and end.
   void meet(NodeId node, const std::string& owner);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -56,23 +57,21 @@ class Cluster {
   int size() const;
   const ClusterOptions& options() const { return options_; }
 
-  // These are Troupe's own. A `Pipe` calls them.
+  // These are Troupe's own. A `Pipe` calls them, the first three from any thread.
 
+  /// The latest node of every place, in service or not.
+  std::vector<Worker> places() const;
   /// How the local process behind `node` ended; empty if it runs on or is not ours.
   std::string fate(NodeId node) const;
-  /// Gives up on a node. A local one is killed and started again. Any other leaves the workers, and
-  /// its address is called in the background from now on.
-  void replace(NodeId node);
-  /// Puts the nodes that have answered those calls back in service, and returns them. One that
-  /// keeps being lost must wait a while, unless it is needed.
-  std::vector<Worker> take_back(bool in_need);
+  /// Tries once to fill the place of a lost node: by killing and restarting a local one, or else
+  /// by dialling its address. Blocks, and gives nothing if that fails.
+  std::optional<Worker> reconnect(const Worker& lost, const std::stop_token& stop);
+  void set_in_service(std::vector<Worker> workers) { workers_ = std::move(workers); }
 
  private:
   struct Place;
 
   void join(Place& place);
-  void restart(Place& place);
-  void enlist(const Worker& worker);
 
   ClusterOptions options_;
   std::vector<Place> places_;

@@ -18,10 +18,10 @@ class Interrupted : public Error {
 
 namespace detail {
 
-/// While one of these exists, SIGINT and SIGTERM are only noted and SIGPIPE does nothing, unless
-/// the program ignores or handles them itself. A second signal, a second or more later, ends the
-/// process at once. So does one that nobody has taken when the last of these ends, if not by an
-/// exception.
+/// While any such object exists, SIGINT, SIGTERM, SIGHUP and SIGUSR1 are only noted and SIGPIPE
+/// does nothing, unless the program ignores or handles them itself. A second SIGINT or SIGTERM, a
+/// second or more later, ends the process at once. So does a signal that nobody has taken when the
+/// last such object is destroyed, unless an exception destroys it.
 class [[nodiscard]] DeferInterrupts {
  public:
   DeferInterrupts();
@@ -31,6 +31,8 @@ class [[nodiscard]] DeferInterrupts {
 
   /// The signal that has come since the last call, or 0.
   static int take();
+  /// Likewise, but leaves the signal to be taken.
+  static int pending();
 };
 
 }  // namespace detail

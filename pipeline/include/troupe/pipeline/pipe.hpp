@@ -23,7 +23,7 @@
 namespace troupe {
 
 namespace pipeline {
-class Supervisor;
+class DriverClient;
 class WeightSnapshots;
 }  // namespace pipeline
 
@@ -116,8 +116,8 @@ class StageError : public Error {
 /// carries on, with the same results. If that cannot be done it throws a `NodeError`, after which
 /// the pipe is of no more use. One thread at a time may call it, and the cluster must outlive it.
 ///
-/// While a pipe has a folder for checkpoints, SIGINT and SIGTERM make its next pass write one and
-/// throw `Interrupted` instead.
+/// While a pipe has a folder for checkpoints, SIGINT, SIGTERM, SIGHUP and SIGUSR1 make its next
+/// pass write a checkpoint and throw `Interrupted` instead.
 class Pipe {
  public:
   Pipe(Cluster& cluster, const ModelSpec& model, const PipeOptions& options = {});
@@ -173,7 +173,7 @@ class Pipe {
   std::vector<MemoryStats> memory();
 
  private:
-  std::shared_ptr<pipeline::Supervisor> supervisor_;
+  std::shared_ptr<pipeline::DriverClient> driver_;
   std::unique_ptr<pipeline::WeightSnapshots> snapshots_;
 };
 

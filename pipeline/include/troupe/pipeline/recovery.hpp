@@ -2,6 +2,7 @@
 
 // How a pipe outlives its nodes and its driver.
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -30,7 +31,7 @@ struct CheckpointOptions {
     overwrite,  ///< Remove them.
   };
 
-  /// On the driver's machine. Without it nothing is written.
+  /// On the driver's machine. Without it the run leaves nothing on disk.
   std::filesystem::path folder;
   /// In steps. 0 goes by the clock: a tenth of the time so far, from 10 seconds to 10 minutes.
   int64_t every = 0;
@@ -50,6 +51,8 @@ struct RecoveryOptions {
   /// The most that is kept of a caller's own batches, for replaying them. At this limit the pipe
   /// writes a checkpoint early. If it has no folder, it gives up being recoverable instead.
   int64_t replay_bytes = int64_t{256} << 20;
+  /// How long to wait for nodes to return, when too few are left to hold the model.
+  std::chrono::milliseconds wait_for_nodes = std::chrono::minutes(30);
 };
 
 /// Something that a pipe has done or met on its own account.
@@ -58,7 +61,7 @@ struct PipeEvent {
     checkpoint,  ///< One is whole and on disk.
     resume,      ///< The pipe has started from one.
     warning,     ///< One is damaged, or a setting that changes the rounding has changed.
-    loss,        ///< A node is lost.
+    loss,        ///< A node or a link is lost.
     rollback,    ///< The stages are built again and hold the state after `step`. Replay is next.
     reunion,     ///< A node that was lost is at work again.
   };

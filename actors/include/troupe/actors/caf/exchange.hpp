@@ -31,6 +31,14 @@ struct NodeLost {
   TROUPE_MESSAGE("node.lost", node, cause)
 };
 
+/// Sent again and again to the actor of each active job, once a signal has asked its node to end.
+/// The node stays until those jobs have ended.
+struct NodeLeaving {
+  NodeId node = 0;
+
+  TROUPE_MESSAGE("node.leaving", node)
+};
+
 /// Comes in place of a message that had a ticket, and was malformed or past a limit.
 struct Refused : LocalMessage {
   NodeId sender = 0;

@@ -1,4 +1,4 @@
-#include "driver/pipe_spec.hpp"
+#include "planning/pipe_spec.hpp"
 
 #include <algorithm>
 #include <set>
@@ -72,23 +72,27 @@ void expect_room(const Plan& plan, const std::vector<Capacity>& stages) {
 
 }  // namespace
 
-PipeSpec::PipeSpec(const ModelSpec& spec, const Model& model, const PipeOptions& options)
+PipeSpec::PipeSpec(const ModelSpec& spec, const Model& model, const PipeOptions& options,
+                   int threads)
     : wiring(model),
       job(describe(spec, model, options)),
       costs(options.costs.empty() ? estimated_costs(model) : options.costs),
       wishes{options.microbatches, options.schedule, options.balance, options.recompute},
       devices(options.devices),
       clip(options.clip) {
+  job.threads = threads;
+  for (int i = 0; const TensorInfo& info : job.inventory) positions[info.owner.name] = i++;
   if (!(clip >= 0)) throw InputError("the clip is {}; use 0 for none", clip);
   if (costs.size() != model.layers.size()) {
     throw InputError("{} costs do not fit {} layers", costs.size(), model.layers.size());
   }
 }
 
-Plan PipeSpec::plan(const std::vector<Capacity>& stages, int replicas, bool as_intended) const {
+Plan PipeSpec::plan(const std::vector<Capacity>& stages, int replicas,
+                    bool is_whole_cluster) const {
   PlanOptions own = wishes;
   own.microbatches = (wishes.microbatches + replicas - 1) / replicas;
-  if (as_intended) return make_plan(costs, stages, own);
+  if (is_whole_cluster) return make_plan(costs, stages, own);
   own.balance.clear();
   Plan chosen;
   try {
@@ -99,6 +103,19 @@ Plan PipeSpec::plan(const std::vector<Capacity>& stages, int replicas, bool as_i
   }
   expect_room(chosen, stages);
   return chosen;
+}
+
+std::vector<Batch> PipeSpec::split(const Batch& batch) const {
+  check({}, batch);
+  std::vector<Batch> microbatches = scatter(batch, wishes.microbatches);
+  for (Batch& microbatch : microbatches) microbatch = detached(microbatch, true);
+  return microbatches;
+}
+
+Batch detached(const Batch& batch, bool differentiable) {
+  Tensors tensors = batch.unpack();
+  for (Tensor& x : tensors) x = x.detach().requires_grad_(differentiable && x.requires_grad());
+  return batch.repack(tensors);
 }
 
 }  // namespace troupe::pipeline

@@ -1,8 +1,8 @@
-#include "troupe/actors/caf/ring.hpp"
+#include "transfer/ring.hpp"
 
 #include <optional>
 
-namespace troupe {
+namespace troupe::pipeline {
 namespace {
 
 struct RingShare {
@@ -61,6 +61,15 @@ void Ring::all_reduce(uint64_t epoch, const Tensors& tensors) {
   }
 }
 
+std::vector<Parcel> Ring::all_gather(uint64_t epoch, Parcel own) {
+  std::vector<Parcel> values(members_.size());
+  values[rank_] = std::move(own);
+  for (int back = 1; back < size(); ++back) {
+    values[before(back)] = pass_on(epoch, values[before(back - 1)]);
+  }
+  return values;
+}
+
 Parcel Ring::pass_on(uint64_t epoch, Parcel parcel) {
   exchange_->send(members_[before(-1)], RingShare{epoch, std::move(parcel)});
   std::optional<Parcel> received;
@@ -82,4 +91,4 @@ void Ring::abort_before(uint64_t epoch) {
   caf::anon_send(caf::actor_cast<caf::actor>(self_), RingAborted{});
 }
 
-}  // namespace troupe
+}  // namespace troupe::pipeline

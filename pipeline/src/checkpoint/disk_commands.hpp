@@ -1,0 +1,62 @@
+#pragma once
+
+// What the driver asks of the disk. The disk carries these out in order, and answers each.
+
+#include <exception>
+#include <variant>
+#include <vector>
+
+#include "protocol/state.hpp"
+#include "troupe/pipeline/data.hpp"
+
+namespace troupe::pipeline {
+
+struct BeginDraft {
+  int64_t steps = 0;
+  std::vector<StateItem> items;
+  Facts loader;
+};
+
+/// The next elements of the draft's items, which lie end to end.
+struct AppendToDraft {
+  Tensor elements;
+};
+
+/// Sync the draft and give it its name. Only then remove every other checkpoint but `spared`.
+/// Does nothing if any part of the draft has failed.
+struct PublishDraft {
+  std::optional<int64_t> spared;
+};
+
+struct DiscardDraft {};
+
+/// The answer to each of the four commands above.
+struct Written {
+  std::exception_ptr error;
+};
+
+/// Check every byte of a checkpoint, and list its items.
+struct OpenCheckpoint {
+  uint64_t ticket = 0;
+  int64_t steps = 0;
+};
+
+/// Read one tensor of the open checkpoint.
+struct ReadItem {
+  uint64_t ticket = 0;
+  size_t item = 0;
+};
+
+/// The answer to any command with a ticket: the field that it asked for, or an error.
+struct ReadDone {
+  uint64_t ticket = 0;
+  std::exception_ptr error;
+  std::vector<StateItem> items;
+  Tensor tensor;
+  Example batch;
+};
+
+using DiskCommand =
+    std::variant<BeginDraft, AppendToDraft, PublishDraft, DiscardDraft, OpenCheckpoint, ReadItem>;
+
+}  // namespace troupe::pipeline

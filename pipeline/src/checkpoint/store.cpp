@@ -1,0 +1,176 @@
+#include "checkpoint/store.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+
+#include "checkpoint/identity.hpp"
+#include "troupe/tensor/autograd.hpp"
+#include "troupe/tensor/creation.hpp"
+
+namespace troupe::pipeline {
+namespace {
+
+/// How many tensors a rule remembers per parameter, found by letting it update a small one.
+int64_t slots_of(const OptimizerSpec& optimizer) {
+  const NoGrad no_grad;
+  optim::State state{.steps = 1};
+  try {
+    optimizer.make()({ones({2, 2}), ones({2, 2}), 1, optimizer.lr, &state});
+  } catch (const std::exception&) {
+    return 2;  // It wants other parameters than that. This is what AdamW keeps.
+  }
+  return std::ssize(state.tensors);
+}
+
+std::string describe(const Rounding& rounding) {
+  return fmt::format("{} microbatches, {} replicas, {} threads per stage and {} on {}",
+                     rounding.microbatches, rounding.replicas, std::max(rounding.threads, 1),
+                     rounding.precision, rounding.device);
+}
+
+}  // namespace
+
+CheckpointStore::CheckpointStore(const CheckpointOptions& options, const Job& job,
+                                 Rounding rounding)
+    : blank_{.notes = options.notes, .rounding = std::move(rounding)} {
+  if (options.folder.empty()) return;
+  folder_.emplace(options.folder);
+  blank_.identity = identity_of(job, options.identity);
+  using enum CheckpointOptions::Earlier;
+  if (options.every < 0)
+    throw InputError("cannot write a checkpoint every {} steps", options.every);
+  if (options.earlier == refuse && !folder_->list().empty()) {
+    throw InputError("{} holds an earlier run's checkpoints; resume or overwrite them",
+                     folder_->path().string());
+  }
+  CheckpointManifest trial = blank_;
+  for (const TensorInfo& info : job.inventory) trial.entries.push_back({{info.owner.name}});
+  trial.text();
+  expect_room(job, options.spare_bytes);
+  if (options.earlier == overwrite) folder_->remove_all_but({});
+}
+
+void CheckpointStore::expect_room(const Job& job, int64_t spare_bytes) const {
+  std::vector<int64_t> slots;
+  slots.reserve(job.groups.size());
+  for (const ParameterGroup& group : job.groups) slots.push_back(slots_of(group.optimizer));
+  int64_t each = 0;
+  for (const TensorInfo& info : job.inventory) {
+    each += info.shape.product() * size_of(info.dtype) *
+            (1 + (info.trained ? slots[job.group_of(info)] : 0));
+  }
+  const int64_t needed = 3 * each + spare_bytes;  // Two are kept while the next is written.
+  if (const int64_t room = folder_->room(); room < needed) {
+    throw InputError(
+        "{} has room for {} MiB, and the run needs {} MiB there, for three checkpoints of {} MiB; "
+        "free some space, or choose another folder",
+        folder_->path().string(), room >> 20, (needed >> 20) + 1, (each >> 20) + 1);
+  }
+}
+
+std::optional<int64_t> CheckpointStore::resume(const Inventory& inventory,
+                                               const std::function<void(const PipeEvent&)>& warn) {
+  const std::vector<int64_t> present = folder_ ? folder_->list() : std::vector<int64_t>();
+  for (const int64_t steps : present) {
+    try {
+      open_ = folder_->open(steps);
+    } catch (const LaterFormat& error) {
+      throw InputError("cannot open {}: {}", folder_->path_of(steps).string(), error.what());
+    } catch (const Error& error) {
+      warn(damage_warning(folder_->path(), steps, error.what()));
+      continue;
+    }
+    const CheckpointManifest& manifest = open_->manifest;
+    expect_same_tensors(*open_, inventory);
+    expect_same_facts(open_->path, manifest.identity, blank_.identity);
+    if (describe(manifest.rounding) != describe(blank_.rounding)) {
+      warn({PipeEvent::Kind::warning, steps,
+            fmt::format("the run had {}, and now has {}, so its sums will round differently",
+                        describe(manifest.rounding), describe(blank_.rounding))});
+    }
+    resumed_path_ = open_->path;
+    resumed_loader_ = manifest.loader;
+    is_just_checked_ = true;
+    return steps;
+  }
+  if (present.empty()) return std::nullopt;
+  throw InputError(
+      "cannot resume: every checkpoint in {} is damaged; restore one from a copy, or overwrite "
+      "them",
+      folder_->path().string());
+}
+
+// A program that fits on several loaders in turn passes over those that it is through with.
+void CheckpointStore::check_loader(const Facts& loader, bool reads_on) {
+  if (reads_on) expect_same_facts(resumed_path_, resumed_loader_, loader);
+  if (reads_on || loader == resumed_loader_) resumed_loader_.clear();
+}
+
+std::variant<Written, ReadDone> CheckpointStore::perform(const DiskCommand& command) {
+  ReadDone read;
+  try {
+    if (const auto* open = std::get_if<OpenCheckpoint>(&command)) {
+      read.ticket = open->ticket;
+      if (folder_ && !std::exchange(is_just_checked_, false)) open_ = folder_->open(open->steps);
+      for (const auto& entry : open_.value().manifest.entries) read.items.push_back(entry.item);
+    } else if (const auto* item = std::get_if<ReadItem>(&command)) {
+      read.ticket = item->ticket;
+      read.tensor = open_.value().read(item->item);
+    } else {
+      write(command);
+    }
+  } catch (...) {
+    read.error = std::current_exception();
+    end_draft();
+  }
+  if (read.ticket == 0) return Written{read.error};
+  return read;
+}
+
+void CheckpointStore::write(const DiskCommand& command) try {
+  const auto* append = std::get_if<AppendToDraft>(&command);
+  const auto* publish = std::get_if<PublishDraft>(&command);
+  if (const auto* begin = std::get_if<BeginDraft>(&command)) {
+    if (folder_) {
+      open_.reset();  // An open file would keep its room on the disk after its removal.
+    } else {
+      std::string name = std::filesystem::temp_directory_path() / "troupe-XXXXXX";
+      if (::mkdtemp(name.data()) == nullptr) {
+        throw Error("cannot make {}: {}", name, system_message(errno));
+      }
+      folder_.emplace(scratch_.emplace(name).path);
+    }
+    CheckpointManifest manifest = blank_;
+    manifest.steps = begin->steps;
+    manifest.loader = begin->loader;
+    for (const StateItem& item : begin->items) manifest.entries.push_back({item});
+    draft_.emplace(*folder_, std::move(manifest));
+  } else if (append != nullptr) {
+    if (draft_) draft_->append(append->elements);
+  } else {
+    if (publish != nullptr && draft_) publish_draft(publish->spared);
+    end_draft();
+  }
+} catch (const std::filesystem::filesystem_error& error) {
+  throw Error("cannot write {}: {}", error.path1().string(), error.code().message());
+}
+
+// A checkpoint that replaces the newest leaves the one before that in place.
+void CheckpointStore::publish_draft(std::optional<int64_t> spared) {
+  const int64_t steps = draft_->steps();
+  draft_->publish();
+  if (scratch_) {
+    open_ = folder_->open(steps);
+  } else if (spared != steps) {
+    folder_->remove_all_but({steps, spared.value_or(steps)});
+  }
+}
+
+void CheckpointStore::end_draft() {
+  draft_.reset();
+  if (scratch_) folder_.reset();
+  scratch_.reset();
+}
+
+}  // namespace troupe::pipeline

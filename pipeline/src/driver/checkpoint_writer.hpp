@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+
+#include "driver/events.hpp"
+
+namespace troupe::pipeline {
+
+/// Moves the first replica's state to the disk, a few chunks at a time, while training goes on.
+///
+///     idle ─▶ capturing ─▶ downloading ─▶ publishing ─▶ idle
+///                 └────────────┴────────▶ discarding ───┘
+///
+/// The stages copy nothing, so a checkpoint costs them no memory. Instead the next update waits
+/// until the tensors that it changes have been read. Frozen weights are read last.
+class CheckpointWriter {
+ public:
+  struct Result {
+    bool is_published = false;
+    std::exception_ptr error;  ///< The disk's. Without it, the checkpoint was cancelled.
+    double seconds = 0;
+  };
+
+  explicit CheckpointWriter(Outbox& out) : out_(&out) {}
+
+  /// `job` must last until the checkpoint ends or is cancelled.
+  void begin(const Job& job, BeginDraft draft, std::optional<int64_t> spared);
+  /// Gives up, unless every chunk has already arrived.
+  void cancel();
+
+  void receive(const Captured& captured);
+  void receive(Chunk chunk);
+  void receive(const Written& written);
+
+  bool is_idle() const { return state_ == State::idle; }
+  /// Whether an operation with this effect would change a tensor that has not been read yet.
+  bool holds_back(Effect effect) const;
+  /// Once, after each checkpoint.
+  std::optional<Result> take_result() { return std::exchange(result_, {}); }
+
+ private:
+  enum class State : uint8_t { idle, capturing, downloading, publishing, discarding };
+
+  void list_chunks();
+  void pump();
+  void write(DiskCommand command);
+
+  Outbox* out_;
+  State state_ = State::idle;
+  const Job* job_ = nullptr;
+  uint64_t snapshot_ = 0;
+  BeginDraft draft_;
+  std::optional<int64_t> spared_;
+  double begun_ = 0;
+  std::exception_ptr error_;
+  std::optional<Result> result_;
+
+  std::vector<Captured> listings_;
+  std::vector<std::pair<int, ReadChunk>> chunks_;  // With their stages, in the file's order.
+  size_t changing_ = 0;                            // How many of them a step changes.
+  size_t asked_ = 0, appended_ = 0;
+  std::map<size_t, Tensor> early_;  // Chunks that have overtaken another stage's.
+  size_t unanswered_ = 0;           // By the disk.
+};
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,101 @@
+#include "pipe/driver_actor.hpp"
+
+#include <thread>
+
+#include "profile/profiler.hpp"
+#include "protocol/exit_reason.hpp"
+
+namespace troupe::pipeline {
+namespace {
+
+class DriverActor final : public caf::event_based_actor {
+ public:
+  DriverActor(caf::actor_config& config, Cluster* cluster, const PipeSpec* spec,
+              CheckpointStore* store, DriverSettings settings, caf::actor caller)
+      : event_based_actor(config), cluster_(cluster), store_(store), caller_(std::move(caller)) {
+    set_exception_handler(
+        [](std::exception_ptr& error) { return exit_reason_for(error_text(error)); });
+    settings.self =
+        exchange().enroll(fmt::format("pipe/{:016x}/{}", exchange().id(), id()), self());
+    for (const Cluster::Worker& worker : settings.in_service) exchange().watch(worker.node, self());
+    driver_.emplace(*spec, std::move(settings), clock_time());
+  }
+
+  const char* name() const override { return "troupe.driver"; }
+
+  void on_exit() override {
+    dials_.clear();
+    if (disk_) std::exchange(disk_, nullptr)->synchronize();
+    driver_.reset();
+    caller_ = nullptr;
+  }
+
+  caf::behavior make_behavior() override { return handlers(DriverEvents()); }
+
+ private:
+  Exchange& exchange() const { return cluster_->node().exchange(); }
+  caf::actor self() { return caf::actor_cast<caf::actor>(this); }
+
+  template <class... Reports>
+  caf::behavior handlers(EventsWith<Reports...> /*all*/) {
+    return {[this](ToDriver& input) { feed(std::move(input.event)); },
+            [this](Reports& report) { feed(std::move(report)); }...};
+  }
+
+  void feed(DriverEvent event) {
+    if (auto* lost = std::get_if<NodeLost>(&event)) {
+      if (std::string fate = cluster_->fate(lost->node); !fate.empty()) lost->cause = fate;
+    } else if (auto* connected = std::get_if<Connected>(&event); connected && connected->worker) {
+      exchange().watch(connected->worker->node, self());
+    }
+    for (DriverCommand& command : driver_->handle(clock_time(), std::move(event))) {
+      std::visit([this](auto& kind) { perform(std::move(kind)); }, command);
+    }
+  }
+
+  void perform(SendMessage command) const {
+    std::visit([&](auto& message) { exchange().send(command.to, std::move(message)); },
+               command.message);
+  }
+
+  void perform(Notice notice) { send(caller_, ToCaller{{}, std::move(notice)}); }
+
+  void perform(Wake wake) {
+    const std::chrono::duration<double> delay(std::clamp(wake.time - clock_time(), 0.0, 1e9));
+    delayed_send(this, std::chrono::ceil<std::chrono::milliseconds>(delay), ToDriver{{}, Tick{}});
+  }
+
+  void perform(const Connect& command) {
+    const Cluster::Worker& lost = command.lost;
+    dials_[lost.place] =
+        std::jthread([cluster = cluster_, self = self(), lost](const std::stop_token& stop) {
+          caf::anon_send(self, ToDriver{{}, Connected{lost.place, cluster->reconnect(lost, stop)}});
+        });
+  }
+
+  void perform(DiskCommand command) {
+    if (!disk_) disk_ = cluster_->node().new_stream(1);
+    disk_->enqueue([store = store_, self = self(), command = std::move(command)] {
+      std::visit([&](auto answer) { caf::anon_send(self, ToDriver{{}, std::move(answer)}); },
+                 store->perform(command));
+    });
+  }
+
+  Cluster* cluster_;
+  CheckpointStore* store_;
+  caf::actor caller_;
+  std::optional<Driver> driver_;
+  StreamPtr disk_;
+  std::map<int, std::jthread> dials_;  // By place.
+};
+
+}  // namespace
+
+// It has a thread of its own, since planning may take seconds.
+caf::actor spawn_driver(Cluster& cluster, const PipeSpec& spec, CheckpointStore& store,
+                        DriverSettings settings, const caf::actor& caller) {
+  return cluster.node().exchange().system().spawn<DriverActor, caf::detached>(
+      &cluster, &spec, &store, std::move(settings), caller);
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,225 @@
+#include "pipe/driver_client.hpp"
+
+#include <cstdio>
+
+#include <caf/after.hpp>
+
+#include "partition/stage_weights.hpp"
+#include "pipe/survey_cluster.hpp"
+#include "protocol/exit_reason.hpp"
+#include "troupe/tensor/checksum.hpp"
+
+namespace troupe::pipeline {
+namespace {
+
+using troupe::detail::DeferInterrupts;
+
+void print_event(const PipeEvent& event) {
+  if (event.kind == PipeEvent::Kind::checkpoint) return;
+  std::fputs((printable(event.text) + "\n").c_str(), stderr);
+}
+
+/// `read`, but a tensor that differs from the first that it gave is an `Error`.
+std::function<Tensor()> pinned(const std::string& name, std::function<Tensor()> read) {
+  return [name, read = std::move(read), first = std::make_shared<std::string>()] {
+    const Tensor value = read();
+    const std::string checksum = Checksum().add(value).text();
+    if (first->empty()) *first = checksum;
+    if (*first != checksum) throw Error("the '{}' that was loaded has changed since", name);
+    return value;
+  };
+}
+
+DriverSettings settings_for(Cluster& cluster, const PipeOptions& options) {
+  if (options.steps_taken < 0) {
+    throw InputError("a pipe cannot have taken {} steps", options.steps_taken);
+  }
+  const ClusterOptions& nodes = cluster.options();
+  DriverSettings settings{.places = cluster.places(),
+                          .in_service = cluster.workers(),
+                          .replicas = nodes.replicas,
+                          .patience = std::chrono::duration<double>(nodes.node.patience).count(),
+                          .recovery = options.recovery,
+                          .folder = options.checkpoints.folder,
+                          .checkpoint_every = options.checkpoints.every,
+                          .steps = options.steps_taken};
+  for (Cluster::Worker& worker : settings.in_service) worker = settings.places[worker.place];
+  if (nodes.in_process && nodes.nodes.empty()) settings.recovery.attempts = 0;
+  check_cluster(cluster, options.devices);
+  return settings;
+}
+
+}  // namespace
+
+DriverClient::DriverClient(Cluster& cluster, const ModelSpec& model, const PipeOptions& options)
+    : cluster_(&cluster),
+      spec_(model, model.make(), options, cluster.options().threads),
+      settings_(settings_for(cluster, options)),
+      on_event_(options.on_event ? options.on_event : print_event),
+      on_replay_(options.on_replay),
+      store_(
+          options.checkpoints, spec_.job,
+          {options.microbatches, settings_.replicas, spec_.job.threads,
+           std::string(to_string(options.precision)), options.devices.is_cuda() ? "cuda" : "cpu"}),
+      self_(cluster.node().exchange().system()),
+      steps_(options.steps_taken) {}
+
+void DriverClient::start(const PipeOptions& options) {
+  const std::optional<int64_t> resumed = store_.resume(spec_.job.inventory, on_event_);
+  settings_.resumes = resumed.has_value();
+  settings_.steps = steps_ = resumed.value_or(steps_);
+  driver_ = spawn_driver(*cluster_, spec_, store_, settings_, caf::actor_cast<caf::actor>(self_));
+  self_->monitor(driver_);
+  load(resumed ? Weights() : options.weights, true);
+
+  if (settings_.folder.empty()) return;
+  interrupts_.emplace();
+  if (resumed) {
+    const std::string path = checkpoint_path(settings_.folder, steps_);
+    on_event_({PipeEvent::Kind::resume, steps_, "resuming from " + path});
+  } else if (options.checkpoints.earlier == CheckpointOptions::Earlier::resume) {
+    on_event_(
+        {PipeEvent::Kind::warning, steps_,
+         settings_.folder.string() + " has no checkpoint, so the run begins at its first step"});
+  }
+}
+
+DriverClient::~DriverClient() {
+  if (!driver_) return;
+  try {
+    call({.close = true});
+  } catch (const std::exception& error) {
+    on_event_({PipeEvent::Kind::warning, steps_, error.what()});
+  }
+  self_->send_exit(driver_, caf::exit_reason::user_shutdown);
+  self_->wait_for(driver_);
+}
+
+// The driver goes on with a call even if a callback throws, so that error waits for the reply.
+Outcome DriverClient::call(Call call) {
+  constexpr std::chrono::milliseconds signal_poll(50);
+  if (is_in_call_) throw Error("the pipe cannot be used from its own callbacks or weights");
+  current_stream()->synchronize();
+  tell(std::move(call));
+  is_in_call_ = true;
+  std::optional<Reply> reply;
+  std::exception_ptr error;
+  int signal = 0;
+  while (!reply && crash_.empty()) {
+    std::optional<Notice> notice;
+    self_->receive([&](ToCaller& message) { notice = std::move(message.notice); },
+                   [&](const caf::down_msg& down) {
+                     crash_ = "the pipe's driver has ended: " + failure_in(down.reason);
+                   },
+                   caf::after(signal_poll) >> [] {});
+    if (notice && std::holds_alternative<Reply>(*notice)) {
+      reply = std::get<Reply>(*std::move(notice));
+      continue;
+    }
+    try {
+      if (notice) serve(*notice);
+    } catch (...) {
+      if (!error) error = std::current_exception();
+    }
+    if (interrupts_ && signal == 0 && (signal = DeferInterrupts::pending()) != 0) {
+      tell(Signalled{signal});
+    }
+  }
+  is_in_call_ = false;
+  if (!reply) throw Error(crash_);
+  steps_ = reply->steps;
+  if (reply->is_interrupted) DeferInterrupts::take();
+  if (reply->outcome.error) error = reply->outcome.error;
+  if (error) std::rethrow_exception(error);
+  return std::move(reply->outcome);
+}
+
+void DriverClient::serve(Notice& notice) {
+  std::visit(
+      Overloaded{[](const Reply&) {}, [&](Deployed& layout) { layout_ = std::move(layout); },
+                 [&](InService& nodes) { cluster_->set_in_service(std::move(nodes.workers)); },
+                 [&](const PipeEvent& event) { on_event_(event); },
+                 [&](const StepResult& replayed) {
+                   if (on_replay_) on_replay_(replayed);
+                 },
+                 [&](const ReadBatch& wanted) {
+                   read(wanted.ticket, [&](ReadDone& done) {
+                     const auto [input, target] = read_batch_(wanted.step);
+                     done.batch = {detached(input, false), detached(target, false)};
+                   });
+                 },
+                 [&](const ReadWeight& wanted) {
+                   read(wanted.ticket, [&](ReadDone& done) {
+                     done.tensor = wanted.weights->at(wanted.name).read().detach().to(Device{});
+                   });
+                 }},
+      notice);
+}
+
+void DriverClient::read(uint64_t ticket, const std::function<void(ReadDone&)>& fill) {
+  ReadDone done{ticket};
+  try {
+    fill(done);
+    current_stream()->synchronize();
+  } catch (...) {
+    done.error = std::current_exception();
+  }
+  tell(std::move(done));
+}
+
+// The stages' graphs begin afresh, so the caller's autograd history stays here.
+Outcome DriverClient::run(RunBatch batch) {
+  if (const int signal = interrupts_ ? DeferInterrupts::take() : 0) {
+    call({.checkpoint = true, .signal = signal});
+  }
+  batch.input = detached(batch.input, batch.ticket != 0);
+  batch.target = detached(batch.target, false);
+  return perform(std::move(batch));
+}
+
+void DriverClient::load(Weights weights, bool is_lasting) {
+  std::erase_if(weights, [&](const auto& named) { return !spec_.positions.contains(named.first); });
+  LoadState load;
+  for (const auto& [name, tensor] : weights) {
+    load.items.push_back({name, "", tensor.dtype, tensor.shape});
+    if (!is_lasting) load.kept_bytes += load.items.back().bytes();
+  }
+  const RecoveryOptions& recovery = settings_.recovery;
+  load.is_repeatable = recovery.attempts > 0 && load.kept_bytes <= recovery.replay_bytes;
+  for (auto& [name, tensor] : weights) {
+    if (!load.is_repeatable) break;
+    tensor.read =
+        is_lasting ? pinned(name, tensor.read) : LazyTensor::of(host_copy(tensor.read())).read;
+  }
+  load.weights = std::make_shared<Weights>(std::move(weights));
+  perform(load.items.empty() ? Operation(AwaitStages{}) : std::move(load));
+}
+
+void DriverClient::checkpoint() {
+  if (settings_.folder.empty()) {
+    throw Error("checkpoint: the pipe's options name no folder for checkpoints");
+  }
+  call({.checkpoint = true});
+}
+
+void DriverClient::with_loader(const Loader& loader, bool reads_on, BatchReader read,
+                               const std::function<void()>& fit) {
+  const bool has_folder = !settings_.folder.empty();
+  const Facts identity = has_folder ? loader.identity() : Facts();
+  store_.check_loader(identity, reads_on);
+  tell(LoaderChanged{identity});
+  const auto restore = [this, outer = std::exchange(read_batch_, std::move(read))] {
+    tell(LoaderChanged{});
+    read_batch_ = outer;
+  };
+  try {
+    fit();
+    call(has_folder ? Call{.checkpoint = true} : Call{AwaitStages{}});
+  } catch (...) {
+    restore();
+    throw;
+  }
+  restore();
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <caf/scoped_actor.hpp>
+
+#include "pipe/driver_actor.hpp"
+#include "troupe/actors/interrupt.hpp"
+
+namespace troupe::pipeline {
+
+/// The caller's end of a pipe. It sends each call to the driver's actor and waits for the reply.
+/// Meanwhile it runs the users' code that the driver needs: callbacks, loaders and lazy weights.
+class DriverClient {
+ public:
+  using BatchReader = std::function<Example(int64_t step)>;
+
+  DriverClient(Cluster& cluster, const ModelSpec& model, const PipeOptions& options);
+  DriverClient(const DriverClient&) = delete;
+  DriverClient& operator=(const DriverClient&) = delete;
+  ~DriverClient();
+
+  /// Builds the stages, and gives them their first state.
+  void start(const PipeOptions& options);
+  /// Throws the outcome's error.
+  Outcome perform(Operation operation) { return call({std::move(operation)}); }
+  /// Likewise, but after a signal it writes a checkpoint and throws `Interrupted` instead.
+  Outcome run(RunBatch batch);
+  /// Never throws, and never waits.
+  void drop_forward(uint64_t ticket) { tell(DropForward{ticket}); }
+  /// `weights` must have been checked. They are copied for the journal, unless `is_lasting` says
+  /// that they will read the same again.
+  void load(Weights weights, bool is_lasting);
+  void checkpoint();
+
+  /// Calls `fit`, during which a recovery may read the loader's batches again through `read`.
+  void with_loader(const Loader& loader, bool reads_on, BatchReader read,
+                   const std::function<void()>& fit);
+
+  const PipeSpec& spec() const { return spec_; }
+  int64_t steps() const { return steps_; }
+  const Deployed& layout() const { return layout_; }
+
+ private:
+  void tell(DriverEvent event) { caf::anon_send(driver_, ToDriver{{}, std::move(event)}); }
+  Outcome call(Call call);
+  void serve(Notice& notice);
+  void read(uint64_t ticket, const std::function<void(ReadDone&)>& fill);
+
+  Cluster* cluster_;
+  PipeSpec spec_;
+  DriverSettings settings_;
+  std::function<void(const PipeEvent&)> on_event_;
+  std::function<void(const StepResult&)> on_replay_;
+  CheckpointStore store_;
+  std::optional<troupe::detail::DeferInterrupts> interrupts_;
+  caf::scoped_actor self_;
+  caf::actor driver_;
+
+  BatchReader read_batch_;
+  bool is_in_call_ = false;
+  std::string crash_;  // Why the driver's actor has ended, if it has.
+  int64_t steps_;
+  Deployed layout_;
+};
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,41 @@
+#include "protocol/mesh.hpp"
+
+#include <algorithm>
+
+namespace troupe::pipeline {
+
+Mesh Mesh::over(const std::vector<Cluster::Worker>& workers, int replicas) {
+  Mesh mesh{replicas};
+  const size_t stages = std::max<size_t>(workers.size() / replicas, 1) * replicas;
+  for (size_t i = 0; i < stages; ++i) mesh.workers.push_back(workers[i % workers.size()]);
+  mesh.devices.resize(stages);
+  mesh.gpus.resize(stages);
+  return mesh;
+}
+
+std::vector<int> Mesh::replicas_of(int stage) const {
+  std::vector<int> same(replicas);
+  for (int i = 0; i < replicas; ++i) same[i] = stage_at(i, position_of(stage));
+  return same;
+}
+
+std::set<NodeId> Mesh::nodes() const {
+  std::set<NodeId> all;
+  for (const Cluster::Worker& worker : workers) all.insert(worker.node);
+  return all;
+}
+
+int Mesh::stage_on(NodeId node) const {
+  const auto found = std::ranges::find(workers, node, &Cluster::Worker::node);
+  return found == workers.end() ? -1 : static_cast<int>(found - workers.begin());
+}
+
+bool Mesh::on_two_gpus(int stage, int other) const {
+  return stage >= 0 && other >= 0 && devices[stage].is_cuda() && gpus[stage] != gpus[other];
+}
+
+std::string Mesh::describe(int stage) const {
+  return fmt::format("stage {}, on {}", stage, workers.at(stage).name);
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "troupe/actors/cluster.hpp"
+
+namespace troupe::pipeline {
+
+/// Which stage of which replica runs where. Stages are numbered through all the replicas:
+///
+///                  position 0   position 1   position 2
+///     replica 0     stage 0      stage 1      stage 2
+///     replica 1     stage 3      stage 4      stage 5
+struct Mesh {
+  int replicas = 1;
+  std::vector<Cluster::Worker> workers;  ///< By stage.
+  std::vector<Device> devices;           ///< By stage.
+  std::vector<std::string> gpus;         ///< Each stage's GPU, by UUID; empty on the CPU.
+
+  TROUPE_FIELDS(replicas, workers, devices, gpus)
+
+  /// The deepest mesh that `workers` can fill, on the CPU. Workers that are left over are spares.
+  /// With fewer workers than replicas, a worker hosts several stages.
+  static Mesh over(const std::vector<Cluster::Worker>& workers, int replicas);
+
+  int stages() const { return static_cast<int>(workers.size()); }
+  /// The stages of one replica.
+  int depth() const { return stages() / replicas; }
+  int replica_of(int stage) const { return stage / depth(); }
+  int position_of(int stage) const { return stage % depth(); }
+  int stage_at(int replica, int position) const { return replica * depth() + position; }
+  /// The stages that hold the same layers as `stage`, itself included, by replica.
+  std::vector<int> replicas_of(int stage) const;
+
+  std::set<NodeId> nodes() const;
+  /// The first stage on `node`, or -1.
+  int stage_on(NodeId node) const;
+  bool uses_gpus() const { return devices.front().is_cuda(); }
+  /// Whether the two stages compute on different GPUs. A negative stage is the driver.
+  bool on_two_gpus(int stage, int other) const;
+  /// For messages: "stage 1, on node 10.0.0.2:7001".
+  std::string describe(int stage) const;
+};
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,50 @@
+#include "disk.hpp"
+
+#include <ranges>
+
+#include "troupe/tensor/creation.hpp"
+
+namespace troupe::simulator {
+
+pipeline::DriverEvent Disk::perform(const pipeline::DiskCommand& command) {
+  const auto error = [](const char* text) { return std::make_exception_ptr(Error(text)); };
+  if (const auto* wanted = std::get_if<pipeline::OpenCheckpoint>(&command)) {
+    const auto found = checkpoints.find(wanted->steps);
+    if (found == checkpoints.end() || found->second.is_damaged) {
+      return pipeline::ReadDone{wanted->ticket, error("it does not match its checksum")};
+    }
+    return pipeline::ReadDone{wanted->ticket, nullptr, open.emplace(found->second).items};
+  }
+  if (const auto* read = std::get_if<pipeline::ReadItem>(&command)) {
+    const int64_t value = open.value().values.at(read->item);
+    return pipeline::ReadDone{.ticket = read->ticket, .tensor = full({1}, value, DType::i64)};
+  }
+
+  const bool discards = std::holds_alternative<pipeline::DiscardDraft>(command);
+  if (discards || fillers > 0) {
+    draft.reset();
+    return pipeline::Written{discards ? nullptr : error("No space left on device")};
+  }
+  if (const auto* begin = std::get_if<pipeline::BeginDraft>(&command)) {
+    draft = {begin->steps, begin->items};
+  } else if (const auto* append = std::get_if<pipeline::AppendToDraft>(&command)) {
+    if (draft) draft->values.push_back(append->elements.item<int64_t>());
+  } else if (draft) {
+    const int64_t steps = draft->steps;
+    const auto spared = std::get<pipeline::PublishDraft>(command).spared;
+    checkpoints[steps] = *std::exchange(draft, {});
+    std::erase_if(checkpoints, [&](const auto& other) {
+      return spared != steps && other.first != steps && other.first != spared;
+    });
+  }
+  return pipeline::Written{};
+}
+
+const Disk::Checkpoint* Disk::newest_whole() const {
+  for (const auto& [steps, checkpoint] : std::views::reverse(checkpoints)) {
+    if (!checkpoint.is_damaged) return &checkpoint;
+  }
+  return nullptr;
+}
+
+}  // namespace troupe::simulator

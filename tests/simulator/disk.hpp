@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "driver/events.hpp"
+
+namespace troupe::simulator {
+
+/// The driver's disk. It keeps to checkpoint/disk_commands.hpp, and outlives the driver.
+struct Disk {
+  struct Checkpoint {
+    int64_t steps = 0;
+    std::vector<pipeline::StateItem> items;
+    std::vector<int64_t> values;  ///< By item.
+    bool is_damaged = false;
+  };
+
+  pipeline::DriverEvent perform(const pipeline::DiskCommand& command);
+  /// Null if there is none.
+  const Checkpoint* newest_whole() const;
+
+  std::map<int64_t, Checkpoint> checkpoints;  ///< By step.
+  std::optional<Checkpoint> draft, open;
+  int fillers = 0;  ///< While there is any, the disk is full.
+};
+
+}  // namespace troupe::simulator
