@@ -1,5 +1,11 @@
 #include "hosts.hpp"
 
+#include <csignal>
+#include <fstream>
+#include <utility>
+
+#include <fmt/ranges.h>
+
 #include "programs.hpp"
 
 namespace troupe::test {
@@ -30,13 +36,15 @@ bool becomes_ready(const Process& holder) {
 
 void Hosts::SetUp() {
   // It tries each thing that the hosts will need.
-  switch_.emplace("/usr/bin/env",
-                  wrapped("unshare --map-root-user --net",
-                          std::string("unshare --pid --fork --mount-proc --uts true; "
-                                      "ip link add name near type veth peer name far; "
-                                      "nft add table ip trial; "
-                                      "ip link add name hub up type bridge") +
-                              then_stay));
+  switch_.emplace(
+      "/usr/bin/env",
+      wrapped("unshare --map-root-user --net",
+              std::string("unshare --pid --fork --mount-proc --uts true; "
+                          "ip link add name near type veth peer name far; "
+                          "nft add table ip trial; "
+                          "tc qdisc add dev near root tbf rate 1mbit burst 4k limit 8k; "
+                          "ip link add name hub up type bridge") +
+                  then_stay));
   if (!becomes_ready(*switch_)) {
     GTEST_SKIP() << "it needs user and network namespaces, iproute2 and nftables: "
                  << switch_->err();
@@ -65,7 +73,8 @@ void Hosts::add_host(const std::string& name) {
 Process& Hosts::start(const std::string& host, const std::string& line) {
   const std::string wrappers = fmt::format(
       "{0} unshare --pid --kill-child --mount-proc "
-      "env --chdir='{1}/work' --unset=XDG_CONFIG_HOME --unset=XDG_CACHE_HOME HOME='{1}/home'",
+      "env --default-signal --chdir='{1}/work' --unset=XDG_CONFIG_HOME --unset=XDG_CACHE_HOME "
+      "HOME='{1}/home'",
       within(hosts_.at(host), "--net --mount --uts"), disks_.path().string());
   return started_.emplace_back("/usr/bin/env", wrapped(wrappers, "exec " + line));
 }
@@ -75,16 +84,44 @@ std::string Hosts::run(const std::string& host, const std::string& line) {
   if (process.wait() != 0) {
     throw Error("{}$ {}\n{}{}status {}", host, line, process.out(), process.err(), process.wait());
   }
-  return process.out();
+  std::string out = process.out();
+  started_.pop_back();
+  return out;
 }
 
-void Hosts::cut(const std::string& host, const std::string& other) {
-  run(host, fmt::format("nft add rule ip cable cuts ip saddr {} drop", addresses.at(other)));
-  run(other, fmt::format("nft add rule ip cable cuts ip saddr {} drop", addresses.at(host)));
+void Hosts::send_signal(const Process& started, int number) {
+  pid_t program = 0;
+  std::ifstream(fmt::format("/proc/{0}/task/{0}/children", started.pid())) >> program;
+  if (program <= 0) throw Error("the program has ended before its signal: {}", started.err());
+  ::kill(program, number);
+}
+
+void Hosts::cut_one_way(const Names& senders, const Names& receivers) {
+  Names sources;
+  for (const std::string& sender : senders) sources.push_back(addresses.at(sender));
+  for (const std::string& host : receivers) {
+    run(host, fmt::format("nft 'add rule ip cable cuts ip saddr {{ {} }} drop'",
+                          fmt::join(sources, ", ")));
+    cut_.insert(host);
+  }
+}
+
+void Hosts::cut(const Names& side, const Names& other_side) {
+  cut_one_way(side, other_side);
+  cut_one_way(other_side, side);
+}
+
+void Hosts::slow_down(const std::string& host, int kilobits_per_second) {
+  run(host, fmt::format("tc qdisc replace dev eth0 root tbf rate {}kbit burst 4k latency 200ms",
+                        kilobits_per_second));
+  slowed_.insert(host);
 }
 
 void Hosts::mend_all() {
-  for (const auto& [name, address] : addresses) run(name, "nft flush chain ip cable cuts");
+  for (const std::string& host : std::exchange(cut_, {}))
+    run(host, "nft flush chain ip cable cuts");
+  for (const std::string& host : std::exchange(slowed_, {}))
+    run(host, "tc qdisc del dev eth0 root");
 }
 
 }  // namespace troupe::test

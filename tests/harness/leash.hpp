@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -33,18 +34,34 @@ class Leash {
     });
   }
 
+  /// Likewise, but with one step for each poll. A wait for something that takes time rather than
+  /// steps then leaves the processor to others.
+  bool slowly_until(const std::function<bool()>& condition) {
+    return eventually([&] { return condition() || (read_line() && condition()); });
+  }
+
+  /// Reads all the steps that the driver has reported so far.
+  void catch_up() {
+    while (read_line()) {
+    }
+  }
+
+  /// The step that was read last, which goes back when the job does, and the highest so far.
   int64_t step() const { return step_; }
+  int64_t furthest_step() const { return furthest_step_; }
 
  private:
   bool read_line() {
     std::string line;
     for (char c = 0; ::read(pipe_.get(), &c, 1) == 1 && c != '\n';) line += c;
     if (!line.empty()) step_ = std::stoll(line.substr(line.find(':') + 1));
+    furthest_step_ = std::max(furthest_step_, step_);
     return !line.empty();
   }
 
   Descriptor pipe_;
   int64_t step_ = 0;
+  int64_t furthest_step_ = 0;
 };
 
 }  // namespace troupe::test

@@ -1,10 +1,11 @@
 // One run of `troupe train` through a seeded series of faults. TROUPE_TEST_SEED chooses another
 // series, and TROUPE_CHAOS_FAULTS a longer one.
 
+#include "harness/chaos.hpp"
+
 #include <algorithm>
 #include <csignal>
 #include <random>
-#include <thread>
 
 #include <fmt/ranges.h>
 #include <gtest/gtest.h>
@@ -14,17 +15,6 @@
 
 namespace troupe::test {
 namespace {
-
-int64_t number_from_environment(const char* name, int64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoll(text) : otherwise;
-}
-
-int64_t occurrences(const std::string& text, std::string_view part) {
-  int64_t count = 0;
-  for (size_t at = 0; (at = text.find(part, at)) != std::string::npos; ++at) ++count;
-  return count;
-}
 
 class ChaoticRun {
  public:
@@ -104,24 +94,14 @@ class ChaoticRun {
     await_more("stage 0 is on", layouts);
   }
 
-  bool is_writing_tensors() const {
-    std::error_code gone;
-    for (const auto& draft : std::filesystem::directory_iterator(folder_ / "run/checkpoints")) {
-      if (draft.path().extension() != ".part") continue;
-      for (const auto& file : std::filesystem::directory_iterator(draft, gone)) {
-        if (file.path().filename().string().starts_with("tensors.bin.")) return true;
-      }
-    }
-    return false;
-  }
-
   /// The driver is held still for a moment, so that it cannot finish the checkpoint first.
   void kill_node_in_checkpoint() {
     while (true) {
       const int64_t from = leash_.step();
-      ASSERT_TRUE(leash_.until([&] { return leash_.step() > from || is_writing_tensors(); }));
+      ASSERT_TRUE(leash_.until(
+          [&] { return leash_.step() > from || is_writing_tensors(folder_ / "run"); }));
       driver_->signal(SIGSTOP);
-      if (is_writing_tensors()) break;
+      if (is_writing_tensors(folder_ / "run")) break;
       driver_->signal(SIGCONT);
     }
     kill_node();
@@ -134,9 +114,11 @@ class ChaoticRun {
 
   void freeze_node() {
     const int64_t losses = said("is lost");
+    const int64_t rollbacks = said("going on from step");
     const pid_t frozen = strike(SIGSTOP);
     await_more("is lost", losses);
-    std::this_thread::sleep_for(std::chrono::milliseconds(roll(300)));
+    // The node wakes while the job recovers, or when the job has gone on without it.
+    if (roll(2) == 0) await_more("going on from step", rollbacks);
     struck_.clear();
     if (!is_local_) ::kill(frozen, SIGCONT);  // The driver has killed one of its own.
     const int64_t layouts = said("stage 0 is on");
