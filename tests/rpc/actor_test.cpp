@@ -203,12 +203,13 @@ TEST_F(Actors, ALargeMessageThatIsAnsweredLaterMakesRoomForTheNext) {
 TEST_F(Actors, ASlowActorHoldsBackAFastSender) {
   const rpc::ActorHandle slow = rpc::spawn<Loner>(0, "", 1).wait();
   const Tensor x = ones({4 << 20}, DType::u8);
+  const std::vector<pid_t> processes = worker_processes();
   std::atomic<int> sent = 0;
   std::jthread sender([&] {
     for (; sent < 100; ++sent) slow.send(Order{"stall", x});
   });
   ASSERT_TRUE(eventually([&] { return sent >= 15; }));
-  std::this_thread::sleep_for(200ms);
+  await_all_asleep(processes);
   EXPECT_EQ(sent, 15);
   open_gate();
   sender.join();

@@ -27,7 +27,10 @@ Tensor with_backward_that(const Tensor& x, const std::string& action) {
   return autograd::record("odd", {x}, x.detach().clone(),
                           [action](const Tensor& grad, autograd::Needs) -> autograd::Gradients {
                             if (action == "throws") throw std::domain_error("no slope here");
-                            if (action == "waits") await_gate();
+                            if (action == "waits") {
+                              rpc::call<open_gate>(0);
+                              await_gate();
+                            }
                             return {grad};
                           });
 }
@@ -236,7 +239,8 @@ TEST_F(Autograd, AWorkerThatDiesInBackwardIsNamed) {
     const rpc::ContextScope context;
     const Tensor y = rpc::call<sin>(1, rpc::call<with_backward_that>(2, leaf(), "waits"));
     const rpc::Future<void> pass = context.backward_async({sum(y)});
-    EXPECT_FALSE(pass.wait_for(50ms));
+    await_gate();
+    EXPECT_FALSE(pass.is_ready());
     strike(2, SIGKILL);
     EXPECT_ERROR(pass.wait(), NodeError, "worker2 is lost");
   }

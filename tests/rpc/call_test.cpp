@@ -1,7 +1,6 @@
 #include <csignal>
 #include <cstring>
 #include <regex>
-#include <thread>
 
 #include "workers.hpp"
 
@@ -333,13 +332,14 @@ TEST_F(Calls, DISABLED_FiveGibibytesArriveInOneTensor) {
   EXPECT_EQ(std::memcmp(back.raw_data(), x.raw_data(), x.bytes()), 0);
 }
 
-void open_gate_later(int hops) {
-  std::this_thread::sleep_for(50ms);
+/// Each hop first lets `join` get as far as it can on every worker.
+void open_gate_later(const std::vector<pid_t>& processes, int hops) {
+  await_all_asleep(processes);
   if (hops == 0) {
     rpc::call_async<open_gate>(0);
   } else {
-    rpc::call_async<nothing>(neighbour()).then([hops] {
-      rpc::call_async<open_gate_later>(neighbour(), hops - 1);
+    rpc::call_async<nothing>(neighbour()).then([processes, hops] {
+      rpc::call_async<open_gate_later>(neighbour(), processes, hops - 1);
     });
   }
 }
@@ -347,7 +347,7 @@ void open_gate_later(int hops) {
 const AtStart register_relay([] { rpc::register_function<open_gate_later>("open_gate_later"); });
 
 TEST_F(Calls, JoinWaitsForAllThatIsInFlightAndThenRefusesCalls) {
-  rpc::call_async<open_gate_later>(1, 6);
+  rpc::call_async<open_gate_later>(1, worker_processes(), 6);
   EXPECT_THAT(rpc::join(), testing::IsEmpty());
   EXPECT_TRUE(gate_is_open());
   try {

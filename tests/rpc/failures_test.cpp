@@ -1,8 +1,8 @@
 // No failure vanishes, and no mistake makes a step do nothing.
 
 #include <atomic>
-#include <thread>
 
+#include "rpc/calls/runtime.hpp"
 #include "troupe/actors/caf.hpp"
 #include "workers.hpp"
 
@@ -43,12 +43,22 @@ Tensor loss_of_fetched(const rpc::Ref<Tensor>& parameter) {
 std::atomic<int> slow_nodes_run = 0;
 int count_of_slow_nodes() { return slow_nodes_run; }
 
-/// Its backward pass opens the gate of rank 1, and then takes five seconds in all.
+bool has_heard_of_failure(rpc::Id context) {
+  const auto state = rpc::runtime()->contexts.find(context);
+  const std::scoped_lock lock(state->pass_mutex);
+  return state->pass->abort.future().is_ready();
+}
+
+/// The first node of its backward pass opens the gate of rank 1, and lasts until this worker has
+/// heard of a failure.
 Tensor slow_chain(Tensor x) {
+  const rpc::Id context = rpc::Context::current().id();
   for (int i = 0; i < 500; ++i) {
-    x = autograd::record("slow", {x}, x.detach(), [](const Tensor& grad, autograd::Needs) {
-      if (slow_nodes_run++ == 0) rpc::call<open_gate>(1);
-      std::this_thread::sleep_for(10ms);
+    x = autograd::record("slow", {x}, x.detach(), [context](const Tensor& grad, autograd::Needs) {
+      if (slow_nodes_run++ == 0) {
+        rpc::call<open_gate>(1);
+        eventually([&] { return has_heard_of_failure(context); });
+      }
       return autograd::Gradients{grad};
     });
   }
@@ -133,7 +143,7 @@ TEST_F(Failures, WorkersStopAtTheirNextNodeWhenOneThrows) {
   rpc::call<open_gate>(2);
   const Tensor loss = failing.wait() + slow.wait();
   EXPECT_ERROR(context.backward({loss}), std::domain_error, "no slope here");
-  EXPECT_LT(rpc::call<count_of_slow_nodes>(3), 500);
+  EXPECT_EQ(rpc::call<count_of_slow_nodes>(3), 1);
   EXPECT_ERROR(rpc::Optimizer({rpc::share(x)}, optim::SGD{}).step(context), Error, "are partial");
 }
 

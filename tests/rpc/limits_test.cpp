@@ -36,13 +36,14 @@ struct NarrowWorkers : Workers {
 
 TEST_F(NarrowWorkers, AFastSenderWaitsForASlowReceiverAndBothStaySmall) {
   const Tensor x = ones({4 * mib}, DType::u8);
+  const std::vector<pid_t> processes = worker_processes();
   std::atomic<int> sent = 0;
   std::vector<rpc::Future<void>> calls;
   std::jthread sender([&] {
     for (; sent < 200; ++sent) calls.push_back(rpc::call_async<swallow>(1, x));
   });
   ASSERT_TRUE(eventually([&] { return sent >= 15; }));
-  std::this_thread::sleep_for(200ms);
+  await_all_asleep(processes);
   EXPECT_EQ(sent, 15);
   EXPECT_ERROR(rpc::call<swallow>({1, 20ms}, x), rpc::TimeoutError, "behind earlier calls");
 

@@ -104,6 +104,13 @@ int neighbour(int steps) {
   return (rpc::self().rank + steps) % static_cast<int>(rpc::workers().size());
 }
 
+std::vector<pid_t> worker_processes() {
+  std::vector<pid_t> processes;
+  for (const rpc::Worker& worker : rpc::workers())
+    processes.push_back(rpc::call<process_id>(worker));
+  return processes;
+}
+
 void open_gate() { gate.complete(); }
 void await_gate() { gate.wait(); }
 bool gate_is_open() { return gate.is_complete(); }

@@ -9,6 +9,7 @@
 
 #include "harness/harness.hpp"
 #include "support/expect.hpp"
+#include "support/sleepers.hpp"
 #include "troupe/actors/rpc.hpp"
 #include "troupe/tensor/ops.hpp"
 
@@ -38,6 +39,9 @@ class Workers : public testing::Test {
 
 /// The rank `steps` after the calling worker's, in a ring.
 int neighbour(int steps = 1);
+
+/// Of all the workers, by rank.
+std::vector<pid_t> worker_processes();
 
 /// Sets a flag on the worker that runs it, waits for that there, or tells whether it is set.
 void open_gate();

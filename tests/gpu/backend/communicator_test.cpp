@@ -1,9 +1,12 @@
+#include <future>
 #include <thread>
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include "support/devices.hpp"
 #include "support/expect.hpp"
+#include "support/sleepers.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/ops.hpp"
 
@@ -87,9 +90,20 @@ TEST(CudaCommunicator, AbortEndsAReceiveThatNobodyAnswersAndTheStreamGoesOn) {
 TEST(CudaCommunicator, AbortEndsAJoinThatNobodyElseComesTo) {
   REQUIRE_CUDA(1);
   const auto link = backend(cuda()).communicator(backend(cuda()).communicator_id(), 0, 2);
-  const std::jthread joiner([&] { EXPECT_ERROR(link->join(), Error, "aborted"); });
-  std::this_thread::sleep_for(std::chrono::milliseconds(50));  // Either order must work.
+  std::promise<pid_t> begun;
+  const std::jthread joiner([&] {
+    begun.set_value(::gettid());
+    EXPECT_ERROR(link->join(), Error, "aborted");
+  });
+  await_asleep(begun.get_future().get());
   link->abort();
+}
+
+TEST(CudaCommunicator, JoinAfterAnAbortFailsAtOnce) {
+  REQUIRE_CUDA(1);
+  const auto link = backend(cuda()).communicator(backend(cuda()).communicator_id(), 0, 2);
+  link->abort();
+  EXPECT_ERROR(link->join(), Error, "aborted");
 }
 
 TEST(CudaCommunicator, MisuseIsRefused) {
