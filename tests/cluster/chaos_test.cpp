@@ -61,7 +61,7 @@ class ChaosBetweenHosts : public TrainingJob {
     return kinds;
   }
 
-  /// Returns whether the fault made the job go back to a checkpoint.
+  /// Returns whether the job went back to a checkpoint meanwhile.
   bool suffer(const Kind& kind) {
     await(fmt::format("{} nodes to be at work", kind.nodes_at_work), [&] {
       at_work_ = hosts_at_work();
@@ -226,10 +226,14 @@ class ChaosBetweenHosts : public TrainingJob {
     advance(7);  // One of these steps has a checkpoint.
   }
 
-  /// The state, of 170 kB, then takes longer than the patience to reach the nodes.
+  /// The state, of 170 kB for each replica, then takes longer than the patience to reach the nodes.
   void recover_over_a_very_slow_link() {
-    slow_down("desk", 700 + roll(300));
-    kill_a_node();
+    slow_down("desk", static_cast<int>(settings().replicas) * (800 + roll(300)));
+    const std::string host = draw_node();
+    kill_node(host);
+    advance(3);
+    mend_all();
+    start_node(host);
   }
 
   // Two at once.
