@@ -36,7 +36,8 @@ Device device_of(const Tensors& inputs, const Tensors& outputs) {
   return {};
 }
 
-/// A node may outlive a capture, whose stream is of no use afterwards.
+/// The stream for a new node to remember. A node may outlive a capture, whose stream is of no use
+/// afterwards, so during a capture this is the stream that was current before.
 const StreamPtr& lasting_stream(Device device) {
   const Capture* capture = Capture::on(device);
   return capture != nullptr ? capture->outer() : current_stream(device);
@@ -78,7 +79,8 @@ Saved::Saved(const Tensor& tensor) {
 }
 
 const Tensor& Saved::operator*() const {
-  // What a graph saved, each replay saves anew. A change can be told only within its capture.
+  // Each replay of a graph rewrites the tensors that the graph saved, so their versions show a
+  // change in place only within the capture that saved them.
   const bool comparable = capture_ == 0 || capture_ == Capture::current_id();
   if (comparable && tensor_.defined() && tensor_.storage()->version() != version_) {
     throw Error("backward: a tensor {}{} was changed in place after it was saved; clone() it first",

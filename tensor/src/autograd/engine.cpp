@@ -31,8 +31,8 @@ void add_to(Tensor& sum, const Gradient& term, const Node::Output& like) {
   sum = add_gradient(sum, only_if(values, term.condition()));
 }
 
-/// `gradient` where `condition` holds, and else zeros. A node that a direct call would not have run
-/// gets zeros, but may make NaN of them.
+/// `gradient` where `condition` holds, and zeros otherwise. In a graph, a node that a direct call
+/// would have skipped runs on zero gradients, and may turn them into NaN.
 Gradient masked(const Gradient& gradient, const Tensor& condition) {
   if (gradient.tensor().defined()) return where(condition, gradient.tensor(), 0);
   return Gradient([=](const Tensor& sum, bool accumulate) {
@@ -44,13 +44,15 @@ Gradient masked(const Gradient& gradient, const Tensor& condition) {
   });
 }
 
-/// An accumulator may end at any time, so its handle is no variable that a graph depends on.
+/// Reads the leaf without the guards noticing. An accumulator may be destroyed at any time, so a
+/// graph must not depend on the accumulator's handle.
 Tensor leaf_of(const Accumulator& accumulator) {
   const Guards::Scope unwatched(nullptr);
   return accumulator.leaf();
 }
 
-/// A capture takes in the whole pass, wherever its nodes were recorded.
+/// The stream on which `node` runs. During a capture, every node on the captured device runs on the
+/// capturing stream, wherever it was recorded.
 StreamPtr stream_of(const Node& node) {
   const Device device = node.stream()->device();
   return Capture::on(device) != nullptr ? current_stream(device) : node.stream();
@@ -113,7 +115,7 @@ class Sweep::Pass {
     work();
   }
 
-  /// `condition` is that under which the sender would run, if it is not always.
+  /// `condition` says when a direct call would have run the sender; undefined means always.
   void send(std::string_view sender, const StreamPtr& source, const Edge& edge, Gradient gradient,
             const Tensor& condition) {
     if (!edge.node || !gradient.defined()) return;
@@ -132,7 +134,7 @@ class Sweep::Pass {
       }
       gradient = given.detach().to(wanted.options);
     }
-    // A gradient's own condition is the narrower, since it was made from the sender's.
+    // A gradient's own condition is derived from the sender's, so it is the stricter of the two.
     if (own_condition.defined()) {
       gradient.set_condition(own_condition);
     } else if (condition.defined()) {
@@ -159,7 +161,7 @@ class Sweep::Pass {
   Tensors at_exits_;
   std::map<uint64_t, Task, std::greater<>> waiting_;
   StreamPtr callers_;
-  std::vector<StreamPtr> others_;  // Every further stream that was used.
+  std::vector<StreamPtr> others_;  // The streams that the pass has used, besides the caller's.
 };
 
 Sweep::Sweep(BackwardOptions options) : pass_(std::make_unique<Pass>(std::move(options))) {}
@@ -222,7 +224,7 @@ LeafSink DeferredGradients::sink() {
 
 void DeferredGradients::accumulate() {
   for (auto& [leaf, gradient] : std::exchange(pending_, {})) {
-    accumulate_grad(leaf, std::exchange(gradient, {}));  // Frees each one's operands right away.
+    accumulate_grad(leaf, std::exchange(gradient, {}));  // Frees each recipe's operands right away.
   }
 }
 

@@ -13,19 +13,19 @@ namespace troupe {
 namespace {
 
 struct Pinned {
-  uint64_t task = 0;  // Its serial number.
+  uint64_t task = 0;  // The task's serial number.
   Tensor view;
-  Tensor copy;  // Undefined until a stranger has changed the view's memory.
+  Tensor copy;  // Undefined until a writer outside the task has changed the view's memory.
   bool has_awaitable_change = false;
 };
 
-/// The pins of all tasks. Whoever copies a pinned view holds the mutex, so writers wait.
+/// The pins of all tasks. A thread holds the mutex while it copies a pinned view, so writers wait.
 struct PinTable {
   using Key = std::pair<const Storage*, const Pin*>;
   using Entries = std::map<Key, Pinned>;
 
   static PinTable& get() {
-    static auto* const table = new PinTable;  // Static tensors may end after it would.
+    static auto* const table = new PinTable;  // Never destroyed: static tensors may still need it.
     return *table;
   }
 
@@ -65,7 +65,8 @@ bool is_same_view(const Tensor& a, const Tensor& b) {
          a.strides() == b.strides();
 }
 
-/// On streams without a thread, since a task of any other might need the table's mutex.
+/// Copies on the default streams, which have no thread: a task on a threaded stream might be
+/// waiting for the table's mutex.
 Tensor copy_to_host(const Tensor& view) {
   const SnapshotScope unpinned(nullptr, {});
   const UseStream host(default_stream());
@@ -75,7 +76,8 @@ Tensor copy_to_host(const Tensor& view) {
 
 }  // namespace
 
-/// Shared by a handle and its copies. It leaves the table with the last of them, or with its task.
+/// Shared by a handle and its copies. Its entry leaves the table when the last of these handles is
+/// destroyed, or when its task ends.
 struct Pin {
   Pin(const Storage* storage, uint64_t task) : key(storage, this), task(task) {}
   Pin(const Pin&) = delete;

@@ -12,7 +12,7 @@ namespace troupe {
 
 using StorageSet = std::set<std::weak_ptr<Storage>, std::owner_less<>>;
 
-/// The memory that captured work has to do with.
+/// The storages that captured work touches.
 struct Footprint {
   StorageSet made;     ///< On any device.
   StorageSet used;     ///< In any way.
@@ -30,8 +30,8 @@ class Capture {
     Tensor earlier_grad;
     bool is_met = false;
     bool is_read = false;
-    bool is_read_first = false;         ///< Before the work has set it or added to it.
-    bool is_read_while_unsure = false;  ///< When only the device knows if there is a gradient.
+    bool is_read_first = false;         ///< Read before the work has set it or added to it.
+    bool is_read_while_unsure = false;  ///< Read when only the device knows if there is a gradient.
     bool is_set = false;
     bool is_set_in_branch = false;
     bool is_sure = false;        ///< The work leaves a gradient, whichever branches it takes.
@@ -40,14 +40,14 @@ class Capture {
   };
 
   struct Effects {
-    /// Null if there is none.
+    /// Null if `leaf` is not among `leaves`.
     Leaf* find(const Tensor& leaf);
 
     std::vector<Leaf> leaves;
     Footprint memory;
   };
 
-  /// While it lasts, the kernels are those of a branch or a loop, which a replay may skip.
+  /// While this scope lasts, the kernels belong to a branch or a loop, which a replay may skip.
   class [[nodiscard]] Branch {
    public:
     Branch() {
@@ -65,7 +65,7 @@ class Capture {
   Capture& operator=(const Capture&) = delete;
   ~Capture();
 
-  /// The calling thread's, or null.
+  /// The calling thread's capture, or null.
   static Capture* current() { return open_; }
   static Capture* on(Device device);
   /// Different for every capture; 0 if there is none.
@@ -75,7 +75,7 @@ class Capture {
   // Call these before the work reads, sets or adds to the leaf's gradient.
   void note_reading(const Tensor& leaf);
   void note_setting(const Tensor& leaf, bool is_defined);
-  /// `condition` is that of the gradient which is added.
+  /// `condition` belongs to the gradient that is added; see conditional_gradient.hpp.
   void note_addition(const Tensor& leaf, const Tensor& condition);
   /// Whether the work has called the leaf's `grad` or `set_grad`.
   bool has_accessed_grad(const Tensor& leaf) const;

@@ -27,7 +27,7 @@ void Guards::note_identity(std::shared_ptr<void>& token) {
   identities_.try_emplace(token.get(), token);
 }
 
-// The variable gets a new token, so that other graphs which have read it notice.
+// The variable gets a new token, so that other graphs which have read the variable become obsolete.
 void Guards::note_assignment(std::shared_ptr<void>& token, const void* present, const void* next) {
   if (next == present) {
     note_identity(token);

@@ -9,13 +9,16 @@
 
 namespace troupe {
 
-/// The state on the host that a graph's work has read, and that the graph is valid for.
+/// Tracks the host state that a graph's work has read: tensor variables, modules, settings, and
+/// memory on other devices. The graph is valid only while that state is unchanged.
 ///
-/// A graph runs its work twice, and the guards watch the first run. What that run made or replaced
-/// is gone after the second, so whatever is left existed before the work. Nothing is kept alive.
+/// A graph runs its work twice, and the guards watch the first run, the warm-up. Whatever the
+/// warm-up made or replaced is gone after the second run, so whatever is left existed before the
+/// work. The guards hold only weak pointers, and keep nothing alive.
 class Guards {
  public:
-  /// Until it ends, what the calling thread reads is noted in `guards`, or nowhere if that is null.
+  /// Until the scope ends, what the calling thread reads is noted in `guards`, or nowhere if that
+  /// is null.
   class [[nodiscard]] Scope {
    public:
     explicit Scope(Guards* guards) : outer_(std::exchange(open_, guards)) {}
@@ -27,38 +30,41 @@ class Guards {
     Guards* outer_;
   };
 
-  /// The calling thread's, or null.
+  /// The calling thread's guards, or null.
   static Guards* current() { return open_; }
 
-  /// `token` is made here if it is null. Its owner drops it when it becomes something else, as a
-  /// variable does that is given another tensor.
+  /// Notes that the work has read the variable or module that owns `token`, which is created here
+  /// if it is null. The owner drops its token when it changes, as when a variable is assigned
+  /// another tensor.
   void note_identity(std::shared_ptr<void>& token);
   /// The variable that owns `token` is about to hold the tensor `next` in place of `present`.
   void note_assignment(std::shared_ptr<void>& token, const void* present, const void* next);
-  /// A setting that may change back, such as `requires_grad`. Call it before a change too.
+  /// Notes a *switch*: a boolean setting that may change and change back, such as `requires_grad`.
+  /// Call it before reading the switch, and before changing it.
   void note_switch(const std::shared_ptr<bool>& value);
-  /// A tensor's count of moves to other memory.
+  /// Notes a tensor's counter of moves to other memory, as by `set_data`.
   void note_moves(const std::shared_ptr<const uint64_t>& count);
   /// Adds one to such a count.
   static void count_move(uint64_t& count);
-  /// Memory that replays do not reach, so that the work has used its values as constants.
+  /// Notes memory that replays do not read, so that its values are constants in the graph.
   void note_constant(const std::shared_ptr<Storage>& storage);
 
-  /// After a run of the work, which stands for no call: takes back its changes to the switches.
+  /// Takes back the changes that a run of the work made to the switches, since a warm-up or a
+  /// capture must not count as a call.
   void undo_switches();
-  /// For a replay: makes those changes.
+  /// Applies the work's changes to the switches, for a replay.
   void redo_switches() const;
-  /// After the last run.
+  /// Call this after the last run, to drop the notes on objects that no longer exist.
   void forget_temporaries();
 
-  // Between the two runs, these tell what the first did to whatever still exists.
+  // Between the two runs, these tell what the warm-up did to the objects that still exist.
   bool has_assigned() const;
   bool has_overwritten_what_it_read() const;
   bool flips_switches() const;
 
   bool switches_match() const;
   bool has_moved() const;
-  /// Whether something has changed for good.
+  /// Whether anything that the work read has changed for good.
   bool has_lapsed() const;
 
  private:
@@ -81,7 +87,8 @@ class Guards {
   ByAddress<void, Assignment> assignments_;
   ByAddress<bool, Switch> switches_;
   ByAddress<const uint64_t, uint64_t> moves_;
-  mutable uint64_t unmoved_at_ = 0;  // The count of all tensors' moves, when none was one of these.
+  // The global count of moves when `has_moved` last found none, which lets it skip the search.
+  mutable uint64_t unmoved_at_ = 0;
   ByAddress<Storage, uint64_t> constants_;  // With their versions.
 };
 

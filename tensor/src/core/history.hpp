@@ -14,12 +14,12 @@ struct History {
   bool leaf_requires_grad = false;
   Tensor grad;
   std::weak_ptr<Node> accumulator;           ///< Weak, because the accumulator holds the leaf.
-  std::weak_ptr<const Tensor> graph_buffer;  ///< Where the graphs that hold it add up `grad`.
-  std::weak_ptr<void> optimizer;             ///< The last that was given this very tensor.
+  std::weak_ptr<const Tensor> graph_buffer;  ///< Where captured graphs add up `grad`.
+  std::weak_ptr<void> optimizer;  ///< The last optimizer that was given this very tensor.
   std::atomic<ContextGradient> context_gradient = ContextGradient::none;
   std::atomic<bool> is_fetched_copy = false;
 
-  // Of a tensor that is itself a gradient.
+  // These two apply to a tensor that is itself a gradient.
   bool is_graph_memory = false;  ///< A later replay overwrites it.
   Tensor condition;              ///< See conditional_gradient.hpp.
 
@@ -32,7 +32,7 @@ struct History {
   void gather_rows(const Tensor& leaf);
 };
 
-/// Larger than that of any node so far, and smaller than that of any later one.
+/// A sequence number above that of every node so far, and below that of every later node.
 uint64_t next_sequence();
 
 /// `leaf.grad()` without moving it out of a graph's memory, for use before the next replay.

@@ -1,6 +1,6 @@
 #pragma once
 
-// Small things that the operations share about where elements lie, and writing to them.
+// Helpers that the operations share, for memory layouts and for writing to elements.
 
 #include <string_view>
 

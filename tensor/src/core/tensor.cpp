@@ -23,7 +23,7 @@ struct Tensor::Impl {
 
   View view;
   autograd::History history;
-  std::shared_ptr<Impl> leader;  // If there is one, it stands in for the two above.
+  std::shared_ptr<Impl> leader;  // If set, the leader's view and history are used instead.
   uint64_t moves = 0;
 };
 
@@ -204,7 +204,7 @@ void Tensor::set_data(const Tensor& other) const {
   Snapshots::before_move(*storage());
   impl().view = other.impl().view;
   Guards::count_move(impl().moves);
-  // These know the old shape and type.
+  // The accumulator and the graphs' buffer were made for the old shape and type.
   history().accumulator.reset();
   history().graph_buffer.reset();
 }
@@ -231,7 +231,7 @@ Tensor Tensor::requires_grad_(bool required) const {
 }
 
 Tensor Tensor::grad() const {
-  if (is_follower()) return {};  // So that a loop over parameters meets a tied one once.
+  if (is_follower()) return {};  // So that a loop over parameters sees a tied gradient once.
   const Tensor& gradient = autograd::peek_grad(*this);
   if (Capture* capture = Capture::on(device())) {
     capture->note_reading(*this);

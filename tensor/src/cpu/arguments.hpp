@@ -40,8 +40,8 @@ void replace_tensors(T& argument, const auto& change) {
   }
 }
 
-/// Runs a kernel for f32 at once, with wide copies of the arguments that are bf16. Those among
-/// `written` are not read, and get the rounded results.
+/// Runs an f32 kernel at once, on f32 copies of the arguments that are bf16. The arguments listed
+/// in `written` are outputs: they are not read, and receive the rounded results.
 template <auto Kernel, class... Args>
 void run_widened(const Tensors& written, Args... args) {
   std::vector<std::pair<Tensor, Tensor>> results;

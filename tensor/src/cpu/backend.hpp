@@ -6,14 +6,15 @@ namespace troupe::cpu {
 
 Backend& backend();
 
-/// A tensor that `fill` writes at once. Captured kernels cannot overwrite what it wrote, and a
-/// replay starts from that again.
+/// A tensor that `fill` writes at once, on the calling thread. During a capture, the values are
+/// kept where captured kernels cannot overwrite them, and each replay starts from a fresh copy.
 Tensor host_filled(const Shape& shape, DType dtype, const std::function<void(const Tensor&)>& fill);
 
 /// Whether the processor has bf16 instructions that oneDNN uses.
 bool has_bf16();
 
-// The kernels behind it. They have the contracts of `Backend` and `FusedKernels`, but run at once.
+// The kernels behind the CPU back end. They have the contracts of `Backend` and `FusedKernels`, but
+// run at once.
 
 void copy(const Tensor& out, const Operand& source);
 void map(MapKernel kernel, const Tensor& out, const std::vector<Operand>& inputs);

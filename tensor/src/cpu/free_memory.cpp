@@ -11,7 +11,8 @@ namespace {
 
 using Path = std::filesystem::path;
 
-/// The number that follows the word `key`, or without one the number that the file begins with.
+/// The number in the file that follows the word `key`; without a key, the number that the file
+/// begins with.
 std::optional<int64_t> number_in(const Path& path, std::string_view key = "") {
   std::ifstream file(path);
   for (std::string word; word != key && file >> word;) {
@@ -20,7 +21,7 @@ std::optional<int64_t> number_in(const Path& path, std::string_view key = "") {
   return file >> number ? std::optional(number) : std::nullopt;
 }
 
-/// What the two versions of control groups call things.
+/// The file names of cgroup v1 or v2.
 struct GroupFiles {
   std::string_view mount, limit, usage, prefix;
 };
@@ -29,7 +30,8 @@ constexpr GroupFiles groups_v1{"sys/fs/cgroup/memory", "memory.limit_in_bytes",
                                "memory.usage_in_bytes", "total_"};
 constexpr GroupFiles groups_v2{"sys/fs/cgroup", "memory.max", "memory.current", ""};
 
-/// Cached files count as used, but the kernel drops them before it kills anything.
+/// The bytes left under one cgroup's limit. Its usage includes the page cache, which is subtracted
+/// here, because the kernel drops that cache before it kills anything.
 int64_t room_in(const Path& group, const GroupFiles& files) {
   const std::optional<int64_t> limit = number_in(group / files.limit);
   if (!limit) return INT64_MAX;
@@ -48,7 +50,8 @@ int64_t free_memory(const Path& root) {
   for (std::string line; std::getline(memberships, line);) {
     const bool is_v2 = line.starts_with("0::");
     if (!is_v2 && line.find(":memory:") == std::string::npos) continue;
-    // From the top down. A container sees its own group at the top, and the rest may not exist.
+    // Checks each cgroup from the root down. A container sees its own group as the root, and the
+    // folders below may not exist.
     const GroupFiles& files = is_v2 ? groups_v2 : groups_v1;
     Path group = root / files.mount;
     bytes = std::min(bytes, room_in(group, files));

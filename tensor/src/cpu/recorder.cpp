@@ -20,7 +20,8 @@ class RecordedJob final : public Recording {
 
 }  // namespace
 
-/// A block, for as long as the captured work has tensors in it.
+/// The use of one block by a captured tensor. When the tensor's storage is gone, the block returns
+/// to the recorder's free list.
 class Recorder::Loan final : public Storage {
  public:
   Loan(std::weak_ptr<Recorder> lender, std::shared_ptr<Storage> block, int64_t bytes)

@@ -22,7 +22,8 @@ class Recorder final : public Stream, public std::enable_shared_from_this<Record
   explicit Recorder(Pool& pool) : pool_(&pool) {}
 
   std::shared_ptr<Storage> allocate(int64_t bytes);
-  /// The same elements, in a handle that does not keep their block from being planned anew.
+  /// The same elements, in a handle that does not keep their block from being reused by later
+  /// kernels of the capture.
   static Tensor unowned(const Tensor& x);
 
   void branch(const Tensor& condition, const Backend::Work& then, const Backend::Work& otherwise);

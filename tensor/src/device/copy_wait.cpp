@@ -20,9 +20,10 @@ Tensors copies_on(Device device, const Tensors& tensors) {
 
 }  // namespace
 
-// Backward runs each node on the stream that recorded it, so this one's copies go on `previous`.
+// Backward runs each node on the stream that recorded it, so the gradients are copied on
+// `previous`.
 Tensors copy(const StreamPtr& previous, const StreamPtr& next, const Tensors& tensors) {
-  const UseStream destination(next);  // It counts only if it is on another device.
+  const UseStream destination(next);  // Has an effect only if `next` is on another device.
   const UseStream source(previous);
   return autograd::record("copy", tensors, copies_on(next->device(), tensors),
                           [device = previous->device()](const Tensors& grads, Needs) {

@@ -11,8 +11,8 @@
 namespace troupe {
 namespace {
 
-/// Calls back when markers are reached. It asks, because a device's own callbacks may not free a
-/// tensor, hold up their queue, and never come once the device has failed.
+/// A thread that calls back when markers are reached. It polls, because the device's own callbacks
+/// must not free a tensor, hold up their queue, and never come once the device has failed.
 class MarkerWatch {
  public:
   /// Never destroyed, since its thread outlives `main`.

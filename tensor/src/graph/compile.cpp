@@ -20,7 +20,7 @@ namespace {
 using autograd::Gradients;
 using autograd::Needs;
 
-/// New memory with the same values and no history. What is undefined stays so.
+/// Copies in new memory, without history. Undefined tensors stay undefined.
 Tensors snapshots(Tensors tensors) {
   for (Tensor& x : tensors) x = x.defined() ? x.detach().clone() : x;
   return tensors;
@@ -163,7 +163,8 @@ class CapturedCall {
     }
   }
 
-  /// Where the function looks at an argument's `grad()`, its copy must have the same.
+  /// The function runs on copies of its arguments. Where it uses an argument's `grad()`, the copy
+  /// must have the same gradient.
   void lend_gradients(const Tensors& arguments) const {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!uses_[i].accesses_grad) continue;
@@ -171,7 +172,7 @@ class CapturedCall {
     }
   }
 
-  /// What the function does to its arguments, it has done to their copies.
+  /// The replay changed only the copy, so this repeats the changes on the real argument.
   static void pass_changes_on(const Use& use, const Tensor& copy, const Tensor& argument) {
     if (use.is_changed) refill({argument}, {copy});
     if (copy.requires_grad() != use.requires_grad) {
@@ -186,7 +187,8 @@ class CapturedCall {
     copy.set_grad({});
   }
 
-  /// The function works on copies, so a change through one name would not show through another.
+  /// Refuses arguments that alias changed memory. The function works on copies, so a change through
+  /// one alias would not show through the other.
   void expect_unshared(const Tensors& arguments) const {
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (!arguments[i].defined()) continue;
@@ -223,7 +225,8 @@ class CapturedCall {
     }
   }
 
-  /// Its memory is the same on every stream.
+  /// The graphs use the same memory on every stream, so a replay first waits for the previous
+  /// replay if that ran on another stream.
   void take_turn() {
     if (done_ && last_stream_.lock() != current_stream(device_)) {
       current_stream(device_)->wait(*std::exchange(done_, {}));
@@ -245,9 +248,10 @@ class CapturedCall {
   Precision precision_ = current_precision();
   bool records_ = grad_enabled();
   bool is_replayable_ = false;
-  Tensors leaves_;    // Whose `grad()` the function changes.
+  Tensors leaves_;    // The leaves whose `grad()` the function changes.
   Footprint memory_;  // Of the forward pass.
-  std::map<std::weak_ptr<Storage>, uint64_t, std::owner_less<>> versions_;  // Of what it saved.
+  // The versions of the storages that the forward pass saved.
+  std::map<std::weak_ptr<Storage>, uint64_t, std::owner_less<>> versions_;
   autograd::Subgraph operations_;
   std::vector<autograd::Edge> roots_;
   std::optional<Graph> forward_;
@@ -291,7 +295,8 @@ class CompiledFunction {
     return first->device();
   }
 
-  /// A call whose backward pass may still come holds what it saved, so it is not replayed again.
+  /// Finds or captures a call that fits `arguments`. A call whose backward pass may still come
+  /// holds saved tensors that a replay would overwrite, so it is passed over.
   std::shared_ptr<CapturedCall> idle_call(const Tensors& arguments) {
     constexpr size_t most_kept = 64;
     const auto found = std::ranges::find_if(

@@ -15,7 +15,7 @@ using autograd::Edge;
 using autograd::Gradients;
 using autograd::Needs;
 
-/// One new boolean.
+/// `condition` as one boolean in new memory.
 Tensor as_flag(std::string_view name, const Tensor& condition) {
   if (condition.numel() != 1) {
     throw ShapeError("{}: the condition {} is not one element", name, condition.shape());
@@ -28,7 +28,7 @@ Tensor as_flag(std::string_view name, const Tensor& condition) {
   return condition.detach().reshape({1}) != 0;
 }
 
-/// A loop's state has memory of its own in every turn, as it must in a graph.
+/// Clones the state, so that it has memory of its own in every iteration, as it must in a graph.
 Tensors own_state(Tensors state) {
   for (Tensor& x : state) x = x.defined() ? x.clone() : x;
   return state;
@@ -59,7 +59,8 @@ void choose(const Tensor& flag, const std::function<void(int)>& arm) {
   backend(flag.device()).branch(flag, [&] { arm(0); }, [&] { arm(1); });
 }
 
-/// Both branches of a captured `cond`. Each keeps what it saved, and only the one taken reads that.
+/// The backward function of a captured `cond`. Both branches keep their saved tensors, and only the
+/// branch that was taken reads its own.
 struct Branches {
   Gradients operator()(const Tensors& grads, Needs /*needs*/) const {
     const Tensors sums = Capture::on(flag.device()) != nullptr
@@ -106,7 +107,7 @@ Tensors checked_turn(const TensorFunction& body, const Tensors& state) {
   return next;
 }
 
-/// Each turn of a loop has this many call numbers for its random draws.
+/// Each iteration of a loop has this many call numbers for its random draws.
 constexpr int64_t draws_per_turn = int64_t{1} << 32;
 
 Tensors captured_loop(const std::function<Tensor(const Tensors&)>& condition,
@@ -124,7 +125,7 @@ Tensors captured_loop(const std::function<Tensor(const Tensors&)>& condition,
     const UseRandomKey turn(RandomState{.calls = random.calls, .tensor = key});
     Tensors next = checked_turn(body, state);
     sources.insert(sources.end(), next.begin(), next.end());
-    // One result may be a view of another part of the state, as when two change places.
+    // A result may be a view of another part of the state, as when the body swaps two tensors.
     for (Tensor& x : next) {
       if (std::ranges::count(state, x.storage(), &Tensor::storage) > 0) x = x.detach().clone();
     }

@@ -14,7 +14,7 @@
 namespace troupe {
 namespace {
 
-/// Puts the leaves' gradients back as they were, since no kernel has run.
+/// On destruction, puts the leaves' gradients back as they were, since no kernel has run.
 class Undoing {
  public:
   explicit Undoing(const std::vector<Capture::Leaf>& leaves) : leaves_(&leaves) {}
@@ -119,7 +119,7 @@ class Graph::Impl {
     const UseStream own(stream_);
     recording_ = backend(key_.device()).capture([&] { run(work, effects, nullptr); });
 
-    // A leaf that only the rehearsal met was one of the work's own making.
+    // A leaf that only the warm-up used was created by the work itself.
     std::erase_if(gradients_, [&](const auto& one) { return !effects.find(one.leaf())->is_met; });
     for (GraphGradient& one : gradients_) one.settle(*effects.find(one.leaf()), effects.memory);
     for (const auto& written : effects.memory.written) {

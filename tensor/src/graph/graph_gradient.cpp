@@ -6,7 +6,8 @@
 namespace troupe {
 namespace {
 
-/// All graphs share one, so that a gradient adds up over several without a copy.
+/// All graphs share one buffer per leaf, so that a gradient adds up over several graphs without a
+/// copy.
 std::shared_ptr<const Tensor> gradient_buffer(const Tensor& leaf) {
   std::shared_ptr<const Tensor> buffer = leaf.history().graph_buffer.lock();
   if (buffer) return buffer;

@@ -6,20 +6,23 @@
 
 namespace troupe {
 
-/// How a graph keeps up one leaf's `grad()`.
+/// Keeps one leaf's `grad()` right across the replays of a graph.
 ///
-/// Kernels cannot know which tensor that will be, or whether there will be one. So they work on a
-/// buffer, which a replay first fills with what the leaf has. The buffer then stays as the leaf's
-/// gradient, and `grad()` moves that to memory of its own before it hands it out.
+/// Captured kernels cannot know which tensor will be the leaf's `grad()` at a replay, or whether
+/// there will be one. So they work on a fixed buffer, which a replay first fills with the leaf's
+/// present gradient. The buffer then stays as the leaf's gradient, and `grad()` copies it to new
+/// memory before handing it out.
 class GraphGradient {
  public:
   /// From what the warm-up did with the leaf.
   explicit GraphGradient(const Capture::Leaf& rehearsed);
 
   const Tensor& leaf() const { return use_.tensor; }
-  /// Gives the leaf the buffer, for the capture, and returns the capture's first note of it.
+  /// Makes the buffer the leaf's gradient for the capture, and returns the note on the leaf that
+  /// the capture starts from.
   Capture::Leaf bind() const;
-  /// Takes in what the capture did, while the leaf still has the gradient that the work left.
+  /// Records what the capture did. Call it while the leaf still has the gradient that the work
+  /// left.
   void settle(const Capture::Leaf& captured, const Footprint& memory);
 
   /// False if the work has asked whether there is a gradient, and the answer has changed.

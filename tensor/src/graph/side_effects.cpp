@@ -26,7 +26,8 @@ void SideEffects::end_run() {
     made_ = capture.memory().made;
     return;
   }
-  const StorageSet used = capture.memory().used;  // Looking at a tensor adds to the original.
+  // A copy, since looking at a tensor adds to the set.
+  const StorageSet used = capture.memory().used;
   for (const Capture::Leaf& leaf : capture.leaves()) {
     const Tensor& before = leaf.earlier_grad;
     const Tensor& after = leaf.tensor.history().grad;

@@ -20,8 +20,8 @@ class SideEffects {
  private:
   void inspect_warm_up();
 
-  Guards* guards_ = nullptr;  // Of the graph.
-  StorageSet made_;           // By the warm-up.
+  Guards* guards_ = nullptr;  // The graph's guards.
+  StorageSet made_;           // The storages that the warm-up made.
   bool has_branches_ = false;
   bool stores_tensors_ = false;
   bool has_lost_state_ = false;

@@ -6,7 +6,8 @@
 
 namespace troupe {
 
-/// All about some tensors that a graph's kernels depend on, as "[f32(2, 3) on cpu, undefined]".
+/// Describes everything about `tensors` that a graph's kernels depend on, as in "[f32(2, 3) on cpu,
+/// undefined]".
 inline std::string signature(const Tensors& tensors) {
   std::string text;
   for (const Tensor& x : tensors) {

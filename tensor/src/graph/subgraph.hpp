@@ -6,8 +6,8 @@
 
 namespace troupe::autograd {
 
-/// The operations that are recorded from its making on, seen from outside as one. They may use
-/// any tensor, so what they depend on is found by following their edges.
+/// Treats the operations that are recorded after its construction as a single operation. They may
+/// use any tensor, so their inputs are found by following their edges.
 class Subgraph {
  public:
   Subgraph();
@@ -15,10 +15,11 @@ class Subgraph {
   /// Notes tensors that the operations gave, and returns the edges to start backward from.
   std::vector<Edge> add_results(const Tensors& results);
 
-  /// Where gradients leave it: at leaves, and at earlier operations.
+  /// The edges by which gradients leave the subgraph: to leaves, and to earlier operations.
   const std::vector<Edge>& exits() const { return exits_; }
 
-  /// For `record`: one tensor per exit whose gradient goes there. Their values mean nothing.
+  /// Inputs for `record`: one placeholder per exit, whose gradient goes to that exit. The
+  /// placeholders' values mean nothing.
   Tensors stand_ins(Device device) const;
 
   /// What reaches each exit; undefined where nothing does. The operations keep what they saved.

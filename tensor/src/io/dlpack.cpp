@@ -35,7 +35,7 @@ struct Exported {
   static void release(DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); }
 };
 
-/// Gives imported memory back, once `managed` is set.
+/// Calls the exporter's deleter on destruction, if `managed` has been set.
 struct Imported {
   DLManagedTensor* managed = nullptr;
 
@@ -167,7 +167,7 @@ Tensor from_dlpack(DLManagedTensor* managed) {
   if (bytes == 0) {
     storage = its_backend.allocate(0);
   } else if (managed->deleter == &Exported::release) {
-    // Our own storage knows its version and the streams that use it.
+    // Reuses Troupe's own storage, which knows its version and the streams that use it.
     storage = static_cast<const Exported*>(managed->manager_ctx)->storage;
   } else if (device.is_cuda()) {
     storage = cuda_plugin().borrow(device.index, data, bytes, owner);

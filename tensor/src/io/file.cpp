@@ -71,7 +71,8 @@ AtomicFile::AtomicFile(std::filesystem::path path, unsigned mode)
     : path_(std::move(path)),
       draft_(fmt::format("{}.{:08x}.part", path_.string(), std::random_device()())) {
   remove_drafts(path_);
-  // The lock tells others that the draft is in use. One of them may remove it just before that.
+  // The lock tells other processes that the draft is in use. Another process may remove the draft
+  // between `open` and `flock`, so the loop creates it again.
   std::error_code ignored;
   do {
     fd_ = Descriptor(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));

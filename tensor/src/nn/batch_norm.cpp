@@ -93,7 +93,8 @@ NormalizedBatch normalize_batch(const Tensor& x, const Tensor& weight, const Ten
     const Tensor grad_gain = channel_sums(g * centred) * inverse;
     Gradients gradients{Tensor(), grad_gain, grad_shift};
     if (needs[0]) {
-      // What would only move the mean or the variance has no effect, and is taken out.
+      // Subtracts the parts of the gradient that would only shift the mean or the variance, which
+      // normalization cancels.
       const Tensor grad_x = g - grad_shift / count;
       grad_x -= centred * (grad_gain * inverse / count);
       gradients[0] = (grad_x *= scale).view(grad.shape());
@@ -137,7 +138,8 @@ Tensor BatchNorm::forward(const Tensor& x) {
   return batch.y;
 }
 
-// The whole batch's squared deviations are those within the microbatches and those between them.
+// The whole batch's variance is the variance within the microbatches plus the variance between
+// their means.
 void BatchNorm::update_buffers(const Tensors& reports) {
   const Tensors columns = unbind(stack(reports), 2);  // [microbatches, channels] each
   const Tensor& counts = columns[0];

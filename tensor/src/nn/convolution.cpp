@@ -52,7 +52,7 @@ void composed_convolution(const ConvolutionArgs& args) {
 }
 
 struct ConvolutionProblem {
-  std::array<Shape, 3> shapes;  // Of the parts, as images.
+  std::array<Shape, 3> shapes;  // The shapes of the three parts, as images.
   Window window;
   int64_t groups = 1;
   int axes = 2;
@@ -79,7 +79,8 @@ struct ConvolutionProblem {
   }
 };
 
-/// The image that a window sweeps in as many stops as `swept` has pixels, with `extra` left over.
+/// The inverse of `swept_shape`: the shape of an image over which the window has as many positions
+/// as `swept` has pixels, with `extra` pixels left over.
 Shape unswept_shape(std::string_view name, int axes, Shape swept, const Window& window,
                     const std::array<int64_t, 2>& extra) {
   for (int axis = 0; axis < 2; ++axis) {

@@ -16,7 +16,8 @@ std::string joined(std::string_view prefix, const std::string& name) {
   return prefix.empty() ? name : fmt::format("{}.{}", prefix, name);
 }
 
-/// Only one of the two could be loaded.
+/// Throws if two tied tensors have different values in `weights`, since only one value could be
+/// loaded.
 void refuse_untied(const std::vector<NamedTensor>& tensors, const Weights& weights) {
   std::map<const autograd::History*, std::string> first_names;
   for (const auto& [name, tensor, init] : tensors) {

@@ -13,7 +13,7 @@ namespace troupe::optim {
 
 namespace {
 
-/// Weights are seldom bf16, so no back end has these kernels for it.
+/// Null for bf16: weights are seldom bf16, so no back end has optimizer kernels for that type.
 FusedKernels* kernels_for_weights(const Tensor& x) {
   return x.dtype() == DType::bf16 ? nullptr : backend(x.device()).fused(x.dtype());
 }
@@ -56,8 +56,8 @@ void apply_adamw(const AdamW& rule, Update update, const RowGradient& gradient) 
       scatter_add(zeros({table[0]}, DType::i64), 0, gradient.rows, arange(1, update.grad.size(0))));
 }
 
-/// The tensor that an optimizer updates for `parameter`. That is none for the follower of a tie
-/// whose leader has an optimizer of its own.
+/// The tensor that an optimizer updates for `parameter`. Undefined for the follower of a tie whose
+/// leader has an optimizer of its own.
 Tensor updated_for(const Tensor& parameter) {
   if (!parameter.is_follower()) return parameter;
   return parameter.history().optimizer.expired() ? parameter.leader() : Tensor();

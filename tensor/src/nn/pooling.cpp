@@ -33,8 +33,9 @@ struct Pooling {
   Shape result;
 };
 
-/// Which pixel, in row-major order, each place of the window covers at each stop: [places, stops].
-/// Padding stands for another pixel in its window. It wins only if all of those are -infinity.
+/// The row-major index of the pixel under each element of the window, at each output position:
+/// [window elements, positions]. Padding is mapped to a real pixel of the same window. Padding wins
+/// the maximum only if all of the window's pixels are -infinity.
 Tensor covered_pixels(const Pooling& pooling, Device device) {
   const int64_t height = pooling.images[2];
   const int64_t width = pooling.images[3];
@@ -59,7 +60,8 @@ Tensor max_pool_fused(std::string_view name, ImageKernels& kernels, const Tensor
                 });
 }
 
-// Looking the winners up gives the gradient too, and saves only their positions for it.
+// The fallback gathers the maxima by their positions, which gives the gradient too, and saves only
+// those positions for backward.
 Tensor max_pool(std::string_view name, int axes, const Tensor& x, const Extent& size,
                 const PoolOptions& options) {
   constexpr double lowest = -std::numeric_limits<double>::infinity();

@@ -10,7 +10,8 @@
 namespace troupe {
 namespace {
 
-/// Where among `from` pixels the centre of pixel `i` of `to` lies.
+/// The position, in a source of `from` pixels, of the centre of pixel `i` in a result of `to`
+/// pixels.
 double source_position(int64_t i, int64_t from, int64_t to, Interpolation mode) {
   const auto ratio = [](int64_t a, int64_t b) {
     return static_cast<double>(a) / static_cast<double>(b);

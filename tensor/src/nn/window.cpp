@@ -102,7 +102,7 @@ Tensor unfold(const Tensor& images, const Window& window, const Operand& padding
 Tensor fold(const Tensor& patches, const Window& window, const Shape& shape) {
   const Tensor padded = zeros(padded_shape(shape, window), patches.options());
   const Tensor sums = patches_of(padded, window);
-  // One place in the window at a time, since that meets no pixel twice.
+  // One element of the window at a time, since a single element never covers a pixel twice.
   for (int64_t row = 0; row < window[0].size; ++row) {
     for (int64_t column = 0; column < window[1].size; ++column) {
       sums.select(2, row).select(2, column) += patches.select(2, row).select(2, column);

@@ -1,7 +1,8 @@
 #pragma once
 
-// What convolution and pooling share: a window that slides over images. A signal counts as an image
-// of height 1, so `axes`, the number of spatial dimensions, matters only where arguments are read.
+// What convolution and pooling share: a window that slides over images. Each position of the window
+// is a *stop*, and gives one output pixel. A signal counts as an image of height 1, so `axes`, the
+// number of spatial dimensions, matters only where arguments are read.
 
 #include <array>
 #include <string_view>
@@ -11,8 +12,8 @@
 
 namespace troupe {
 
-/// The height and width that `extent` stands for. Each must be at least `least`, which is also a
-/// signal's height. Errors call it `what`.
+/// The height and width that `extent` stands for. Each must be at least `least`, which is also the
+/// height returned for a signal. Error messages call the extent `what`.
 std::array<int64_t, 2> per_axis(std::string_view operation, std::string_view what, int axes,
                                 const Extent& extent, int64_t least);
 
@@ -21,7 +22,7 @@ Window make_window(std::string_view operation, int axes, const Extent& size, con
 
 /// Checks that `x` is a batch of signals or images, and gives [batch, channels, height, width].
 Shape image_shape(std::string_view operation, int axes, const Tensor& x);
-/// The other way: `image` without its height if `axes` is 1.
+/// The inverse of `image_shape`: `image` without its height if `axes` is 1.
 Shape with_axes(Shape image, int axes);
 
 /// `image`, with the number of the window's stops in place of its height and width.

@@ -9,15 +9,15 @@
 namespace troupe {
 namespace {
 
-/// Two storages can, if both were imported.
+/// Whether two storages overlap. Distinct storages can, if both were imported through DLPack.
 bool share_memory(const Storage& a, const Storage& b) {
   constexpr std::less<> before;
   return a.device() == b.device() && before(a.data(), b.data() + b.bytes()) &&
          before(b.data(), a.data() + a.bytes());
 }
 
-/// Checks that `target` may be changed, and returns `source` in a form that the change leaves
-/// alone.
+/// Checks that `target` may be changed, and returns `source`, cloned if the change could overwrite
+/// it.
 Operand prepare(std::string_view operation, const Tensor& target, const Operand& source) {
   if (autograd::is_recorded({target, source.tensor()})) {
     throw Error(

@@ -34,7 +34,7 @@ Tensor checked_index(std::string_view name, const Tensor& x, int dim, const Tens
   return as_index(name, index);
 }
 
-/// Column less row, for each element of `x`'s last two dimensions.
+/// The column index minus the row index, for each element of `x`'s last two dimensions.
 Tensor diagonals(std::string_view name, const Tensor& x) {
   if (x.rank() < 2) throw ShapeError("{}: {} is not a matrix", name, x.shape());
   return arange(x.size(-1), x.device()) - arange(x.size(-2), x.device()).unsqueeze(1);

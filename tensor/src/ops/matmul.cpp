@@ -83,7 +83,8 @@ Tensor project(std::string_view name, const Tensor& x, const Tensor& weight, con
     multiply(as_rows(out), rows, matrix, bias.defined());
   }
 
-  // The weight is rounded again, since a copy for each microbatch in flight would be large.
+  // Backward rounds the weight again, since keeping a rounded copy for each microbatch in flight
+  // would take much memory.
   const auto backward = [oriented, type, shape = x.shape(), x_type = x.dtype(), w = Saved(weight),
                          rows = Saved(weight.requires_grad() ? rows : Tensor())](const Tensor& grad,
                                                                                  Needs needs) {

@@ -21,12 +21,12 @@ constexpr int category(DType dtype) {
 
 void expect_floating(std::string_view operation, const Tensor& x);
 void expect_same_device(std::string_view operation, const Tensor& a, const Tensor& b);
-/// Both the type and the device.
+/// Checks both the type and the device.
 void expect_same_options(std::string_view operation, const Tensor& a, const Tensor& b);
 
 /// The type to round the operands of a matrix product or a convolution to, which is also the
-/// result's. They are on one device, and of one type unless the precision lets f32 and bf16 mix.
-/// Undefined ones, but for the first, are ignored.
+/// result's type. Throws unless the operands are on one device and of one type; bf16 precision lets
+/// f32 and bf16 mix. Undefined operands are ignored, but the first must be defined.
 DType product_type(std::string_view operation, std::initializer_list<Tensor> operands);
 
 /// `index` as i64; it must be i64 or i32.

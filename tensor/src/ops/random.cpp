@@ -27,7 +27,7 @@ std::atomic<uint64_t> threads_keyed = 0;
 
 bool is_main_thread() { return ::gettid() == ::getpid(); }
 
-/// The calling thread's, about to be drawn from.
+/// The calling thread's state, which is given its key here if it has no seed and has not yet drawn.
 RandomState& keyed_state() {
   RandomState& state = thread_random;
   if (!state.is_seeded && state.calls == 0 && state.branches == 0) {

@@ -28,8 +28,8 @@ class Plan {
       reduced.set(dim);
     }
 
-    // The kept dimensions before the last reduced one, the reduced ones, and the rest. This order
-    // needs no copy if the reduced ones are neighbours.
+    // The order is: the kept dimensions before the last reduced one, the reduced dimensions, and
+    // the other kept dimensions. It needs no copy if the reduced dimensions are adjacent.
     int end = x.rank();
     while (end > 0 && !reduced[end - 1]) --end;
     for (int group = 0; group < 3; ++group) {

@@ -11,8 +11,9 @@ namespace {
 using autograd::Gradients;
 using autograd::Needs;
 
-/// The inverse transform counts each frequency twice, for its mirror image, but for 0 and n / 2,
-/// which are real. These [n / 2 + 1, 2] factors undo that, and so make it the transposed one.
+/// The inverse transform counts each frequency twice, once for its mirror image, except 0 and n /
+/// 2, which are real. These [n / 2 + 1, 2] factors undo that, and so turn the inverse into the
+/// transpose of the forward transform.
 Tensor unmirroring(int64_t n, TensorOptions options) {
   const Tensor factors = full({n / 2 + 1, 2}, 0.5, options);
   for (const int64_t frequency : {int64_t{0}, n % 2 == 0 ? n / 2 : 0}) {
@@ -28,7 +29,7 @@ int64_t signal_length(std::string_view name, const Tensor& x) {
   return x.size(-1);
 }
 
-/// `x` with `margin` samples mirrored at each end, about its first and its last.
+/// `x` with `margin` samples mirrored at each end, about its first and last samples.
 Tensor reflected(const Tensor& x, int64_t margin) {
   if (margin == 0) return x;
   const Tensor backwards = arange(margin - 1, -1, -1, x.device());
@@ -52,7 +53,7 @@ Tensor frames_of(const Tensor& x, int64_t frame, int64_t hop) {
 Tensor framed(const Tensor& x, int64_t frame, int64_t hop) {
   const auto backward = [=, shape = x.shape()](const Tensor& grad, Needs) -> Gradients {
     const Tensor sums = zeros(shape, {compute_type(grad.dtype()), grad.device()});
-    // One hop of every frame at a time, since that meets no sample twice.
+    // One hop of every frame at a time, since those pieces never overlap.
     for (int64_t start = 0, width = std::min(hop, frame); start < frame; start += width) {
       frames_of(sums, frame, hop).slice(-1, start, start + width) +=
           grad.slice(-1, start, start + width);

@@ -19,8 +19,9 @@ struct AttentionOptions {
   /// Broadcasts to [batch, heads, queries, keys]: booleans that are true where a query may look,
   /// or numbers to add to the scores. A query that may look nowhere gives zeros.
   Tensor mask;
-  /// Of sequences that lie end to end in time, in a batch of one. A query sees only the keys of its
-  /// own sequence, and no work is spent on the others. It cannot be combined with a mask.
+  /// The lengths of packed sequences, which lie end to end in time in a batch of one. A query sees
+  /// only the keys of its own sequence, and no work is spent on other sequences. Lengths cannot be
+  /// combined with a mask.
   std::vector<int64_t> lengths;
 };
 

@@ -62,7 +62,7 @@ class Gradient {
   Gradient() = default;
   Gradient(Tensor tensor) : tensor_(std::move(tensor)) {}
   explicit Gradient(Recipe recipe) : recipe_(std::move(recipe)) {}
-  /// Troupe's own, like `rows`: for a recipe that adds only these rows.
+  /// Troupe's own, like `rows()`: a recipe that adds to only the given rows of the sum.
   Gradient(Recipe recipe, RowGradient rows) : recipe_(std::move(recipe)), rows_(std::move(rows)) {}
 
   bool defined() const { return tensor_.defined() || recipe_ != nullptr; }
@@ -121,12 +121,13 @@ class Node {
   std::string_view name() const { return name_; }
   const std::vector<Edge>& next_edges() const { return next_; }
   const std::vector<Output>& outputs() const { return outputs_; }
-  /// Grows with the time of recording. Backward runs nodes in falling order of it.
+  /// Later nodes have higher numbers. A backward pass runs nodes from the highest number down.
   uint64_t sequence() const { return sequence_; }
-  /// The stream that was current when it was recorded. Backward runs it on that one.
+  /// The stream that was current when the node was recorded. Its backward function runs there.
   const StreamPtr& stream() const { return stream_; }
 
-  /// From one gradient per output, undefined where that output went unused, to one per input.
+  /// Takes one gradient per output, undefined where that output went unused, and returns one
+  /// gradient per input.
   virtual Gradients backward(const Tensors& grads) = 0;
   /// Frees what `backward` needed.
   virtual void release() {}
@@ -175,7 +176,7 @@ using BackwardOfMany = std::function<Gradients(const Tensors& grads, Needs needs
 /// Any other count or shape makes the pass throw. `name` must last, as a string literal does.
 Tensor record(std::string_view name, const Tensors& inputs, const Tensor& output,
               Backward backward);
-/// With several outputs, the gradient of one that went unused is undefined.
+/// Records an operation with several outputs. An output that went unused has an undefined gradient.
 Tensors record(std::string_view name, const Tensors& inputs, Tensors outputs,
                BackwardOfMany backward);
 
@@ -185,11 +186,12 @@ using LeafSink = std::function<void(const Tensor& leaf, Gradient gradient)>;
 /// The usual sink: adds to `leaf.grad()` in place.
 void accumulate_grad(const Tensor& leaf, const Gradient& gradient);
 
-/// Splits a backward pass: as its sink, this lets input gradients be computed now and weight
-/// gradients later. The sums come out bit for bit as in a whole pass.
+/// Splits a backward pass in two. Give the pass `sink()` to compute the input gradients now, and
+/// call `accumulate()` later for the weight gradients. The sums come out bit for bit as in a whole
+/// pass.
 class DeferredGradients {
  public:
-  /// It must not outlive this object.
+  /// The sink must not outlive this object.
   LeafSink sink();
   /// Adds what the sink has received to each leaf's `grad()`, and forgets it.
   void accumulate();
@@ -207,12 +209,13 @@ struct BackwardOptions {
 /// are skipped. Any depth of graph works.
 ///
 /// Whichever streams the graph spans, the pass acts like one operation on the caller's current
-/// stream: it follows what is queued there, and what is queued there later follows it.
+/// stream: it runs after the work already queued there, and before any work queued later.
 void backward(const std::vector<Edge>& roots, const Tensors& grads,
               const BackwardOptions& options = {});
 
-/// The gradient of a one-element `output` for each of `leaves`, undefined for those that it does
-/// not depend on. No `grad()` changes. Throws if one is no leaf that requires a gradient.
+/// The gradient of a one-element `output` for each of `leaves`, undefined for a leaf that `output`
+/// does not depend on. No `grad()` changes. Throws unless each of `leaves` is a leaf that requires
+/// a gradient.
 Tensors grad(const Tensor& output, const Tensors& leaves, bool retain_graph = false);
 
 }  // namespace autograd

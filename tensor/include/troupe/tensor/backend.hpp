@@ -21,12 +21,14 @@
 
 namespace troupe {
 
-/// One part of one elementwise formula from `formulas.inc`.
+/// Selects the value, or one gradient, of an elementwise formula from `formulas.inc`.
 struct MapKernel {
   static constexpr int value = -1;
 
-  int formula = 0;   ///< Its position in `formulas::All`.
-  int part = value;  ///< Or the operand whose gradient is wanted; the result's is then input 0.
+  int formula = 0;  ///< Its position in `formulas::All`.
+  /// `value`, or the index of the operand whose gradient is wanted. For a gradient, input 0 is the
+  /// result's gradient, and the operands follow.
+  int part = value;
   DType compute = DType::f32;  ///< f32, f64 or i64. Inputs convert to it, and results from it.
 };
 
@@ -55,7 +57,7 @@ class Recording {
   /// Replays that are still queued run to their end.
   virtual ~Recording() = default;
 
-  /// Launches them all on the current stream. The caller keeps replays from overlapping.
+  /// Launches all the kernels on the current stream. The caller keeps replays from overlapping.
   virtual void replay() = 0;
 };
 
@@ -94,7 +96,7 @@ class Backend {
   /// The leading sizes are equal, and each matrix has contiguous rows or contiguous columns.
   virtual void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) = 0;
 
-  /// One such product into a contiguous `out`, which starts from `bias`, [n], in every row.
+  /// One such matrix product plus `bias`, [n], in every row. `out` is contiguous.
   virtual void affine(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias) {
     copy(out, bias.expand(out.shape()));
     matmul(out, a, b, true);
@@ -116,20 +118,22 @@ class Backend {
   /// at the frequencies 0 and n / 2 are then zero.
   virtual void fft(const Tensor& signal, const Tensor& spectrum, bool inverse) = 0;
 
-  /// Null where the device has none for `dtype`; the operations then compose the kernels above.
+  /// Null if the device has no fused kernels for `dtype`; the operations then compose the kernels
+  /// above.
   virtual FusedKernels* fused(DType dtype) = 0;
   virtual ImageKernels* image_kernels(DType /*dtype*/) { return nullptr; }
 
   // -- Graphs ------------------------------------------------------------------------------------
-  // The current stream is one from `new_stream` that only the calling thread uses, for nothing but
-  // rehearsals and captures. `work` launches kernels on it, and neither marks, waits, synchronizes,
-  // replays nor copies to the host or between GPUs. If `work` throws, so does the call, and all
-  // stays usable.
+  // During these calls the current stream comes from `new_stream`, and only the calling thread uses
+  // it, for nothing but rehearsals and captures. `work` launches kernels on that stream. It must
+  // not make markers, wait, synchronize, replay, or copy to the host or between GPUs. If `work`
+  // throws, so does the call, and the stream and the back end stay usable.
 
   using Work = std::function<void()>;
 
-  /// Calls `work`, none of whose kernels ever runs, and makes the handles, plans and workspaces
-  /// that capturing the same work on the same stream will need. It calls every body once.
+  /// The warm-up for a capture: calls `work` without running any of its kernels, and makes the
+  /// library handles, plans and workspaces that capturing the same work on the same stream will
+  /// need. The body of every branch and loop is called once.
   virtual void rehearse(const Work& work) = 0;
 
   /// Records the kernels that `work` launches, and runs none. A source in host memory is read now.
@@ -140,17 +144,18 @@ class Backend {
   /// its kernels use, and a replay counts as a use of all this memory on its stream.
   virtual std::unique_ptr<Recording> capture(const Work& work) = 0;
 
-  /// Within `work` or a body: records both, of which a replay runs one. `condition` is one boolean
-  /// on the device. A body may be empty.
+  /// Called within `work` or a body: records `then` and `otherwise`, of which a replay runs one.
+  /// `condition` is one boolean on the device. A body may be empty.
   virtual void branch(const Tensor& condition, const Work& then, const Work& otherwise) = 0;
-  /// Likewise: a replay runs `body` while `condition` is true, reading it before every turn.
+  /// Like `branch`, but a replay runs `body` while `condition` is true, reading it before every
+  /// iteration.
   virtual void loop(const Tensor& condition, const Work& body) = 0;
 
   // -- Between devices. The CPU has neither, and throws. -----------------------------------------
 
-  /// Names a new group. One of its ranks asks for this, and tells the others.
+  /// A unique id for a new group of ranks. One rank asks for the id, and tells the others.
   virtual std::string communicator_id() = 0;
-  /// Returns at once; `Communicator::join` waits for the others.
+  /// Returns at once; `Communicator::join` waits for the other ranks.
   virtual std::unique_ptr<Communicator> communicator(const std::string& id, int rank,
                                                      int ranks) = 0;
 };

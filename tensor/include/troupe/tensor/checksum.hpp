@@ -20,7 +20,7 @@ class Checksum {
 
   Checksum& add(std::span<const std::byte> bytes);
   Checksum& add(std::string_view text) { return add(std::as_bytes(std::span(text))); }
-  /// The elements, in row-major order. It waits for the current stream.
+  /// Adds the elements in row-major order, after waiting for the current stream.
   Checksum& add(const Tensor& tensor);
 
   /// As 16 hexadecimal digits.

@@ -22,7 +22,7 @@ class Communicator {
   /// Aborts, and so never waits for another rank.
   virtual ~Communicator() = default;
 
-  /// Blocks until every rank has called it. It comes before any operation.
+  /// Blocks until every rank has called `join`. Call it before any operation.
   virtual void join() = 0;
 
   virtual void send(const Tensor& x, int peer) = 0;
@@ -32,8 +32,9 @@ class Communicator {
   /// The operations that `issue` calls make progress together, so two ranks may both send first.
   virtual void group(const std::function<void()>& issue) = 0;
 
-  /// Any thread may call it, at any time and more than once. `join` and later operations throw.
-  /// Queued ones end with their tensors undefined, and the stream goes on and stays usable.
+  /// Any thread may abort, at any time and more than once. `join` and later operations then throw.
+  /// Operations that are already queued end with unspecified values in their tensors, and the
+  /// stream goes on and stays usable.
   virtual void abort() = 0;
 };
 

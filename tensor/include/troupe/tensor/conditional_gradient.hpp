@@ -2,17 +2,19 @@
 
 // Troupe's own: not part of the compatibility promise.
 //
-// Called directly, `cond` gives no gradient to what only the other branch uses, and an optimizer
-// then leaves that alone. A graph must give a tensor either way. So there the gradient is zeros,
-// and has a condition: a boolean on the device, which is true if a direct call would have given it.
+// Outside a graph, `cond` gives no gradient to a tensor that only the branch not taken uses, and an
+// optimizer then leaves that tensor alone. A captured graph must produce a gradient tensor
+// whichever branch runs. So in a graph such a gradient is zeros, and carries a *condition*: a
+// boolean on the device, which is true if a direct call would have given a gradient.
 
 #include "troupe/tensor/tensor.hpp"
 
 namespace troupe::autograd {
 
-/// Undefined for a gradient that always exists.
+/// The condition of `gradient`; undefined if the gradient always exists.
 Tensor condition_of(const Tensor& gradient);
-/// `gradient`, with that condition if it is defined.
+/// `gradient`, marked as existing only if `condition` is true. An undefined `condition` changes
+/// nothing.
 Tensor only_if(const Tensor& gradient, const Tensor& condition);
 
 /// The sum, which exists if either term does. `sum` may be undefined.

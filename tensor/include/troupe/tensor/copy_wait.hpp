@@ -23,7 +23,7 @@ Tensors wait(const StreamPtr& previous, const StreamPtr& next, const Tensors& te
 void wait_stream(const StreamPtr& next, const StreamPtr& previous);
 
 /// Keeps `tensor`'s memory from being reused until `stream` has run what it has queued so far.
-/// Troupe's kernels see to that themselves; this is for tasks that hold only a pointer.
+/// Troupe's kernels do that themselves; call this for tasks that hold only a pointer.
 void record_stream(const Tensor& tensor, const StreamPtr& stream);
 
 }  // namespace troupe

@@ -28,7 +28,7 @@ std::string to_string(Device device);
 Device parse_device(std::string_view text);
 
 /// How many devices of a kind this process can use: one CPU, and no GPU without the CUDA plug-in or
-/// a driver. Any thread may call this and the next, and neither creates a context.
+/// a driver. Any thread may call this and `has_context`, and neither creates a context.
 int device_count(Device::Kind kind);
 
 /// Whether this process has a context on a GPU, which takes some of its memory.

@@ -2,8 +2,9 @@
 
 // Troupe's own: not part of the compatibility promise.
 //
-// What lies under a stream on a device that computes beside the host, such as a CUDA stream and its
-// events. A back end implements these two; `Stream` and `Event` are built on them.
+// What lies under a stream on a device that runs asynchronously to the host. With CUDA, a
+// `DeviceQueue` is a CUDA stream and a `Marker` is a CUDA event. A back end implements these two
+// classes; `Stream` and `Event` are built on them.
 
 #include <memory>
 
@@ -21,7 +22,7 @@ class Marker {
   Marker& operator=(const Marker&) = delete;
   virtual ~Marker() = default;
 
-  /// Never blocks. Asking again and again is enough to see it become true.
+  /// Never blocks. Polling is enough to see it become true; nobody has to synchronize.
   virtual bool is_reached() const = 0;
   virtual void synchronize() const = 0;
 };
@@ -40,10 +41,12 @@ class DeviceQueue {
   virtual std::shared_ptr<const Marker> mark() = 0;
   /// Holds back later kernels, but not the caller. `marker` may be of another GPU.
   virtual void wait(const Marker& marker) = 0;
-  /// Blocks until all has run. Throws, once, what a kernel found wrong, such as an index.
+  /// Blocks until every queued kernel has run. Throws, once, any error that a kernel found, such as
+  /// an index out of range.
   virtual void synchronize() = 0;
-  /// Once `storage` is freed, it is not reused until this queue has run what it holds by then.
-  /// The back end's own kernels do this for their operands without being asked.
+  /// Once `storage` is freed, its memory is not reused until this queue has run all the kernels
+  /// that it held at that moment. The back end's own kernels do this for their operands without
+  /// being asked.
   virtual void keep(const Storage& storage) = 0;
 };
 

@@ -17,11 +17,13 @@ namespace troupe {
 /// Throws for a tensor that requires a gradient, and during a capture.
 [[nodiscard]] DLManagedTensor* to_dlpack(const Tensor& tensor);
 
-/// A view of `managed`'s memory, which must be writable, and on a GPU already written. Its
-/// `deleter` is called once, on any thread, when no view and no queued kernel needs the memory.
-/// If this throws, the caller still owns `managed`: a `TypeError` for elements that are no `DType`,
-/// a `ShapeError` for negative strides or too many dimensions, and an `Error` for other devices
-/// than the CPU and CUDA, or for an address that is no multiple of the element's size.
+/// A view of `managed`'s memory, which must be writable. On a GPU, the kernels that fill the memory
+/// must have finished. Its `deleter` is called once, on any thread, when no view and no queued
+/// kernel needs the memory.
+///
+/// If this throws, the caller still owns `managed`. It throws a `TypeError` for elements that are
+/// no `DType`, a `ShapeError` for negative strides or too many dimensions, and an `Error` for other
+/// devices than the CPU and CUDA, or for an address that is no multiple of the element's size.
 Tensor from_dlpack(DLManagedTensor* managed);
 
 }  // namespace troupe

@@ -22,7 +22,7 @@ class Descriptor {
   ~Descriptor();
 
   int get() const { return fd_; }
-  /// The caller closes it from now on.
+  /// Gives up ownership: the caller must close the descriptor.
   int release() { return std::exchange(fd_, -1); }
   explicit operator bool() const { return fd_ >= 0; }
 
@@ -31,7 +31,7 @@ class Descriptor {
 };
 
 /// A regular file that any thread may read at any position. Failures are `InputError`s that name
-/// it.
+/// the file.
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);
@@ -48,9 +48,10 @@ class InputFile {
   int64_t size_ = 0;
 };
 
-/// A file that replaces `path`, whole and synced, on `commit`. Without that, it leaves no trace,
-/// but a killed process leaves its draft, `path`.*.part, for the next to remove. Failures are
-/// `Error`s that name the file. One thread uses it at a time, and nothing may follow `commit`.
+/// Writes a temporary file, the *draft*, which `commit` syncs and renames to `path`. Without a
+/// commit the draft is removed. A killed process leaves its draft, `path`.*.part, for the next
+/// `AtomicFile` of that path to remove. Failures are `Error`s that name the file. One thread uses
+/// the object at a time, and no call may follow `commit`.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path, unsigned mode = 0666);
@@ -60,7 +61,7 @@ class AtomicFile {
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
-  /// Optional. It does the slow part of `commit`, and finds a full disk.
+  /// Optional: does the slow part of `commit` ahead of time, and throws if the disk is full.
   void sync();
   void commit();
 

@@ -61,8 +61,9 @@ constexpr T select(bool condition, T then, T otherwise) {
   return condition ? then : otherwise;
 }
 
-/// From one element type to another. The 16-bit types, which are classes, go through f32. What is
-/// out of an integer's range saturates at i64, and then wraps around.
+/// Converts between element types. The 16-bit types, which are classes, go through f32. A
+/// floating-point value that is out of an integer type's range first saturates to i64, and then
+/// wraps around to that type.
 template <class To, class From>
 TROUPE_ANYWHERE To cast(From x) {
   if constexpr (std::is_same_v<To, From>) {

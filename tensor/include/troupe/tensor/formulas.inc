@@ -197,7 +197,8 @@ struct GeluTanh : Formula<1, Domain::real> {
   TROUPE_FORMULA value(T x) { return x * gate(x); }
   TROUPE_FORMULA grad0(T g, T x) {
     const T s = gate(x);
-    const T bend = s * (T(1) - s) * x;  // 0 far out, so it multiplies before x * x can overflow.
+    // `bend` is 0 for large |x|, so it is multiplied in before x * x can overflow.
+    const T bend = s * (T(1) - s) * x;
     return g * (s + bend * T(linear) + bend * x * x * T(3 * cubic));
   }
 };

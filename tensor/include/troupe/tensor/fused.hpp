@@ -7,7 +7,7 @@
 // are contiguous and of one floating-point type.
 //
 // The kernels for bf16 compute and add in f32, and round what they write. Tensors marked "wide" are
-// f32 for them. `adamw` and `sum_of_squares` are never called for bf16.
+// f32 even when the others are bf16. `adamw` and `sum_of_squares` are never called for bf16.
 
 #include <array>
 #include <cstdint>
@@ -41,7 +41,8 @@ struct AttentionInputs {
 
 struct AttentionArgs {
   AttentionInputs inputs;
-  Tensor out;  ///< Laid out like an input. Only the forward pass has it, and writes the next too.
+  /// Laid out like an input. Only the forward pass has `out`; it writes `out` and `normalizers`.
+  Tensor out;
   Tensor normalizers;  ///< [batch, heads, queries, 2], wide: each a `Normalizer`
   bool causal = false;
   double scale = 1;
@@ -63,20 +64,21 @@ struct WindowAxis {
   int64_t padding = 0;
   int64_t dilation = 1;
 
-  /// From its first element to its last.
+  /// The distance that the dilated window covers, from its first element to its last.
   int64_t span() const { return (size - 1) * dilation + 1; }
 };
 
-/// Down and across an image.
+/// The window's vertical axis, and then its horizontal axis.
 using Window = std::array<WindowAxis, 2>;
 
-/// The kernel writes one part from the other two. If that is the input or the weight, it writes
-/// that part's gradient, and `output` holds the output's. No part is empty.
+/// The kernel computes the part that is `wanted` from the other two. If the input or the weight is
+/// wanted, the kernel writes that part's gradient, and `output` holds the output's gradient. No
+/// part is empty.
 struct ConvolutionArgs {
   enum Part : uint8_t {
     input,   ///< [batch, in, height, width]
     weight,  ///< [out, in / groups, window height, window width]
-    output,  ///< [batch, out, stops down, stops across]
+    output,  ///< [batch, out, output height, output width]
   };
 
   std::array<Tensor, 3> parts;
@@ -85,7 +87,8 @@ struct ConvolutionArgs {
   int64_t groups = 1;
 };
 
-/// The four are [rows, columns], with contiguous rows at any distance.
+/// `parameter`, `grad`, `mean` and `mean_square` are [rows, columns], with contiguous rows and any
+/// row stride.
 struct AdamWArgs {
   /// Positions in `scalars`. They are in device memory so that a replayed graph sees new values.
   enum Scalar : uint8_t {
@@ -106,12 +109,12 @@ struct AdamWArgs {
 
 struct BatchNormArgs {
   Tensor x;               ///< [batch, channels, positions]
-  Tensor gain;            ///< One element per channel, like the next two.
+  Tensor gain;            ///< One element per channel, like `mean` and `variance`.
   Tensor mean, variance;  ///< The forward pass writes them. The variance is the biased one.
   double eps = 0;
 };
 
-/// Further kernels, in f32, for a device on which the general ones are slow at images.
+/// Optional f32 kernels, for a device on which the general kernels are slow at images.
 class ImageKernels {
  public:
   ImageKernels() = default;
@@ -155,7 +158,7 @@ class FusedKernels {
   virtual void convolution(const ConvolutionArgs& args) = 0;
 
   virtual void adamw(const AdamWArgs& args) = 0;
-  /// [rows, columns], with contiguous rows at any distance, to f64 [rows].
+  /// From [rows, columns], with contiguous rows and any row stride, to f64 [rows].
   virtual void sum_of_squares(const Tensor& x, const Tensor& out) = 0;
 };
 

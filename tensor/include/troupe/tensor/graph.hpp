@@ -1,7 +1,8 @@
 #pragma once
 
-// Capturing kernels once and replaying them, which saves the host's work for each. On a GPU this is
-// a CUDA graph; on the CPU, a list of kernels over memory that was planned during the capture.
+// Capturing kernels once and replaying them, which saves the host's cost of launching each kernel.
+// On a GPU this is a CUDA graph; on the CPU, a list of kernels over memory that was planned during
+// the capture.
 
 #include <functional>
 #include <memory>
@@ -27,15 +28,17 @@ class Graph {
   Graph& operator=(Graph&& other) noexcept;
   ~Graph();
 
-  /// On the current stream. Replays on different streams must not overlap, nor may two
-  /// threads call it at once. Throws during a capture on its device, and if `set_data` has moved a
-  /// tensor of the work's, or a `grad()` that the work reads has come or gone.
+  /// Runs the kernels on the current stream. Replays on different streams must not overlap, nor may
+  /// two threads replay at once. Throws during a capture on the graph's device, if `set_data` has
+  /// moved a tensor that the work uses, or if a `grad()` that the work reads has become defined or
+  /// undefined since the capture.
   void replay() const;
 
-  /// Whether the tensors, modules and variables that the work read are as they were, but for their
-  /// elements on the graph's device.
+  /// Whether the tensors, modules and variables that the work read are as they were at the capture.
+  /// The elements of tensors on the graph's device are free to change.
   bool is_current() const;
-  /// Whether one of them has changed in a way that cannot change back.
+  /// Whether something that the work read has changed for good, so that `is_current` can never be
+  /// true again.
   bool is_obsolete() const;
 
  private:
@@ -45,12 +48,12 @@ class Graph {
 
 using TensorFunction = std::function<Tensors(const Tensors&)>;
 
-/// `function`, replayed from a graph. The arguments are on one device. It is captured anew when
-/// their shapes, types or `requires_grad` change, or the precision or gradient mode, or anything
-/// but the elements of the tensors and modules that it closes over. Plain C++ values that it reads,
-/// such as a `double`, are fixed by the capture; pass those as tensors.
-/// A function that no replay could follow, such as one that leaves a tensor in a variable, is
-/// called directly instead.
+/// Wraps `function` so that calls replay a graph. The arguments must be on one device. The graph is
+/// captured anew when their shapes, types or `requires_grad` change, or the precision or gradient
+/// mode, or anything but the elements of the tensors and modules that `function` closes over. Plain
+/// C++ values that it reads, such as a `double`, are fixed by the capture; pass such values as
+/// tensors. A function whose effects a replay cannot repeat, such as storing a tensor in a
+/// variable, is called directly instead.
 ///
 /// The results are new tensors, and gradients pass through them to the arguments and to what the
 /// function closes over. Copies of the returned function share graphs, and any thread may call it.

@@ -1,7 +1,8 @@
 #pragma once
 
-// Joining, splitting and looking up. Indices are i64 or i32; one outside [0, size) is a
-// `ShapeError` from the kernel, so on a GPU or a stream with a thread it comes at the next wait.
+// Joining, splitting and looking up. Indices are i64 or i32. An index outside [0, size) is a
+// `ShapeError` from the kernel, so on a GPU or a stream with a thread it is thrown at the next
+// wait.
 
 #include <vector>
 

@@ -49,10 +49,10 @@ struct NamedTensor {
 };
 
 Tensors parameters_of(const std::vector<NamedTensor>& tensors);
-/// Copies, which later changes to `tensors` leave alone.
+/// Copies of the values, which later changes to `tensors` do not affect.
 Weights weights_of(const std::vector<NamedTensor>& tensors);
-/// Copies in every one of `tensors`. If one is missing, has another shape or differs from one that
-/// it is tied to, that is an `InputError` and none changes.
+/// Loads each of `tensors` from `weights`. It is an `InputError`, and no tensor changes, if a
+/// weight is missing or has another shape, or if two tied tensors would get different values.
 void load_into(const std::vector<NamedTensor>& tensors, const Weights& weights);
 
 /// Makes `follower` the same parameter as `leader`: what is done to either is done to both. Their
@@ -62,11 +62,11 @@ void tie(const Tensor& leader, const Tensor& follower);
 
 class Module;
 
-/// Troupe's own. Collects what modules `observe`, so that their buffers change once per step, or
-/// not at all.
+/// Troupe's own. Collects the reports that modules pass to `Module::observe`, so that their buffers
+/// change once per step, or not at all if the step is dropped.
 class Observations {
  public:
-  /// Until it ends, the calling thread's observations go to `into`.
+  /// Until the scope ends, the calling thread's observations go to `into`.
   class [[nodiscard]] Scope {
    public:
     explicit Scope(Observations& into);
@@ -99,7 +99,8 @@ class Observations {
 ///     };
 ///
 /// A name that is empty or already taken throws. Several threads may run `forward` at once unless
-/// it changes buffers, as batch norm does in training; whatever changes a module needs it alone.
+/// it changes buffers, as batch norm does in training. Any change to a module needs exclusive
+/// access.
 class Module {
  public:
   Module() = default;
@@ -121,14 +122,14 @@ class Module {
   void eval() { train(false); }
   /// Stops, or resumes, the recording of gradients for all parameters.
   void freeze(bool frozen = true);
-  /// Moves everything to the device, and converts what is floating point; or only one of the two.
-  /// Handles and ties stay valid, and gradients go along. An integer type is a `TypeError`.
+  /// Moves all parameters and buffers to a device, converts the floating-point ones to a type, or
+  /// both. Handles and ties stay valid, and gradients go along. An integer type is a `TypeError`.
   void to(TensorOptions options);
   void to(Device device);
   void to(DType dtype);
 
  protected:
-  /// A matrix may get gaps between its rows, which makes matmul faster; `reshape` still works.
+  /// A matrix may get padding between its rows, which makes matmul faster; `reshape` still works.
   Tensor add_parameter(std::string name, const Shape& shape, Init init);
   Tensor add_buffer(std::string name, Tensor value);
 
@@ -146,7 +147,7 @@ class Module {
   void observe(const Tensor& report);
   virtual void update_buffers(const Tensors& /*reports*/) {}
 
-  /// Troupe's own: makes a graph that is being captured depend on which members there are.
+  /// Troupe's own: makes a graph that is being captured depend on this module's list of members.
   void note_read() const;
 
  private:
@@ -154,14 +155,16 @@ class Module {
 
   void convert(std::optional<DType> dtype, std::optional<Device> device) const;
   void adopt(std::string name, std::unique_ptr<Module> child);
-  /// For a new member.
+  /// Throws unless `name` is free for a new member, and makes graphs that read this module
+  /// obsolete.
   void claim_name(const std::string& name);
   bool& mode() const;
 
   std::vector<NamedTensor> tensors_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   std::shared_ptr<bool> training_ = std::make_shared<bool>(true);
-  mutable std::shared_ptr<void> identity_;  // Tells graphs that it has the members that they met.
+  // A token that graphs watch. It is dropped when the module gains a member.
+  mutable std::shared_ptr<void> identity_;
 };
 
 /// A module that maps one tensor to another.

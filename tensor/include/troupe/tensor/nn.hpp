@@ -76,7 +76,7 @@ class BatchNorm : public Layer {
   double momentum_;
 };
 
-/// Use it by one of the four names below: `Conv2d(3, 16, 5, {.padding = 2})`.
+/// Use the four aliases below, as in `Conv2d(3, 16, 5, {.padding = 2})`.
 template <int Axes, bool Transposed>
 class Conv : public Layer {
  public:
@@ -96,7 +96,7 @@ using Conv2d = Conv<2, false>;
 using ConvTranspose1d = Conv<1, true>;
 using ConvTranspose2d = Conv<2, true>;
 
-/// Likewise: `MaxPool2d(3, {.stride = 2})`.
+/// Use the four aliases below, as in `MaxPool2d(3, {.stride = 2})`.
 template <Tensor (*Function)(const Tensor&, const Extent&, const PoolOptions&)>
 class Pool : public Layer {
  public:

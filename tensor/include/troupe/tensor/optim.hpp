@@ -11,13 +11,13 @@
 
 namespace troupe::optim {
 
-/// What a rule remembers about one parameter.
+/// The state that an update rule keeps for one parameter.
 struct State {
   int64_t steps = 0;  ///< Updates so far, the present one included.
   std::map<std::string, Tensor> tensors;
 };
 
-/// One parameter's turn. A rule changes `parameter` in place.
+/// What a rule is given to update one parameter. The rule changes `parameter` in place.
 struct Update {
   Tensor parameter;
   Tensor grad;  ///< Still to be multiplied by `grad_scale`.
@@ -47,7 +47,8 @@ struct AdamW {
   double beta2 = 0.999;
   double eps = 1e-8;
   double weight_decay = 0.01;
-  int decay_from_rank = 0;  ///< 2 spares biases and the gains of norms.
+  /// Only parameters of this rank or more decay: 2 spares biases and the gains of norms.
+  int decay_from_rank = 0;
 
   void operator()(const Update& update) const;
 };
@@ -86,7 +87,8 @@ class Optimizer {
 
  private:
   std::vector<Group> groups_;
-  std::shared_ptr<void> identity_ = std::make_shared<char>();  // Its parameters know it by this.
+  // Parameters hold this token weakly, to tell whether they still have an optimizer.
+  std::shared_ptr<void> identity_ = std::make_shared<char>();
 };
 
 /// The sum of `x`'s squares, as one f64. The bits do not depend on `x`'s strides.

@@ -26,15 +26,17 @@ class Plugin {
   virtual Backend& backend(int index) = 0;
   /// Whether this process has a context on the device, which takes some of its memory.
   virtual bool has_context(int index) const = 0;
-  /// Another library's memory on a device. `owner` is let go once all kernels on it have run.
+  /// Wraps another library's memory on a device. `owner` is released once the storage is gone and
+  /// all kernels that use it have run.
   virtual std::shared_ptr<Storage> borrow(int index, std::byte* data, int64_t bytes,
                                           std::shared_ptr<void> owner) = 0;
 };
 
-/// Loads it at the first call. Throws an `InputError` without the plug-in, a driver or a GPU.
+/// Loads the plug-in at the first call. Throws an `InputError` without the plug-in, a driver or a
+/// GPU.
 Plugin& cuda_plugin();
 
 }  // namespace troupe
 
-/// What a plug-in defines. Throws an `InputError` if it has no device to offer.
+/// The entry point that a plug-in defines. Throws an `InputError` if there is no device to offer.
 extern "C" [[gnu::visibility("default")]] troupe::Plugin* troupe_new_plugin();

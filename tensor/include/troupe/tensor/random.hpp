@@ -17,21 +17,23 @@ uint64_t random_key(uint64_t seed, std::string_view name);
 
 /// Restarts the calling thread's random numbers under the key `seed`. Throws during a capture.
 ///
-/// Without it the main thread has key 0, or after `rpc::init` its rank's. Any other thread has a
-/// key of its own, from those and from the main thread's seed, by the order of the first draws.
+/// Without a seed, the main thread has key 0, or after `rpc::init` a key for its rank. Any other
+/// thread gets a key of its own, derived from that process key, the main thread's seed, and the
+/// order in which threads first draw.
 void manual_seed(uint64_t seed);
 
-/// Troupe's own: replaces that key 0.
+/// Troupe's own: sets the process key, which is 0 by default; see `manual_seed`.
 void set_process_key(uint64_t key);
-/// Troupe's own: a new key for work that the calling thread starts. It takes none of its draws.
+/// Troupe's own: a new key for work that the calling thread starts. The thread's own random numbers
+/// are not affected.
 uint64_t branch_key();
 
-/// Troupe's own: where a thread is in its random numbers.
+/// Troupe's own: a thread's position in its sequence of random draws.
 struct RandomState {
   uint64_t key = 0;
   uint64_t calls = 0;
   Tensor tensor;          ///< If defined, a key in device memory to use instead of `key`.
-  uint64_t scale = 1;     ///< Multiplies that tensor's second number.
+  uint64_t scale = 1;     ///< Multiplies the second element of `tensor`, the call offset.
   uint64_t branches = 0;  ///< Counts the calls of `branch_key`.
   bool is_seeded = true;  ///< If not, the first draw chooses `key`.
 };
@@ -50,8 +52,8 @@ class [[nodiscard]] UseRandomKey {
   RandomState outer_;
 };
 
-/// Uniform on [0, 1); standard normal; uniform on the integers in [low, high), which is an
-/// `InputError` unless it holds from 1 to 2^40 of them.
+/// `rand` is uniform on [0, 1), and `randn` is standard normal. `randint` is uniform on the
+/// integers in [low, high); it is an `InputError` unless there are from 1 to 2^40 of them.
 Tensor rand(const Shape& shape, TensorOptions options = {});
 Tensor randn(const Shape& shape, TensorOptions options = {});
 Tensor randint(int64_t low, int64_t high, const Shape& shape, Device device = {});

@@ -20,7 +20,7 @@ Weights read_safetensors(const std::filesystem::path& path);
 /// UTF-8 or is `__metadata__` is an `InputError`, a tensor of another shape than it declares a
 /// `ShapeError`, and a failure to write an `Error` that names the file.
 void write_safetensors(const std::filesystem::path& path, const Weights& weights);
-/// The same, for the caller to commit.
+/// The same, into an open file that the caller commits.
 void write_safetensors(AtomicFile& file, const Weights& weights);
 
 }  // namespace troupe

@@ -8,8 +8,9 @@
 
 namespace troupe {
 
-/// A block of one device's memory, shared by the tensors that view it. Each back end derives from
-/// this to give the block back. Queued kernels hold their tensors, so it outlives all work on it.
+/// A block of one device's memory, shared by the tensors that view it. Each back end derives a
+/// class whose destructor frees the block. Queued kernels hold their tensors, so a block outlives
+/// all work on it.
 class Storage {
  public:
   Storage(Device device, std::byte* data, int64_t bytes);

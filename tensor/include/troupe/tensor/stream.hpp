@@ -34,7 +34,8 @@ class Event {
 
   /// Instead of `complete`: the event will complete when the device reaches `marker`.
   void complete_at(std::shared_ptr<const Marker> marker) const;
-  /// An event that completes as soon as `complete` or `complete_at` is called on this one.
+  /// A view of this event that completes as soon as `complete` or `complete_at` is called, without
+  /// waiting for the device.
   Event issued() const;
   /// What `complete_at` was given; null before, and for work on the host.
   std::shared_ptr<const Marker> marker() const;
@@ -61,7 +62,8 @@ class Stream {
   virtual ~Stream() = default;
 
   virtual Device device() const = 0;
-  /// Whether the calling thread's work needs no queue, as when it is one of this stream's tasks.
+  /// Whether the calling thread may run work for this stream at once instead of queuing it, as it
+  /// may from within one of the stream's tasks.
   virtual bool runs_inline() const = 0;
   virtual void enqueue(Task task) = 0;
   /// An event that completes when everything queued so far has run.
@@ -70,8 +72,8 @@ class Stream {
   virtual void wait(const Event& event) = 0;
   /// Blocks until everything queued so far has run, and throws the error of a task that failed.
   virtual void synchronize() = 0;
-  /// Troupe's own: where its tasks issue their kernels. Null on the CPU, where a task itself
-  /// computes.
+  /// Troupe's own: the device queue to which this stream's tasks issue their kernels. Null on the
+  /// CPU, where a task itself computes.
   virtual DeviceQueue* queue() const { return nullptr; }
 };
 
@@ -102,8 +104,8 @@ class [[nodiscard]] UseStream {
   const UseStream* outer_;
 };
 
-/// Runs a CPU kernel, or the call that issues a GPU's, on the device's current stream. It may run
-/// later and on that stream's own thread, so it captures its tensors by value.
+/// Runs a CPU kernel, or the host code that issues a GPU kernel, on the device's current stream.
+/// `kernel` may run later and on that stream's own thread, so it must capture its tensors by value.
 template <class Kernel>
 void launch(Device device, Kernel&& kernel) {
   Stream& stream = *current_stream(device);

@@ -19,19 +19,19 @@ class Sweep {
   Sweep& operator=(const Sweep&) = delete;
   ~Sweep();
 
-  /// Gradients that are fed later go no further than these edges.
+  /// Gradients that are fed after this call stop at these edges, and add up in `at_exits()`.
   void stop_at(std::vector<Edge> exits);
-  /// What has reached each of those; undefined where nothing has.
+  /// The sum that has reached each exit; undefined where nothing has.
   const Tensors& at_exits() const;
 
   /// `check` is called before each node, and may throw to end the pass.
   void check_with(std::function<void()> check);
 
-  /// Sends `grads[i]` along `edges[i]`, which must lead to nodes that have not had their turn.
+  /// Sends `grads[i]` along `edges[i]`, which must lead to nodes that the sweep has not yet passed.
   void feed(const std::vector<Edge>& edges, const Tensors& grads);
   /// Runs the nodes whose sequence number is `sequence` or more.
   void run_down_to(uint64_t sequence);
-  /// Runs all the rest.
+  /// Runs all remaining nodes.
   void finish();
 
  private:
@@ -42,7 +42,8 @@ class Sweep {
 // Distributed autograd marks leaves, so that an optimizer can tell why one has no gradient. Any
 // thread may call these.
 
-/// Of a leaf's gradient in a context. It is `none` again after an optimizer's step or `set_grad`.
+/// Whether a leaf has a gradient in an `rpc::Context`, and whether that gradient has been read. An
+/// `rpc::Optimizer`'s step, or `set_grad`, resets the state to `none`.
 enum class ContextGradient : uint8_t { none, unread, read };
 void note_context_gradient(const Tensor& leaf, ContextGradient state);
 /// Whether `leaf` came from another worker outside any context, so that its gradient stays here.

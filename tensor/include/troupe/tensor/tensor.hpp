@@ -38,7 +38,8 @@ struct TensorOptions {
 /// Every operation, here and in the other headers, checks its arguments when it is called. It
 /// throws a `ShapeError` for sizes or dimensions that do not fit, a `TypeError` for a wrong element
 /// type or for tensors on different devices, and `OutOfMemory`. Its kernels then run on the calling
-/// thread's current stream, maybe later, and what they find wrong reaches whoever waits for that.
+/// thread's current stream, maybe later. An error in a kernel is thrown to whoever waits for that
+/// stream.
 ///
 /// Any number of threads may compute from one tensor. Changing its elements, its `grad()` or its
 /// settings, through any handle, must not overlap with another thread's use of the same.
@@ -77,7 +78,7 @@ class Tensor {
 
   /// The first element's address, for kernels. It does not wait for queued work.
   std::byte* raw_data() const;
-  /// Likewise. A `TypeError` unless `T` stores `dtype()`.
+  /// `raw_data()` as a typed pointer. A `TypeError` unless `T` stores `dtype()`.
   template <class T>
   T* data() const {
     expect_dtype(dtype_of<T>);
@@ -92,7 +93,7 @@ class Tensor {
     const Tensor host = to_host(dtype_of<T>);
     return std::vector<T>(host.data<T>(), host.data<T>() + host.numel());
   }
-  /// Likewise for a tensor of one element.
+  /// Like `to_vector`, for a tensor of one element.
   template <class T = double>
   T item() const {
     expect_one_element();
@@ -157,7 +158,7 @@ class Tensor {
   /// Adds to each leaf's `grad()`. Without `gradient`, this tensor must have one element. It
   /// frees what the graph saved, so a second pass throws unless the first has `retain_graph`.
   void backward(const Tensor& gradient = {}, bool retain_graph = false) const;
-  // The rest are Troupe's own.
+  // The remaining members are Troupe's own.
 
   autograd::History& history() const;
   /// For `nn::tie`: from now on this tensor, through all its handles, stands for `leader`.
@@ -180,8 +181,9 @@ class Tensor {
   void expect_one_element() const;
 
   std::shared_ptr<Impl> impl_;
-  mutable std::shared_ptr<void> identity_;  // Tells graphs that this handle holds what they read.
-  std::shared_ptr<const Pin> pin_;          // Only within a `SnapshotScope`.
+  // A token that graphs watch. It is dropped when this handle is assigned another tensor.
+  mutable std::shared_ptr<void> identity_;
+  std::shared_ptr<const Pin> pin_;  // Only within a `SnapshotScope`.
 };
 
 using Tensors = std::vector<Tensor>;
@@ -206,7 +208,7 @@ class Operand {
   const Tensor& tensor() const { return tensor_; }
   /// For a number: boolean, i64 or f64.
   DType dtype() const { return dtype_; }
-  /// The first element's address; for a number, its own, as `dtype()`.
+  /// The address of the tensor's first element, or of the number itself, stored as `dtype()`.
   const std::byte* raw_data() const;
 
  private:

@@ -1,9 +1,10 @@
-// The product that packs both operands. A tile of 8 by 48 results stays in registers, its panel of
-// `b` in the first-level cache, and a block of `a` in the second.
+// The matrix product `out = a b` that packs both operands. A *tile* of 8 by 48 results stays in
+// registers. Its *panel*, 48 columns of `b`, stays in the L1 cache, and a *block* of `a` in the L2
+// cache. `b` is packed one *chunk* of four panels at a time.
 //
-// `b` may be a weight that is in no cache, and `out` its gradient. So that the processor never
-// waits for either, the tiles fetch the next tile's results between their multiplications, and pack
-// the next chunk of `b` there too.
+// `b` may be a weight that is in no cache, and `out` may be a weight's gradient. So that the
+// processor waits for neither, each tile does two more things between its multiplications: it
+// prefetches the next tile's results, and packs part of the next chunk of `b`.
 
 #ifdef __x86_64__
 
@@ -21,9 +22,10 @@ constexpr int64_t tile_rows = 8;
 constexpr int64_t panel_width = 3 * lanes;
 constexpr int64_t chunk_panels = 4;
 constexpr int64_t chunk_width = chunk_panels * panel_width;
-constexpr int64_t panel_stride = depth * panel_width + lanes;  // Panels start in different sets.
+// Panels start in different cache sets.
+constexpr int64_t panel_stride = depth * panel_width + lanes;
 
-/// Two rows of a chunk, which one tile packs on the side.
+/// Two rows of the next chunk, which one tile packs between its multiplications.
 struct TwoRows {
   const float* from = nullptr;
   int64_t stride = 0;
@@ -44,12 +46,12 @@ struct TwoRows {
 };
 static_assert(2 * chunk_panels * round_terms == depth);
 
-/// Hands out the packing of a chunk to tiles, and does what they leave.
+/// Shares out the packing of a chunk among tiles. `finish` packs the rows that they leave.
 class Packer {
  public:
   Packer(const Floats& chunk, float* to) : chunk_(chunk), to_{to, panel_stride} {}
 
-  /// Its `from` is null where there is no more for tiles to do.
+  /// The next two rows to pack. `from` is null if tiles can do no more of this chunk.
   TwoRows take() {
     if (chunk_.column_stride != 1 || chunk_.columns < chunk_width || done_ + 2 > chunk_.rows) {
       return {};
@@ -63,11 +65,11 @@ class Packer {
  private:
   Floats chunk_;
   Panels<panel_width> to_;
-  int64_t done_ = 0;  // Rows.
+  int64_t done_ = 0;  // Rows handed out so far.
 };
 
 struct Tile {
-  const float* a;  // Half of a panel of its transpose.
+  const float* a;  // Half of a panel of the packed transpose of `a`.
   const float* b;  // A panel.
   int64_t terms;
   const Result* result;  // The panel's columns.
@@ -76,7 +78,7 @@ struct Tile {
   TwoRows next_b;
 };
 
-// Inlined into the loop over tiles, it would run out of registers.
+// Not inlined, because inside the loop over tiles it would run out of registers.
 template <int Vectors, bool Packs>
 [[gnu::flatten, gnu::noinline]] TROUPE_AVX512 void multiply_tile(const Tile& tile) {
   Sums<tile_rows, Vectors> sums;
@@ -163,7 +165,8 @@ class PackedProduct {
     int64_t i = 0, j = 0, k = 0;
   };
 
-  /// A block of `a` meets all its chunks before the next block is packed.
+  /// The place that follows `place`. A block of `a` is multiplied by all its chunks of `b` before
+  /// the next block is packed.
   std::optional<Place> after(const Place& place) const {
     const auto [i, j, k] = place;
     const int64_t first = k / terms_ * terms_;
@@ -198,7 +201,7 @@ class PackedProduct {
 
   Result result_;
   Floats a_, b_;
-  int64_t rows_, terms_;  // Of a block of `a`.
+  int64_t rows_, terms_;  // The size of a block of `a`.
   Tensor scratch_;        // A block and two chunks.
 };
 

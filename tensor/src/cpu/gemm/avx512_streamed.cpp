@@ -1,7 +1,8 @@
-// The product for a `b` with long contiguous columns, which it never packs. It reads six columns
-// from start to end, which memory delivers at its best, and multiplies each number by 64 rows of a
-// packed `a`. The results come out transposed, and are turned as they are written. That is cheaper
-// than turning `b`, since there are fewer of them.
+// The matrix product `out = a b` for a `b` with long contiguous columns, which is never packed. The
+// kernel reads six columns of `b` from start to end, the pattern that memory serves fastest, and
+// multiplies each number by 64 rows of a packed `a`. The results come out transposed, and are
+// transposed back as they are written. That is cheaper than transposing `b`, which has more
+// elements.
 
 #ifdef __x86_64__
 
@@ -11,7 +12,7 @@
 namespace troupe::cpu::avx512 {
 namespace {
 
-constexpr int64_t most_terms = 768;  // That a tile adds up before it is written.
+constexpr int64_t most_terms = 768;  // The most terms that a tile adds up before it is written.
 constexpr int tile_columns = 6;
 constexpr int64_t tile_height = 4 * lanes;
 constexpr int64_t group_width = 3 * lanes;  // Columns that are written together.
@@ -68,7 +69,8 @@ constexpr std::array tile_kernels{multiply_tile<1>, multiply_tile<2>, multiply_t
   }
 }
 
-/// The columns from `first` of one block. `sums` has `group_width` rows, `stride` apart.
+/// Computes one group of a block's columns, from column `first`. `sums` is scratch memory of
+/// `group_width` rows, `stride` apart.
 void multiply_group(const Result& block, const Panels<tile_height>& a, const Floats& b,
                     int64_t first, float* sums, int64_t stride) {
   const int64_t rows = block.out.rows;

@@ -27,20 +27,23 @@ template <int Rows, int Vectors>
 using Sums = std::array<std::array<Vector, Vectors>, Rows>;
 
 constexpr int64_t lanes = 16;
-/// Terms that a tile adds without a branch. Between rounds it fetches what it needs next.
+/// A *round* is the terms that a tile adds without a branch. Between rounds, the tile prefetches
+/// what is needed next.
 constexpr int64_t round_terms = 16;
-/// So many packed elements of `a` stay in the second-level cache, beside everything else.
+/// This many packed elements of `a` fit in the L2 cache, beside everything else.
 constexpr int64_t block_elements = 96 << 10;
 
 inline int64_t pieces(int64_t size, int64_t piece) { return (size + piece - 1) / piece; }
 
 inline __mmask16 first_lanes(int64_t count) { return (1U << std::min(count, lanes)) - 1; }
 
-/// Memory that is wanted soon, as steps of three cache lines. Its addresses are plain numbers,
-/// since they may lie outside any matrix, which is harmless in a prefetch.
+/// A prefetch cursor: each `fetch` asks for three cache lines, and moves on by one step. Its
+/// addresses are plain integers, since they may lie outside any matrix, which is harmless in a
+/// prefetch.
 class Soon {
  public:
-  /// All three are in elements: where it starts, between a step's lines, and between steps.
+  /// In elements: `first` is the starting offset, `between` the distance between a step's three
+  /// lines, and `step` the distance between steps.
   Soon(const float* data, int64_t first, int64_t between, int64_t step)
       : address_(reinterpret_cast<uintptr_t>(data) + first * sizeof(float)),
         between_(between * sizeof(float)),
@@ -55,7 +58,7 @@ class Soon {
 #pragma GCC unroll 3
     for (int i = 0; i < 3; ++i) {
       // Not `__builtin_prefetch`: GCC drops calls to a function that does nothing else.
-#ifdef __clang__  // It has no operand for an address.
+#ifdef __clang__  // Clang has no asm operand for an address.
       asm volatile("prefetcht1 (%0)" : : "r"(address_ + i * between_));
 #else
       asm volatile("prefetcht1 %a0" : : "p"(address_ + i * between_));
@@ -115,7 +118,7 @@ struct Panels {
   }
 
  private:
-  // These take copies, which the stores cannot alias.
+  // These take their arguments by value, so that the stores cannot alias them.
 
   TROUPE_AVX512 static void pack_rows(Panels out, Floats x, int64_t first) {
     const int64_t whole = x.columns / Width * Width;
@@ -178,8 +181,8 @@ TROUPE_AVX512 inline void add_term(Sums<Rows, Vectors>& sums, const auto& number
   }
 }
 
-/// Finishes the 8 rows of `result` from row `first`, as far as it has them. `sums` covers all its
-/// columns.
+/// Writes `sums` to the 8 rows of `result` from row `first`, or to as many of them as exist. `sums`
+/// covers all the result's columns.
 template <int Vectors>
 TROUPE_AVX512 inline void write(const Sums<8, Vectors>& sums, const Result& result, int64_t first) {
   const auto [out, start, factor] = result;

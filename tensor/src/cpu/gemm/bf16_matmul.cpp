@@ -21,8 +21,8 @@ dnnl::memory dnnl_matrix(const Tensor& x, int64_t index) {
           x.raw_data() + matrix_offset(x, index) * size_of(x.dtype())};
 }
 
-/// Whether `x` holds single rows or columns with gaps. oneDNN 3.7 reads and writes those as if they
-/// had none.
+/// Whether `x`'s matrices are single rows or columns with a stride other than 1. oneDNN 3.7 reads
+/// and writes such vectors as if they were contiguous.
 bool is_spread_vector(const Tensor& x) {
   const auto is_spread = [&](int along, int across) {
     return x.size(across) == 1 && x.size(along) > 1 && x.stride(along) != 1;
@@ -37,7 +37,7 @@ Tensor without_gaps(const Tensor& x) {
   return dense;
 }
 
-/// In f32. Broadcast dimensions stay so, and contiguous columns stay contiguous.
+/// `x` in f32. Broadcast dimensions stay broadcast, and contiguous columns stay contiguous.
 Tensor widened_matrices(const Tensor& x) {
   Tensor distinct = x.detach();
   for (int d = 0; d < x.rank() - 2; ++d) {

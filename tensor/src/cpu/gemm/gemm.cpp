@@ -19,13 +19,15 @@ int64_t leading_stride(const Matrix<float>& m) {
   return stored.rows == 1 ? stored.columns : stored.row_stride;
 }
 
-/// Returns false, having done nothing, where oneDNN is the better choice: on other processors, and
-/// for products so thin that a tile would be mostly padding.
+/// Multiplies with the AVX-512 kernels. Returns false, having done nothing, where oneDNN is the
+/// better choice: on other processors, and for products so thin that a tile would be mostly
+/// padding.
 bool own_gemm([[maybe_unused]] const Result& result, [[maybe_unused]] const Matrix<float>& a,
               [[maybe_unused]] const Matrix<float>& b) {
 #ifdef __x86_64__
   if (!simd().has_avx512 || std::min({a.rows, a.columns, b.columns}) < 32) return false;
-  // The two add in different orders, so the bits depend on the layout, which no cut changes.
+  // The two kernels add in different orders, so the bits depend on the operands' layout. Where a
+  // pipeline is cut does not change that layout.
   const bool has_long_columns = b.row_stride == 1 && b.rows >= 256;
   const auto multiply = has_long_columns ? avx512::multiply_streamed : avx512::multiply_packed;
 

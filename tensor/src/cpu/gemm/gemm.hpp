@@ -9,8 +9,8 @@ namespace troupe::cpu {
 void gemm(const Matrix<float>& out, const Matrix<float>& a, const Matrix<float>& b, bool accumulate,
           float scale = 1);
 
-/// What becomes of a product: out = start + scale * a b. Both have contiguous rows. `start` may be
-/// `out`, or repeat one row, or have no data and stand for zeros.
+/// Where a product goes: out = start + scale * a b. `out` and `start` have contiguous rows. `start`
+/// may be `out`, or repeat one row, or have no data and stand for zeros.
 struct Result {
   Matrix<float> out, start;
   float scale = 1;

@@ -54,8 +54,8 @@ class Head {
     }
   }
 
-  // From the last block, which sees every key and so can overwrite their gradients, unless an
-  // earlier head of the group has written them.
+  // Starts from the last block. That block sees every key, so it can overwrite the gradients of the
+  // keys and values, unless an earlier head of the group has written them.
   void backward(Floats grad, Floats grad_query, Floats grad_key, Floats grad_value) const {
     const int64_t last = (query_.rows - 1) / block_rows * block_rows;
     for (int64_t first = last; first >= 0; first -= block_rows) {

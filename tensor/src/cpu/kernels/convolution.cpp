@@ -26,16 +26,17 @@ bool is_intel() {
 #endif
 }
 
-/// Left to itself, oneDNN 2 puts the channels in blocks. On an Ice Lake, its kernels for channels
-/// last are 1.6 times as fast, for a weight's gradient and for an output of two vectors' channels.
-/// On a Zen 5 they are no faster, and the reordering costs more.
+/// By default, oneDNN 2 puts the channels in blocks. On an Ice Lake, its channels-last kernels are
+/// 1.6 times as fast, for a weight's gradient and for an output with at least 32 channels (two
+/// vectors). On a Zen 5 they are no faster, and the reordering costs more.
 bool is_faster_with_channels_last(const ConvolutionArgs& args, Role wanted, int64_t channels) {
   return DNNL_VERSION_MAJOR < 3 && simd().has_avx512 && is_intel() && args.groups == 1 &&
          args.parts[0].dtype() == DType::f32 &&
          (wanted == Role::weight || (wanted == Role::output && channels >= 32));
 }
 
-/// One part's shape, as Troupe lays it out or, unless `plain`, as oneDNN is to.
+/// The layout of one part: Troupe's row-major layout if `plain`, and otherwise the layout that
+/// oneDNN is asked to compute in.
 MemoryLayout layout_of(const ConvolutionArgs& args, Role role, bool plain) {
   const Shape& shape = args.parts[role].shape();
   dnnl::memory::dims sizes(shape.begin(), shape.end());
@@ -121,14 +122,15 @@ class CompiledConvolution {
   struct Port {
     int name = 0;
     MemoryLayout plain, chosen;
-    std::optional<DnnlPrimitive> reorder;  // Unless the two are the same.
+    std::optional<DnnlPrimitive> reorder;  // Empty if the two layouts are the same.
   };
 
   DnnlPrimitive convolution_;
   std::array<Port, 3> ports_;
 };
 
-/// Choosing an implementation takes longer than a small convolution does.
+/// Caches the primitives, because choosing an implementation takes longer than a small convolution
+/// does.
 class ConvolutionCache {
  public:
   std::shared_ptr<const CompiledConvolution> find(const ConvolutionArgs& args) {
@@ -156,8 +158,8 @@ class ConvolutionCache {
   std::map<std::vector<int64_t>, std::shared_ptr<const CompiledConvolution>> compiled_;
 };
 
-/// Without strides, the input's gradient is itself an output: of the output's gradient, under the
-/// mirrored weight. Returns that problem where it is the faster one.
+/// With a stride of 1, the input's gradient is itself a forward convolution: of the output's
+/// gradient with the mirrored weight. Returns that problem where it is the faster one.
 std::optional<ConvolutionArgs> as_forward(const ConvolutionArgs& args) {
   const auto& [input, weight, output] = args.parts;
   const auto can_mirror = [](const WindowAxis& axis) {

@@ -31,7 +31,7 @@ double over_planes(const Matrix<float>& x, const auto& term) {
   return sum;
 }
 
-/// The pixels [first, end) along one axis that a window covers at a stop.
+/// The pixels [first, end) along one axis that the window covers at output position `stop`.
 std::pair<int64_t, int64_t> covered_at(const WindowAxis& along, int64_t stop, int64_t length) {
   const int64_t first = stop * along.stride - along.padding;
   return {std::max<int64_t>(first, 0), std::min(first + along.size, length)};
@@ -80,7 +80,8 @@ void batch_norm_backward(const BatchNormArgs& args, const Tensor& grad, const Te
     grad_affine.data<float>()[channel] = static_cast<float>(grad_gain);
     grad_affine.data<float>()[args.x.size(1) + channel] = static_cast<float>(grad_shift);
 
-    // What would only move the mean or the variance has no effect, and is taken out.
+    // Subtracts the parts of the gradient that would only shift the mean or the variance, which
+    // normalization cancels.
     const double scale = args.gain.data<float>()[channel] * inverse;
     const Blend blend{.centre = mean,
                       .x_scale = static_cast<float>(-scale * grad_gain * inverse / count),

@@ -44,7 +44,7 @@ class Lookup {
     return line;
   }
 
-  /// What an index of zeros would choose.
+  /// A view of the entries of `table` that an index of all zeros would choose.
   static Tensor first_entries(const Tensor& table, int dim, const Shape& shape) {
     if (shape.product() > 0) check(0, table.size(dim));
     Strides strides = table.strides();

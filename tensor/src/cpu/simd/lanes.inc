@@ -47,7 +47,7 @@ HWY_INLINE float largest(Lanes x) { return hn::GetLane(hn::MaxOfLanes(tag, x.v))
 
 // -- Loops ---------------------------------------------------------------------------------------
 
-/// A whole vector's place in a loop's arrays.
+/// A position in a loop's arrays at which a whole vector fits.
 struct Whole {
   int64_t first;
 
@@ -56,7 +56,7 @@ struct Whole {
   HWY_INLINE static Lanes inside(Lanes value, Lanes /*outside*/) { return value; }
 };
 
-/// The place of the last few elements.
+/// The position of the last few elements, which fill only part of a vector.
 struct Rest {
   int64_t first, count;
 
@@ -108,7 +108,8 @@ HWY_INLINE float sum_of(int64_t n, const Term& term) {
 }
 
 // -- Functions -----------------------------------------------------------------------------------
-// Highway's own hold only on a stated range. These hold for every float, as the C library's do.
+// Highway's math functions are valid only on a stated range. These wrappers are valid for every
+// float, as the C library's functions are.
 
 /// `f` of each lane, one at a time.
 Lanes lanewise(float (*f)(float, float), Lanes a, Lanes b) {
@@ -130,7 +131,7 @@ HWY_INLINE Lanes patched(Lanes x, Mask valid, Lanes fast) {
 /// `x` where that is `valid`, and otherwise a number that every function takes.
 HWY_INLINE auto guarded(Lanes x, Mask valid) { return select(valid, x, 1).v; }
 
-/// `x` within the bounds, and `low` for NaN, which Highway would convert to an integer.
+/// `x` clamped to the bounds. NaN becomes `low`, because Highway would convert a NaN to an integer.
 HWY_INLINE auto bounded(Lanes x, Lanes low, Lanes high) {
   return select(x > low, smaller(x, high), low).v;
 }
@@ -138,7 +139,8 @@ HWY_INLINE auto bounded(Lanes x, Lanes low, Lanes high) {
 HWY_INLINE Lanes exp(Lanes x) {
   // From -104 down the result is 0, and from 89 up it overflows by itself.
 #if TROUPE_IS_AVX512
-  // 2^n exp(r), in half the instructions. Of two operands, these bounds keep a NaN in the second.
+  // Computes 2^n exp(r), in half the instructions of Highway's exp. x86's min and max return their
+  // second operand if either is NaN, so this clamp keeps a NaN.
   const Lanes kept = smaller(89, larger(-105, x));
   const Lanes n = hn::Round((kept * std::numbers::log2e).v);
   const Lanes r =

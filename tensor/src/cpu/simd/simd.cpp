@@ -155,7 +155,8 @@ HWY_FLATTEN Normalizer softmax(float* x, int64_t n) {
   return {shift, std::log(mass)};
 }
 
-// The mean comes from the very gradients that it is taken from, so a lone weight of 1 gives 0.
+// The weighted mean is computed from the very gradients that it is then subtracted from, so a lone
+// weight of 1 gives a gradient of exactly 0.
 HWY_FLATTEN void softmax_backward(float* scores, float* grad, Normalizer by, int64_t n) {
   const float mean = sum_of(n, [&](auto at) HWY_ATTR {
     const Lanes weight = exp(at.load(scores) - by.peak - by.log_mass);
