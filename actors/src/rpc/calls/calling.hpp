@@ -14,15 +14,18 @@ struct Invocation {
   Dict named;
 };
 
+/// How a call is made.
 struct Manner {
   /// The caller waits for the answer, so its tensors need no copy.
   bool is_awaited = false;
-  /// RPC's own small calls carry no context, and neither wait for room nor time out.
+  /// RPC's own small calls carry no context, never wait for room in the window of `PendingCalls`,
+  /// and have no default time-out.
   bool is_internal = false;
-  /// It may never be answered, so `join` does not wait for it.
+  /// The call may never be answered, so `join` does not wait for it.
   bool is_standing = false;
+  /// If not 0, the callee keeps the result as the object with this id.
   Id keep_as = 0;
-  /// What errors call it, if not by the function's name.
+  /// How error messages name the call, if not by the function's name.
   std::string_view subject;
 };
 

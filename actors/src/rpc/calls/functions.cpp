@@ -92,7 +92,8 @@ const std::string& detail::name_of(const void* key, const std::type_info& what) 
     if (const auto found = tables.names.find(key); found != tables.names.end())
       return found->second;
   }
-  runtime();  // Before `init` the built-in ones are missing too, and that is the better error.
+  // Throws before `init`, when the built-in functions are missing too; that is the better error.
+  runtime();
   throw InputError("this {} is not registered; register it at the start of main",
                    type_name(what.name()));
 }

@@ -18,11 +18,11 @@ struct Callable {
   RunsOn place = RunsOn::executor;
 };
 
-/// A user's function hides a built-in one of the same name, though not from typed calls.
+/// A user's function hides a built-in function of the same name, except in typed calls.
 void add_built_in(const std::string& name, const void* key, detail::Function function,
                   RunsOn place = RunsOn::executor);
 
-/// Throws an `InputError` that names it if there is none.
+/// Throws an `InputError` if no function has that name.
 const Callable& find_callable(const std::string& name);
 
 /// Matches the arguments to the parameters, or throws a `TypeError`, and calls the function.

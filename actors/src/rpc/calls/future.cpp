@@ -49,7 +49,8 @@ struct AnyFuture::State {
     if (!callbacks.empty()) call_back(future, std::move(callbacks));
   }
 
-  /// Callbacks complete further futures. A long chain of those runs as a loop, to spare the stack.
+  /// A callback may complete further futures. Such a chain runs as a loop, since recursion could
+  /// overflow the stack.
   static void call_back(const AnyFuture& future, std::vector<Callback> callbacks) {
     using Queue = std::deque<std::pair<AnyFuture, std::vector<Callback>>>;
     static thread_local Queue* running = nullptr;

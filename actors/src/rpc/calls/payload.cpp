@@ -98,7 +98,7 @@ Parcel unpack(Payload payload, const std::vector<Value::Reference>& references,
   for (size_t i = 0; i < payload.devices.size(); ++i) {
     tensors[i] = marked_like(tensors[i], tensors[i].detach().to(payload.devices[i]));
   }
-  // Whoever takes them may be on any stream.
+  // The code that receives the tensors may run on any stream.
   for (const Device device : payload.devices) current_stream(device)->synchronize();
 
   for (const uint32_t i : payload.severed) tensors.at(i) = severed(tensors.at(i));

@@ -13,7 +13,8 @@ struct CurrentRuntime {
   std::shared_ptr<Runtime> runtime;
 
   static CurrentRuntime& get() {
-    static auto* const current = new CurrentRuntime;  // Static references may end after it would.
+    // Never destroyed: static `Ref`s may still need it.
+    static auto* const current = new CurrentRuntime;
     return *current;
   }
 

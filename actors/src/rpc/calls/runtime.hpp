@@ -14,8 +14,8 @@
 
 namespace troupe::rpc {
 
-/// All that a worker keeps between `init` and `join`. It does not own the node, so it may outlive
-/// that, and be freed on any thread.
+/// All that a worker keeps between `init` and `join`. A runtime does not own the node, so it may
+/// outlive the node, and be freed on any thread.
 class Runtime : public std::enable_shared_from_this<Runtime> {
  public:
   explicit Runtime(Options settings);
@@ -26,7 +26,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   void stop();
 
   const Worker& self() const { return mail.worker(mail.rank()); }
-  /// For a payload. Returns its bytes.
+  /// Throws if `parcel` is too large to send, and otherwise returns its size in bytes.
   int64_t check_limits(const Parcel& parcel) const;
   /// Has the agent look at the calls' deadlines.
   void set_alarm() const;
@@ -43,9 +43,9 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::mutex stepping;  ///< Held while an `Optimizer` changes parameters.
 };
 
-/// The process's. Throws an `Error` before `init` and after `join`.
+/// The process's runtime. Throws an `Error` before `init` and after `join`.
 std::shared_ptr<Runtime> runtime();
-/// Null then.
+/// The same, but null instead of throwing.
 std::shared_ptr<Runtime> runtime_if_any();
 
 /// Whether the calling thread is in `Runtime::stop`.

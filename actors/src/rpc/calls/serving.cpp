@@ -32,9 +32,9 @@ class Service : public std::enable_shared_from_this<Service> {
         kept_(call.keeps ? runtime.objects.begin(call.id) : std::nullopt),
         call_(std::move(call)) {}
 
-  /// No call may hold a thread that the making of an object needs, since it may wait for that
-  /// object. So objects are made in a lane of their own, in order, and other calls wait outside
-  /// theirs.
+  /// Queues the call. A call that waits for an object must not hold a thread that is needed to make
+  /// that object. So calls that make objects run in order, in a lane of their own, and any other
+  /// call is queued only once the objects that it refers to exist.
   void schedule() try {
     callable_ = &find_callable(call_.function);
     if (callable_->place == RunsOn::agent) {
@@ -110,7 +110,9 @@ class Service : public std::enable_shared_from_this<Service> {
 
   std::shared_ptr<Runtime> runtime_;
   std::vector<Value::Reference> references_;
-  size_t awaited_ = 0;  // Of those. Each is waited for once, since its object may be gone for good.
+  // How many of `references_` have been waited for. Each is waited for only once, since its object
+  // may be gone for good.
+  size_t awaited_ = 0;
   Scope scope_;
   std::optional<AnyPromise> kept_;
   Call call_;
@@ -131,7 +133,8 @@ void refuse_call(Runtime& runtime, int caller, Id call, const std::exception_ptr
 
 void Call::check() const try {
   auto [positional, named] = decode<CallArguments>(outline(arguments));
-  // Without tensors there is nothing to save, and the call itself will tell.
+  // This check only saves receiving the tensors of a bad call. Without tensors, the call itself
+  // reports any mismatch.
   if (arguments.tensors.empty()) return;
   invoke(find_callable(function), std::move(positional), std::move(named), true);
 } catch (...) {

@@ -97,7 +97,7 @@ std::vector<Member> Assembly::convene(const Member& self, int world_size, Durati
 
 void Assembly::dismiss(const std::vector<NodeId>& nodes, const Roster& roster) {
   for (const NodeId node : nodes) exchange_->send({node, assembly_name}, roster);
-  // They hang up once they have read it.
+  // The other workers hang up once they have read the roster.
   const auto deadline = Clock::now() + 2s;
   const auto is_gone = [this](NodeId node) { return lost_.contains(node); };
   while (!std::ranges::all_of(nodes, is_gone) && Clock::now() < deadline) receive(deadline);
@@ -108,7 +108,8 @@ std::vector<Member> Assembly::enlist(const Member& self, const Placement& place,
   const NodeId host = exchange_->node().connect(place.rendezvous);
   watch(host);
   exchange_->send({host, assembly_name}, Enlist{self, place.world_size});
-  // Rank 0 began to wait before this one came, so its word on who is missing comes first.
+  // Rank 0 began to wait before this worker arrived, so its message about missing workers comes
+  // before this deadline.
   const auto deadline = deadline_after(limit) + 1s;
   while (!roster_ && !lost_.contains(host) && Clock::now() < deadline) receive(deadline);
   if (!roster_ && lost_.contains(host)) {
@@ -126,7 +127,7 @@ std::vector<Member> Assembly::enlist(const Member& self, const Placement& place,
   return roster_->members;
 }
 
-// The higher rank of each pair dials. The lower learns through rank 0 that the link is there.
+// The higher rank of each pair connects. The lower rank learns through rank 0 that the link exists.
 void Assembly::link(const std::vector<Member>& members, int rank) {
   members_ = members;
   rank_ = rank;
@@ -176,10 +177,12 @@ void Assembly::barrier() {
   }
 }
 
-// If all were at rest in two rounds running, and none began anything in between, then all were at
-// rest at one moment, and nothing was on its way.
+// Termination detection in rounds of reports. If all workers were idle in two consecutive rounds,
+// and none began any work in between, then all were idle at one moment, and no message was in
+// flight.
 std::map<int, std::string> Assembly::adjourn(const std::function<int64_t()>& await_rest) {
-  // Another decides a round earlier only if a dying worker's last report reached just some.
+  // Another worker can decide a round earlier than this one only if a dying worker's last report
+  // reached just some of the workers.
   const auto is_leaving = [](const auto& entry) {
     return entry.second.stage == Report::Stage::leaving;
   };
@@ -201,7 +204,7 @@ std::map<int, std::string> Assembly::adjourn(const std::function<int64_t()>& awa
   for (const Member& member : members_) {
     if (!reports.contains(member.worker.rank)) losses[member.worker.rank] = lost_.at(member.node);
   }
-  // Whoever sends this has had our last report, so the links may close.
+  // A worker that sends `leaving` has received our last report, so the links may close.
   if (std::ranges::none_of(reports, is_leaving)) exchange_reports({rank_, Report::Stage::leaving});
   return losses;
 }

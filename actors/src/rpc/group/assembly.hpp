@@ -14,26 +14,26 @@
 
 namespace troupe::rpc {
 
-/// What all workers do together: meeting, waiting for each other, and parting. Its actor lives on
-/// the caller's thread, so each of these reads as straight-line code. One thread at a time may call
-/// it.
+/// The collective operations of the workers: the rendezvous, barriers, and shutdown. Its actor is a
+/// blocking one on the caller's thread, so each operation is straight-line code. One thread at a
+/// time may call it.
 class Assembly {
  public:
   explicit Assembly(Node& node);
 
-  /// On rank 0: waits for the others, and tells them who is who. `check` is called now and then,
-  /// and throws if one can no longer come.
+  /// The rendezvous on rank 0: waits for the other workers, and sends them the list of members.
+  /// `check` is called now and then, and throws if a worker can no longer arrive.
   std::vector<Member> convene(const Member& self, int world_size, Duration limit,
                               const std::function<void()>& check);
-  /// On the others.
+  /// The rendezvous on every other rank.
   std::vector<Member> enlist(const Member& self, const Placement& place, Duration limit);
   /// Links this worker to every other.
   void link(const std::vector<Member>& members, int rank);
 
   void barrier();
-  /// Returns once all workers are here, and at rest together. `await_rest` blocks until this one
-  /// is, and returns how much work it has begun. The result has the cause for each rank that was
-  /// lost.
+  /// Returns once all workers have called it, and all are idle at the same moment. `await_rest`
+  /// blocks until this worker is idle, and returns how much work it has begun so far. The result
+  /// has the cause for each rank that was lost.
   std::map<int, std::string> adjourn(const std::function<int64_t()>& await_rest);
 
  private:
@@ -42,12 +42,12 @@ class Assembly {
   /// Takes in one message, or none if the deadline comes first.
   void receive(std::optional<Clock::time_point> deadline = {});
   void watch(NodeId node);
-  /// Tells those who have come why they cannot stay, and throws.
+  /// Tells the workers that have arrived why the rendezvous has failed, and throws.
   [[noreturn]] void dismiss(const std::vector<NodeId>& nodes, const Roster& roster);
   void send_report(std::span<const Member> to, const Report& report);
-  /// One from each that is not lost, by rank.
+  /// One report from each member that is not lost, by rank.
   std::map<int, Report> collect_reports(std::span<const Member> from);
-  /// Both of those, with all workers.
+  /// Sends `report` to all workers, and collects theirs.
   std::map<int, Report> exchange_reports(const Report& report);
 
   Exchange* exchange_;

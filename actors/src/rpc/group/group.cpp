@@ -32,7 +32,7 @@ struct CurrentMembership {
 
   static CurrentMembership& get() {
     static auto* const current =
-        new CurrentMembership;  // A call that exits cannot wait for itself.
+        new CurrentMembership;  // Never destroyed: a call that exits would wait for itself.
     return *current;
   }
 
@@ -47,7 +47,8 @@ struct CurrentMembership {
   }
 };
 
-/// A process that this program has started runs `main` from the top, for one purpose.
+/// A child process that this program has started runs `main` from the top, either as a cluster's
+/// node or as one RPC worker. Throws if calling `init` now does not fit that role.
 void check_process(const Options& options, const Placement& place) {
   if (process_environment(NodeProcess::ready_variable)) {
     throw Error(
@@ -87,8 +88,8 @@ void init(const Options& options) {
   const auto membership = std::make_shared<Membership>(options, place);
   membership->barrier();
   CurrentMembership::exchange(membership);
-  // For a program that never joins. Registered now, it runs before the clean-up of what the node
-  // uses.
+  // Ends RPC in a program that never joins. Registered this late, the handler runs before the
+  // static objects that the node uses are destroyed.
   [[maybe_unused]] static const int at_exit = std::atexit([] {
     if (!is_serving()) CurrentMembership::exchange(nullptr);
   });

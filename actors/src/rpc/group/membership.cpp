@@ -23,7 +23,7 @@ std::string name_for(const Options& options, int rank) {
   return rank < std::ssize(options.names) ? options.names[rank] : fmt::format("worker{}", rank);
 }
 
-/// Waits until rank 0 listens, and returns this machine's address on the way there.
+/// Waits until rank 0 listens, and returns the local address from which rank 0 is reached.
 std::string await_rendezvous(const HostPort& rendezvous, const Options& options) {
   const auto deadline = deadline_after(options.startup);
   while (true) {
@@ -58,8 +58,8 @@ Membership::Membership(const Options& options, const Placement& place)
   for (const Member& member : members) node_->exchange().watch(member.node, agent);
 }
 
-// On a thread of its own also because this may run at exit, when CAF's state for the main one is
-// gone.
+// The clean-up runs on a thread of its own, so that it can be abandoned, and because this may run
+// at exit, when CAF's state for the main thread is gone.
 Membership::~Membership() {
   if (!node_) return;
   std::packaged_task<void()> end(
@@ -74,7 +74,8 @@ Membership::~Membership() {
     thread.join();
   } else {
     thread.detach();
-    // Static destructors would now pull things from under those calls, or wait for them.
+    // Some calls are still running. Static destructors would free what they use, or wait for them,
+    // so the process exits without running those destructors.
     ::on_exit(
         [](int status, void*) {
           std::fflush(nullptr);

@@ -12,14 +12,15 @@
 
 namespace troupe::rpc {
 
-/// This process's time as a worker, with its node and the workers that it started.
+/// This process's membership in the group, from `init` to `join`. It owns the node, and the worker
+/// processes that this process started.
 class Membership {
  public:
-  /// Returns once it is linked to all the others, who may not be ready for calls yet.
+  /// Returns once this worker is linked to all the others, which may not be ready for calls yet.
   Membership(const Options& options, const Placement& place);
   Membership(const Membership&) = delete;
   Membership& operator=(const Membership&) = delete;
-  /// Gives the calls that still run a moment to end, and then leaves them behind.
+  /// Gives the calls that are still running three seconds to end, and then abandons them.
   ~Membership();
 
   void barrier();

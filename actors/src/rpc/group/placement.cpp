@@ -14,7 +14,7 @@ struct Launcher {
   const char* world_size;
 };
 
-/// From the inside out: torchrun may run under mpirun, and either under Slurm.
+/// The innermost launcher comes first: torchrun may run under mpirun, and either under Slurm.
 constexpr std::array launchers{
     Launcher{rank_variable, world_size_variable},
     Launcher{"RANK", "WORLD_SIZE"},
@@ -54,7 +54,7 @@ std::string first_host(std::string_view list) {
   return host;
 }
 
-/// One that all of a job's processes agree on, below those that the kernel hands out.
+/// A port that all processes of a launcher's job agree on, below the kernel's ephemeral range.
 uint16_t port_for(const std::string& job) { return 20000 + random_key(0, job) % 12000; }
 
 std::optional<HostPort> launchers_rendezvous(const Environment& environment) {
@@ -74,7 +74,8 @@ std::optional<HostPort> launchers_rendezvous(const Environment& environment) {
   return HostPort{first_host(nodes), port_for(text("SLURM_JOB_ID") + "." + text("SLURM_STEP_ID"))};
 }
 
-/// Slurm describes the whole job to a batch script's one process too, which no `srun` has started.
+/// Slurm also sets the job's variables for the batch script itself, which is a single process that
+/// no `srun` has started.
 bool is_batch_script(const Environment& environment) {
   return environment("SLURM_JOB_NODELIST") && environment("ENVIRONMENT") == "BATCH" &&
          !environment("SLURM_STEP_ID");

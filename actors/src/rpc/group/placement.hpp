@@ -24,7 +24,7 @@ inline constexpr auto rendezvous_variable = "TROUPE_RENDEZVOUS";
 using Environment = std::function<std::optional<std::string>(const char* name)>;
 std::optional<std::string> process_environment(const char* name);
 
-/// From `options`, and from the launcher's variables where those are silent. Throws an
+/// Takes each setting from `options`, or else from the launcher's variables. Throws an
 /// `InputError`.
 Placement find_placement(const Options& options, const Environment& environment);
 

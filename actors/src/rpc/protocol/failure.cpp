@@ -33,7 +33,7 @@ constexpr std::array<ErrorKind, sizeof...(Es)> kinds_of{ErrorKind{
       return std::make_exception_ptr(Remote<Es>(origin));
     }}...};
 
-/// Each class comes after its base, and the first stands for whatever is not here.
+/// Each class comes after its base. The first, `Error`, stands for any class that is not listed.
 constexpr auto error_kinds =
     kinds_of<Error, InputError, ShapeError, TypeError, OutOfMemory, NodeError, TimeoutError,
              std::range_error, std::overflow_error, std::underflow_error, std::logic_error,

@@ -10,11 +10,11 @@ namespace troupe::rpc {
 
 /// An exception in a form that can be sent.
 struct Failure {
-  /// One that came from another worker keeps its origin.
+  /// An exception that came from another worker keeps its origin.
   static Failure of(const std::exception_ptr& error, const std::string& worker,
                     const std::string& function);
 
-  /// A `RemoteError`.
+  /// An exception that derives from `RemoteError`.
   std::exception_ptr to_exception() const;
 
   uint8_t kind = 0;  ///< The nearest class that every worker knows.

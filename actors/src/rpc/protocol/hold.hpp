@@ -8,7 +8,7 @@ namespace troupe::rpc {
 
 class Runtime;
 
-/// Tells the owner when it is dropped.
+/// One counted reference to an object that some worker owns. Its destructor tells the owner.
 class Hold {
  public:
   Hold(std::weak_ptr<Runtime> runtime, const Token& token)
@@ -21,11 +21,11 @@ class Hold {
   static Value::Reference first(Runtime& runtime, int owner, Id object);
   /// Takes up a hold that `pass_on` made.
   static Value::Reference adopt(Runtime& runtime, const Token& token);
-  /// Gives up one that could not be delivered.
+  /// Gives up a hold, such as one that could not be delivered.
   static void drop(Runtime& runtime, const Token& token);
 
-  /// A further hold, for `holder`. It takes effect with `announce`, which must come before it is
-  /// sent.
+  /// A token for a further hold on the same object. The hold takes effect with `announce`, which
+  /// must come before the token is sent.
   Token pass_on() const;
   static void announce(Runtime& runtime, const Token& token, int holder);
 

@@ -11,8 +11,8 @@ namespace troupe::rpc {
 
 inline constexpr auto agent_name = "rpc.agent";
 
-/// Who the workers are, and the way to their agents. Any thread may call it, even after RPC has
-/// ended; what it sends then is dropped.
+/// The list of workers, and the means to send to their agents. Any thread may call it, even after
+/// RPC has ended; messages are then dropped.
 class Mail {
  public:
   void open(Exchange& exchange, std::vector<Member> members, int rank);
@@ -22,7 +22,7 @@ class Mail {
   int size() const { return static_cast<int>(members_.size()); }
   const Worker& worker(int rank) const { return members_.at(rank).worker; }
   const std::vector<Member>& members() const { return members_; }
-  /// Throws an `InputError` that names it if there is no such worker.
+  /// Throws an `InputError` if there is no such worker.
   int rank_of(const Callee& callee) const;
   /// Empty for a node that is no worker.
   std::optional<int> rank_at(NodeId node) const;

@@ -22,7 +22,7 @@ using Id = uint64_t;
 inline constexpr int id_bits = 48;
 inline int maker_of(Id id) { return static_cast<int>(id >> id_bits); }
 
-/// One hold on an object. The first has the object's own id.
+/// Identifies one hold on an object. The first hold has the object's own id.
 struct Token {
   int owner = 0;
   Id object = 0;
@@ -37,8 +37,8 @@ struct Payload {
   Tensors tensors;
   std::vector<Device> devices;  ///< Where each tensor goes; empty if all stay on the host.
   std::vector<Token> references;
-  Id send = 0;                    ///< Of the sender's `Send`, if it made one.
-  std::vector<uint32_t> severed;  ///< Without one: the tensors whose history stayed behind.
+  Id send = 0;                    ///< The id of the sender's `Send`, if it made one.
+  std::vector<uint32_t> severed;  ///< Without a `Send`: the tensors whose history stayed behind.
 
   TROUPE_FIELDS(body, tensors, devices, references, send, severed)
 };
@@ -52,7 +52,7 @@ struct Call {
   Id id = 0;
   std::string function;
   Payload arguments;   ///< A `List` and a `Dict`.
-  bool keeps = false;  ///< The result stays, as the object `id`.
+  bool keeps = false;  ///< The result stays on the callee, as the object `id`.
   DeviceMap way_back;
 
   // The caller's `Scope`.
@@ -74,14 +74,15 @@ struct Reply {
   Id call = 0;
   std::optional<Failure> failure;
   Payload result;
-  bool is_refusal = false;  ///< The call was not taken in, and nor were its references.
+  bool is_refusal = false;  ///< The callee took in neither the call nor its references.
 
   void check() const;
 
   TROUPE_MESSAGE("rpc.reply", call, failure, result, is_refusal)
 };
 
-/// The function has returned a future. That may depend on later calls, so this one must make room.
+/// Tells the caller that the function has returned a future. That future may depend on later calls,
+/// so the caller frees this call's share of the window in `PendingCalls`.
 struct Deferred {
   Id call = 0;
   TROUPE_MESSAGE("rpc.deferred", call)
@@ -98,7 +99,7 @@ struct DropHold {
   TROUPE_MESSAGE("rpc.drop_hold", token)
 };
 
-/// To a context's creator, from a worker that the context has reached through a third.
+/// To a context's creator, from a worker that the context has reached through a third worker.
 struct EnterContext {
   Id context = 0;
   int worker = 0;
@@ -132,7 +133,7 @@ struct Enlist {
   TROUPE_MESSAGE("rpc.enlist", member, world_size)
 };
 
-/// Its answer.
+/// Rank 0's answer to `Enlist`.
 struct Roster {
   std::vector<Member> members;  ///< By rank; empty if there is an `objection`.
   std::string objection;
@@ -147,7 +148,7 @@ struct Report {
 
   int rank = 0;
   Stage stage = Stage::barrier;
-  int64_t work = 0;  ///< How much it has begun so far.
+  int64_t work = 0;  ///< How much work the sender has begun so far.
   TROUPE_MESSAGE("rpc.report", rank, stage, work)
 };
 

@@ -47,7 +47,7 @@ caf::actor actor_called(const std::string& name) {
       reason && reason->is_ready() ? "it has ended: " + reason->wait() : "it may have ended");
 }
 
-/// CAF's errors are codes, and ours carries its text as the context.
+/// CAF's errors are codes, so the text travels as the error's context.
 caf::error exit_with(const std::string& text) {
   return caf::make_error(caf::sec::runtime_error, text);
 }
@@ -77,7 +77,7 @@ Future<Value> deliver_to(const std::string& name, const Value& message, bool wan
       wants_answer ? actor_called(name) : actor_if_any(name),
       Delivery{
           {}, Scope::branch(), message.get<Value::Object>("a message"), wants_answer, promise});
-  // A `send` is through once the actor has handled it, or has ended.
+  // A `send` counts as answered once the actor has handled it, or has ended.
   return Future<Value>(wants_answer ? promise.future() : settled({promise.future()}));
 }
 
@@ -144,7 +144,7 @@ void Actor::take(const caf::message& message) {
       }
       return;
     }
-    // Nobody waits for this one, so an error ends the actor.
+    // Nobody waits for the answer to a `send`, so an error ends the actor.
     const auto end_on_error = [this](const Future<void>& done) {
       try {
         done.wait();

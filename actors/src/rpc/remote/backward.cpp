@@ -1,9 +1,9 @@
 // A backward pass over several workers.
 //
 // Each worker sweeps its own graph once, from the newest node to the oldest, as a local pass does.
-// At the start it asks for the gradients of all its Sends. It waits for each when the sweep reaches
-// that Send, and answers for each Recv when the sweep has passed it, with nothing if no gradient
-// came.
+// At the start it requests the gradients of all its Sends from its peers. It waits for each answer
+// when the sweep reaches that Send. It answers the request for each Recv when the sweep has passed
+// that Recv, with undefined gradients if none came.
 //
 // So an unused result holds nobody up, every node runs once, and gradients add in an order that
 // does not depend on the network. Nor can it deadlock: a Send waits only for its Recv, which was
@@ -33,7 +33,7 @@ using Ranks = std::vector<int>;
 
 /// How one worker's share of a pass has ended.
 struct PassOutcome {
-  Ranks peers;  ///< That its graph meets.
+  Ranks peers;  ///< The workers that its graph is connected to.
   std::optional<Failure> failure;
   bool has_reached_copy = false;
 
@@ -46,7 +46,7 @@ void abort_with(const AnyPromise& abort, const Failure& failure) {
 
 void tell_of_abort(const PassKey& key, const Ranks& peers, const AnyFuture& abort) {
   const auto worker = runtime_if_any();
-  if (!worker || abort.error()) return;  // The pass has ended without one.
+  if (!worker || abort.error()) return;  // The pass has ended without an abort.
   for (const int peer : peers) {
     request(*worker, peer, {"troupe.abort_backward", {key, abort.result().value()}},
             {.is_internal = true});
@@ -95,7 +95,8 @@ class LocalPass {
     return {ranks.begin(), ranks.end()};
   }
 
-  /// Returns its error, having passed that on to all who wait for it.
+  /// Returns the pass's error, or null. The error has been passed on to all who wait for this
+  /// worker.
   std::exception_ptr run(Runtime& runtime, const Tensors& roots) {
     std::exception_ptr error;
     std::optional<Failure> failure;
@@ -115,7 +116,7 @@ class LocalPass {
       }
     }
     ContextState::set_sweeping(0);
-    // No question of this pass may be left to arrive during the next.
+    // No request of this pass may be left to arrive during the next pass.
     for (const auto& [send, answer] : asked_) settled({answer}).result();
     state_.done.set(
         Box::of([&] { return PassOutcome{peers(), failure, context_->has_reached_copy}; }));
@@ -164,7 +165,8 @@ class LocalPass {
   std::map<Id, Future<Tensors>> asked_;
 };
 
-/// Any question about a pass starts it. Null if this worker has no part in the context.
+/// Starts this worker's share of the pass, if it has not begun: any request about a pass does so.
+/// Returns null if this worker has no part in the context.
 std::shared_ptr<ContextState> take_part(const PassKey& key) {
   const auto worker = runtime();
   const auto context = worker->contexts.find(key.context);

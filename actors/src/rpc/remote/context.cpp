@@ -86,7 +86,8 @@ std::vector<std::shared_ptr<const Send>> Context::sends() const {
   return sends;
 }
 
-// The thread gets a share that does not keep the context from ending, and so do its calls.
+// The thread, and the calls that it makes, get a pointer that does not keep the context from
+// ending.
 UseContext::UseContext(const Context& context)
     : outer_(exchange_context(alive(context.state_)->shared_from_this())) {}
 

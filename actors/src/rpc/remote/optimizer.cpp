@@ -29,7 +29,7 @@ class Shard {
     }
   }
 
-  /// For a context in which a gradient has gone to a fetched copy.
+  /// Called if a gradient has gone to a fetched copy. Throws if any parameter lacks a gradient.
   void expect_all_gradients() const {
     for (const Tensor& parameter : parameters_) {
       if (Context::current().gradient(parameter).defined()) continue;
@@ -62,7 +62,7 @@ class Shard {
   std::vector<optim::State> states_;
 };
 
-/// In the current context.
+/// Steps every shard, in the current context.
 Future<void> step_all(const std::vector<Ref<>>& shards, std::optional<double> lr) {
   std::vector<Future<bool>> steps;
   steps.reserve(shards.size());
@@ -96,7 +96,7 @@ Future<void> Optimizer::step_async(const Context& context, std::optional<double>
   }
   if (!state->has_reached_copy) return step_all(shards_, lr);
 
-  // All are asked first, so that none has stepped if one refuses.
+  // All shards are checked first, so that none has stepped if one refuses.
   std::vector<Future<void>> checks;
   checks.reserve(shards_.size());
   for (const Ref<>& shard : shards_) {

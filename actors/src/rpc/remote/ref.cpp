@@ -22,7 +22,8 @@ AnyFuture owned_object(const Value::Reference& reference) {
   return worker->objects.find(token.object);
 }
 
-/// Only the caller keeps the time, and every use of the object must hear that it is up.
+/// Only the caller watches the deadline, so it tells the owner of a time-out. Every use of the
+/// object then fails.
 void pass_on_timeout(const Token& token, const AnyFuture& making) try {
   making.result();
 } catch (const TimeoutError& late) {
@@ -70,7 +71,7 @@ void Hold::drop(Runtime& runtime, const Token& token) {
 
 Token Hold::pass_on() const { return {token_.owner, token_.object, runtime()->mail.new_id()}; }
 
-// An owner that is sent a hold adds it by itself, which saves each method call two messages.
+// An owner that receives a hold adds the hold itself, which saves each method call two messages.
 void Hold::announce(Runtime& runtime, const Token& token, int holder) {
   if (token.owner == runtime.mail.rank()) {
     runtime.objects.add_hold(token, holder);

@@ -7,8 +7,8 @@
 
 namespace troupe::rpc {
 
-/// Counts a worker's unanswered calls and unfinished jobs, so that `join` can tell when all is
-/// done. Work that starts other work keeps its token until that has one.
+/// Counts a worker's unanswered calls and unfinished tasks, so that `join` can tell when all is
+/// done. Work that starts other work keeps its token until the new work has a token.
 class Activity : public std::enable_shared_from_this<Activity> {
  public:
   using Token = std::shared_ptr<void>;

@@ -13,10 +13,10 @@ namespace troupe::rpc {
 /// Why each of this worker's actors has ended or will end, by name. Any thread may call it.
 class ActorEndings {
  public:
-  /// Of the actors that have ended, only so many of the latest are remembered.
+  /// Only this many of the actors that ended last are remembered.
   static constexpr size_t most_remembered = 10'000;
 
-  /// It replaces that of an earlier actor of the same name.
+  /// Replaces the reason of any earlier actor with the same name.
   void add(const std::string& name, const Future<std::string>& reason) {
     const std::scoped_lock lock(mutex_);
     reasons_.insert_or_assign(name, reason);
@@ -45,7 +45,7 @@ class ActorEndings {
   mutable std::mutex mutex_;
   std::map<std::string, Future<std::string>> reasons_;
   std::deque<std::string> ended_;
-  std::map<std::string, int> times_ended_;  // Within `ended_`.
+  std::map<std::string, int> times_ended_;  // How often each name occurs in `ended_`.
 };
 
 }  // namespace troupe::rpc

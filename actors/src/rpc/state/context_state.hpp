@@ -14,10 +14,10 @@
 
 namespace troupe::rpc {
 
-/// A place where this worker's graph meets another's.
+/// A `Send` or a `Recv`: a place where this worker's graph meets another worker's.
 struct Crossing {
   int peer = 0;
-  Id send = 0;  ///< Names the pair.
+  Id send = 0;  ///< The id that the `Send` and its `Recv` share.
   std::variant<std::shared_ptr<Send>, std::shared_ptr<Recv>> end;
 
   uint64_t sequence() const;
@@ -26,7 +26,7 @@ struct Crossing {
 /// One backward pass, as the other workers see it.
 struct PassState {
   Id id = 0;
-  std::map<Id, AnyPromise> gradients;  ///< Of each `Recv`, until its sender has asked for them.
+  std::map<Id, AnyPromise> gradients;  ///< For each `Recv`, until its sender has asked for them.
   AnyPromise done;
   AnyPromise abort;  ///< Is set to the first `Failure` that this worker hears of.
 };
@@ -48,13 +48,13 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   void accumulate(const Tensor& leaf, const autograd::Gradient& gradient);
   Tensor gradient(const Tensor& leaf) const;
 
-  /// For a `Recv`: stops any backward pass but this context's own, which alone would send its
-  /// gradients on.
+  /// A check for a `Recv` to run in backward. It throws in any pass but this context's own, since
+  /// no other pass would send the gradients on.
   std::function<void()> guard() const;
-  /// Marks the calling thread as running that pass, or with 0 as running none.
+  /// Marks the calling thread as running `context`'s backward pass, or with 0 as running none.
   static void set_sweeping(Id context);
 
-  /// Guards `pass`, which is the latest one.
+  /// Guards `pass`, which is the latest backward pass.
   std::mutex pass_mutex;
   std::optional<PassState> pass;
   /// Whether a gradient has ended at a copy that was fetched outside any context.

@@ -11,7 +11,7 @@
 namespace troupe::rpc {
 
 /// The contexts that this worker has a part in. A context's creator learns of every other worker
-/// that has one, and tells each when the context ends. Any thread may call it.
+/// that takes part, and tells each when the context ends. Any thread may call it.
 class Contexts {
  public:
   explicit Contexts(Mail& mail) : mail_(&mail) {}
@@ -22,7 +22,8 @@ class Contexts {
   /// Null if there is none.
   std::shared_ptr<ContextState> find(Id id) const;
 
-  /// On the creator: `worker` has a part in it now. If it has ended meanwhile, that is told so.
+  /// On the creator: notes that `worker` takes part in the context. If the context has ended
+  /// meanwhile, that worker is told so.
   void note_member(Id id, int worker);
   void end(Id id);
   /// Ends the contexts that `worker` created.

@@ -8,7 +8,7 @@ void Executor::start(Node& node) {
 }
 
 void Executor::stop() {
-  std::vector<std::deque<Queued>> dropped;  // Outside the lock, since that may fail promises.
+  std::vector<std::deque<Queued>> dropped;  // Freed outside the lock, since that may fail promises.
   const std::scoped_lock lock(mutex_);
   node_ = nullptr;
   idle_.clear();

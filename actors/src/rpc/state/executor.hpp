@@ -37,7 +37,8 @@ class Executor {
   /// Drops the tasks that have not begun.
   void stop();
 
-  /// False if it is stopped. Throws if there is no thread to be had. `task` must not throw.
+  /// Returns false if the executor is stopped. Throws if `max_threads` are busy. `task` must not
+  /// throw.
   bool run(LaneId lane, Task task);
 
  private:
@@ -58,7 +59,7 @@ class Executor {
   std::mutex mutex_;
   Node* node_ = nullptr;
   std::map<LaneId, Lane> lanes_;
-  std::vector<StreamPtr> idle_;  // The warmest is last.
+  std::vector<StreamPtr> idle_;  // The most recently used is last.
   int busy_ = 0;
 };
 

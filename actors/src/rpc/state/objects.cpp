@@ -23,7 +23,7 @@ void Objects::discard(Entry entry) const {
         NodeError("the object is gone: a worker that held it was lost while passing it on")));
   }
   AnyFuture object = entry.promise.future();
-  entry = {};  // So that the share which is handed on is this thread's last.
+  entry = {};  // So that `object` is this thread's last pointer to the object.
   hooks_.dispose(std::move(object));
 }
 

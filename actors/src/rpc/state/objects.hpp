@@ -10,19 +10,21 @@
 
 namespace troupe::rpc {
 
-/// The objects that this worker owns, each with the holds that keep it alive. Any thread may call
-/// it.
+/// Distributed reference counting: the objects that this worker owns, each with the holds that keep
+/// it alive. Any thread may call it.
 ///
-/// Whoever passes a reference on tells the owner of the new hold before it drops its own, over the
-/// same link. So while any hold exists, the owner knows of at least one, whatever else arrives out
-/// of order: a hold's drop before its addition, or anything at all before the object's first hold.
+/// A worker that passes a reference on tells the owner of the new hold before it drops its own
+/// hold, over the same link. So while any hold exists, the owner knows of at least one. Other
+/// messages may arrive out of order: a hold's drop before its addition, or any message before the
+/// object's first hold. An object is *named* once that first hold has arrived from its *maker*, the
+/// worker that made its id.
 class Objects {
  public:
   struct Hooks {
-    /// Something has named an object before its maker did. Must lead to a call of `settle`, once
-    /// all that the maker has sent so far has arrived.
+    /// Called when a message refers to an object that its maker has not named yet. Must lead to a
+    /// call of `settle`, once all that the maker has sent so far has arrived.
     std::function<void(Id object)> ask_maker;
-    /// Takes what may be the last share in an object, whose destructor may do anything.
+    /// Takes what may be the last pointer to an object, whose destructor may do anything.
     std::function<void(AnyFuture)> dispose;
   };
 
@@ -31,7 +33,7 @@ class Objects {
   void add_hold(const Token& token, int holder);
   void drop_hold(const Token& token);
 
-  /// For whoever makes the object. Empty if nobody wants it.
+  /// The promise that the code which makes the object fulfils. Empty if nobody holds the object.
   std::optional<AnyPromise> begin(Id object);
   AnyFuture find(Id object);
   /// Gives up on the object unless its maker has named it by now.
@@ -59,7 +61,7 @@ class Objects {
   std::set<int> lost_;
 };
 
-/// Fails the making of an object, which is empty if nobody wants it any more.
+/// Fails the making of an object. `object` is empty if nobody holds the object any more.
 void fail_object(const std::optional<AnyPromise>& object, const std::exception_ptr& error);
 
 }  // namespace troupe::rpc

@@ -22,16 +22,18 @@ struct Scope {
   int64_t level = 0;
   bool records = true;
   Precision precision = Precision::fp32;
-  uint64_t call = 0;  ///< That it serves.
-  /// Without one, the work's numbers depend on the order in which the worker's threads begin.
+  uint64_t call = 0;  ///< The id of the call that the thread serves.
+  /// Without a key, the work's random numbers depend on the order in which the worker's threads
+  /// begin.
   std::optional<uint64_t> random_key;
   /// For `SnapshotScope`.
   std::shared_ptr<Snapshots> task;
   std::vector<uint64_t> ancestors;
 
-  /// The calling thread's.
+  /// The calling thread's scope.
   static Scope current();
-  /// The same, for work that the thread starts, with a key that follows from the thread's own.
+  /// The scope for work that the calling thread starts: `current()`, with a random key that is
+  /// derived from the thread's own.
   static Scope branch();
   /// The `ancestors` of a call that is made in this scope.
   std::vector<uint64_t> lineage() const;
@@ -45,10 +47,10 @@ bool is_serving();
 /// False in an actor that shares its thread.
 bool may_block();
 
-/// Throws if it may not. `instead` is what to use then.
+/// Throws unless `may_block()`. The message suggests passing `instead` to the actor's `then`.
 void expect_may_block(std::string_view operation, std::string_view instead);
 
-/// Makes `context` the calling thread's, and returns the one that was.
+/// Makes `context` the calling thread's current one, and returns the previous context.
 std::shared_ptr<ContextState> exchange_context(std::shared_ptr<ContextState> context);
 
 /// Runs a piece of work in `scope`, with random numbers of its own, on synchronous streams.

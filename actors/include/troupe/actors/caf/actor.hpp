@@ -35,13 +35,14 @@
 
 namespace troupe::rpc {
 
-/// An actor on any worker. It is only a name, so it may be sent anywhere, and keeps nothing alive.
+/// Refers to an actor on any worker. A handle is only a name, so it may be sent anywhere, and keeps
+/// nothing alive.
 ///
 /// Messages from one sender arrive in order, with the sender's autograd context. Their tensors are
 /// copies. Outside a handler, sending blocks while the receiver is too far behind. Any thread may
-/// use it. `ask` and `send` throw an `InputError` for a message that is not registered.
+/// use a handle. `ask` and `send` throw an `InputError` for a message that is not registered.
 struct ActorHandle {
-  int worker = 0;  ///< Its rank.
+  int worker = 0;  ///< The rank of the actor's worker.
   std::string name;
 
   /// The future of what the handler returns or throws.
@@ -50,16 +51,17 @@ struct ActorHandle {
     return Future<Answer>(post(T::message_name, encode(message, wire::TensorMode::live), true));
   }
 
-  /// Without an answer. If the handler throws, the actor ends, with that as the reason.
+  /// Sends a message that gets no answer. If the handler throws, the actor ends, with that error as
+  /// the reason.
   template <Message T>
   void send(const T& message) const {
     post(T::message_name, encode(message, wire::TensorMode::live), false);
   }
 
-  /// Monitors the actor: says why it has ended, once it has, or once its worker is lost. A worker
-  /// remembers the reasons of the last 10,000 that have ended.
+  /// Monitors the actor: the future gives the reason once the actor has ended, or its worker is
+  /// lost. A worker remembers the reasons of the last 10,000 actors that have ended.
   Future<std::string> ended() const;
-  /// Ends it, after the messages that were sent before.
+  /// Ends the actor, once it has handled the messages that were sent before.
   void stop() const;
 
   TROUPE_FIELDS(worker, name)
@@ -68,8 +70,8 @@ struct ActorHandle {
   AnyFuture post(std::string_view type, Parcel parcel, bool wants_answer) const;
 };
 
-/// The base of such an actor, which is an ordinary event-based CAF actor otherwise. It has CAF's
-/// default handler to itself.
+/// The base class of an actor on a worker. It is an ordinary event-based CAF actor, except that
+/// this class needs CAF's default handler for itself: do not replace that handler.
 class Actor : public caf::event_based_actor {
  public:
   explicit Actor(caf::actor_config& config);
@@ -80,7 +82,7 @@ class Actor : public caf::event_based_actor {
 
  protected:
   /// A behavior whose handlers each take one message, and return the answer to `ask`: nothing,
-  /// anything sendable, or a `Future` of it.
+  /// anything sendable, or a `Future` of either.
   template <class... Handlers>
   caf::behavior handlers(Handlers... each) {
     return {answering(std::move(each), detail::SignatureOf<Handlers>())...};
@@ -111,7 +113,7 @@ class Actor : public caf::event_based_actor {
   AnyFuture handle_now(const Value::Object& message);
 
   ActorHandle handle_;
-  std::optional<AnyFuture> answer_;  // Of the handler that has just run.
+  std::optional<AnyFuture> answer_;  // The answer of the handler that has just run.
 };
 
 namespace detail {
@@ -122,7 +124,7 @@ ActorHandle start_actor(const std::string& name,
 }  // namespace detail
 
 /// Registers the constructor `A(caf::actor_config&, Params...)`. Actors share two threads per
-/// worker, so one that computes for long or blocks should be registered with `caf::detached`.
+/// worker, so an actor that computes for long or blocks should be registered with `caf::detached`.
 template <std::derived_from<Actor> A, class... Params>
 void register_actor(const std::string& type, caf::spawn_options options = caf::no_spawn_options) {
   const auto start = [options](const std::string& name, const Params&... arguments) {
@@ -134,8 +136,8 @@ void register_actor(const std::string& type, caf::spawn_options options = caf::n
   detail::add_function(type, &detail::class_key<A>, detail::make_function(start));
 }
 
-/// Starts an actor, which lives until it quits, is stopped, or its worker ends. `name` must be free
-/// on that worker; if it is empty, one is made up. If it is taken, the future fails with an
+/// Starts an actor, which lives until it quits, is stopped, or its worker ends. An empty `name` is
+/// replaced by a generated one. If the name is taken on that worker, the future fails with an
 /// `InputError`.
 template <std::derived_from<Actor> A, class... Args>
   requires std::constructible_from<A, caf::actor_config&, const Args&...>

@@ -1,7 +1,8 @@
 #pragma once
 
 // Troupe's own, and not part of the compatibility promise.
-// What `Future` and `Promise` are made of, without the result's type.
+//
+// The type-erased bases of `Future` and `Promise`.
 
 #include <chrono>
 #include <exception>
@@ -19,7 +20,7 @@ namespace troupe::rpc {
 class AnyFuture {
  public:
   using Continuation = std::function<AnyFuture(const AnyFuture&)>;
-  /// Arranges for a job to run.
+  /// Arranges for a task to run.
   using Runner = std::function<void(std::function<void()>)>;
 
   static AnyFuture ready(Box result = {});
@@ -27,20 +28,26 @@ class AnyFuture {
   bool is_ready() const;
   /// Whether it is ready within `limit`.
   bool wait_for(std::chrono::milliseconds limit) const;
+  /// Blocks until the future is ready, and returns its result or throws its error.
   const Box& result() const;
-  /// The same, for a user's code that waits for other work.
+  /// `result()` for a user's code. Afterwards the calling task sees the changes made by the work
+  /// that it waited for; see `Snapshots::catch_up`.
   const Box& await() const;
-  /// Null if there is a result. It must be ready.
+  /// Null if there is a result. The future must be ready.
   std::exception_ptr error() const;
 
-  /// Calls `callback` on the thread that completes the future, so it must neither block nor throw.
+  /// Calls `callback` on the thread that completes the future, or at once if it is ready. The
+  /// callback must neither block nor throw.
   void on_ready(std::function<void(const AnyFuture&)> callback) const;
-  /// If it fails, and is dropped without a call of `result`, `error` or `on_ready`, `handler` gets
-  /// the error's text. That runs on any thread, and must neither block nor throw.
+  /// If the future fails, and is dropped without a call of `result`, `error` or `on_ready`,
+  /// `handler` gets the error's text. The handler runs on any thread, and must neither block nor
+  /// throw.
   void if_unheard(std::function<void(const std::string&)> handler) const;
-  /// With a handler that writes to standard error. `subject` must last, as a string literal does.
+  /// `if_unheard` with a handler that writes to standard error. `subject` must last, as a string
+  /// literal does.
   void report_if_unheard(const char* subject) const;
-  /// Has `runner`, or else one of the worker's threads, run `next` in the caller's present context.
+  /// Once this future is ready, has `runner`, or else one of the worker's threads, run `next` in
+  /// the autograd context that is current now.
   AnyFuture chain(Continuation next, Runner runner = nullptr) const;
 
  private:
@@ -51,11 +58,12 @@ class AnyFuture {
   std::shared_ptr<State> state_;
 };
 
-/// The first answer counts. If the last copy is dropped before there is one, the future fails.
+/// Completes an `AnyFuture`. The first answer counts. If the last copy of the promise is dropped
+/// without an answer, the future fails.
 class AnyPromise {
  public:
   AnyPromise();
-  /// With the message of that failure.
+  /// `excuse` is the error message for a promise that is dropped without an answer.
   explicit AnyPromise(std::string excuse);
 
   AnyFuture future() const;
@@ -69,13 +77,13 @@ class AnyPromise {
   std::shared_ptr<Keeper> keeper_;
 };
 
-/// Is ready once all of `futures` are, whether or not they failed.
+/// A future that is ready once all of `futures` are, whether or not they failed.
 AnyFuture settled(const std::vector<AnyFuture>& futures);
 
 template <class T>
 class Future;
 
-/// What a function that returns an `R` answers with in the end.
+/// The type of a function's answer: its return type `R`, or `T` if `R` is a `Future<T>`.
 template <class R>
 struct Eventual : std::type_identity<R> {};
 template <class T>

@@ -35,7 +35,7 @@ class Box {
     if (*kind_->type == typeid(T)) return std::static_pointer_cast<T>(object_);
     if constexpr (std::is_class_v<T>) {
       if (*kind_->type == typeid(Value))
-        return nullptr;  // As for every reply, so it must be quick.
+        return nullptr;  // Every reply is a `Value`, so skip the slow test below.
       try {
         kind_->throw_address(object_.get());
       } catch (T* base) {  // NOLINT(misc-throw-by-value-catch-by-reference)

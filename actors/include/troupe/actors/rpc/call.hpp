@@ -6,7 +6,7 @@
 //     Value y = rpc::call("worker1", "scale", {x}, {{"by", 3.0}});     // checked by the callee
 //
 // Every public tensor operation is registered already, under its own name. Arguments are passed by
-// value. A call blocks while too much is on its way to that callee already.
+// value. A call blocks while too many unanswered calls to that callee are in flight.
 //
 // Any thread may call, between `init` and `join`. A call throws, or its future fails with:
 //
@@ -78,7 +78,8 @@ const std::string& name_of() {
 
 }  // namespace detail
 
-/// Each argument converts to its parameter, or is a `Ref` to such a thing. None may be left out.
+/// Whether `F` can be called with these arguments: each converts to its parameter, or is a `Ref` to
+/// an object that does. No argument may be left out.
 template <auto F, class... Args>
 concept Takes = requires(const Args&... given) {
   detail::arguments_for(detail::SignatureOf<decltype(F)>(), given...);
@@ -88,7 +89,7 @@ concept Takes = requires(const Args&... given) {
 template <auto F>
 using ResultOf = typename detail::SignatureOf<decltype(F)>::Result;
 
-/// Its result can be sent back, too.
+/// Whether `F` takes these arguments, and its result can be sent back.
 template <auto F, class... Args>
 concept Answers = Takes<F, Args...> && (std::is_void_v<ResultOf<F>> || Sendable<ResultOf<F>>);
 

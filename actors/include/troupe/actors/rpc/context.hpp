@@ -7,8 +7,9 @@
 //     context.backward({loss});
 //     context.gradient(x);
 //
-// In a context, each message with tensors that require a gradient leaves a `Send` behind and makes
-// a `Recv` where it arrives. The context goes along with calls, replies and continuations.
+// In a context, each message with tensors that require a gradient records a `Send` node in the
+// sender's graph and a `Recv` node in the receiver's. The context travels with calls, replies and
+// continuations.
 
 #include <cstdint>
 #include <memory>
@@ -23,14 +24,14 @@ namespace troupe::rpc {
 class ContextState;
 
 /// This worker's part of one distributed graph, and the gradients of its own leaves in that graph.
-/// Copies are the same context, and any thread may use them. Once it has ended, all but `id` throw
-/// an `Error`.
+/// Copies are the same context, and any thread may use them. Once the context has ended, every
+/// method but `id` throws an `Error`.
 class Context {
  public:
   /// A new context, which ends on all workers when the last copy of this handle is dropped.
   static Context open();
-  /// The calling thread's, or the one with that id. Both throw an `Error` if there is none, or if
-  /// it has ended.
+  /// The calling thread's current context, or the context with that id. Both throw an `Error` if
+  /// there is none, or if it has ended.
   static Context current();
   static Context find(uint64_t id);
 
@@ -38,15 +39,15 @@ class Context {
   uint64_t id() const;
 
   /// Computes the gradients of the sum of `roots`, each of one element, on every worker. They add
-  /// to those that the context has already, and no `grad()` changes. One pass at a time may run.
-  /// Throws an `Error` if a root needs no gradient, and otherwise any worker's failure, at which
-  /// the others stop before their next operation.
+  /// to the gradients that the context has already, and no `grad()` changes. One pass at a time may
+  /// run. Throws an `Error` if a root needs no gradient. If any worker fails, the others stop
+  /// before their next operation, and this throws that failure.
   void backward(const Tensors& roots, bool retain_graph = false) const;
   Future<void> backward_async(const Tensors& roots, bool retain_graph = false) const;
 
   /// Undefined if no backward pass has reached `leaf`.
   Tensor gradient(const Tensor& leaf) const;
-  /// For Troupe's own tests: this worker's, from the oldest to the newest.
+  /// For Troupe's own tests: this worker's `Send` nodes, from the oldest to the newest.
   std::vector<std::shared_ptr<const Send>> sends() const;
 
  protected:

@@ -12,8 +12,9 @@ class TimeoutError : public Error {
   using Error::Error;
 };
 
-/// What an exception from another worker is, beside its own kind. It can also be caught as the
-/// class that was thrown if that is one of Troupe's or of <stdexcept>, and otherwise as an `Error`.
+/// An extra base class of every exception that comes from another worker. The exception can also be
+/// caught as the class that was thrown, if that class is Troupe's or from <stdexcept>, and
+/// otherwise as an `Error`.
 class RemoteError {
  public:
   struct Origin {

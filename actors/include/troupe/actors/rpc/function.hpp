@@ -2,7 +2,7 @@
 
 // Making functions and classes callable from other workers. Code cannot be sent, so every worker
 // registers the same names, at the start of `main`. Registering throws an `Error` if the name is
-// taken or starts with "troupe.", or if `parameters` names some of them but not all.
+// taken or starts with "troupe.", or if `parameters` names only some of the function's parameters.
 
 #include <functional>
 #include <memory>
@@ -56,7 +56,7 @@ auto signature_of(const F& function) -> decltype(signature_of(std::function(func
 template <class F>
 using SignatureOf = decltype(signature_of(std::declval<F>()));
 
-/// The addresses of these stand for a function and for a class.
+/// The addresses of these variables identify a function or a class in the registry.
 template <auto F>
 inline char function_key = 0;
 template <class T>
@@ -72,7 +72,8 @@ class Arguments {
       : parameters_(&parameters), values_(std::move(values)), rehearsal_(rehearsal) {}
 
   const List& values() const { return values_; }
-  /// A rehearsal checks the types, and must not run the function: the tensors have not come yet.
+  /// A rehearsal checks the arguments' types before their tensors have arrived, and must not run
+  /// the function.
   bool is_rehearsal() const { return rehearsal_; }
 
   /// A reference to one of this worker's own objects stands for that object.
@@ -82,7 +83,7 @@ class Arguments {
     if constexpr (!is_ref<T> && !std::is_same_v<T, Value>) {
       if (const auto* reference = value.get_if<Value::Reference>()) {
         if (rehearsal_) return nullptr;
-        // What a function may change must not be a converted copy.
+        // A non-const reference must bind to the object itself, never to a converted copy.
         return std::is_same_v<Param, T&> ? owned(*reference).itself<T>()
                                          : owned(*reference).to<T>();
       }
@@ -106,15 +107,17 @@ class Arguments {
 };
 
 struct Function {
-  Parameters parameters;  ///< Empty if they have no names.
+  Parameters parameters;  ///< Empty if the parameters have no names.
   size_t arity = 0;
   std::function<AnyFuture(const Arguments&)> invoke;
-  /// If this holds for the first argument, the function takes any number of them, as they are.
+  /// If this returns true for the first argument, the function takes any number of arguments,
+  /// unchecked.
   bool (*is_variadic_for)(const Value&) = nullptr;
   bool may_return_tensors = true;
 };
 
-/// A function may move only from a copy, since its argument may be an object that references share.
+/// An rvalue parameter gets a copy to move from, since the argument may be an object that remote
+/// references share.
 template <class Param>
 using Passed =
     std::conditional_t<std::is_rvalue_reference_v<Param>, std::remove_cvref_t<Param>, Param>;
@@ -154,8 +157,8 @@ void add_function(const std::string& name, const void* key, Function function);
 /// `parameters` are needed only for named arguments and defaults. A method's first argument is its
 /// object, either sent along or as a `Ref` that the callee owns.
 ///
-/// Calls run side by side on the callee's threads, so what they share needs a lock. A function that
-/// returns a `Future` answers when that does, and holds no thread meanwhile.
+/// Calls run concurrently on the callee's threads, so what they share needs a lock. A function that
+/// returns a `Future` answers when that future is ready, and holds no thread meanwhile.
 template <auto F>
 void register_function(const std::string& name, Parameters parameters = {}) {
   detail::add_function(name, &detail::function_key<F>,

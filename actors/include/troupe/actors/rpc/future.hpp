@@ -12,12 +12,12 @@ namespace troupe::rpc {
 
 using Duration = std::chrono::milliseconds;
 
-/// A result that is on its way. Copies are the same future, and any thread may use them. If
-/// it fails and nobody ever asks, the error goes to standard error.
+/// A result that is on its way. Copies are the same future, and any thread may use them. If the
+/// future fails and nobody ever asks for its result, the error goes to standard error.
 template <class T>
 class Future : public AnyFuture {
  public:
-  /// One that has failed, until another is assigned to it.
+  /// An empty future, which has failed already; assign another future to it.
   Future() : AnyFuture(AnyPromise("the future is empty").future()) {}
   explicit Future(AnyFuture future) : AnyFuture(std::move(future)) {}
 
@@ -27,8 +27,9 @@ class Future : public AnyFuture {
   /// What it has failed with; null if it has a result, or is not ready.
   using AnyFuture::error;
 
-  /// Blocks until the result is there, and gives it or throws the error; any number of times. In an
-  /// actor that shares its thread, this and `wait_for` throw an `Error` rather than block.
+  /// Blocks until the future is ready, and returns the result or throws the error. It may be called
+  /// any number of times. In an actor that shares its thread, this and `wait_for` throw an `Error`
+  /// rather than block.
   T wait() const {
     [[maybe_unused]] const Box& box = await();
     if constexpr (!std::is_void_v<T>) return *box.to<T>();

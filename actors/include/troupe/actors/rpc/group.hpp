@@ -4,7 +4,7 @@
 //
 // Any thread may call these functions. `join`, `leave` and `barrier` throw an `Error` within a
 // remote call, a continuation or an actor, where they would wait for themselves. `barrier`, `self`,
-// `workers` and `census` throw one before `init` and after `join`.
+// `workers` and `census` throw an `Error` before `init` and after `join`.
 
 #include <cstdint>
 #include <functional>
@@ -23,7 +23,7 @@ inline constexpr int max_workers = 1024;
 struct Worker {
   std::string name;
   int rank = 0;
-  HostPort address;  ///< Its node, which a `Cluster` can use as well.
+  HostPort address;  ///< The worker's node, which a `Cluster` can use as well.
 
   TROUPE_FIELDS(name, rank, address)
 };
@@ -39,62 +39,66 @@ struct Options {
 
   /// The world size if nothing else gives one.
   int workers = 2;
-  /// The arguments for the workers that this process starts; by default its own.
+  /// The command-line arguments for the workers that this process starts; by default its own.
   std::optional<std::vector<std::string>> arguments;
 
   /// This worker's name; by default `names[rank]`, or else "worker" and its rank.
   std::string name;
   std::vector<std::string> names;
-  /// The host to listen on; by default the one from which the rendezvous is reached.
+  /// The address to listen on; by default the local address from which the rendezvous is reached.
   std::string host;
 
   /// How long `init` waits for all the workers.
   Duration startup = std::chrono::seconds(60);
-  /// For calls that give none. Without one, a call waits for as long as its callee lives.
+  /// For calls that give no time-out of their own. By default a call waits for as long as its
+  /// callee lives.
   std::optional<Duration> timeout;
-  /// How many calls run here at once. Calls that those make are not held up by this.
+  /// How many incoming calls run on this worker at once. The limit holds per level of nesting, so
+  /// it never holds up the calls that those calls make.
   int concurrency = 16;
-  /// Each rank, and each call that runs here, draws random numbers of its own from this. A thread
-  /// that has called `manual_seed` keeps its seed.
+  /// Each rank, and each call that runs here, derives its own random numbers from this seed. A
+  /// thread that has called `manual_seed` keeps its seed.
   uint64_t seed = 0;
-  /// By callee: which of its GPUs a tensor from each of ours arrives on. Results come back the same
-  /// way. A GPU that is not listed keeps its number.
+  /// By callee's name: a map from each of our GPUs to the callee's GPU on which its tensors arrive.
+  /// Results come back by the inverse map. A GPU that is not listed keeps its number.
   std::map<std::string, std::map<int, int>> device_maps;
   NodeOptions node;
 };
 
 /// Makes this process a worker, and returns once all workers are linked. Throws an `InputError` for
-/// settings that are wrong or disagree with another worker's, a `NodeError` if one does not come,
-/// and an `Error` if this process is a worker already.
+/// settings that are wrong or disagree with another worker's, a `NodeError` if a worker does not
+/// arrive, and an `Error` if this process is a worker already.
 void init(const Options& options = {});
 
 /// Serves calls until every worker has called `join` and nothing is in flight, and then ends RPC.
-/// Returns what became of each worker that was lost instead. A second call does nothing.
+/// Returns a description of each worker that was lost before it could join. A second call does
+/// nothing.
 std::vector<std::string> join();
 
 /// Ends RPC without waiting for the others, to whom this worker is then lost.
 void leave();
 
-/// Waits until every worker has called it. Throws a `NodeError` if one is lost or has joined.
+/// Waits until every worker has called `barrier`. Throws a `NodeError` if a worker is lost, or has
+/// called `join` instead.
 void barrier();
 
 Worker self();
-/// By rank, with those that are lost.
+/// All workers by rank, including lost ones.
 std::vector<Worker> workers();
 
 /// What this worker keeps at present.
 struct Census {
-  int64_t calls = 0;  ///< Its own that are unanswered.
+  int64_t calls = 0;  ///< Calls from this worker that are unanswered.
   int64_t contexts = 0;
-  int64_t objects = 0;  ///< That it owns, and that references keep alive.
+  int64_t objects = 0;  ///< Objects that it owns, and that references keep alive.
 
   TROUPE_FIELDS(calls, contexts, objects)
 };
 
 Census census();
 
-/// --rank, --world-size, --rendezvous, --name, --host, --startup, --timeout and a node's flags.
-/// `options` must outlive `Program::run`.
+/// Adds the flags --rank, --world-size, --rendezvous, --name, --host, --startup and --timeout, and
+/// a node's flags. `options` must outlive `Program::run`.
 void add_options(Command command, Options& options);
 
 /// The whole of `main` for most programs: reads those flags, and calls `init`, `work` and `join`.

@@ -20,9 +20,9 @@ template <class T>
 concept OperationArgument = OneOf<T, Operand, Over, Extent, TensorOptions, AttentionOptions,
                                   ConvOptions, PoolOptions, StftOptions>;
 
-/// Each takes what C++ would convert to it: an `Operand` is a tensor or a number; `Over` and
-/// `Extent` are an integer or a list; `TensorOptions` may be a `DType` or a `Device`. A struct of
-/// options may be a `Dict` of some of its fields.
+/// Each type accepts the values that C++ would convert to it: an `Operand` is a tensor or a number;
+/// `Over` and `Extent` are an integer or a list; `TensorOptions` may be a `DType` or a `Device`. A
+/// struct of options may be a `Dict` of some of its fields.
 template <class T>
 struct ConvertArgument {
   static Value to(const T& argument);

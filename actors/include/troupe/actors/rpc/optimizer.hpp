@@ -19,7 +19,8 @@ class Optimizer {
   /// Updates each parameter that has a gradient in `context`. Steps on one worker never overlap.
   /// They change the parameters in place, so another context's backward pass over their earlier
   /// values throws. This throws, and changes nothing, if the context's backward pass is missing or
-  /// has failed, or if a gradient seems to have gone to a copy that was fetched before the context.
+  /// has failed, or if a gradient seems to have gone to a copy that was fetched before the context
+  /// was opened.
   void step(const Context& context, std::optional<double> lr = {}) const {
     step_async(context, lr).wait();
   }

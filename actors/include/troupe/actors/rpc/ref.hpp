@@ -8,7 +8,7 @@
 
 namespace troupe::rpc {
 
-/// What a `Ref` of any type has. `hold`, and the constructor that takes one, are Troupe's own.
+/// The type-erased base of `Ref`. `hold`, and the constructor that takes a hold, are Troupe's own.
 class AnyRef {
  public:
   /// Refers to nothing, and throws when it is used.
@@ -38,10 +38,10 @@ template <auto F, class... Args>
   requires Takes<F, Args...>
 Ref<ResultOf<F>> remote(const Callee& callee, const Args&... given);
 
-/// Refers to an object that stays on one worker, its owner. It can be copied, and sent to any
-/// worker in any argument or result. The object is freed when the last reference is dropped, or its
-/// holder dies. Every use waits until the object has been made, and throws if that failed.
-/// Any thread may use it, until `join`. Nothing locks the object.
+/// Refers to an object that stays on one worker, its owner. A reference can be copied, and sent to
+/// any worker in any argument or result. The object is freed when the last reference is dropped, or
+/// its holder dies. Every use waits until the object has been made, and throws if making it failed.
+/// Any thread may use a reference, until `join`. Nothing locks the object.
 template <class T = Value>
 class Ref : public AnyRef {
  public:

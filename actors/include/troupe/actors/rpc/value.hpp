@@ -20,8 +20,8 @@
 
 namespace troupe::rpc {
 
-/// Has `static Value to(const T&)` and `static T from(const Value&)`. It is Troupe's own: a type of
-/// yours needs only `TROUPE_FIELDS` or a `wire::Codec`.
+/// Converts between `T` and `Value`, with `static Value to(const T&)` and `static T from(const
+/// Value&)`. It is Troupe's own: a type of yours needs only `TROUPE_FIELDS` or a `wire::Codec`.
 template <class T>
 struct Convert;
 
@@ -34,7 +34,7 @@ concept Sendable = requires { sizeof(Convert<T>); };
 class Hold;
 
 /// Anything `Sendable`, with its type. Copies share tensors and references. Any thread may use a
-/// const one.
+/// const `Value`.
 class Value {
  public:
   using List = std::vector<Value>;
@@ -51,7 +51,7 @@ class Value {
   using Variant = std::variant<std::monostate, bool, int64_t, uint64_t, float, double, std::string,
                                Tensor, List, Dict, Reference, Object>;
 
-  /// Nothing: what a function without a result gives, and an undefined tensor.
+  /// The empty value, which stands for the result of a void function, and for an undefined tensor.
   Value() = default;
   Value(const char* text) : variant_(std::string(text)) {}
   template <class T>
@@ -216,7 +216,7 @@ using Numbers = std::variant<std::vector<uint8_t>, std::vector<int64_t>, std::ve
 inline constexpr size_t shortest_packed = 64;
 
 Value pack(const Numbers& numbers);
-/// Of a `List`, or of packed numbers.
+/// Visits each entry of a `List`, or of packed numbers.
 void each_entry(const Value& list, const std::function<void(const Value&)>& visit);
 
 }  // namespace detail
