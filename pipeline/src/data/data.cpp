@@ -36,7 +36,7 @@ Tensor tensor_of(const std::vector<Value>& column, const auto& read) {
   return tensor(numbers);
 }
 
-/// One value for the batch, from the one that each sample has at `position`.
+/// Combines the values that the samples have at `position` into one value for the batch.
 Value stack_column(const std::vector<Value>& column, size_t position) {
   const auto all = [&](const auto& test) { return std::ranges::all_of(column, test); };
   if (all(&Value::is_split)) {

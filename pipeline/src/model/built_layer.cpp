@@ -9,7 +9,8 @@
 namespace troupe {
 namespace {
 
-/// Two parameters that a layer has tied are one, under the leader's name.
+/// Two parameters that a layer has tied count as one, under the leader's name. Throws if a
+/// follower's leader is outside the layer.
 void drop_followers(std::vector<nn::NamedTensor>& tensors) {
   const auto follows = [](const nn::NamedTensor& x) { return x.tensor.is_follower(); };
   for (const nn::NamedTensor& named : tensors) {
@@ -36,8 +37,9 @@ BuiltLayer::BuiltLayer(const Model& model, int index, uint64_t seed, bool initia
   }
 }
 
-// A constructor that adjusts its parameters needs them filled before it knows their full names.
-// Such a layer is built again, and its numbers are keyed by the layer's name.
+// Initializes the parameters, each keyed by its full name. A constructor that adjusts its
+// parameters needs their values before those names are known. Such a layer is built again, with
+// random numbers that are keyed by the layer's name.
 void BuiltLayer::fill(uint64_t seed) {
   const auto adjusted = [](const nn::NamedTensor& named) {
     return named.is_parameter() && named.tensor.storage()->version() > 0;

@@ -12,7 +12,7 @@ namespace troupe {
 /// One layer of a model, in memory.
 class BuiltLayer {
  public:
-  /// Unless `initialize`, the parameters' memory stays untouched. First values are drawn on the
+  /// Unless `initialize`, the parameters' memory stays untouched. Initial values are drawn on the
   /// CPU, so they are the same on every device.
   BuiltLayer(const Model& model, int index, uint64_t seed, bool initialize = true,
              Device device = {});
@@ -20,7 +20,7 @@ class BuiltLayer {
   int index() const { return index_; }
   const LayerSpec& spec() const { return spec_; }
   nn::Module& module() const { return *module_; }
-  /// By their full names.
+  /// The parameters and buffers, under their full names.
   const std::vector<nn::NamedTensor>& tensors() const { return tensors_; }
   const Tensor& tensor(const std::string& name) const;
 

@@ -9,7 +9,7 @@ namespace troupe::pipeline {
 
 /// One parameter or buffer, without its values.
 struct TensorInfo {
-  /// One layer's handle on it.
+  /// One layer's use of the tensor.
   struct Use {
     int layer = 0;
     std::string name;
@@ -22,7 +22,7 @@ struct TensorInfo {
   DType dtype = DType::f32;
   bool is_parameter = false;
   bool trained = false;
-  bool given = false;  ///< The driver will send its first values.
+  bool given = false;  ///< The driver will send the initial values.
 
   TROUPE_FIELDS(owner, uses, shape, dtype, is_parameter, trained, given)
 };

@@ -16,7 +16,7 @@ SkipTracker& tracker(std::string_view operation) {
   return *innermost;
 }
 
-/// Strikes `name` off the list, and returns it with its namespace.
+/// Removes `name` from `due`, and returns the name with its namespace.
 std::string claim(std::string_view operation, std::vector<std::string>& due,
                   const std::string& name) {
   const auto found = std::ranges::find_if(due, [&](const std::string& declared) {

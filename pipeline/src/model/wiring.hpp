@@ -22,7 +22,7 @@ class Wiring {
 
   struct Wire {
     int from, to;      ///< Layers, or `driver`.
-    std::string skip;  ///< The full name, if it is one.
+    std::string skip;  ///< The skip's full name; empty for any other wire.
   };
 
   /// Throws an `InputError` that lists every skip which is unmatched, repeated or out of order.

@@ -39,7 +39,7 @@ void overwrite(const Wires& places, const Wires& wires) {
   }
 }
 
-/// Everything but the tensors' elements.
+/// Describes everything but the tensors' elements.
 template <class Wires>
 std::string signature_of(const Wires& wires, bool variant) {
   const Parcel parcel = encode(std::tuple(wires, variant), wire::TensorMode::live);
@@ -77,7 +77,7 @@ Values CapturedPass::forward(const MicrobatchKey& key, const Values& inputs,
   overwrite(inputs_, inputs);
   forward_.replay();
   observations.add_copies(observations_);
-  return cloned(outputs_);  // The next microbatch may replay before the receivers are through.
+  return cloned(outputs_);  // The next microbatch may replay before the receivers are done.
 }
 
 CapturedPass::Reverse CapturedPass::capture_reverse(const ValueGradients& gradients, bool split) {

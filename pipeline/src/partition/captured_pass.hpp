@@ -11,11 +11,12 @@
 
 namespace troupe::pipeline {
 
-/// Graphs of a partition's passes over one microbatch, and the memory that they work in. It serves
-/// one microbatch at a time, from its forward pass to its last gradient.
+/// The captured graphs of a partition's forward and backward passes over one microbatch, and the
+/// memory that they work in. They serve one microbatch at a time, from its forward pass to its last
+/// gradient.
 class CapturedPass {
  public:
-  /// For inputs like these. `range` must outlive it.
+  /// Captures the forward pass for inputs shaped like `inputs`. `range` must outlive this object.
   CapturedPass(const LayerRange& range, const Pass& pass, const Values& inputs);
 
   Values forward(const MicrobatchKey& key, const Values& inputs, nn::Observations& observations);
@@ -25,7 +26,7 @@ class CapturedPass {
  private:
   struct Reverse {
     ValueGradients incoming, outgoing;
-    std::optional<Graph> inputs, weights;  // Unless it is split, the first does both.
+    std::optional<Graph> inputs, weights;  // If not split, `inputs` computes both gradients.
   };
 
   Reverse capture_reverse(const ValueGradients& gradients, bool split);
@@ -37,17 +38,19 @@ class CapturedPass {
   nn::Observations observations_;
   std::vector<LayerRange::Segment> segments_;
   Graph forward_;
-  std::map<std::string, Reverse> reverses_;  // By which gradients come, and whether it is split.
+  // By the incoming gradients' signature, and whether the pass is split.
+  std::map<std::string, Reverse> reverses_;
   const Reverse* latest_ = nullptr;
 };
 
-/// Captures passes whose inputs are steady, as many as are in flight at once.
+/// A cache of captured passes. For inputs whose shapes recur, it captures one pass for each
+/// microbatch that is in flight at once.
 class CapturedPasses {
  public:
   explicit CapturedPasses(const LayerRange& range) : range_(&range) {}
 
-  /// One that nobody else holds. Null unless the pass is for training, and the shapes and other
-  /// values of `inputs` have come before, not long ago.
+  /// A captured pass that nobody else holds. Null unless `pass` is for a backward pass, and inputs
+  /// with the same shapes and non-tensor values have come recently.
   std::shared_ptr<CapturedPass> idle(const Pass& pass, const Values& inputs);
 
  private:

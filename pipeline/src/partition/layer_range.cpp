@@ -82,7 +82,7 @@ LayerRange::Segment LayerRange::run_layer(const Wires& wires, int layer, Values&
     for (const nn::NamedTensor& named : built.tensors()) watch.add(named.tensor);
     output = built.forward(inputs[Wiring::into(layer)], skips);
   }
-  // Others may share that memory, and a pass may be repeated or undone.
+  // The memory may be shared, and a pass may be repeated or undone.
   if (watch.any_changed()) {
     throw Error(
         "it changed its input, a parameter or a buffer in place; clone() an input first, "
@@ -116,7 +116,7 @@ ValueGradients LayerRange::backward(const Pass& pass, std::vector<Segment>& segm
       Tensors incoming;
       for (const auto& [id, count] : segment.outputs) {
         Tensors tensors = std::move(gradients.extract(id).mapped());
-        tensors.resize(count);  // Of the loss's results, only the sum has one.
+        tensors.resize(count);  // Of the loss's results, only the sum has a gradient.
         std::ranges::move(tensors, std::back_inserter(incoming));
       }
       segment.send->backward(incoming, options);

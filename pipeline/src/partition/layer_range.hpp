@@ -17,7 +17,8 @@ namespace troupe::pipeline {
 using Values = std::map<WireId, Batch>;
 using ValueGradients = std::map<WireId, Tensors>;
 
-/// A partition's layers, and the loss if it is the last. They know nothing of microbatches.
+/// A partition's layers, and the loss if the partition is the last. This class knows nothing of
+/// microbatches.
 ///
 /// Every layer is its own autograd graph, between a `Recv` and a `Send`, just as if the pipeline
 /// were cut on both sides of it. That is why moving a cut changes no bit of any gradient.
@@ -27,13 +28,14 @@ class LayerRange {
   struct Segment {
     int layer = 0;
     std::vector<std::pair<WireId, Recv>> inputs;
-    std::vector<std::pair<WireId, size_t>> outputs;  ///< How many of the sent tensors each one has.
+    /// With the number of sent tensors on each wire.
+    std::vector<std::pair<WireId, size_t>> outputs;
     std::optional<Send> send;
   };
 
   /// The random numbers that a layer draws from.
   using Randomness = std::function<RandomState(int layer)>;
-  /// Hears of each layer that a backward pass is through with. It may be null.
+  /// Called for each layer that a backward pass has finished. It may be null.
   using LayerDone = std::function<void(int layer)>;
 
   LayerRange(const Job& job, const Model& model, int partition);
@@ -41,10 +43,12 @@ class LayerRange {
   const std::vector<BuiltLayer>& layers() const { return layers_; }
   Device device() const { return device_; }
 
-  /// From the wires that enter the range to those that leave it. `keep` may be null.
+  /// Takes the values on the wires that enter the range, and returns those on the wires that leave
+  /// it. The layers' graphs are appended to `keep`, unless that is null.
   Values forward(const Pass& pass, const Randomness& randomness, Values values,
                  std::vector<Segment>* keep) const;
-  /// The other way. It drops each segment when it is through, unless the options retain the graph.
+  /// Takes the gradients of the wires that leave the range, and returns those of the wires that
+  /// enter it. Each segment is dropped when it is done, unless the options retain the graph.
   ValueGradients backward(const Pass& pass, std::vector<Segment>& segments,
                           ValueGradients gradients, const autograd::BackwardOptions& options,
                           const LayerDone& done = {}) const;

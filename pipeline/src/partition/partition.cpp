@@ -85,8 +85,8 @@ void Partition::forget(const Pass& pass) {
   std::erase_if(tapes_, [&](const auto& entry) { return entry.first.first == pass.id; });
 }
 
-// The graphs go too. A capture may have broken off, and after running out of memory the next batch
-// may need theirs.
+// The captured graphs are dropped too. A capture may have broken off, and after running out of
+// memory the next batch may need the graphs' memory.
 void Partition::forget_all() {
   tapes_.clear();
   if (captured_) captured_.emplace(range_);

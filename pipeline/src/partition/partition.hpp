@@ -11,8 +11,8 @@
 
 namespace troupe::pipeline {
 
-/// The computing side of a run of layers, with what each microbatch keeps between its passes. Only
-/// its stage's stream touches it.
+/// Runs the passes of a range of layers, and holds what each microbatch keeps between its forward
+/// and backward pass. Only the stage's stream touches a partition.
 class Partition {
  public:
   Partition(const Job& job, const Model& model, int index);
@@ -21,10 +21,12 @@ class Partition {
 
   const std::vector<BuiltLayer>& layers() const { return range_.layers(); }
 
-  /// From the wires that enter the partition to those that leave it.
+  /// Takes the values on the wires that enter the partition, and returns those on the wires that
+  /// leave it.
   Values forward(const Pass& pass, int microbatch, Values inputs, nn::Observations& observations);
-  /// The other way. With `split`, the weights' gradients wait for `weight_gradient`. `done` hears
-  /// of each layer at least once, as soon as its weights have the microbatch's gradients.
+  /// The reverse of `forward`, for gradients. With `split`, the weights' gradients wait for
+  /// `weight_gradient`. `done` is called at least once for each layer, as soon as the layer's
+  /// weights have the microbatch's gradients.
   ValueGradients backward(const Pass& pass, int microbatch, ValueGradients gradients, bool split,
                           const LayerRange::LayerDone& done);
   void weight_gradient(const Pass& pass, int microbatch, const LayerRange::LayerDone& done);
@@ -33,11 +35,14 @@ class Partition {
   void forget_all();
 
  private:
+  /// What one microbatch keeps from its forward pass for its backward pass.
   struct Tape {
     std::vector<LayerRange::Segment> segments;
     std::vector<std::pair<int, autograd::DeferredGradients>> weights;  // By layer, from the last.
-    std::shared_ptr<CapturedPass> captured;  // Instead of those two, when it is replayed.
-    std::optional<Values> inputs;            // Instead of all that, when it will be recomputed.
+    // Replaces `segments` and `weights` if the pass is replayed from graphs.
+    std::shared_ptr<CapturedPass> captured;
+    // Replaces all of the above if the forward pass will be recomputed.
+    std::optional<Values> inputs;
     bool is_constant = false;  // No output needs a gradient, so there is nothing to recompute.
   };
 

@@ -98,7 +98,8 @@ std::vector<Cost> costs_by_size(const pipeline::Inventory& inventory, size_t lay
   return costs;
 }
 
-/// What a message takes either end between processes of one machine: the cheapest case.
+/// The time that a message costs its sender and its receiver each, between processes of one
+/// machine: the cheapest case.
 Cost::Delivery delivery_of(const Tensors& tensors, int to) {
   constexpr double per_message = 30e-6;
   constexpr double bytes_per_second = 4e9;
@@ -107,7 +108,7 @@ Cost::Delivery delivery_of(const Tensors& tensors, int to) {
   return {to, per_message + static_cast<double>(bytes) / bytes_per_second};
 }
 
-/// The best counts, since the first warms up and any may be disturbed.
+/// The fastest trial counts, since the first warms up and any may be disturbed.
 constexpr int timing_trials = 3;
 
 /// Seconds per element for the norm and AdamW, timed on up to 4M of the model's elements.

@@ -1,3 +1,9 @@
+// The planner: chooses a schedule, and the cuts that divide the layers among its partitions.
+//
+// For each schedule, `balance` gives a first split that minimizes the slowest partition. A local
+// search then moves one layer at a time, and if there are few enough splits, all are tried. Each
+// split is rated by simulating a step.
+
 #include "troupe/pipeline/plan.hpp"
 
 #include <algorithm>
@@ -45,7 +51,8 @@ class Candidate {
       return best_of_all(improve(balance(*layers_, shares)));
     } catch (const InputError&) {
       // The sizes are estimates, and too high for a pipe that only evaluates. So a model that seems
-      // not to fit may still try. Any other fault is found again.
+      // not to fit is planned again without memory limits. Any other error is thrown again by this
+      // second attempt.
       for (Capacity& share : shares) share.bytes = Capacity().bytes;
       return best_of_all(improve(balance(*layers_, shares)));
     }
@@ -100,7 +107,8 @@ class Candidate {
     return std::ranges::max(busy);
   }
 
-  /// Tries every split, where there are few enough. Single moves miss those that need two at once.
+  /// Tries every split, if there are few enough. `improve` misses the splits that need two moves at
+  /// once.
   std::vector<int> best_of_all(std::vector<int> sizes) const {
     const auto layers = static_cast<int>(layers_->size());
     const auto parts = static_cast<int>(sizes.size());
@@ -191,7 +199,7 @@ void check(const std::vector<Cost>& layers, const std::vector<Capacity>& stages,
   }
 }
 
-/// `scheduler`'s name, if it gives what a built-in one gives.
+/// The name of the built-in schedule that has the same actions, or else "custom".
 std::string name_of(const Schedule& schedule, int stages, int microbatches) {
   for (const auto& [name, scheduler] : schedules::all()) {
     if (scheduler(stages, microbatches).actions == schedule.actions) return name;
@@ -232,7 +240,8 @@ Plan make_plan(const std::vector<Cost>& layers, const std::vector<Capacity>& sta
       std::vector<int> sizes = options.balance.empty() ? candidate.choose_cuts() : options.balance;
       Timeline timeline = candidate.simulate(sizes);
       if (const auto rating = candidate.rate(timeline); !best || rating < to_beat) {
-        // Later choices send more messages, which estimated costs do not charge for.
+        // Later schedules send more messages, which estimated costs do not charge for, so they must
+        // be 1% faster to win.
         to_beat = {rating.first, 0.99 * rating.second};
         best = {name, scheduler, candidate.placement(), std::move(sizes), std::move(timeline)};
       }

@@ -29,7 +29,7 @@ std::vector<int> round_robin(int stages, int chunks) {
   return placement;
 }
 
-// Both go in waves: microbatch m reaches the i-th partition on its way in wave m + i.
+// Both schedules go in waves: microbatch m reaches the i-th partition on its way in wave m + i.
 
 Schedule forward_only(const std::vector<int>& placement, int stages, int microbatches) {
   Builder schedule(stages, microbatches, placement);

@@ -11,8 +11,8 @@
 namespace troupe::schedules {
 
 /// Writes a schedule as a sequence of kinds and partitions, and numbers the microbatches itself.
-/// What would come after the last microbatch is left out. That cannot cause a deadlock, so a
-/// pattern that needs a round number of microbatches serves for any number.
+/// Actions beyond the last microbatch are left out. That cannot cause a deadlock, so a pattern that
+/// needs a round number of microbatches serves for any number.
 class Builder {
  public:
   Builder(int stages, int microbatches, std::vector<int> placement);

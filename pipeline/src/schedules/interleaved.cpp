@@ -1,7 +1,7 @@
 // Interleaved 1F1B (Narayanan et al., 2021): the model goes round the stages several times, so the
 // pipeline fills and drains in shorter steps. A stage takes as many microbatches as there are
-// stages through one of its partitions, and then turns to its next. Here capitals are a stage's
-// first partition, and small envelopes its second.
+// stages through one of its partitions, and then turns to its next partition. Here capital letters
+// are a stage's first partition, and small letters its second.
 //
 //   stage 0   F0 F1 f0 f1 F2 b0 F3 b1 f2 B0 f3 B1 .. b2 .. b3 B2 B3
 //   stage 1   .. F0 F1 f0 b0 f1 b1 F2 B0 F3 B1 f2 b2 f3 b3 B2 B3

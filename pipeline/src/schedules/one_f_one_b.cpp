@@ -1,5 +1,5 @@
 // 1F1B (Narayanan et al., 2021): once the pipeline is full, one forward and one backward in turn.
-// It idles as long as GPipe, but keeps at most one microbatch per stage from here to the end.
+// It idles as long as GPipe, but stage i of n keeps the activations of at most n - i microbatches.
 //
 //   stage 0   F0 F1 F2 .. .. B0 F3 B1 .. B2 .. B3
 //   stage 1   .. F0 F1 .. B0 F2 B1 F3 B2 .. B3

@@ -10,7 +10,8 @@ namespace {
 
 using Kind = Action::Kind;
 
-/// How many microbatches one partition has been through, in each of its three parts.
+/// How many microbatches one partition has finished in each of its three parts: forward, input
+/// gradient and weight gradient.
 class Progress {
  public:
   void advance(const Action& action) {
