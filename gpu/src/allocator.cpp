@@ -11,7 +11,8 @@ namespace troupe::gpu {
 
 void Block::use_on(const Lane& lane) {
   const std::scoped_lock lock(mutex_);
-  // It was allocated for one stream and is first used on another.
+  // The block was reused from another lane's cache, and that lane's earlier work may still touch
+  // it.
   if (former_user_ != nullptr && former_user_ != &lane) lane.wait(*former_user_->mark());
   former_user_ = nullptr;
   if (std::ranges::count(users_, &lane) == 0) users_.push_back(&lane);

@@ -22,9 +22,10 @@ class Block {
   std::byte* data() const { return data_; }
   int64_t capacity() const { return capacity_; }
 
-  /// Comes before each launch on `lane` that touches the block.
+  /// Call this before each launch on `lane` that touches the block.
   void use_on(const Lane& lane);
-  /// Keeps it from being reused before `lane` has run what it holds when the block is freed.
+  /// Once the block is freed, keeps it from being reused until `lane` has run all that it had
+  /// queued by then.
   void keep_for(const Lane& lane);
   std::vector<const Lane*> users() const;
 
@@ -32,7 +33,9 @@ class Block {
   std::byte* data_;
   int64_t capacity_;
   mutable std::mutex mutex_;
-  const Lane* former_user_;  // Of this memory before it was reused; null once that is seen to.
+  // The lane that used this memory before it was reused; null once the first launch is ordered
+  // after that lane's work.
+  const Lane* former_user_;
   std::vector<const Lane*> users_;
 };
 
@@ -49,10 +52,10 @@ class BlockStorage final : public Storage {
   BlockPtr block_;
 };
 
-/// Keeps freed blocks by size class, since `cudaMalloc` is slow and `cudaFree` waits for the
-/// device. A block that one lane used is that lane's again at once, since a lane runs in order. Any
-/// other waits for an event from each of its users. Any thread may call it, and it is never
-/// destroyed.
+/// A caching allocator. It keeps freed blocks by size class, since `cudaMalloc` is slow and
+/// `cudaFree` waits for the device. A block that only one lane used can be reused by that lane at
+/// once, since a lane runs in order. Any other block first waits for an event from each lane that
+/// used it. Any thread may call the allocator, and it is never destroyed.
 class Allocator {
  public:
   enum class Kind : uint8_t {
@@ -68,7 +71,7 @@ class Allocator {
 
   BlockPtr allocate(int64_t bytes, const Lane& lane);
   MemoryStats stats() const;
-  /// Gives all that is cached back to the driver, which waits for the device.
+  /// Gives all cached blocks back to the driver, which waits for the device.
   void trim();
 
  private:
@@ -86,7 +89,7 @@ class Allocator {
   int device_;
   Kind kind_;
   mutable std::mutex mutex_;
-  /// By capacity and by the lane that may still be using them, if any.
+  /// Free blocks, by capacity and by the lane that may still be using them, if any.
   std::map<std::pair<int64_t, const Lane*>, std::vector<std::byte*>> cache_;
   std::list<Waiting> waiting_;
   MemoryStats stats_;

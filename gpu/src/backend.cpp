@@ -86,7 +86,8 @@ class CudaBackend final : public Backend {
 
   std::shared_ptr<Storage> allocate(int64_t bytes) override {
     const Queue& queue = Queue::current(device_);
-    // Another thread than the stream's own is not capturing, and must not look.
+    // Only a thread that runs the stream's work inline can be capturing. Any other thread must not
+    // read the queue's mode.
     Capture* capture = current_stream(device_)->runs_inline() ? queue.mode().capture : nullptr;
     return std::make_shared<BlockStorage>(
         device_,

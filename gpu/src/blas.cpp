@@ -1,5 +1,6 @@
 // Matrix products through cuBLASLt. f32 stays f32 and is never rounded to TF32. The algorithm is
-// the heuristics' first and is not timed, so that a shape gives the same bits in every run.
+// the first that the heuristics offer, and is not chosen by timing, so that a shape gives the same
+// bits in every run.
 
 #include "blas.hpp"
 
@@ -111,7 +112,7 @@ struct BlasPlan {
   cublasLtMatmulHeuristicResult_t choice{};
 };
 
-/// One call: each of the three is [count, rows, columns], and `out` is stored by columns.
+/// One cuBLASLt call. Each of a, b and out is [count, rows, columns], and `out` is column-major.
 void gemm_run(const std::array<Tensor, 3>& operands, bool accumulate, double scale) {
   static auto* const handles = new PlanCache<BlasHandle>("a cuBLASLt handle");
   static auto* const plans = new PlanCache<BlasPlan>("a cuBLASLt plan");

@@ -6,7 +6,7 @@ namespace troupe::gpu {
 
 void check(cudaError_t status, std::string_view operation) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or a library would later take this error for its own.
+  cudaGetLastError();  // Clears the error, or a library would later take it for its own.
   throw Error("{}: CUDA failed: {}", operation, cudaGetErrorString(status));
 }
 

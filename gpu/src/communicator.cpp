@@ -38,7 +38,7 @@ struct NcclOperation {
   int peer = 0;
 };
 
-/// Shared with the tasks that a stream has yet to run.
+/// The state of one rank, shared with the tasks that a stream has yet to run.
 class NcclRank {
  public:
   NcclRank(Device device, ncclUniqueId id, int rank, int ranks)
@@ -78,12 +78,13 @@ class NcclRank {
     const ncclResult_t ended = ncclGroupEnd();
     check_nccl(status, "communicating");
     check_nccl(ended, "communicating");
-    // Until then the kernel is not on the stream, and later work would overtake it.
+    // Until the call has taken effect, the kernel is not on the stream, and later work would
+    // overtake it.
     settle("communicating", std::chrono::microseconds(20));
   }
 
   void abort() {
-    aborted_ = true;  // Has `settle` let go of the lock.
+    aborted_ = true;  // Makes `settle` return, which releases the lock.
     const std::scoped_lock lock(mutex_);
     if (ncclComm_t communicator = std::exchange(communicator_, nullptr)) {
       release_on(device_.index, [=] { ncclCommAbort(communicator); });
@@ -136,7 +137,8 @@ class NcclCommunicator final : public Communicator {
   }
   void all_reduce(const Tensor& x) override { add({NcclOperation::Kind::all_reduce, x}); }
 
-  // NCCL's groups belong to a thread, and the stream may have its own. So they are collected here.
+  // NCCL's groups belong to a thread, and the stream may run its tasks on another thread. So a
+  // group's operations are collected here, and issued in one task.
   void group(const std::function<void()>& issue) override {
     if (group_) return issue();  // NOLINT(readability-avoid-return-with-void-value)
     group_.emplace();

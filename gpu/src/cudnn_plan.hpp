@@ -45,8 +45,8 @@ class CudnnDescriptor {
   std::shared_ptr<void> descriptor_;
 };
 
-/// The GPU that a plan is for: a real one's handle, or else a
-/// `CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR`, with which cuDNN plans on a machine that has none.
+/// The GPU that a plan is for: a real GPU's handle, or else a
+/// `CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR`, with which cuDNN can plan on a machine without a GPU.
 struct CudnnTarget {
   cudnnHandle_t handle = nullptr;
   const CudnnDescriptor* profile = nullptr;
@@ -55,9 +55,8 @@ struct CudnnTarget {
 /// The finalized graph of one convolution. A tensor's id is its position in `args.parts`.
 CudnnDescriptor describe_convolution(const ConvolutionArgs& args, CudnnTarget target);
 
-/// The plan for the first engine that the heuristics offer which gives the same bits in every run
-/// and keeps the precision of `dtype`. None is timed, since the choice must be the same in every
-/// run too.
+/// The plan for the first engine that the heuristics offer which is deterministic and keeps the
+/// precision of `dtype`. No engine is timed, since the choice must be the same in every run too.
 CudnnDescriptor plan_convolution(const CudnnDescriptor& graph, DType dtype, CudnnTarget target);
 
 }  // namespace troupe::gpu

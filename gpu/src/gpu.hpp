@@ -16,7 +16,7 @@ class Gpu {
   Allocator& memory() { return memory_; }
   Allocator& pinned_memory() { return pinned_memory_; }
 
-  /// A `Fault` that says nothing yet.
+  /// Pinned memory with a `Fault` that reports nothing yet.
   BlockPtr new_fault(const Lane& lane);
 
  private:

@@ -30,7 +30,8 @@ class GraphRecording final : public Recording {
   }
 
  private:
-  /// CUDA lets a launched graph run to its end, and the blocks know the lanes that it ran on.
+  /// May be freed while a replay runs: CUDA lets a launched graph run to its end, and the blocks
+  /// remember the lanes that it ran on.
   struct Held {
     ~Held() {
       if (executable != nullptr) release_on(device, [this] { cudaGraphExecDestroy(executable); });
@@ -45,7 +46,7 @@ class GraphRecording final : public Recording {
   std::shared_ptr<Held> held_;
 };
 
-/// The graph that `stream` records into, and the nodes that its next one follows.
+/// The graph that `stream` records into, and the nodes that its next node will depend on.
 struct CapturePoint {
   explicit CapturePoint(cudaStream_t stream) {
     cudaStreamCaptureStatus status{};

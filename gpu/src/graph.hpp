@@ -13,11 +13,12 @@ namespace troupe::gpu {
 struct GraphResources {
   std::set<BlockPtr> blocks;
   std::set<std::shared_ptr<const void>> plans;
-  BlockPtr fault;  ///< Null if no kernel of it reports any.
+  BlockPtr fault;  ///< Null if none of the graph's kernels can report a fault.
 };
 
-/// A CUDA graph while it is being recorded. The graph and each body are captured on a stream of
-/// their own, so the queue's stream, on which other threads may record events, never is.
+/// A CUDA graph while it is being recorded. The graph, and the body of each branch or loop, are
+/// captured on streams of their own. So the queue's stream, on which other threads may record
+/// events, is never in capture mode.
 class Capture {
  public:
   static std::unique_ptr<Recording> record(Queue& queue, const Backend::Work& work);
@@ -33,8 +34,9 @@ class Capture {
   const BlockPtr& fault();
 
  private:
-  /// The graph, or a body that is being recorded. It reuses only the blocks that were allocated in
-  /// it: a loop's next turn may read an outer one that this turn has dropped.
+  /// The graph, or a body that is being recorded. A level reuses only the blocks that were
+  /// allocated in it, because a loop's next iteration may read an outer block that this iteration
+  /// has dropped.
   struct Level {
     std::shared_ptr<const Lane> lane;
     std::multimap<int64_t, std::weak_ptr<Block>> pool;  // By capacity.

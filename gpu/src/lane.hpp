@@ -8,11 +8,12 @@
 
 namespace troupe::gpu {
 
-/// A CUDA stream that does not synchronize with the legacy one. Memory remembers the lanes that
-/// used it, so they are handed on and never destroyed.
+/// A non-blocking CUDA stream, which does not synchronize with the legacy default stream. Blocks of
+/// memory remember the lanes that used them, so lanes are pooled and never destroyed.
 class Lane {
  public:
-  /// One that has no work and no other holder. It goes back when the last copy is gone.
+  /// A lane that has no work and no other holder. It returns to the pool when the last copy of the
+  /// pointer is gone.
   static std::shared_ptr<const Lane> take(int device);
 
   int device() const { return device_; }

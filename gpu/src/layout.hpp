@@ -7,7 +7,7 @@
 namespace troupe::gpu {
 
 /// Drops dimensions of size 1, and joins neighbours that are evenly spaced in every operand. At
-/// least one is left. Empty strides count as zeros.
+/// least one dimension is left. Empty strides count as zeros.
 void merge_dimensions(Shape& shape, std::span<Strides> strides);
 
 /// The bytes from a view's first element to the end of its last.

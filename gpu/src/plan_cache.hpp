@@ -11,7 +11,8 @@
 
 namespace troupe::gpu {
 
-/// A library's handles or plans, for each device. Making one takes longer than a small launch does.
+/// Caches a library's handles or plans for each device, since making one takes longer than a small
+/// launch does.
 template <class Plan>
 class PlanCache {
  public:
@@ -38,7 +39,7 @@ class PlanCache {
   struct Entry {
     std::shared_ptr<Plan> plan;
     uint64_t last_use = 0;
-    bool awaits_capture = false;  // Which could not make it again.
+    bool awaits_capture = false;  // Never evicted, since the capture could not make it again.
   };
 
   void make_room() {

@@ -30,7 +30,8 @@ int count_devices() {
   return count;
 }
 
-/// From the driver, which is not linked, since the plug-in must load where there is none.
+/// Looks up a function in the driver. The driver is not linked, since the plug-in must load on
+/// machines that have none.
 template <class Function>
 Function* driver_function(const char* name) {
   void* address = nullptr;

@@ -15,7 +15,7 @@ class Queue final : public DeviceQueue {
  public:
   explicit Queue(Gpu& gpu);
 
-  /// The one behind the calling thread's current stream.
+  /// The queue behind the calling thread's current stream.
   static Queue& current(Device device);
 
   std::shared_ptr<const Marker> mark() override;
@@ -29,7 +29,8 @@ class Queue final : public DeviceQueue {
   /// Has the next `synchronize` look at another `Fault` too.
   void watch(const BlockPtr& fault);
 
-  /// What becomes of launches. Only a queue that one thread has to itself leaves the default.
+  /// What becomes of launches. Only a queue that one thread has to itself may leave the default
+  /// mode, in which they run.
   struct Mode {
     bool rehearsing = false;     ///< They are skipped.
     Capture* capture = nullptr;  ///< They are recorded there.
@@ -37,7 +38,7 @@ class Queue final : public DeviceQueue {
 
   const Mode& mode() const { return mode_; }
   void run_in(Mode mode, const Backend::Work& work);
-  /// Throws unless launches run.
+  /// Throws during a rehearsal or a capture.
   void expect_live(std::string_view operation) const;
 
  private:

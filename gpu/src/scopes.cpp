@@ -6,8 +6,8 @@
 namespace troupe::gpu {
 namespace {
 
-// CUDA would say 0 for a thread that has chosen no device, and going back to that would create a
-// context on a GPU that may be another process's.
+// The device is tracked here because `cudaGetDevice` says 0 for a thread that has chosen none.
+// Restoring that would create a context on a GPU that may be another process's.
 constexpr int no_device = -1;
 thread_local int scoped_device = no_device;
 

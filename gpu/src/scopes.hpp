@@ -33,8 +33,8 @@ class [[nodiscard]] OutsideCapture {
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
-/// For destructors: calls `release` with `device` current, unless that has failed and lost all it
-/// had.
+/// For destructors: calls `release` with `device` current. Errors are ignored, since a device that
+/// has failed has lost all its resources.
 void release_on(int device, const std::function<void()>& release) noexcept;
 
 }  // namespace troupe::gpu

@@ -22,7 +22,7 @@ Tensor packed_like(const Tensor& x, DType dtype) {
   return x.is_contiguous() && x.dtype() == dtype ? x : empty(x.shape(), {dtype, x.device()});
 }
 
-/// At once, and on either side of the bus.
+/// Converts within the host or within one GPU, without going through a threaded stream.
 void convert_locally(const Tensor& out, const Tensor& source) {
   if (out.is(source)) return;
   if (out.device().is_cuda()) {
@@ -68,7 +68,8 @@ void download(const Tensor& out, const Tensor& source) {
   convert_locally(out, to);
 }
 
-// The other GPU's stream is not ours to launch on, so a view crosses with its gaps.
+// No kernel may be launched on the other GPU's stream to pack the source, so a strided view is
+// copied with its gaps.
 void fetch_from_peer(const Tensor& out, const Tensor& source) {
   Queue::current(out.device()).expect_live("copying between GPUs");
   const int64_t bytes = extent(source);

@@ -21,9 +21,9 @@ struct Span {
   int64_t size;
 };
 
-/// A launch on a device's current stream, of a kernel or of a library's call. Every address that it
-/// uses comes from here. So memory is never reused too early, and a graph holds all that it
-/// touches.
+/// One launch on a device's current stream, of a kernel or of a library's call. Every address that
+/// the launch uses must come from this object, which notes the blocks behind them. So memory is
+/// never reused too early, and a graph keeps alive all that it touches.
 class Work {
  public:
   struct Access {

@@ -69,7 +69,8 @@ __global__ void attention_grad_scores_kernel(QueryBlock block, Span<const float>
     const int64_t first = row * block.pitch();
     const int64_t seen = block.keys_seen(row);
     const Normalizer by = load_normalizer(normalizers, block.query_of(row));
-    // The mean comes from the very gradients that it is taken from, so a lone weight of 1 gives 0.
+    // The weighted mean is computed from the very gradients that it is then subtracted from, so a
+    // lone weight of 1 gives a gradient of exactly 0.
     float mean = 0;
     each_pack(seen, [&](int64_t j, int64_t left) {
       const Pack<float> x = load(scores, {first + j, left});
@@ -104,7 +105,7 @@ Tensor stacked_heads(const Tensor& x, int64_t heads) {
   return repeated.contiguous().flatten(0, 2);
 }
 
-/// The reverse, which sums the repeats.
+/// The reverse of `stacked_heads`, which sums the repeated heads.
 void unstack_heads(const Tensor& out, Tensor stacked) {
   const int64_t heads = out.size(0) * out.size(1);
   if (const int64_t repeats = stacked.size(0) / heads; repeats > 1) {
@@ -143,7 +144,8 @@ class StackedAttention {
     unstack_heads(args_.out, out);
   }
 
-  // From the last block, which sees every key and so can overwrite their gradients.
+  // Starts from the last block, which sees every key, and so can overwrite the gradients of the
+  // keys and values.
   template <class T>
   void backward(const Tensor& grad, const AttentionInputs& grad_inputs) const {
     const Tensor grad_query = empty_like(query_);
@@ -208,8 +210,8 @@ class StackedAttention {
     return products;
   }
 
-  /// Room for a kernel's results in the inputs' type. In f32 they overwrite what they are made
-  /// from.
+  /// Memory for a kernel's results, in the inputs' type. In f32 the results overwrite `products`,
+  /// from which they are made.
   Tensor reused(const QueryBlock& block, const Tensor& products) const {
     return query_.dtype() == DType::f32 ? products : table(block, query_.dtype());
   }

@@ -1,4 +1,4 @@
-// Copies within a device. Those that keep the type move bits, and the others are maps.
+// Copies within a device. A copy that keeps the type only moves bits, and a conversion is a map.
 
 #include "kernels/kernels.hpp"
 #include "kernels/map.cuh"
@@ -19,8 +19,8 @@ __global__ void move_kernel(const __grid_constant__ Walk<2> walk, Span<Bits> out
 constexpr int tile = 32;
 constexpr int tile_rows = block_size / tile;
 
-/// [matrices, rows, columns] from [matrices, columns, rows], both contiguous. A tile turns around
-/// in shared memory, so that reads and writes both coalesce.
+/// [matrices, rows, columns] from [matrices, columns, rows], both contiguous. Each tile is
+/// transposed in shared memory, so that reads and writes both coalesce.
 template <class Bits>
 __global__ void transpose_kernel(Span<Bits> out, Span<const Bits> in, int64_t matrices,
                                  int64_t rows, int64_t columns) {

@@ -1,7 +1,8 @@
 #pragma once
 
-// Loading, converting and storing elements, a pack at a time. A pack is one vector access where its
-// address allows that, and the same values otherwise, so that no result depends on alignment.
+// Loading, converting and storing elements, a *pack* of a few at a time. A pack is one vector
+// access where its address allows that, and separate accesses to the same values otherwise, so that
+// no result depends on alignment.
 
 #include <array>
 #include <cstdint>
@@ -130,7 +131,7 @@ void with_bits_type(DType dtype, const F& f) {
   }
 }
 
-/// Whether `index` is in [0, bound). If not, the stream's next event carries an error.
+/// Whether `index` is in [0, bound). If not, the stream's next synchronization throws.
 __device__ inline bool expect_index(Fault* fault, Fault::Kind kind, int64_t index, int64_t bound) {
   if (index >= 0 && index < bound) return true;
   fault->index = index;

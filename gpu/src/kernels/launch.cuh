@@ -19,11 +19,12 @@ inline constexpr int block_size = 256;
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 struct Grid {
-  int64_t blocks;  ///< That could be kept busy.
+  int64_t blocks;  ///< As many as could be kept busy.
   dim3 threads;
 };
 
-/// The one way to launch a kernel. Its spans come from `work`, which so knows what it touches.
+/// The only way to launch a kernel. The kernel's spans come from `work`, which therefore knows all
+/// the memory that the kernel touches.
 template <class Kernel, class... Arguments>
 void start(const Work& work, const char* name, Kernel kernel, Grid grid, Arguments... arguments) {
   constexpr int64_t blocks_per_processor = 64;  // Enough waves to hide that the last is not full.
@@ -70,7 +71,7 @@ __device__ void each_pack(int64_t width, Visit visit) {
 
 __device__ inline bool leads_team() { return threadIdx.x == 0; }
 
-/// The `value` of the lane whose number differs from this one's in the bits of `mask`.
+/// The `value` of the warp lane whose number differs from this thread's in the bits of `mask`.
 template <class T>
 __device__ T exchange(T value, int mask) {
   std::array<unsigned, sizeof(T) / sizeof(unsigned)> words;

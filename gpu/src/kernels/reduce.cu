@@ -28,7 +28,8 @@ struct Extreme {
 
   __device__ static Extreme none() { return {0, nowhere}; }
 
-  /// Element `i`, at `position` along `n`, unless it is a part's result and came with its own.
+  /// Element `i`, which lies at `position` along `n`. If it is the result of an earlier pass, its
+  /// position comes from `positions` instead.
   __device__ static Extreme of(T value, Span<const int64_t> positions, int64_t i,
                                int64_t position) {
     return {value, positions.data != nullptr ? at(positions, i) : position};

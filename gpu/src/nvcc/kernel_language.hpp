@@ -1,7 +1,7 @@
 #pragma once
 
 // All that the kernels ask of their compiler beyond CUDA's keywords and `__shfl_xor_sync`. The
-// tests' emulator has a header of the same name, in which these check what they do.
+// tests' emulator has a header of the same name, whose versions check each access.
 
 #include <array>
 #include <cstdint>
