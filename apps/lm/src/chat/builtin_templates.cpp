@@ -1,5 +1,5 @@
-// The built-in templates differ only in what stands around a turn. They are saved with the model,
-// so each is whole Jinja that any tool can run.
+// The built-in templates differ only in the text around a turn. They are saved with the model, so
+// each is a complete Jinja program that any tool can run.
 
 #include "chat/builtin_templates.hpp"
 

@@ -8,7 +8,7 @@
 
 namespace troupe::lm {
 
-/// A template shows the order of keys, as in a tool's parameters.
+/// Keeps the order of keys, which shows in a template's output, as in a tool's parameters.
 using OrderedJson = nlohmann::ordered_json;
 
 /// Finding an answer takes renderings of all the messages before it, so the time to encode a
@@ -25,9 +25,9 @@ struct Conversation {
   std::vector<bool> learned;
 };
 
-/// Empty if it is null.
+/// Empty if the message's content is null.
 std::string_view content_of(const OrderedJson& message);
-/// From any of the usual keys, or from <think> in the content.
+/// The message's reasoning, from any of the usual keys, or from <think> in the content.
 std::string_view reasoning_of(const OrderedJson& message);
 
 // Templates disagree on how a message is spelled. Each of these gives another spelling.

@@ -38,10 +38,13 @@ class TokenizedText {
   const Tokenizer* tokenizer_;
   std::string_view text_;
   Ids ids_;
-  std::vector<size_t> ends_;  // Empty if the tokens spell another text, as after normalizing.
+  // Each token's end in the text. Empty if the tokens spell a different text, as after
+  // normalization.
+  std::vector<size_t> ends_;
 };
 
-/// The tokens of `turn`, from the first that it touches to the one that ends it.
+/// The range of tokens of `turn`, from the first token that overlaps it through the token that ends
+/// it.
 std::pair<size_t, size_t> tokens_of(const Turn& turn, const TokenizedText& text, const Ids& stops) {
   const Ids& ids = text.ids();
   const auto is_stop = [&](size_t i) {
@@ -71,7 +74,8 @@ bool loses_something(const RenderedConversation& rendered) {
   return std::ranges::any_of(rendered.omissions, &Omission::is_essential);
 }
 
-/// Jinja writes a null as "None", where a template has not thought of one.
+/// Whether `text` has a null content printed as "None", as Jinja does in a template that does not
+/// expect nulls.
 bool writes_null(const ChatRenderer& renderer, const Conversation& conversation,
                  std::string_view text) try {
   const auto count_nones = [](std::string_view in) {
@@ -88,8 +92,9 @@ bool writes_null(const ChatRenderer& renderer, const Conversation& conversation,
   return false;
 }
 
-/// Takes the first spelling that the template writes faithfully. Failing that, it gives the first
-/// that renders at all, with its omissions, or else the error for the conversation as it is.
+/// Renders the first spelling of the conversation that the template writes faithfully. Failing
+/// that, it returns the first spelling that renders at all, with its omissions. If none renders, it
+/// throws the first error.
 RenderedConversation render_any_spelling(const ChatRenderer& renderer,
                                          const Conversation& conversation) {
   std::optional<RenderedConversation> imperfect;

@@ -10,7 +10,7 @@ struct EncodedConversation {
   Ids ids;
   Ids labels;  ///< Each id where the loss covers it, and otherwise `ignore_index`.
   std::vector<Omission> omissions;
-  bool ends_turns = true;  ///< Whether each learned turn ends in a token of its own.
+  bool ends_turns = true;  ///< Whether each learned turn ends in an added token or a stop token.
 };
 
 /// Turns conversations into the ids of `apply_chat_template`, and labels for the assistant's turns.

@@ -42,8 +42,8 @@ jinja::Rendering ChatRenderer::render(const OrderedJson& messages, const Ordered
   return in_template(*format_, [&] { return chosen.render(all, format_->chat_time); });
 }
 
-// An answer in the middle comes first, since some templates put EOS after the last one, and others
-// end a turn only by beginning the next.
+// Tries an answer in the middle of a conversation first, since some templates put EOS after the
+// last answer, and others end a turn only by beginning the next.
 std::optional<int64_t> ChatRenderer::turn_end() const {
   constexpr std::string_view answer = "AnswerToProbeWith";
   constexpr std::string_view question = "QuestionToProbeWith";

@@ -22,7 +22,7 @@ class ChatRenderer {
   jinja::Rendering render(const OrderedJson& messages, const OrderedJson& variables,
                           Ending ending = Ending::closed) const;
 
-  /// The token that follows an answer, found by rendering one.
+  /// The token that follows an answer, found by rendering a sample conversation.
   std::optional<int64_t> turn_end() const;
 
  private:

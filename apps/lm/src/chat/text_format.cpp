@@ -12,7 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// It lists the added tokens too, of which some models have thousands.
+/// Generous, because the file also lists the added tokens, of which some models have thousands.
 constexpr int64_t max_tokenizer_config_bytes = 16 << 20;
 
 struct Folders {
@@ -39,7 +39,7 @@ Tokenizer find_tokenizer(const Folders& folders) {
   return {};
 }
 
-/// Each is spelled as a string, or as an object with a "content".
+/// A special token is given as a string, or as an object with a "content".
 SpecialTokens find_special_tokens(const Folders& folders, const Json& settings) {
   SpecialTokens tokens;
   for (const Json& source : {read_if_present(folders / "special_tokens_map.json"), settings,
@@ -70,7 +70,7 @@ std::string read_template(const fs::path& path) {
   return jinja;
 }
 
-/// Its source is empty if the model has none.
+/// The template's source is empty if the model has none.
 ChatTemplate find_template(const Folders& folders, const Json& settings) {
   if (const fs::path own = folders / chat_template_file; is_present(own)) {
     const fs::path for_tools = own.parent_path() / tool_template_file;
@@ -123,7 +123,8 @@ void TextFormat::use_template(const std::string& file_or_name) {
   } else {
     chat = builtin_template(file_or_name);
   }
-  static_cast<void>(ChatRenderer(*this));  // A mistake in it shows now, whatever the data.
+  // Reports a mistake in the template now, whatever the data.
+  static_cast<void>(ChatRenderer(*this));
 }
 
 int64_t TextFormat::required_eos() const {
@@ -139,7 +140,7 @@ Ids TextFormat::stops() const {
     const std::optional<int64_t> end = turn_end();
     if (end && std::ranges::count(all, *end) == 0) all.push_back(*end);
   } catch (const InputError&) {
-    return all;  // A template that cannot be run is an error only for those who chat.
+    return all;  // A template that cannot run is an error only when a chat is rendered.
   }
   return all;
 }

@@ -1,8 +1,8 @@
 // Finds the assistant's turns in a conversation's text, for any template.
 //
-// The first messages alone need not render as the start of the whole: Qwen3 drops earlier turns'
-// reasoning, and Mistral moves the system message to the last question. So each message gets a
-// marker at its end, and renderings are compared only from a marker on. For message 1:
+// Rendering only the first messages need not give a prefix of the whole text: Qwen3 drops earlier
+// turns' reasoning, and Mistral moves the system message to the last question. So each message gets
+// a marker at its end, and renderings are compared only from a marker on. For message 1:
 //
 //   the whole               Parking?[0]<end><assistant>Behind.[1]<end><user>Thanks[2]<end>
 //   message 0, open         Parking?[0]<end><assistant>
@@ -10,7 +10,7 @@
 //                                                      ^         ^    ^     ^
 //                                                  begin  content_end end   next
 //
-// A marker that does not show in the whole tells that the template has left its message out.
+// If a marker is missing from the whole text, the template has left its message out.
 
 #include "chat/turns.hpp"
 
@@ -26,7 +26,7 @@ namespace {
 
 constexpr size_t nowhere = std::string::npos;
 
-/// Letters and digits, which no template escapes.
+/// A marker consists of letters and digits, which no template escapes.
 struct Marker {
   static constexpr std::string_view stem = "zq9mk";
   static constexpr size_t size = stem.size() + 5;
@@ -62,7 +62,7 @@ OrderedJson with_markers(OrderedJson messages) {
   return messages;
 }
 
-/// A rendering without its markers, and where each first stood.
+/// A rendering with its markers removed, and the offset at which each marker first stood.
 struct MarkedText {
   std::string text;
   std::map<std::string, size_t, std::less<>> markers;
@@ -104,7 +104,7 @@ class TurnFinder {
         marked_(try_render(messages_.size(), Ending::closed)) {
     if (marked_ && marked_->text == text) {
       whole_ = *marked_;
-    } else {  // The template acts on how a message ends, so the markers changed its course.
+    } else {  // The template depends on how a message ends, so the markers changed its output.
       whole_ = {text};
       messages_ = conversation.messages;
     }
@@ -133,13 +133,13 @@ class TurnFinder {
           start_of_content(message + 1, whole_.find(Marker::of(message + 1, Marker::content)));
       turn.next = next == nowhere ? 0 : next;
     }
-    // Without markers, renderings that part ways early would cut the answer short.
+    // Without markers, renderings that diverge early would cut the answer short.
     if (own.empty() && !covers_content(turn, message)) refuse(message);
     return turn;
   }
 
  private:
-  /// Nothing, if the template refuses the first `count` messages.
+  /// Renders the first `count` messages. Empty if the template refuses them.
   std::optional<MarkedText> try_render(size_t count, Ending ending) const try {
     if (count == 0) return {};
     const OrderedJson first(messages_.begin(), messages_.begin() + static_cast<ptrdiff_t>(count));
@@ -173,7 +173,8 @@ class TurnFinder {
         std::ranges::mismatch(open->text, closed->text).in1 - open->text.begin();
     if (in_open > prompt_start) return in_whole;
 
-    // The message before ends otherwise when it is the last, so the prompt has to be looked for.
+    // The previous message ends differently when it is the last one, so search for the generation
+    // prompt.
     const std::string_view prompt =
         std::string_view(open->text)
             .substr(std::min(open->text.find_first_not_of(" \n", prompt_start), open->text.size()));

@@ -7,7 +7,7 @@
 
 namespace troupe::lm {
 
-/// One of the assistant's turns, as bytes of the whole conversation's text.
+/// One of the assistant's turns, as byte offsets into the whole conversation's text.
 struct Turn {
   size_t begin = 0;
   size_t content_end = 0;  ///< The template's closing of the turn follows.
@@ -16,10 +16,10 @@ struct Turn {
   bool is_marked = false;  ///< The template gave these bounds itself, by {% generation %}.
 };
 
-/// Something of a conversation that its text does not show.
+/// A part of a conversation that the template leaves out of the text.
 struct Omission {
   std::string what;  ///< As "tool calls".
-  /// Without it the model would learn something else than the data says.
+  /// Whether leaving it out makes the model learn something other than the data says.
   bool is_essential = true;
 };
 

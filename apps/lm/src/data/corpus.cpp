@@ -29,7 +29,8 @@ class CorpusBuilder {
  public:
   CorpusBuilder(std::string name, const DataOptions& options)
       : corpus_{std::move(name)}, options_(&options) {
-    // Held-out data shares the names of the training data, and may not need them.
+    // Validation data uses the same column names as the training data, but need not have every
+    // named column.
     if (options.split == DataOptions::Split::validation) return;
     for (const auto& [column, field] : options.columns.named()) {
       if (field != Field::ignored) unseen_columns_.insert(column);
@@ -63,7 +64,7 @@ class CorpusBuilder {
     FileFormat kind = options_->detects ? format_of(path, is_known) : format_by_name(path);
     if (kind == FileFormat::csv && !options_->detects) kind = FileFormat::text;
     corpus_.summary.files.push_back({path, to_string(kind)});
-    if (kind == FileFormat::ids) {  // These stay where they are.
+    if (kind == FileFormat::ids) {  // Token ids are read in place, and not spooled.
       parts_.insert(parts_.end(), {text_.finish(), Tokens::open(path, options_->vocabulary)});
     } else if (kind == FileFormat::text) {
       add_document(path, is_alone);

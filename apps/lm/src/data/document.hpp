@@ -7,7 +7,8 @@
 
 namespace troupe::lm {
 
-/// Calls `take` with a text file's ids, a piece at a time. They are those of the text as a whole.
+/// Calls `take` with a text file's ids, a piece at a time. The ids are the same as if the text were
+/// encoded whole.
 void read_document(const std::filesystem::path& path, const Tokenizer& tokenizer,
                    const std::function<void(const Ids&)>& take);
 

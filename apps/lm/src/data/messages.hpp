@@ -1,6 +1,6 @@
 #pragma once
 
-// Messages as users' files have them, in the form that `apply_chat_template` takes.
+// Converts messages as users' files have them into the form that `apply_chat_template` takes.
 
 #include <string>
 #include <string_view>

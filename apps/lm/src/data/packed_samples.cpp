@@ -8,7 +8,8 @@
 
 namespace troupe::lm {
 
-// Longest processing time first: the costliest sample goes to the microbatch that has the least.
+// Longest processing time first: the costliest remaining sample goes to the microbatch with the
+// least cost so far.
 std::vector<std::vector<size_t>> deal(const std::vector<double>& costs, int count) {
   if (count < 1) throw InputError("deal: {} microbatches; use at least 1", count);
   std::vector<size_t> order(costs.size());
@@ -27,7 +28,8 @@ std::vector<std::vector<size_t>> deal(const std::vector<double>& costs, int coun
     lightest.samples.push_back(sample);
   }
 
-  // A stage waits while the pipeline fills and drains, so the cheapest go to the two ends.
+  // Stages wait while the pipeline fills and drains, so the cheapest microbatches go first and
+  // last.
   std::ranges::sort(bins, {}, [](const Bin& bin) { return std::pair(bin.cost, bin.samples[0]); });
   std::vector<std::vector<size_t>> microbatches(bins.size());
   for (size_t i = 0; i < bins.size(); ++i) {

@@ -21,7 +21,7 @@ std::string spelling_of(const Row& value) {
   return value.is_string() ? folded(value.get_ref<const std::string&>()) : value.dump();
 }
 
-/// Keys that change what a record means, in ways that Troupe has no use for.
+/// Refuses keys that change what a record means in ways that Troupe does not support.
 void refuse_unsupported(const std::string& key, const Row& value, bool is_text) {
   static const std::set<std::string> preferences{"chosen", "rejected"};
   static const std::set<std::string> media{"image", "images", "audio", "audios", "video", "videos"};
@@ -38,14 +38,15 @@ void refuse_unsupported(const std::string& key, const Row& value, bool is_text) 
   if (media.contains(name) && !is_text) refuse_key(key, "only text can be learned");
 }
 
-/// Whether a field can make a record, and does not only add to one.
+/// Whether a field can make a record by itself or in a pair, as opposed to only adding to a record.
 bool is_main(Field field) {
   using enum Field;
   return field == text || field == prompt || field == completion || field == messages ||
          field == user || field == assistant;
 }
 
-/// A row's values by what they stand for. Each is to be taken once, and what is left is checked.
+/// A row's values, by the `Field` that each stands for. Each value is taken at most once, and
+/// `finish` checks the values that are left.
 class Fields {
  public:
   Fields(const Row& row, const Columns& columns) : row_(&row), columns_(&columns) {
@@ -63,7 +64,7 @@ class Fields {
   }
 
   const Columns& columns() const { return *columns_; }
-  /// A main field that is null, as an empty cell is in Parquet; or else empty.
+  /// The key of a main field that is null, as an empty cell is in Parquet; or else empty.
   const std::string& null_key() const { return null_key_; }
 
   bool has(Field field) const { return cells_.contains(field); }
@@ -120,14 +121,14 @@ class Fields {
   /// The user has said which form the record has, so the keys of other forms do not matter.
   void choose_form() { is_form_chosen_ = true; }
 
-  /// A known key that is left over may only repeat what `record` has, or belong to another form
-  /// than the one that the user chose.
+  /// Checks the keys that were not taken. A known key may be left over only if it repeats what
+  /// `record` has, or belongs to a form other than the one that the user chose.
   void finish(Record& record) && {
     for (const auto& [field, cell] : cells_) {
       if (is_blank(*cell.value)) continue;
       const bool is_of_other_form =
           is_form_chosen_ && !cell.is_named && (is_main(field) || record.form == RecordForm::text);
-      // Beside a text or a conversation, this is its author.
+      // A "user" key beside a text or a conversation names its author.
       const bool is_author = folded(cell.key) == "user";
       if (!is_of_other_form && !is_author && !repeats(field, *cell.value, record))
         refuse_leftover(cell, field, record);
@@ -147,7 +148,8 @@ class Fields {
     bool is_named = false;
   };
 
-  /// As the formatted `text` of Alpaca's records, or the `prompt` beside UltraChat's messages.
+  /// Whether `value` only repeats the conversation, as the formatted `text` of Alpaca's records
+  /// does, or the `prompt` beside UltraChat's messages.
   static bool repeats(Field field, const Row& value, const Record& record) {
     if (!value.is_string()) return false;
     const std::string_view text = trim(value.get_ref<const std::string&>());
@@ -269,7 +271,7 @@ Record parse_record(const Row& row, const Columns& columns, bool prefers_text) {
   Fields fields(row, columns);
   const std::optional<Field> question = fields.first_of({user, prompt, input});
   const std::optional<Field> answer = fields.first_of({assistant, completion});
-  // The field that is learned tells the form. An answer counts only beside a question.
+  // The field that is learned decides the form. An answer counts only beside a question.
   std::optional<Field> learned = question && answer ? fields.first_of({messages, *answer, text})
                                                     : fields.first_of({messages, text});
   if (prefers_text && fields.fills(text)) {
@@ -291,7 +293,7 @@ Record parse_record(const Row& row, const Columns& columns, bool prefers_text) {
     record.form = RecordForm::conversation;
     record.conversation =
         take_conversation(fields, question, learned == messages ? std::nullopt : answer);
-    // As under a merged cell of a spreadsheet.
+    // The question may be blank, as it is under a merged cell of a spreadsheet.
     const OrderedJson& turns = record.conversation.messages;
     if (learned != messages && turns.size() == 2 && is_blank(turns[0].at("content")))
       record.lacks = "question";

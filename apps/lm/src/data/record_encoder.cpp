@@ -7,7 +7,8 @@
 namespace troupe::lm {
 namespace {
 
-/// All from `first` on are learned, but for the very first id: nothing comes before it.
+/// Labels all ids from `first` on, except id 0 of the record, which has nothing before it to be
+/// predicted from.
 EncodedRecord learned_from(size_t first, const Ids& ids) {
   EncodedRecord record{ids, ids};
   std::fill_n(record.labels.begin(), std::min(std::max<size_t>(first, 1), ids.size()),

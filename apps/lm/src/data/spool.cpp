@@ -10,7 +10,7 @@
 namespace troupe::lm {
 namespace {
 
-/// /tmp is often memory, and /var/tmp is not.
+/// Prefers /var/tmp, because /tmp is often held in memory.
 std::string spool_folder() {
   const char* chosen = std::getenv("TMPDIR");
   if (chosen != nullptr && *chosen != '\0') return chosen;

@@ -11,12 +11,12 @@
 
 namespace troupe::lm {
 
-/// Bytes on their way into a temporary file. That has no name, so nothing is left of it however the
-/// process ends.
+/// Buffers bytes into a temporary file. The file is unlinked at once, so nothing is left of it
+/// however the process ends.
 class Spool {
  public:
   void append(std::span<const std::byte> bytes);
-  /// What was appended since the last call; null if nothing was.
+  /// A file with what was appended since the last call; null if nothing was.
   std::shared_ptr<const InputFile> finish();
 
  private:
@@ -26,7 +26,7 @@ class Spool {
   Descriptor file_;
 };
 
-/// The same for ids, at 4 bytes each.
+/// A `Spool` for token ids, at 4 bytes each.
 class TokenSpool {
  public:
   void append(const Ids& ids);

@@ -16,7 +16,7 @@ void widen(std::string_view bytes, std::span<int64_t> ids) {
   }
 }
 
-/// Better now than hours into the training.
+/// Throws for any id outside the vocabulary, now rather than hours into the training.
 Tokens with_checked_ids(Tokens tokens, int64_t width, int64_t vocabulary) {
   constexpr int64_t piece = 1 << 16;
   const bool every_id_fits = vocabulary >= int64_t{1} << (8 * width);
@@ -37,7 +37,7 @@ bool Tokens::holds_ids(const std::filesystem::path& path) { return extension_of(
 
 Tokens Tokens::open(const std::filesystem::path& path, int64_t vocabulary) {
   const auto file = std::make_shared<const InputFile>(path);
-  // A shorter signature could well be the first id.
+  // Only signatures of four bytes or more, since a shorter one could well be the first id.
   refuse_other_formats(*file, 4);
   const int64_t width = id_bytes(vocabulary);
   if (file->size() % width != 0) {

@@ -12,8 +12,8 @@ Projection::Options expansion(const ModelConfig& config, int64_t out) {
   return {config.width, out, true, config.init_deviation};
 }
 
-/// These add to the residual stream, and start smaller so that its variance does not grow with
-/// depth.
+/// The options of a projection that adds to the residual stream. Its weights start smaller, so that
+/// the stream's variance does not grow with depth.
 Projection::Options contraction(const ModelConfig& config, int64_t in) {
   return {in, config.width, true, config.init_deviation / std::sqrt(2 * config.layers)};
 }

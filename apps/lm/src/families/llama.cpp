@@ -8,8 +8,8 @@
 namespace troupe::lm {
 namespace {
 
-/// [head width / 2], in radians per position. An error in one grows with the position, so they are
-/// rounded where `transformers` rounds them.
+/// The rotary frequencies, [head width / 2], in radians per position. An error in a frequency grows
+/// with the position, so they are rounded where `transformers` rounds them.
 Tensor frequencies(const Rotary& rotary, int64_t head_width, Device device) {
   const Tensor exponents = arange(0, head_width, 2, device).to(DType::f32) / head_width;
   Tensor plain = 1 / pow(rotary.base, exponents.to(DType::f64)).to(DType::f32);
@@ -21,7 +21,8 @@ Tensor frequencies(const Rotary& rotary, int64_t head_width, Device device) {
   return (1 - kept) * plain / rotary.factor + kept * plain;
 }
 
-/// Turns features i and i + head width / 2 of each head, as a pair, by an angle for its position.
+/// Rotates features i and i + head width / 2 of each head, as a pair, by an angle that depends on
+/// the position.
 class Rotation {
  public:
   Rotation(const ModelConfig& config, const Tensor& positions) {

@@ -5,8 +5,8 @@
 namespace troupe::lm {
 namespace {
 
-/// PEFT gains settings often, and each is off while it is null, false or empty. So any that is on
-/// and not known here is refused.
+/// PEFT gains settings often, and each is off while it is null, false or empty. So any unknown
+/// setting that is on is refused.
 void refuse_other_settings(const Json& json) {
   static const std::set<std::string> known{"auto_mapping",
                                            "base_model_name_or_path",
@@ -70,7 +70,7 @@ Adapter parse_adapter(const Json& json) {
   refuse_unless(json, "peft_type", "LORA");
   refuse_unless(json, "task_type", "CAUSAL_LM");
   refuse_unless(json, "bias", "none");
-  // The other ways to start change the base's weights too.
+  // The other initializations change the base's weights too.
   if (const Json& start = member(json, "init_lora_weights"); start.is_string()) {
     refuse_unless(json, "init_lora_weights", "gaussian");
   }

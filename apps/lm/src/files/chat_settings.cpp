@@ -31,7 +31,7 @@ void add_template(const TextFormat& format, TextFiles& files) {
   });
 }
 
-// Some tools read only one of these files, and of a list only the first id.
+// Some tools read only one of the config files, and only the first id of a list.
 void add_stop(const TextFormat& format, int64_t stop, TextFiles& files) {
   const bool is_new = std::ranges::count(format.named_stops, stop) == 0;
   edit_json(files, "generation_config.json", [&](Json& settings) {
@@ -47,7 +47,7 @@ void add_stop(const TextFormat& format, int64_t stop, TextFiles& files) {
   });
   if (!is_new) return;
   edit_json(files, config_file, [&](Json& config) { config["eos_token_id"] = stop; });
-  // A template that writes eos_token would write another text from now on.
+  // For a template that writes eos_token, changing that token would change the rendered text.
   if (format.chat.source.find("eos_token") != std::string::npos) return;
   const auto set_eos = [&](Json& settings) {
     settings["eos_token"] = format.tokenizer.bytes_of(stop);

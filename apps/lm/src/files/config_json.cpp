@@ -46,7 +46,7 @@ void each_setting(auto& config, const auto& visit) {
   }
 }
 
-/// A size of 0 here follows from the others.
+/// The defaults of `transformers`. A size of 0 is derived from the other sizes.
 ModelConfig defaults_of(Family family) {
   if (family == Family::gpt2) {
     return {.vocabulary = 50257,
@@ -75,7 +75,7 @@ ModelConfig defaults_of(Family family) {
 }
 
 Family family_of(const Json& json) {
-  // The first GPT-2 files have none.
+  // The first GPT-2 files have no model_type.
   const auto type = setting<std::string>(json, "model_type", json.contains("n_embd") ? "gpt2" : "");
   if (type.empty()) throw InputError("it has no model_type; for a GPT-2, that is \"gpt2\"");
   for (const Family family : {Family::gpt2, Family::llama, Family::qwen2}) {
@@ -113,7 +113,8 @@ void check_architecture(const Json& json, Family family) {
 
 constexpr std::array scaling_names{"default", "linear", "llama3"};  // As in `Rotary::Scaling`.
 
-/// Before version 5, `transformers` wrote rope_theta and rope_scaling, and since rope_parameters.
+/// Before version 5, `transformers` wrote rope_theta and rope_scaling. From version 5 on it writes
+/// rope_parameters.
 Rotary parse_rotary(const Json& json, int64_t positions) {
   const char* key = member(json, "rope_scaling").empty() ? "rope_parameters" : "rope_scaling";
   const Json& rope = member(json, key);
@@ -139,7 +140,7 @@ Rotary parse_rotary(const Json& json, int64_t positions) {
   return rotary;
 }
 
-/// In the older way, which every version reads.
+/// Writes rope_theta and rope_scaling, which every version of `transformers` reads.
 void format_rotary(const Rotary& rotary, Json& json) {
   json.erase("rope_parameters");
   json["rope_theta"] = rotary.base;
@@ -153,7 +154,7 @@ void format_rotary(const Rotary& rotary, Json& json) {
   rope["original_max_position_embeddings"] = rotary.original_positions;
 }
 
-/// For a GPT-2, `transformers` takes these names too, and lets them win.
+/// For a GPT-2, `transformers` accepts the first name of each pair too, and prefers it.
 constexpr std::array<std::pair<const char*, const char*>, 4> synonyms{{
     {"hidden_size", "n_embd"},
     {"max_position_embeddings", "n_positions"},

@@ -31,8 +31,9 @@ void tie_head(Weights& weights, const ModelConfig& config, std::string_view para
                    head.key(), embedding);
 }
 
-/// Files from a model without a head lack the prefix, those from PEFT or `torch.compile` have a
-/// further one, and old ones carry constants that are computed here.
+/// Renames stored weights to the model's own names. Files from a model without a head lack the
+/// prefix, files from PEFT or `torch.compile` have an extra prefix, and old files carry constants
+/// that Troupe computes itself.
 Weights in_own_names(const Weights& stored, const ModelConfig& config) {
   const std::string prefix = config.family == Family::gpt2 ? "transformer." : "model.";
   Weights weights;
@@ -71,7 +72,8 @@ void add_weights(ModelFolder& model, const Weights& stored, const fs::path& conf
   });
 }
 
-/// Companions are copied into what is saved, so a link must not bring in an unrelated file.
+/// The tokenizer's and generation's files are copied into the saved model, so a link must not bring
+/// in an unrelated file.
 void refuse_outside_link(const fs::path& file, const fs::path& folder) {
   const fs::path target = fs::canonical(file);
   const fs::path home = target.parent_path();
@@ -82,7 +84,7 @@ void refuse_outside_link(const fs::path& file, const fs::path& folder) {
                    file.string(), target.string());
 }
 
-/// Each takes the place of any that has its name.
+/// Adds `folder`'s companion files, each in place of any earlier file of the same name.
 void add_companions(ModelFolder& model, const fs::path& folder) {
   for (const char* name : companion_files) {
     if (!is_present(folder / name)) continue;

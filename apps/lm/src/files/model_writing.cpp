@@ -1,7 +1,8 @@
 // Writing a model's folder.
 //
-// Nothing loads without config.json or adapter_config.json. So those go first and come last, and a
-// process that is killed in between leaves no model that lacks a part, or has another's.
+// Nothing loads without config.json or adapter_config.json. So those two files are removed first
+// and written last. A process that is killed in between then never leaves a loadable model that
+// lacks a part, or has a part of another model.
 
 #include <algorithm>
 
@@ -28,7 +29,8 @@ bool has_text(const fs::path& path, std::string_view text) try {
 }
 
 void remove_configs(const fs::path& folder) {
-  // The adapter's goes second, or else whole weights beside it would load without it.
+  // The adapter's config goes second, or else full weights beside it would load without the
+  // adapter.
   for (const char* name : {config_file, adapter_config_file}) fs::remove(folder / name);
 }
 

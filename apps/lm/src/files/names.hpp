@@ -16,7 +16,7 @@ inline constexpr auto adapter_weights_file = "adapter_model.safetensors";
 inline constexpr auto chat_template_file = "chat_template.jinja";
 inline constexpr auto tool_template_file = "additional_chat_templates/tool_use.jinja";
 
-/// The tokenizer's and generation's.
+/// The *companions* of a model: its tokenizer's and generation's files.
 inline constexpr std::array companion_files{"tokenizer.json",
                                             "tokenizer_config.json",
                                             "tokenizer.model",
@@ -28,7 +28,7 @@ inline constexpr std::array companion_files{"tokenizer.json",
                                             "special_tokens_map.json",
                                             "generation_config.json"};
 
-/// Which of those `path` is.
+/// The name under which `path` is listed in `companion_files`.
 inline std::string companion_name(const std::filesystem::path& path) {
   return path.native().ends_with(tool_template_file) ? tool_template_file
                                                      : path.filename().string();

@@ -12,8 +12,9 @@ namespace fs = std::filesystem;
 constexpr int64_t max_index_bytes = 16 << 20;
 constexpr size_t max_shards = 512;
 
-/// Weights in such a file would otherwise be passed over for random ones, in silence. Token ids end
-/// in .bin too, so of those only the usual names count.
+/// Throws if `path` holds weights in an unsupported format, which would otherwise be silently
+/// replaced by random weights. Files of token ids end in .bin too, so only the usual names of .bin
+/// weights count.
 void refuse_other_weights(const fs::path& path) {
   static const std::set<std::string> pickles{".pt", ".pth", ".ckpt", ".pkl"};
   static const std::set<std::string> others{".safetensors", ".gguf", ".h5", ".msgpack", ".onnx"};

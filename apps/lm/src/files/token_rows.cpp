@@ -1,4 +1,5 @@
-// The rows that a model has for single tokens.
+// The rows of the embedding and the head for individual tokens: finding untrained rows, and
+// training them under LoRA.
 
 #include <algorithm>
 
@@ -13,7 +14,8 @@ std::vector<std::string> table_modules(const ModelConfig& config) {
   return {config.embedding_module(), std::string(head_module)};
 }
 
-/// Rows that training never reached have only decayed, or have all been pushed the same way.
+/// A flag for each of `tokens` whose row looks untrained. Rows that training never reached have
+/// decayed to almost zero, or have all been pushed in the same direction.
 std::vector<int64_t> flag_untrained(const Tensor& table, const Ids& tokens) {
   constexpr int64_t rows_at_once = 4096;
   constexpr double parallel_cosine = 0.999;

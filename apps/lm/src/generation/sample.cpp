@@ -52,7 +52,8 @@ std::vector<int64_t> sample(Pipe& pipe, std::vector<int64_t> prompt, const Sampl
   std::vector<int64_t> ids = std::move(prompt);
   for (int64_t drawn = 0; drawn < options.tokens; ++drawn) {
     const Tensor context = tensor(ids).slice(0, -options.context).unsqueeze(0);
-    // Once the context has moved on from the start, every token has a new position.
+    // Once the context window has slid past the start, every token has a new position, so the cache
+    // cannot be used.
     const bool goes_on = drawn > 0 && context.numel() == std::ssize(ids);
     const int64_t cached = goes_on ? context.numel() - 1 : 0;
     const Batch input = options.cache ? Batch{context.slice(1, cached), cached} : Batch(context);

@@ -45,7 +45,8 @@ std::string sha256_of(const fs::path& path) {
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
-/// Brings `draft` up to the file's size. Only tries that get no further count toward giving up.
+/// Downloads the rest of the file into `draft`. Only attempts that make no progress count toward
+/// giving up.
 void complete(HttpClient& http, const Hub& hub, const RemoteFile& file, const fs::path& draft) {
   constexpr int most_failures = 4;
   const Descriptor out = open_to_write(draft);

@@ -16,8 +16,8 @@ struct RemoteFile {
   int64_t size = 0;
 };
 
-/// Makes `blob` a checked copy of `file`, unless it is there already. It goes on from what an
-/// earlier try left, and waits for any other process that holds `lock`.
+/// Makes `blob` a verified copy of `file`, unless it is there already. It resumes what an earlier
+/// attempt left, and waits for any other process that holds `lock`.
 void download(HttpClient& http, const Hub& hub, const RemoteFile& file,
               const std::filesystem::path& blob, const std::filesystem::path& lock);
 

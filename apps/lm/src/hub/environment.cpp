@@ -51,7 +51,7 @@ void show_progress(const std::string& file, int64_t done, int64_t size, bool on_
              stderr);
 }
 
-/// Redraws a line on a terminal, and otherwise adds one now and then.
+/// Redraws one line on a terminal, and otherwise prints a new line now and then.
 auto progress_on_stderr() {
   using Clock = std::chrono::steady_clock;
   const bool on_terminal = can_redraw();

@@ -32,7 +32,7 @@ struct Reception {
   const HttpClient::Sink* sink;
   int64_t first;
   int64_t received = 0;
-  std::exception_ptr failure;  // It must not pass through libcurl.
+  std::exception_ptr failure;  // An exception must not unwind through libcurl.
 };
 
 size_t receive(char* bytes, size_t /*one*/, size_t count, void* state) {

@@ -12,14 +12,14 @@
 
 namespace troupe::lm {
 
-/// No answer came, or it broke off, or the server is in trouble. Another try may do better.
+/// No response came, or it broke off, or its status was 429 or 5xx. A retry may succeed.
 class TransferError : public Error {
  public:
   using Error::Error;
 };
 
 /// Makes HTTP requests, one at a time, and follows redirects. The token goes only to the host that
-/// a request names, and never to one that it is sent on to.
+/// a request names, and never to a host that the request is redirected to.
 class HttpClient {
  public:
   /// Gets a successful answer's bytes, with their position in the file.
@@ -32,7 +32,8 @@ class HttpClient {
   int get(const std::string& url, int64_t first, std::chrono::seconds stall_timeout,
           const Sink& sink);
 
-  /// A header of the last answer; or of the first that has it, on the way there.
+  /// `header` looks in the last response, and `earliest_header` in the first response of the
+  /// redirect chain that has that header.
   std::optional<std::string> header(const char* name) const;
   std::optional<std::string> earliest_header(const char* name) const;
 

@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// These become names in the cache, so they must not be able to lead out of it.
+/// Whether `text` is safe as a name in the cache, which it must not be able to lead out of.
 bool is_plain_name(std::string_view text) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
@@ -46,13 +46,14 @@ class Repository {
 
   fs::path fetch(Hub::Part part) {
     online_ = true;
-    // The first answer says which commit the revision stands for, and the rest come from that.
+    // The first response says which commit the revision stands for, and all files come from that
+    // commit.
     obtain_model(part);
     if (commit_ != revision_ && commit_ != cached_commit()) note(reference(), commit_);
     return snapshot();
   }
 
-  /// Nothing, unless the cache has all that is needed.
+  /// The cached snapshot; empty unless the cache has all the files that are needed.
   std::optional<fs::path> find_cached(Hub::Part part) {
     online_ = false;
     commit_ = cached_commit();
@@ -80,7 +81,8 @@ class Repository {
     file.commit();
   }
 
-  /// Returns whether it is known if the model has a tokenizer, which it may not be when offline.
+  /// Obtains the files of `part`. Returns false if it is unknown whether the model has a tokenizer,
+  /// as can happen offline.
   bool obtain_model(Hub::Part part) {
     const bool is_adapter =
         !obtain(config_file) || (part != Hub::Part::base && obtain(adapter_config_file));
@@ -136,7 +138,8 @@ class Repository {
     const int status = http_.head(url(), hub_->answer_timeout);
     const std::string reason = http_.header("x-error-code").value_or("");
     if (status == 404 && reason == "EntryNotFound") {
-      // Other tools trust this note for good, so nothing but the Hub's own word will do.
+      // Other tools trust this note for good, so it is written only when the Hub itself says that
+      // the file is absent.
       if (!commit_.empty()) note(absence(name), "");
       return {};
     }
@@ -160,7 +163,8 @@ class Repository {
     return file;
   }
 
-  /// The Hub describes a large file in the answer that sends the client on to where it is stored.
+  /// For a large file, the Hub's own header is in the response that redirects to the storage host.
+  /// Without that header, the last response's is used.
   std::string described(const char* by_hub, const char* by_store) const {
     return http_.earliest_header(by_hub).value_or(http_.header(by_store).value_or(""));
   }

@@ -70,7 +70,7 @@ Value get_slice(const Value& object, const Value& start, const Value& stop, cons
 int64_t count_characters(std::string_view text);
 /// The byte at which character `index` starts, counted from the end if negative, and clamped.
 size_t offset_of(std::string_view text, int64_t index);
-/// Like `text.find(part)` or `text.rfind(part)`, but charged for each false start.
+/// Like `text.find(part)` or `text.rfind(part)`, but each partial match is charged to the budget.
 size_t search(std::string_view text, std::string_view part, bool backwards = false);
 
 // printing.cpp

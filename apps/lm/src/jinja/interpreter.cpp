@@ -602,7 +602,7 @@ class Interpreter {
   std::vector<Generation, Metered<Generation>> generations_;
   std::string output_;
   size_t committed_ = SIZE_MAX;  ///< Where the outermost capture starts in `output_`.
-  Value captured_;               ///< On its way from a `capture` to its filters.
+  Value captured_;               ///< The text of a `capture`, on its way to its filters.
   Flow flow_ = Flow::normal;
   uint32_t serial_ = 0;
   int depth_ = 0;

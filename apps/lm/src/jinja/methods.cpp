@@ -229,7 +229,7 @@ bool is_cased(int32_t code) {
   return is_capital(code) || is_small(code) || in_category(code, "Lt");
 }
 
-/// Whether a sigma between these two texts ends a word, where its small form is another.
+/// Whether a sigma between these two texts ends a word, where it has a different lower-case form.
 bool sigma_is_final(std::string_view before, std::string_view after) {
   constexpr std::u32string_view within_words =
       U"'.:\u00B7\u0387\u055F\u05F4\u2018\u2019\u2024\u2027\uFE13\uFE52\uFE55\uFF07\uFF0E\uFF1A";

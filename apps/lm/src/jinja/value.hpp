@@ -32,7 +32,7 @@ enum class Type : uint8_t {
   dict,       ///< Its elements are keys and values in turn.
   generator,  ///< Computed at once, but like Python's it is always true and has no length.
   function,   ///< Its elements are the name and, for a method, the object.
-  // These three are handles to state that the interpreter owns. So no value owns a mutable one,
+  // These three are handles to state that the interpreter owns. So no value owns anything mutable,
   // and values cannot form cycles.
   namespace_,
   macro,
@@ -94,7 +94,8 @@ class Value {
   int64_t length() const;
 
   std::string_view type_name() const;
-  /// Throws that the value cannot be `used`, such as "iterated", or else that it is undefined.
+  /// Throws an error which says that the value cannot be `used`, such as "iterated", or that it is
+  /// undefined.
   [[noreturn]] void refuse(std::string_view used) const;
 
  private:

@@ -1,5 +1,5 @@
-// Logits are a vocabulary wide, so those of a long microbatch would dwarf all its other
-// activations.
+// Cross-entropy in chunks of rows. Logits are a vocabulary wide, so the logits of a long microbatch
+// would dwarf all its other activations.
 //
 // Every chunk but the last runs its backward pass at once, and keeps only the gradient of its
 // hidden states. So a frozen head costs no more arithmetic than it would in one piece. A trained

@@ -7,8 +7,8 @@
 
 namespace troupe::lm {
 
-/// From [rows, width] to [rows, classes]. It draws no random numbers, and outlives the backward
-/// pass.
+/// Maps [rows, width] to [rows, classes]. It must draw no random numbers, and must stay valid until
+/// the backward pass has run.
 using LogitsFunction = std::function<Tensor(const Tensor& hidden)>;
 
 /// The summed cross-entropy of `logits(hidden)` against `labels`, for which at most `chunk_rows`

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the families share.
+// The layers and costs that the model families share.
 
 #include <cstdint>
 #include <optional>
@@ -15,9 +15,9 @@ namespace troupe::lm {
 
 /// Where the tokens at hand lie in their texts. By default each row of a batch is one whole text.
 struct Layout {
-  /// While generating, how many tokens came before them.
+  /// While generating, the number of earlier tokens, which are in the key-value cache.
   std::optional<int64_t> cached;
-  /// In a packed batch, as there.
+  /// For a packed batch: its `positions` and `lengths`.
   Tensor packed_positions;
   std::vector<int64_t> lengths;
 
@@ -45,13 +45,14 @@ class DecoderLayer : public BatchLayer {
   ModelConfig config;
 };
 
-/// Causal attention, which remembers keys and values while generating.
+/// Causal attention, with a key-value cache for generating.
 class SelfAttention : public DecoderLayer {
  public:
   using DecoderLayer::DecoderLayer;
 
  protected:
-  /// From three of [batch, time, heads, head width] to [batch, time, heads * head width].
+  /// From a query, key and value of [batch, time, heads, head width] to [batch, time, heads * head
+  /// width].
   Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Layout& layout,
                 std::optional<double> scale = {});
 
@@ -59,7 +60,8 @@ class SelfAttention : public DecoderLayer {
   /// Writing the same position twice does no harm, so a pass may be repeated.
   class Cache {
    public:
-    /// Stores `x` [batch, heads, time, head width] at `position`, and gives all up to its end.
+    /// Stores `x` [batch, heads, time, head width] at `position`, and returns the cache up to the
+    /// end of `x`.
     Tensor extend(const Tensor& x, int64_t position);
 
    private:
@@ -90,7 +92,8 @@ class Head final : public DecoderLayer {
 /// Ties the head to the embedding, if the config says so.
 void tie_tables(Model& model, const ModelConfig& config);
 
-/// Gives a layer its names' prefix and its cost, and under LoRA freezes all but its adapters.
+/// Sets a layer's prefix for parameter names and its cost, and under LoRA freezes all but its
+/// adapters.
 void describe(LayerSpec& layer, const ModelConfig& config, std::string prefix,
               int64_t multiplications_per_token);
 
@@ -99,8 +102,9 @@ int64_t attention_products(const ModelConfig& config);
 int64_t mlp_products(const ModelConfig& config);
 int64_t head_products(const ModelConfig& config);
 
-/// What an attention layer does beside its projections, as the multiplications per token that take
-/// a CPU as long. A model does not know its batches, so its own costs are for a usual length.
+/// An attention layer's cost beside its projections, as the number of multiplications per token
+/// that would take a CPU as long. A model does not know its batches, so its default costs assume a
+/// typical sequence length.
 int64_t attention_overhead(const ModelConfig& config, int64_t sequence_length = 128);
 
 }  // namespace troupe::lm

@@ -7,7 +7,8 @@
 namespace troupe::lm {
 namespace {
 
-/// The lengths follow these as plain numbers, so that a stage on a GPU has them on the host.
+/// The number of tensors in a packed `Batch`. The lengths follow them as plain numbers, so that a
+/// stage on a GPU has the lengths on the host.
 constexpr size_t packed_tensors = 4;
 
 }  // namespace

@@ -8,8 +8,8 @@
 
 namespace troupe::lm {
 
-/// A row for each token: the embedding, or the head. Under LoRA it is frozen, and the rows of
-/// `trained_tokens` are replaced by ones that the adapter holds.
+/// A table with a row for each token: the embedding, or the head. Under LoRA the table is frozen,
+/// and the rows of `trained_tokens` are replaced by rows that the adapter holds.
 class TokenTable final : public nn::Module {
  public:
   TokenTable(const ModelConfig& config, std::vector<int64_t> trained_tokens);

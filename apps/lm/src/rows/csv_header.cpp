@@ -19,7 +19,7 @@ constexpr size_t sampled_rows = 24;
 struct SampledRow {
   CsvHeader header;               ///< With the separator that makes the best header of this row.
   size_t known = 0;               ///< How many of that header's cells are known columns.
-  size_t named = 0;               ///< How many are not blank.
+  size_t named = 0;               ///< How many of its cells are not blank.
   std::map<char, Cells> splits;   ///< By separator. Empty where the quoting is broken.
   std::map<char, size_t> widths;  ///< By separator, with `a, "b, c"` as two cells.
 
@@ -33,7 +33,7 @@ size_t count_named(const Cells& cells) {
   return std::ranges::count_if(cells, [](const std::string& cell) { return !trim(cell).empty(); });
 }
 
-/// Splits the first row of `text` in every way, and consumes it.
+/// Splits the first row of `text` by each of `separators`, and consumes it.
 SampledRow sample_row(std::string_view& text, std::string_view separators,
                       const IsKnownColumn& is_known) {
   SampledRow row{.header = {.separator = separators.front()}};
@@ -120,7 +120,7 @@ size_t count_aligned(SampledRows rows) {
   });
 }
 
-/// Whether the first row has several names, and the rows after it bear them out.
+/// Whether the first row has several names, and the rows after it fit those columns.
 bool heads_a_table(SampledRows rows) {
   const SampledRow& first = rows.front();
   if (first.named < 2 || rows.size() < 2) return false;
@@ -129,13 +129,13 @@ bool heads_a_table(SampledRows rows) {
   if (is_spaced_as_prose(first.cells())) {
     return first.known >= 2 && reads_as_names(first.cells()) && aligned == others;
   }
-  // A table with some broken rows is still a table, and is to get an error.
+  // A table with some broken rows is still a table, so that those rows get an error.
   if (first.known >= 2) return 2 * aligned >= others;
   return reads_as_names(first.cells()) && 4 * aligned >= 3 * others;
 }
 
-/// The rows from the first with a known column on. One known word proves little: it may be a title
-/// such as "Text" above the header, or a label below a header whose names are unknown.
+/// The rows from the first one that has a known column. One known word proves little: it may be a
+/// title such as "Text" above the header, or a label below a header whose names are unknown.
 SampledRows skip_titles(SampledRows rows) {
   const auto found =
       std::ranges::find_if(rows, [](const SampledRow& row) { return row.known > 0; });

@@ -25,7 +25,7 @@ CsvHeader find_csv_header(std::string_view start, const IsKnownColumn& is_known)
 /// Whether a file that is not named as a table is one, and not prose with a few commas.
 bool starts_as_table(std::string_view start, const IsKnownColumn& is_known);
 
-/// The first of `cells`, quoted, for a message.
+/// The first few of `cells`, quoted, for a message.
 std::string list_columns(const Cells& cells);
 
 }  // namespace troupe::lm

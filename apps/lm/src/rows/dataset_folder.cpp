@@ -81,9 +81,10 @@ FolderEntries entries_in(const fs::path& folder) try {
   throw InputError("cannot read the folder {}: {}", folder.string(), error.code().message());
 }
 
-/// "Train" and "test" are common words in titles, so a document keeps its split only with more
-/// evidence: a sibling for another split, as wiki.train.txt has in wiki.test.txt, a bare name in a
-/// folder where no document lacks one, or a bare held-out name at the top, such as test.txt.
+/// Clears the split of documents whose names match one only by chance. "Train" and "test" are
+/// common words in titles, so a document keeps its split only with more evidence: a sibling for
+/// another split, as wiki.train.txt has in wiki.test.txt; a bare name, in a folder where every
+/// document's name is bare; or a bare held-out name at the top, such as test.txt.
 void forget_chance_names(FolderEntries& entries) {
   std::map<std::string, std::set<DataSplit>> splits;  // By pattern.
   bool all_are_bare = true;
@@ -133,7 +134,7 @@ void refuse_repeated_splits(const fs::path& folder, const FolderEntries& entries
   }
 }
 
-/// Such as data.json beside data.jsonl.gz.
+/// Refuses one file in two formats, such as data.json beside data.jsonl.gz.
 void refuse_copies(const fs::path& folder, const std::vector<fs::path>& files) {
   std::map<fs::path, fs::path> by_stem;
   for (const fs::path& file : files) {

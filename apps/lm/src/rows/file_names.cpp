@@ -20,7 +20,8 @@ bool is_workbook(const std::filesystem::path& path) {
   return has_extension(path, {".xlsx", ".xlsm", ".xls", ".ods", ".numbers"});
 }
 
-/// The words are those of the `datasets` library, alone or as in testset and trainData.
+/// The split that `word` names. The words are those of the `datasets` library, alone or as in
+/// testset and trainData.
 std::optional<DataSplit> split_called(std::string word) {
   for (const std::string_view ending : {"set", "data"}) {
     if (word.ends_with(ending)) word.resize(word.size() - ending.size());

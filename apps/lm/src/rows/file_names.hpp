@@ -37,8 +37,9 @@ struct SplitName {
   std::filesystem::path configuration;
 };
 
-/// `path` is relative to the data set. If it names several splits, a held-out one wins, so that
-/// training_data/test.jsonl is not learned. A document in train/ may have any name, though.
+/// The split that `path` names, relative to the data set. If it names several, a held-out split
+/// wins, so that training_data/test.jsonl is not learned. A document in train/ may have any name,
+/// though.
 std::optional<SplitName> split_name_of(const std::filesystem::path& path, bool is_document);
 
 }  // namespace troupe::lm

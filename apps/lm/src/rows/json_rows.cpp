@@ -108,8 +108,8 @@ class JsonCursor {
 
   char peek() { return offset_ < piece_.size() || !look_ahead(1).empty() ? piece_[offset_] : end; }
 
-  /// A comment may be a record that was switched off, but a fence stops before a record on its
-  /// line.
+  /// Skips a comment or a code fence. A comment is skipped whole, since it may be a record that was
+  /// commented out. Skipping a fence stops before any record on the same line.
   void skip_line() {
     const std::string_view stops = peek() == code_fence.front() ? "\n{[" : "\n";
     while (peek() != end && stops.find(peek()) == std::string_view::npos) advance();
@@ -132,7 +132,8 @@ bool has_known_key(const Row& value, const IsKnownColumn& is_known) {
                              [&](const auto& entry) { return is_known(entry.first); });
 }
 
-/// {"data": [...]} is not unwrapped, since its other keys may be splits or bear on every record.
+/// Refuses a wrapper such as {"data": [...]}. It is not unwrapped, since its other keys may be
+/// splits, or bear on every record.
 void refuse_wrapper(const Row& object, const IsKnownColumn& is_known) {
   if (has_known_key(object, is_known)) return;
   for (const auto& [key, value] : object.get_ref<const Row::object_t&>()) {
@@ -234,7 +235,8 @@ bool starts_as_json(std::string_view start) {
     start = trim_left(start.substr(std::min(start.find('\n'), start.size())));
   };
   start = trim_left(start);
-  // Not the other way round, since a fence under a "# Heading" is part of a document.
+  // The fence is skipped before comments and not after, since a fence under a "# Heading" is part
+  // of a document.
   if (start.starts_with(code_fence)) skip_line();
   while (starts_as_comment(start)) skip_line();
   bool in_array = false;

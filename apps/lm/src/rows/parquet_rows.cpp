@@ -164,7 +164,8 @@ std::string without_non_finite(std::string_view json) {
   return result;
 }
 
-/// Parquet gives each struct every field that any other has, with null for those that it lacked.
+/// Parquet gives each struct in a column every field that any other has, with null where it lacked
+/// the field.
 void drop_null_fields(Row& value) {
   if (!value.is_structured()) return;
   for (Row& part : value) drop_null_fields(part);

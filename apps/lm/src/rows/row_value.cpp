@@ -73,7 +73,8 @@ class RowBuilder final : public Row::json_sax_t {
   Row* slot_;               // Where the next value goes, unless it joins a list.
 };
 
-/// Names the slips of people who type JSON, or print it from Python. Empty for any other error.
+/// Names the usual mistakes of people who type JSON, or print it from Python. Empty for any other
+/// error.
 std::string_view usual_slip(std::string_view before, std::string_view rest) {
   const auto starts = [&](std::initializer_list<std::string_view> texts) {
     return std::ranges::any_of(texts,

@@ -17,7 +17,7 @@ namespace troupe::lm {
 using Row = nlohmann::ordered_json;
 
 inline constexpr size_t max_record_bytes = 16 << 20;
-/// For each object and each table, since a `Row` finds a key by looking at all of them.
+/// The limit for each object and each table, since a `Row` finds a key by linear search.
 inline constexpr size_t max_row_keys = 1024;
 
 enum class FileFormat : uint8_t { text, ids, json, csv, parquet };

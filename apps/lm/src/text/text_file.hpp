@@ -38,7 +38,7 @@ class TextFile {
   bool after_return_ = false;
 };
 
-/// All of such a file, which may have at most `max_bytes`.
+/// The whole text of a `TextFile`, which may have at most `max_bytes`.
 std::string read_text(const std::filesystem::path& path, int64_t max_bytes);
 
 /// Throws an `InputError` that names the format, if `file` starts as compressed data, an archive, a
@@ -48,7 +48,8 @@ void refuse_other_formats(const InputFile& file, size_t shortest_signature = 0);
 /// In lower case, with its dot.
 std::string extension_of(const std::filesystem::path& path);
 
-/// Also for a link that leads nowhere, which is a missing file and not an absent one.
+/// Also true for a dangling link, which should be reported as a broken file and not passed over as
+/// absent.
 bool is_present(const std::filesystem::path& path);
 
 }  // namespace troupe::lm

@@ -26,7 +26,7 @@ std::string lowercase(std::string_view text) {
   return result;
 }
 
-/// By their classes, and otherwise as they came.
+/// Sorts combining marks stably by their combining classes.
 void order_marks(std::span<int32_t> marks) {
   if (std::ranges::is_sorted(marks, {}, combining_class)) return;
   std::map<int, std::vector<int32_t>> by_class;
@@ -85,7 +85,8 @@ size_t valid_length(std::string_view text) {
 }
 
 size_t unfinished_length(std::string_view text) {
-  // Only a second byte has bounds of its own, and one of these two is always within them.
+  // Only a character's second byte has a restricted range, and one of these two fillers is always
+  // within it.
   for (size_t length = std::min<size_t>(text.size(), 3); length > 0; --length) {
     for (const char filler : {'\x80', '\xBF'}) {
       const std::string filled = std::string(text.substr(0, length)).append(3, filler);
@@ -138,7 +139,7 @@ std::string normalize(std::string_view utf8, Normalization form) {
       UTF8PROC_STABLE | (form == nfc || form == nfkc ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
       (form == nfkc || form == nfkd ? UTF8PROC_COMPAT : 0));
 
-  // ASCII stays as it is, but for a character that a mark follows.
+  // ASCII stays as it is, except for a character that a combining mark may follow.
   std::string result;
   for (const auto* next = utf8.begin(); next != utf8.end();) {
     const auto* first = std::find_if_not(next, utf8.end(), is_ascii);

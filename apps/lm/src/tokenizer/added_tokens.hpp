@@ -11,13 +11,13 @@ namespace troupe::lm {
 
 inline constexpr size_t max_added_token_bytes = 256;
 
-/// Tokens that are found in a text as they are spelled, before it is split into words.
+/// Tokens that are matched literally in a text, before the text is split into words.
 class AddedTokens {
  public:
   struct Token {
     int64_t id = 0;
-    bool single_word = false;  ///< It does not count as part of a longer word.
-    bool strips_left = false;  ///< It takes the white space on that side with it.
+    bool single_word = false;  ///< The token does not match inside a longer word.
+    bool strips_left = false;  ///< The token absorbs the white space on that side.
     bool strips_right = false;
   };
 
@@ -29,7 +29,7 @@ class AddedTokens {
 
   void add(std::string_view spelling, const Token& token);
 
-  /// The leftmost token, and of those the longest.
+  /// The leftmost match, and the longest if several start there.
   std::optional<Found> find(std::string_view utf8) const;
 
  private:

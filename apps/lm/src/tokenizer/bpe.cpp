@@ -134,8 +134,8 @@ std::vector<int32_t> Bpe::start(std::string_view word) const {
   return tokens;
 }
 
-// The tokens form a linked list, and a queue has the pairs by rank and then by position. An entry
-// that a neighbouring merge has overtaken is skipped when its turn comes.
+// The tokens form a linked list, and a priority queue orders the adjacent pairs by rank and then by
+// position. An entry that a neighbouring merge has made stale is skipped when it is popped.
 std::vector<int32_t> Bpe::merge(std::vector<int32_t> tokens) const {
   const auto end = static_cast<int32_t>(tokens.size());
   std::vector<int32_t> previous(end);

@@ -51,7 +51,7 @@ class Bpe {
   bool fuses_unknown_ = false;
   std::unordered_map<uint64_t, Merge> merges_;
   std::unordered_map<std::string, int32_t> whole_words_;  // Under ignore_merges, every token.
-  std::vector<Recent> recent_;  // By the word's hash. A newer word takes an older one's place.
+  std::vector<Recent> recent_;  // A direct-mapped cache of words, indexed by hash.
 };
 
 }  // namespace troupe::lm

@@ -25,7 +25,8 @@ std::string pcre2_message(int code) {
   return reinterpret_cast<const char*>(text.data());
 }
 
-/// The patterns are written for Oniguruma, whose \s is Unicode's. That of PCRE2 also takes U+180E.
+/// The patterns are written for Oniguruma, whose \s is Unicode's White_Space. PCRE2's \s also
+/// matches U+180E.
 std::string with_unicode_spaces(std::string_view expression) {
   std::string result;
   for (size_t i = 0; i < expression.size();) {

@@ -83,8 +83,8 @@ Ids Tokenizer::encode_start(std::string_view text) const {
   return ids;
 }
 
-// Nothing can be said of every pattern, so this tries the places where a run of letters, digits or
-// signs ends, and takes the first at which the words around it do not change.
+// No rule holds for every pattern, so this tries the places where a run of letters, digits or
+// symbols ends. It takes the first place at which cutting does not change the words around it.
 size_t Tokenizer::find_cut(std::string_view text, size_t from) const {
   constexpr size_t context = 2 * max_added_token_bytes;
   constexpr int most_tries = 64;

@@ -18,10 +18,10 @@ struct Split {
   std::optional<Pattern> pattern;
   bool keeps_matches = true;
   bool keeps_gaps = true;
-  bool adds_space = false;  ///< Before a text that does not begin with one.
+  bool adds_space = false;  ///< Puts a space before a text that does not begin with one.
 };
 
-/// In the order in which a text passes through them.
+/// The tokenizer's components, in the order in which a text passes through them.
 struct Tokenizer::Parts {
   AddedTokens raw_tokens;
   std::vector<Normalization> normalizer;

@@ -11,7 +11,7 @@ struct Message {
 
 /// How a conversation is written out for a model: a Jinja template, as `transformers` runs it.
 struct ChatTemplate {
-  std::string name;  ///< Its file, or the name of a built-in one.
+  std::string name;  ///< The template's file, or the name of a built-in template.
   std::string source;
   std::string tool_source;  ///< A few models have another template for conversations with tools.
   bool is_own = false;      ///< Whether it came with the model.

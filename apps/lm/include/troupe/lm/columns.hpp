@@ -26,7 +26,7 @@ enum class Field : uint8_t {
   ignored,
 };
 
-/// Which column is which. Names match in any letter case.
+/// Maps a data set's column names to `Field`s. Names match in any letter case.
 class Columns {
  public:
   /// Takes pairs such as "prompt=frage,completion=antwort,ignore=id". Throws an `InputError` that
@@ -35,12 +35,13 @@ class Columns {
   /// All that `add` was given.
   const std::string& text() const { return text_; }
 
-  /// What the user has named `column` as, or else what it is known as.
+  /// The field that the user has assigned to `column`, or else the field that its name usually
+  /// means.
   std::optional<Field> field_of(std::string_view column) const;
   bool is_named(std::string_view column) const;
-  /// The user's names, in lower case.
+  /// The user's assignments, by column name in lower case.
   const std::map<std::string, Field>& named() const { return named_; }
-  /// Whether a key of a message is set aside.
+  /// Whether `key` is ignored inside a message.
   bool ignores_in_message(std::string_view key) const;
 
  private:

@@ -15,16 +15,16 @@ enum class Family : uint8_t { gpt2, llama, qwen2 };
 /// As the model_type of a config.json.
 std::string_view to_string(Family family);
 
-/// Rotary positions. Their frequencies are divided by `factor`: all of them under `linear`, and
-/// under `llama3` those that turn few times in `original_positions`.
+/// Rotary position embeddings (RoPE). Scaling divides frequencies by `factor`: all of them under
+/// `linear`, and under `llama3` only the frequencies that make few turns in `original_positions`.
 struct Rotary {
   enum class Scaling : uint8_t { none, linear, llama3 };
 
   double base = 10000;
   Scaling scaling = Scaling::none;
   double factor = 1;
-  double low_turns = 1;   ///< Up to here a frequency is scaled in full.
-  double high_turns = 4;  ///< From here it is left alone.
+  double low_turns = 1;   ///< A frequency with at most this many turns is scaled in full.
+  double high_turns = 4;  ///< A frequency with at least this many turns is not scaled.
   int64_t original_positions = 8192;
 
   TROUPE_FIELDS(base, scaling, factor, low_turns, high_turns, original_positions)
@@ -34,12 +34,14 @@ struct Rotary {
 struct Lora {
   int64_t rank = 0;  ///< 0 for none.
   double alpha = 0;
-  double dropout = 0;            ///< Of A's input.
+  double dropout = 0;            ///< Applied to A's input.
   bool rank_stabilized = false;  ///< Whether the scale divides by the rank's square root.
-  /// The ends of projections' names, such as "q_proj" or "mlp.c_proj". None stands for all.
+  /// Suffixes of the projections to adapt, such as "q_proj" or "mlp.c_proj". An empty list means
+  /// all.
   std::vector<std::string> targets;
-  /// Tokens whose rows are trained whole, in the embedding and in a head that is not tied to it.
-  /// `model_spec` sends these apart, since checkpoints hold a checksum of the fields below.
+  /// Tokens whose rows are trained in full, in the embedding and in a head that is not tied to it.
+  /// They are left out of `TROUPE_FIELDS`, and `model_spec` sends them separately, since
+  /// checkpoints hold a checksum of those fields.
   std::vector<int64_t> embedding_tokens, head_tokens;
 
   TROUPE_FIELDS(rank, alpha, dropout, rank_stabilized, targets)
@@ -53,7 +55,8 @@ struct Lora {
 // What an adapter's two matrices are called, beside their projection's "weight".
 inline constexpr std::string_view lora_a = "lora_A.weight";
 inline constexpr std::string_view lora_b = "lora_B.weight";
-/// Its rows for some tokens, beside their table's "weight". Despite PEFT's name, they replace rows.
+/// The name of an adapter's rows for some tokens, beside their table's "weight". Despite the
+/// "delta" in PEFT's name, these rows replace the table's rows.
 inline constexpr std::string_view lora_rows = "token_adapter.trainable_tokens_delta";
 
 inline bool is_lora(std::string_view name) {

@@ -25,7 +25,7 @@ struct RecordSpan {
   int64_t start = 0;
   int32_t length = 0;
   int32_t learned = 0;  ///< How many of its tokens have a label.
-  int32_t needed = 0;   ///< Its tokens before the last of those: the inputs that it takes.
+  int32_t needed = 0;  ///< The inputs that training needs: the tokens before the last labelled one.
   int32_t is_text = 0;  ///< Plain text can be cut into several samples, and lose nothing.
 };
 
@@ -33,11 +33,11 @@ struct RecordSpan {
 class RecordIndex {
  public:
   RecordIndex() = default;
-  /// `file` is null for none.
+  /// A null `file` makes an empty index.
   explicit RecordIndex(std::shared_ptr<const InputFile> file);
 
   int64_t size() const { return size_; }
-  /// These throw a `ShapeError` for what it does not have.
+  /// These throw a `ShapeError` for a position out of range.
   RecordSpan operator[](int64_t index) const;
   RecordIndex slice(int64_t first, int64_t count) const;
   void for_each(const std::function<void(const RecordSpan&)>& visit) const;
@@ -54,7 +54,7 @@ struct DataSummary {
     std::filesystem::path path;
     std::string_view format;  ///< As "CSV".
   };
-  /// How many records something holds for, and the file and line of the first.
+  /// How many records a remark applies to, and the file and line of the first.
   struct Tally {
     int64_t records = 0;
     std::string first;
@@ -62,7 +62,7 @@ struct DataSummary {
 
   std::vector<File> files;
   std::vector<std::filesystem::path> unread_files;
-  /// Of a data set's folder. They are among `unread_files`.
+  /// The validation split of a data set's folder. These files are also in `unread_files`.
   std::vector<std::filesystem::path> validation_files;
 
   /// Records, by their form and the keys that they were made from.
@@ -73,25 +73,25 @@ struct DataSummary {
 
   /// What the user should know, as "an empty completion".
   std::map<std::string, Tally> remarks;
-  /// What the chat template leaves out, as "tool calls", and the model would need.
+  /// What the model would need but the chat template leaves out, such as "tool calls".
   std::map<std::string, Tally> omissions;
 
   bool has(RecordForm form) const;
 };
 
 struct DataOptions {
-  /// Which files of a data set's folder to read. The last two stand in for each other.
+  /// Which files of a data set's folder to read. Validation and test files stand in for each other.
   enum class Split : uint8_t { train, validation, test };
 
   int64_t vocabulary = 256;
   /// Called only if there is text, and at most once.
   std::function<TextFormat()> format = [] { return TextFormat(); };
   Columns columns;
-  /// Whether the text of records goes into the stream, in place of making a sample of each.
+  /// Whether text records are joined into `Corpus::stream`, instead of each making a sample.
   bool joins_text = false;
   Split split = Split::train;
-  /// Without this, a folder gives all its files, a table is plain text, and a name decides a
-  /// format.
+  /// Turns format detection on. Without it, all of a folder's files are read, a table is read as
+  /// plain text, and only a file's name decides its format.
   bool detects = true;
 };
 
@@ -113,10 +113,11 @@ struct Corpus {
 
   /// In the stream and the records together.
   int64_t tokens() const;
-  /// The length of a sample that would hold any of the records; 0 if there is none.
+  /// The sample length that would hold the longest record; 0 if there are no records.
   int64_t longest_record() const;
 
-  /// The start, and the last `fraction`, from 0 to 1, of both the stream and the records.
+  /// Splits both the stream and the records in two. The second part is the last `fraction`, from 0
+  /// to 1.
   std::pair<Corpus, Corpus> split(double fraction) const;
 };
 

@@ -11,7 +11,8 @@ namespace troupe::lm {
 /// Downloads models from the Hugging Face Hub, into the cache that Hugging Face's own tools use.
 /// Several threads and processes may download at once, the same model too.
 struct Hub {
-  /// `all` of a model that has an adapter is the adapter, and `base` is its whole weights.
+  /// Which files to fetch. Where a model has both an adapter and full weights, `all` fetches the
+  /// adapter, and `base` the full weights.
   enum class Part : uint8_t { all, base, without_weights };
   /// The oldest models also go by a NAME alone, such as "gpt2".
   enum class Organization : uint8_t { required, optional };
@@ -30,9 +31,9 @@ struct Hub {
   /// As the HF_* variables say.
   static Hub from_environment();
 
-  /// The folder `model`, if there is one. Otherwise `model` is ORG/NAME or ORG/NAME@REVISION, and
-  /// this gives its folder in the cache, after fetching what that lacks. Where the Hub cannot be
-  /// reached, a copy that is in the cache will do.
+  /// Returns `model` itself if it is a local folder. Otherwise `model` is ORG/NAME or
+  /// ORG/NAME@REVISION, and this returns its folder in the cache, after fetching any missing files.
+  /// If the Hub cannot be reached, a cached copy is used.
   ///
   /// A model that does not exist, or may not be read, is an `InputError`. A download that fails, or
   /// a cache that cannot be written, is an `Error`.

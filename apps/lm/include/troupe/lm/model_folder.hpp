@@ -13,47 +13,50 @@
 
 namespace troupe::lm {
 
-/// A model as Hugging Face's `transformers` stores it, or a LoRA adapter as PEFT does. Weights
-/// are read when they are used, so the files must stay until then. Any thread may use a const one.
+/// A model as Hugging Face's `transformers` stores it, or a LoRA adapter as PEFT does. Weights are
+/// read when they are used, so the files must stay until then. Any thread may use a const
+/// `ModelFolder`.
 struct ModelFolder {
   ModelConfig config;
-  /// Under the model's own names, and checked against it. Empty if the folder has none. For an
-  /// adapter, those of its base too.
+  /// The weights under the model's own names, checked against the model. Empty if the folder has
+  /// none. An adapter's weights include those of its base model.
   Weights weights;
   /// config.json as it was read, so that settings which mean nothing here are written back.
   std::string config_text = "{}";
   /// The tokenizer's and generation's files, which are passed on as they are.
   std::vector<std::filesystem::path> companions;
-  /// Where the whole model is, and so an adapter's base: an absolute path, or a name on the Hub.
+  /// Where the full model is, which for an adapter is its base: an absolute path, or a name on the
+  /// Hub.
   std::string origin;
-  /// Where this was read from, and an adapter's base.
+  /// The folders that this model and, for an adapter, its base were read from.
   std::filesystem::path location, base_location;
-  /// If the model is tuned on conversations, how they were written. `write` then sees to it that
-  /// other tools find that template, and stop at the end of a turn.
+  /// If the model is tuned on conversations, the format that they were rendered in. `write` then
+  /// makes sure that other tools find that template, and stop at the end of a turn.
   std::optional<TextFormat> chat_format;
 
   /// Throws an `InputError` for anything missing, damaged or unsupported. An adapter's base is
   /// found with `Hub::from_environment`.
   static ModelFolder read(const std::filesystem::path& folder);
-  /// Likewise for a folder or a name on the Hub, where an adapter's base may be too.
+  /// Like `read`, for a folder or a name on the Hub. An adapter's base is found with `hub` too.
   static ModelFolder open(const std::string& model, const Hub& hub);
 
   bool has_tokenizer() const;
   /// Whether it has trained weights, no tokenizer, and a vocabulary that is not one of bytes.
   bool lacks_tokenizer() const;
-  /// If it has no tokenizer, notes in its config that it is trained on bytes and so lacks none.
+  /// If the model has no tokenizer, notes in its config that its tokens are bytes, so that
+  /// `lacks_tokenizer` is false.
   void note_byte_tokens();
   GenerationConfig generation_config() const;
   /// Reads the tokenizer and its settings, and throws as `TextFormat::read` does.
   TextFormat text_format() const;
 
-  /// Of `tokens`, those whose rows in the embedding or the head show that they were never trained:
-  /// a row that is almost zero, or almost the same as another.
+  /// The subset of `tokens` whose rows in the embedding or the head show that they were never
+  /// trained: a row that is almost zero, or almost the same as another row.
   Ids untrained_tokens(const Ids& tokens) const;
-  /// Has a new adapter train the rows of `tokens` whole, starting from the base's.
+  /// Makes a new adapter train the rows of `tokens` in full, starting from the base model's rows.
   void train_rows(const Ids& tokens);
 
-  /// This model with its adapter added into the weights, as each of them is read.
+  /// This model with its adapter merged into the weights. Each weight is merged when it is read.
   ModelFolder merged() const;
 
   /// Writes this model with other weights; under LoRA, only the adapter. The files of an earlier
@@ -65,14 +68,14 @@ struct ModelFolder {
   bool is_stored_in(const std::filesystem::path& folder) const;
   /// Whether `folder` has a file that `write` would replace or remove.
   static bool occupies(const std::filesystem::path& folder);
-  /// Removes those files, but not `kept`.
+  /// Removes the files that `occupies` looks for, except `kept`.
   static void remove(const std::filesystem::path& folder, const std::filesystem::path& kept = {});
   /// Removes what a killed `write` has left there.
   static void remove_drafts(const std::filesystem::path& folder);
 };
 
-/// What it takes to make a model's tokens. The model's weights are not fetched, and its
-/// architecture may be any.
+/// Only the files that are needed to tokenize for a model. The model's weights are not fetched, and
+/// it may have any architecture.
 struct TokenizerFolder {
   TextFormat format;
   int64_t vocabulary = 256;      ///< The model's, or without a config.json the tokenizer's.

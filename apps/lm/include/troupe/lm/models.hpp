@@ -7,8 +7,8 @@
 // To train without padding, give a `PackedBatch` as the input, and `packed_loss` as the loss.
 //
 // To generate, give `Pipe::predict` the pair {ids [1, time], position}. Each attention layer then
-// keeps those tokens' keys and values after the first `position` that it holds already, and only
-// the last token's logits come back.
+// keeps the first `position` entries of its key-value cache, and appends those of the new tokens.
+// Only the last token's logits come back.
 
 #include "troupe/lm/config.hpp"
 #include "troupe/pipeline/model.hpp"
@@ -20,9 +20,9 @@ namespace troupe::lm {
 Model make_gpt2(const ModelConfig& config);
 Model make_llama(const ModelConfig& config);
 
-/// Whichever suits the config's family.
+/// Calls `make_gpt2` or `make_llama`, by the config's family.
 Model make_model(const ModelConfig& config);
-/// The same for a `Pipe`, which needs `register_models`.
+/// The same model as a spec for a `Pipe`, which needs `register_models`.
 ModelSpec model_spec(const ModelConfig& config);
 
 /// How much there is to compute in some samples.
@@ -48,7 +48,8 @@ std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work
 /// at full speed on that device.
 int64_t logit_chunk_rows(int64_t vocabulary, Device device = {});
 
-/// Registers them as "gpt2" and "llama", and `packed_loss`. Call it once, at the start of `main`.
+/// Registers the models as "gpt2" and "llama", and the loss `packed_loss`. Call it once, at the
+/// start of `main`.
 void register_models();
 
 }  // namespace troupe::lm

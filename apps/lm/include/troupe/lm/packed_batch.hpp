@@ -8,11 +8,12 @@
 namespace troupe::lm {
 
 /// A microbatch without padding: its samples lie end to end, and attention and positions restart at
-/// each. The labels travel along with it, so that the head computes logits only where there is one.
+/// each sample. The labels travel through the layers, so that the head computes logits only for
+/// labelled tokens.
 struct PackedBatch {
   Tensor x;          ///< The ids [1, time], or a layer's output [1, time, width].
   Tensor positions;  ///< i64 [time], each within its own sample.
-  Tensor labelled;   ///< i64 [labels]: the times that have a label.
+  Tensor labelled;   ///< i64 [labels]: the indices in time of the labelled tokens.
   Tensor labels;     ///< i64 [labels]
   std::vector<int64_t> lengths;
 

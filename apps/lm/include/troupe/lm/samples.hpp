@@ -10,19 +10,19 @@
 namespace troupe::lm {
 
 struct SampleLengths {
-  int64_t text = 1;    ///< Of each sample of the stream.
-  int64_t record = 1;  ///< The most for a record.
+  int64_t text = 1;    ///< The length of each sample that is cut from the stream.
+  int64_t record = 1;  ///< The greatest length of a sample that is made from a record.
 };
 
-/// A token that is learned after another, wherever a record's last answer ends in that one.
+/// Wherever a record's last answer ends in `turn_end`, the model also learns `stop` after it.
 struct StopAfter {
   int64_t turn_end = 0;
   int64_t stop = 0;
 };
 
-/// The samples of a corpus's stream, as in `TokenDataset`, and then those of its records, each of
-/// its own length. A longer text makes several. Any other record that is too long is cut short, and
-/// left out if that would cut off all that there is to learn.
+/// The samples of a corpus: first those of its stream, as in `TokenDataset`, and then those of its
+/// records, each of its own length. A text record that is too long makes several samples. Any other
+/// record that is too long is truncated, or left out if that would cut off all its labels.
 class Samples final : public Dataset {
  public:
   Samples(Corpus corpus, SampleLengths lengths, std::optional<StopAfter> stop = {});
@@ -51,15 +51,16 @@ class Samples final : public Dataset {
   int64_t longest_ = 0, cut_ = 0, left_out_ = 0;
 };
 
-/// Shares out samples among `count` microbatches, or one each if they are fewer, so that the sums
-/// of their `costs` are close. It gives their positions in `costs`.
+/// Shares out samples among `count` microbatches, so that the sums of their `costs` are close. With
+/// fewer samples than `count`, each gets its own microbatch. Returns each microbatch's indices into
+/// `costs`.
 std::vector<std::vector<size_t>> deal(const std::vector<double>& costs, int count);
 
 /// `Samples` whose batches are dealt into packed microbatches, for `packed_loss`. The dealing
 /// depends on the samples and the model, and never on the stages. `samples` must outlive it.
 class PackedSamples final : public Dataset {
  public:
-  /// With `most`, only so many of the samples, evenly spread.
+  /// Uses at most `most` of the samples, evenly spread.
   PackedSamples(const Samples& samples, ModelConfig config, int microbatches,
                 int64_t most = INT64_MAX);
 

@@ -13,31 +13,32 @@
 
 namespace troupe::lm {
 
-/// Spellings, by names such as "bos_token".
+/// The text of each special token, by names such as "bos_token".
 using SpecialTokens = std::map<std::string, std::string>;
 
-/// How a model reads and writes text. By default its tokens are bytes, and a NUL ends a text.
-/// Any thread may use a const one.
+/// How a model reads and writes text. By default its tokens are bytes, and a NUL ends a text. Any
+/// thread may use a const `TextFormat`.
 struct TextFormat {
   Tokenizer tokenizer;
   std::optional<int64_t> eos = 0;
-  /// `eos`, and any other token that the model's files name as one.
+  /// `eos`, and any other token that the model's files name as an end of sequence.
   Ids named_stops{0};
   SpecialTokens special_tokens;
-  /// The model's own, or else the built-in one that suits its tokens.
+  /// The model's own template, or else the built-in template that suits its tokens.
   ChatTemplate chat = ChatTemplate::plain();
-  /// The local time that a template's `strftime_now` gives. Without it, that is undefined.
+  /// The local time that a template's `strftime_now` gives. Without a time, that function is
+  /// undefined.
   std::optional<std::tm> chat_time;
 
-  /// From a model's folder; what an adapter's folder lacks comes from that of its `base`. Throws an
-  /// `InputError` for a tokenizer that is not supported.
+  /// Reads a model's folder. Files that an adapter's folder lacks come from the folder of its
+  /// `base`. Throws an `InputError` for a tokenizer that is not supported.
   static TextFormat read(const std::filesystem::path& folder,
                          const std::filesystem::path& base = {});
 
   /// Replaces `chat` by a Jinja file, or by one of "chatml", "llama3" and "plain".
   void use_template(const std::string& file_or_name);
 
-  /// Throws an `InputError` if the model has none.
+  /// `eos`; throws an `InputError` if the model has none.
   int64_t required_eos() const;
   /// Where generation ends: at the named stops, and at `turn_end`.
   Ids stops() const;
@@ -46,11 +47,12 @@ struct TextFormat {
 
   /// The token that ends the assistant's turns, if there is one.
   std::optional<int64_t> turn_end() const;
-  /// `messages`, up to where the assistant's answer begins.
+  /// Renders `messages`, up to where the assistant's answer begins.
   std::string chat_prompt(const std::vector<Message>& messages) const;
 };
 
-/// `bytes` as UTF-8 text, as a file of them would be read. An `InputError` calls them `name`.
+/// Decodes `bytes` to UTF-8 text, as a file with those contents would be. `name` is for the message
+/// of an `InputError`.
 std::string decode_text(const std::string& name, std::string bytes);
 
 }  // namespace troupe::lm

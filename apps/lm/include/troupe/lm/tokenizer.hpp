@@ -22,16 +22,18 @@ class Tokenizer {
   static Tokenizer read(const std::filesystem::path& path);
   static Tokenizer parse(std::string_view json);
 
-  /// Without `prefix` and `suffix`. Throws an `InputError` unless `text` is UTF-8.
+  /// The ids of `text`, without `prefix` and `suffix`. Throws an `InputError` unless `text` is
+  /// UTF-8.
   Ids encode(std::string_view text) const;
-  /// The start of a text: `prefix`, unless `text` spells that out itself, and then `text`.
+  /// Encodes the start of a text: `prefix` comes first, unless `text` spells the prefix out itself.
   Ids encode_start(std::string_view text) const;
   /// What the post-processor puts before a text, such as BOS, and after it.
   const Ids& prefix() const;
   const Ids& suffix() const;
 
-  /// A place near the end of `text`, which more may follow, where the two sides can be encoded
-  /// apart and give the same ids. It looks back as far as `from`, and gives 0 if it finds none.
+  /// For encoding a long text in pieces: finds an offset near the end of `text` at which the two
+  /// sides can be encoded separately and give the same ids, whatever text follows. It searches back
+  /// as far as `from`, and returns 0 if there is no such offset.
   size_t find_cut(std::string_view text, size_t from = 0) const;
 
   /// Empty for an id that has no token.
@@ -56,7 +58,7 @@ class Detokenizer {
  public:
   explicit Detokenizer(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
 
-  /// The characters that are now whole. U+FFFD stands for bytes that make none.
+  /// Returns the characters that `id` completes. Invalid bytes become U+FFFD.
   std::string add(int64_t id);
   /// What is left over at the end.
   std::string finish();

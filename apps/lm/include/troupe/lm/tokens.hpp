@@ -28,7 +28,7 @@ class Tokens {
   /// through once. `Corpus::read` takes text.
   static Tokens open(const std::filesystem::path& path, int64_t vocabulary);
 
-  /// One after another.
+  /// Concatenates `parts`.
   static Tokens join(std::string name, std::vector<Tokens> parts);
 
   /// Whether the name ends in .bin, in any case.
@@ -38,9 +38,9 @@ class Tokens {
 
   const std::string& name() const { return name_; }
   int64_t size() const { return size_; }
-  /// Throws a `ShapeError` for a range that it does not have.
+  /// Throws a `ShapeError` for a range that is out of bounds.
   Tokens slice(int64_t first, int64_t count) const;
-  /// Likewise, as i64 [count].
+  /// The same range as i64 [count].
   Tensor read(int64_t first, int64_t count) const;
 
  private:
