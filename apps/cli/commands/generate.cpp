@@ -42,7 +42,7 @@ std::string read_piped_prompt() {
 std::string read_prompt(const GenerateFlags& flags) {
   const bool is_piped = ::isatty(STDIN_FILENO) == 0;
   if (!flags.prompt) return is_piped ? read_piped_prompt() : "";
-  // The input may be a calling script's own, so it stays unread.
+  // Standard input may belong to a calling script, so it stays unread.
   if (int waiting = 0; is_piped && ::ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0) {
     say("standard input is not read, since there is a --prompt");
   }
@@ -59,7 +59,7 @@ lm::Ids encode_prompt(const GenerateFlags& flags, const lm::TextFormat& format,
     return ids;
   }
   lm::Ids ids = format.tokenizer.encode_start(prompt);
-  // In training, the end of one text is what comes before the start of another.
+  // In training, EOS is what comes before the start of a text.
   if (ids.empty()) ids.push_back(format.required_eos());
   return ids;
 }
@@ -75,7 +75,7 @@ void check_prompt(const lm::Ids& prompt, const lm::ModelConfig& config) {
   }
 }
 
-/// Stages take turns here, so on the CPU there is by default one, which has all the cores.
+/// Stages take turns when generating, so on the CPU the default is one stage with all the cores.
 ClusterOptions for_generating(const StageFlags& flags) {
   ClusterOptions cluster = flags.cluster;
   if (cluster.stages == 0 && cluster.nodes.empty() && cluster.threads == 0 &&
@@ -88,7 +88,8 @@ ClusterOptions for_generating(const StageFlags& flags) {
 
 void generate(const GenerateFlags& flags) {
   require_flag(!flags.model.empty(), "generate", "--model");
-  const std::string given = read_prompt(flags);  // Before a file can take a closed input's place.
+  // First, since a file opened later could take descriptor 0 if standard input is closed.
+  const std::string given = read_prompt(flags);
   flags.check_devices();
   const lm::ModelFolder model = open_model(flags.model);
   const lm::TextFormat format = read_text_format(model, flags.chat_format);

@@ -18,7 +18,7 @@ namespace {
 constexpr int most_skipped_in_a_row = 10;
 constexpr int64_t batches_per_interim_evaluation = 20;
 
-/// A log at the wrong path would ruin what is there.
+/// Refuses a --metrics or --trace path that would overwrite the data, or the other log.
 void check_logs(const TrainFlags& flags) {
   using Named = std::pair<const char*, std::filesystem::path>;
   const Named metrics{"--metrics", flags.metrics};
@@ -132,7 +132,8 @@ class Trainer {
     recorder_.note(fmt::format("saved the model in {}", flags_->out.string()));
   }
 
-  /// From the checkpoint that the signal has caused, since the nodes may have had it too.
+  /// Saves the model from the checkpoint that the signal has caused, and not from the stages, since
+  /// the nodes may have received the signal too.
   void save_interrupted() try {
     const Weights weights = checkpoint_weights(flags_->out / checkpoints_folder);
     if (!weights.empty()) save(weights);

@@ -16,7 +16,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A line that wraps could not be erased again.
+/// The usable width of the terminal. A line that wraps could not be erased again.
 size_t columns() {
   winsize size{};
   return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 79;
@@ -53,7 +53,7 @@ Progress::Progress(int64_t steps, std::optional<Seconds> time_limit, const char*
 void Progress::step(int64_t step, double loss, int64_t tokens, Seconds took, Seconds elapsed) {
   window_ = {window_.steps + 1, window_.losses + loss, window_.tokens + tokens,
              window_.time + took};
-  // Kept lines come more rarely as the run goes on, so that a long one does not flood a log.
+  // Permanent lines come more rarely as the run goes on, so that a long run does not flood a log.
   const Seconds interval = std::clamp<Seconds>(elapsed / 10, 3s, 10min);
   const bool is_last = step == steps_ || (time_limit_ && elapsed >= *time_limit_);
   if (step == 1 || is_last || window_.time >= interval) {

@@ -32,14 +32,14 @@ class Progress {
   ~Progress() { erase(); }
 
   void step(int64_t step, double loss, int64_t tokens, Seconds took, Seconds elapsed);
-  /// A line that stays.
+  /// Prints a permanent line, which later progress does not overwrite.
   void note(const std::string& line);
 
  private:
   std::string status(int64_t step, Seconds elapsed) const;
   void erase();
 
-  /// The steps since a line was last kept.
+  /// The steps since the last permanent line of progress.
   struct Window {
     int64_t steps = 0;
     double losses = 0;

@@ -20,7 +20,7 @@ struct ChatFlags {
   void add_to(Command& command);
   /// Throws an `InputError` for a model that lacks its tokenizer, unless bytes are asked for.
   void check_tokenizer(bool is_lacking, int64_t vocabulary) const;
-  /// `format`, with that template and that date.
+  /// `format`, with the template and the date from these flags.
   lm::TextFormat applied_to(lm::TextFormat format) const;
 };
 

@@ -17,7 +17,7 @@ namespace troupe::cli {
 /// Throws an `InputError` if `command` was not given `flag`.
 void require_flag(bool given, std::string_view command, std::string_view flag);
 
-/// A folder or a name on the Hub; without either, the built-in model.
+/// Opens a folder or a name on the Hub. An empty `name` gives the built-in model.
 lm::ModelFolder open_model(const std::string& name);
 
 /// Throws an `InputError` if trained weights have lost their tokenizer.
@@ -26,11 +26,11 @@ lm::TextFormat read_text_format(const lm::ModelFolder& model, const ChatFlags& f
 /// Reads data for a model. Its tokenizer is read once, and only if there is text.
 class DataReader {
  public:
-  /// Both must outlive it.
+  /// `flags` and `model` must outlive the reader.
   DataReader(const DataFlags& flags, const lm::ModelFolder& model)
       : flags_(&flags), model_(&model) {}
 
-  /// Without a path, the embedded text. Throws an `InputError` if the chat template leaves out
+  /// With no paths, reads the embedded text. Throws an `InputError` if the chat template leaves out
   /// something that the model would need.
   lm::Corpus read(const std::vector<std::filesystem::path>& paths, lm::DataOptions::Split split);
 
@@ -44,17 +44,19 @@ class DataReader {
   std::optional<lm::TextFormat> format_;
 };
 
-/// `--seq`, checked. By default text has the `usual` length, and a record all that the model takes.
+/// The sample lengths for `--seq`, which is checked against the model. Without that flag, text gets
+/// the `usual` length, and a record the model's whole context.
 lm::SampleLengths choose_lengths(std::optional<int64_t> seq, int64_t usual,
                                  const lm::ModelConfig& config);
 
-/// Says so, if the model has no weights.
+/// Warns if the model has no saved weights.
 void warn_if_untrained(const lm::ModelFolder& model);
 
 /// Whether `path` is `place`, or lies under it.
 bool is_within(const std::filesystem::path& path, const std::filesystem::path& place);
 
-/// Finds out now, and not after the work, whether `model` can be saved in `out`.
+/// Makes the folder `out`, and throws now, rather than after the work, if `model` cannot be saved
+/// there.
 void prepare_output(const std::filesystem::path& out, bool overwrite, const lm::ModelFolder& model);
 
 }  // namespace troupe::cli

@@ -5,8 +5,8 @@
 namespace troupe::cli {
 namespace {
 
-/// `costs`, with about what each layer keeps of a microbatch of so many tokens. The layers are the
-/// embedding, each block's attention and MLP, and the head.
+/// `costs`, with an estimate of the activations that each layer keeps for a microbatch of `tokens`
+/// tokens. The layers are the embedding, each block's attention and MLP, and the head.
 std::vector<Cost> with_activations(std::vector<Cost> costs, const lm::ModelConfig& config,
                                    int64_t tokens) {
   const int64_t attention = 6 * config.width;

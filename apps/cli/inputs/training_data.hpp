@@ -13,9 +13,9 @@ namespace troupe::cli {
 struct TrainingData {
   TrainingData(const TrainFlags& flags, const lm::ModelFolder& model);
 
-  /// That of bytes, if the data is all token ids.
+  /// The default format, whose tokens are bytes, if the data is all token ids.
   lm::TextFormat format;
-  lm::Corpus all;  ///< Of --data, with the part that --val-fraction holds out.
+  lm::Corpus all;  ///< All of --data, with the part that --val-fraction holds out.
   lm::Corpus training, validation;
   bool has_text = false;  ///< Rather than token ids alone.
   bool is_split = false;  ///< Whether `validation` is the end of `all`.
@@ -29,7 +29,7 @@ struct ChatTuning {
   lm::Ids trained_rows;
   std::optional<lm::StopAfter> stop_after;
 
-  /// Also has `model` train those rows, and save the template and its stop token.
+  /// Also makes `model` train `trained_rows`, and save the template and its stop token.
   static ChatTuning prepare(const TrainFlags& flags, const TrainingData& data,
                             lm::ModelFolder& model);
 };

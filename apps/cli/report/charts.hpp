@@ -18,7 +18,7 @@ struct Series {
 std::string line_chart(const std::vector<Series>& series, const std::vector<int64_t>& marks,
                        bool from_zero);
 
-/// A row of bars for each stage, each of the class "k" and its kind's number.
+/// A row of bars for each stage. A bar's CSS class is "k" and the number of its `Activity::Kind`.
 std::string timeline_chart(const std::vector<StageProfile>& stages);
 
 }  // namespace troupe::cli

@@ -43,7 +43,8 @@ void Curve::add(int64_t step, double value) {
   point = {point.first, step, point.sum + value, point.count + 1};
 }
 
-// A run that was killed may have left half a line. No line is worth stopping a run for.
+// A run that was killed may have left half a line. A line that does not parse is skipped, since it
+// is not worth stopping a run for.
 void History::attach(const std::filesystem::path& file, bool resume,
                      std::function<void(const Error&)> on_failure) {
   on_failure_ = std::move(on_failure);

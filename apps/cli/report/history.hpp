@@ -12,7 +12,8 @@
 
 namespace troupe::cli {
 
-/// A value over the steps. Neighbours are averaged, so that any run has at most `most_points`.
+/// A value over the steps. Neighbouring steps are averaged, so that a run of any length has at most
+/// `most_points` points.
 class Curve {
  public:
   static constexpr size_t most_points = 1024;
@@ -25,7 +26,8 @@ class Curve {
     double mean() const { return sum / static_cast<double>(count); }
   };
 
-  /// A step that comes again replaces all from there on. A value that is not finite is left out.
+  /// Adding a step again, as after a rollback, drops all points from that step on. A value that is
+  /// not finite is left out.
   void add(int64_t step, double value);
   const std::vector<Point>& points() const { return points_; }
 
@@ -44,8 +46,9 @@ class History {
     std::string time, text;
   };
 
-  /// Keeps itself in `file` from now on. With `resume`, what is there comes first. If the file
-  /// cannot be written, `on_failure` hears of it once, and the rest is kept in memory alone.
+  /// Appends the history to `file` from now on. With `resume`, the file's earlier records are
+  /// loaded first. If the file cannot be written, `on_failure` is called once, and later records
+  /// are kept only in memory.
   void attach(const std::filesystem::path& file, bool resume,
               std::function<void(const Error&)> on_failure);
 

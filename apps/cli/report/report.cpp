@@ -46,7 +46,8 @@ std::string legend_entry(int style, std::string_view name) {
   return fmt::format(R"(<span><i class="k{}">&#9632;</i>{}</span>)", style, name);
 }
 
-/// A part of the page that only a step can fill. Comments mark its ends, for the next page to find.
+/// A part of the page that needs a step's measurements. HTML comments mark its ends, so that a
+/// resumed run which takes no step can copy the part from the earlier page.
 std::string measured(std::string_view name, const std::string& html, const ReportText& text,
                      const Usage& usage) {
   const std::string opening = fmt::format("<!--{}-->", name);

@@ -13,8 +13,8 @@ struct ReportText {
   std::string subject;  ///< What was trained, and on what.
   std::string outcome;  ///< How the run ended.
   std::string settings;
-  /// The run's page from before it was resumed. If no step has been taken since, what that shows of
-  /// the speed, the timeline and the stages is shown again.
+  /// The run's page from before it was resumed. If no step has been taken since, that page's speed,
+  /// timeline and stages are shown again.
   std::string earlier_page;
 };
 

@@ -10,7 +10,7 @@
 namespace troupe::cli {
 
 /// How the stages have used their time and their memory, since they last changed nodes. The first
-/// step of that, which warms up, counts only for as long as it is the only one.
+/// step after a change is a warm-up, so its times count only until there is a second step.
 class Usage {
  public:
   struct Stage {

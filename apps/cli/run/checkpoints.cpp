@@ -15,7 +15,8 @@ std::filesystem::path checkpoint_folder(const TrainFlags& flags) {
   return flags.out / checkpoints_folder;
 }
 
-/// Raise this with any change of a default, and note the earlier one in `note_earlier_defaults`.
+/// Raise this with any change of a default, and note the earlier default in
+/// `note_earlier_defaults`.
 constexpr auto defaults_version = "2";
 
 /// Whether the run is from the first release, which had other defaults and noted no version.
@@ -39,8 +40,9 @@ std::string describe_weights(const Weights& weights) {
   return "checksum " + checksum.text();
 }
 
-/// What the tensors' shapes do not show. Each setting has its own entry, in place of the pipe's
-/// checksum of them all, so that a checkpoint stays valid when a later version adds one.
+/// The model's settings that its tensors' shapes do not show. Each setting has its own entry, in
+/// place of the pipe's checksum of them all, so that a checkpoint stays valid when a later version
+/// adds a setting.
 Facts describe_model(const lm::ModelConfig& c) {
   const lm::Rotary& r = c.rotary;
   return {
@@ -82,16 +84,16 @@ Facts identity_of(const TrainFlags& flags, const Recipe& recipe) {
                 {"--seq", describe_lengths(recipe.data)},
                 {"--val-fraction", fmt::to_string(flags.val_fraction)}});
   if (const lm::ChatTemplate& chat = recipe.data.format.chat; recipe.data.has_conversations()) {
-    // A file may move, and the checksum of the data covers what it writes.
+    // A template's file may move, and the data's checksum already covers the text that it renders.
     const std::string given = std::filesystem::exists(chat.name) ? "a file" : chat.name;
     facts["--chat-template"] = chat.is_own ? "the model's own" : given;
   }
   return facts;
 }
 
-/// A checkpoint has a checksum of the data's tokens, and some records get other tokens today than
-/// in the first release. Whether the file has changed cannot be told then, but the pipe still
-/// compares the number of samples.
+/// A checkpoint has a checksum of the data's tokens, and some records get different tokens now than
+/// in the first release. For such a checkpoint a different checksum need not mean a changed file,
+/// so this only warns. The pipe still compares the number of samples.
 void accept_earlier_tokens(const CheckpointSummary& saved, const Recipe& recipe, Facts& identity) {
   const auto then = saved.identity.find("--data");
   if (!predates_packing(saved) || recipe.data.all.summary.forms.empty() ||
@@ -113,7 +115,7 @@ int64_t model_bytes(const lm::ModelConfig& config) {
   return bytes;
 }
 
-/// Calls `visit(name, flag)` for each that a resumed run may change, and otherwise keeps.
+/// Calls `visit(name, flag)` for each flag that a resumed run inherits unless it is given again.
 void for_each_lasting_flag(auto& flags, const auto& visit) {
   visit("steps", flags.steps);
   visit("epochs", flags.epochs);
@@ -128,7 +130,7 @@ void for_each_lasting_flag(auto& flags, const auto& visit) {
   visit("eval-every", flags.eval_every);
 }
 
-/// Likewise for the switches that decide what is learned, which stay on.
+/// The same for the switches that decide what is learned. Once on, they stay on in a resumed run.
 void for_each_lasting_switch(auto& flags, const auto& visit) {
   visit("join-text", flags.data.join_text);
   visit("no-detect", flags.data.no_detect);
@@ -152,7 +154,8 @@ Facts lasting_flags(const TrainFlags& flags) {
   return notes;
 }
 
-/// Notes what were the defaults when `saved` was written, as if they had been given.
+/// Adds the defaults from when `saved` was written to its notes, as if they had been given as
+/// flags.
 void note_earlier_defaults(CheckpointSummary& saved) {
   Facts& notes = saved.notes;
   if (!notes.contains("epochs") && !notes.contains("max-time")) notes.emplace("steps", "1000");
@@ -165,7 +168,8 @@ void note_earlier_defaults(CheckpointSummary& saved) {
                 {"chat-date", "none"}});
 }
 
-/// The flags that decide which samples there are. Their defaults depend on the data and on the day.
+/// Inherits the flags that decide which samples there are, since their defaults depend on the data
+/// and on the day.
 void inherit_data_flags(TrainFlags& flags, const CheckpointSummary& saved) {
   const auto number = [&](const char* name, std::optional<int64_t>& flag, const Facts& facts,
                           const char* key) {
@@ -197,7 +201,7 @@ void inherit(TrainFlags& flags, CheckpointSummary saved) {
     std::from_chars(text.data(), text.data() + text.size(), flag.emplace());
     flags.settings += fmt::format("{} = {}\n", name, *flag);
   });
-  // A run that only the clock was to end must not come to end at the default step.
+  // A run that only --max-time was to end must not end at the default number of steps instead.
   if (!flags.steps && !flags.epochs && !flags.max_time && saved.notes.contains("max-time")) {
     flags.max_time = std::chrono::duration<double>(std::stod(saved.notes["max-time"]));
     flags.settings += fmt::format("max-time = \"{}s\"\n", flags.max_time->count());
@@ -247,7 +251,8 @@ CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& rec
                        flags.out.string(), saved->steps, *flags.epochs);
     }
     accept_earlier_tokens(*saved, recipe, identity);
-    // Such a run saves over its first weights, and the checkpoint has all that it needs.
+    // A run that trains in place overwrites its initial weights, and the checkpoint has all that it
+    // needs.
     if (notes.contains("in place") && saved->notes.contains("in place")) {
       identity["--model"] = saved->identity.at("--model");
     }

@@ -5,10 +5,10 @@
 
 namespace troupe::cli {
 
-/// `flags`, with what they leave open taken from the run that they resume.
+/// `flags`, with each flag that was not given taken from the run that they resume.
 TrainFlags completed(TrainFlags flags);
 
-/// Checks --out, and says what the pipe is to keep there. Without --out, nothing.
+/// Checks --out, and returns the options for the checkpoints there. Without --out, there are none.
 CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& recipe);
 
 }  // namespace troupe::cli

@@ -66,7 +66,8 @@ void Recorder::step(const StepResult& result) {
   add_to_trace(result);
 }
 
-// Neither of these two is worth losing the steps since the last checkpoint for.
+// A failure to write the metrics or the trace is only noted, since it is not worth losing the steps
+// since the last checkpoint.
 void Recorder::add_metrics(const nlohmann::ordered_json& record) try {
   metrics_.add(record);
 } catch (const Error& error) {

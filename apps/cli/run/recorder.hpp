@@ -11,15 +11,15 @@
 
 namespace troupe::cli {
 
-/// Passes what happens in a run to all who keep track of it: the terminal, --metrics, --trace, and
-/// the files in --out that describe the run.
+/// Passes what happens in a run to everything that keeps track of it: the terminal, --metrics,
+/// --trace, and the files in --out that describe the run.
 class Recorder {
  public:
   Recorder(const TrainFlags& flags, const Recipe& recipe);
 
   void note(const std::string& line) { progress_.note(printable(line)); }
-  /// The run is accepted, and its first step is next. One that has none left keeps the settings
-  /// that it was trained with.
+  /// Call this once the run is accepted, before its first step. A run with no step left,
+  /// `is_finished`, keeps the settings that it was trained with.
   void begin(const std::string& subject, bool is_finished);
   Seconds elapsed() const { return Clock::now() - start_; }
 

@@ -25,7 +25,8 @@ void clear_run_folder(const TrainFlags& flags, const lm::ModelFolder& model) {
   constexpr std::array own_files{report_file, history_file, settings_file};
   lm::ModelFolder::remove_drafts(flags.out);
   for (const char* name : own_files) AtomicFile::remove_drafts(flags.out / name);
-  if (has_checkpoints(flags.out)) return;  // The pipe has removed those that it does not resume.
+  // The pipe has already removed any checkpoints that it does not resume.
+  if (has_checkpoints(flags.out)) return;
   if (!model.is_stored_in(flags.out)) lm::ModelFolder::remove(flags.out, flags.data.chat_template);
   for (const char* name : own_files) remove(flags.out / name);
 }

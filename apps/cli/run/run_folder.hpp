@@ -18,8 +18,9 @@ bool has_checkpoints(const std::filesystem::path& out);
 /// Whether a run has left its checkpoints or its history there.
 bool holds_run(const std::filesystem::path& out);
 
-/// Removes what killed runs have left half written, and unless this run has resumed, all that is an
-/// earlier run's. Call it once the pipe has locked the folder, and before writing to that.
+/// Removes what killed runs have left half written, and unless this run has resumed, all the files
+/// of an earlier run. Call it once the pipe has locked the folder, and before writing to the
+/// folder.
 void clear_run_folder(const TrainFlags& flags, const lm::ModelFolder& model);
 
 }  // namespace troupe::cli
