@@ -17,7 +17,7 @@ constexpr std::chrono::seconds echo_of_a_signal(1);
 
 std::atomic<int> noted_signal = 0;
 std::atomic<std::chrono::steady_clock::time_point> first_demand;
-std::atomic<bool> was_noted = false;
+std::atomic<std::chrono::steady_clock::time_point> last_signal;
 std::mutex deferrals_mutex;
 int deferrals = 0;
 
@@ -26,7 +26,7 @@ int deferrals = 0;
 void note_signal(int number) {
   const bool is_demand = number == SIGINT || number == SIGTERM;
   const auto now = std::chrono::steady_clock::now();
-  if (!was_noted.exchange(true)) noted_signal = number;
+  if (now - last_signal.exchange(now) >= echo_of_a_signal) noted_signal = number;
   if (std::chrono::steady_clock::time_point first;
       is_demand && !first_demand.compare_exchange_strong(first, now) &&
       now - first >= echo_of_a_signal) {
@@ -57,8 +57,7 @@ void exchange_handler(int number, SignalHandler expected, SignalHandler wanted) 
 DeferInterrupts::DeferInterrupts() {
   const std::scoped_lock lock(deferrals_mutex);
   if (deferrals++ > 0) return;
-  was_noted = false;
-  first_demand = std::chrono::steady_clock::time_point();
+  last_signal = first_demand = std::chrono::steady_clock::time_point();
   for (const auto& [number, handler] : deferring_handlers)
     exchange_handler(number, SIG_DFL, handler);
 }

@@ -118,17 +118,17 @@ std::string timeline_chart(const std::vector<StageProfile>& stages) {
   double top = chart_top;
   for (size_t index = 0; index < stages.size(); ++index, top += row) {
     svg += row_label(top + bar / 2, fmt::format("stage {}", index));
-    for (const Activity& job : stages[index].activities) {
-      if (job.is_transfer()) continue;
-      const double left = x(milliseconds(job.begin));
-      const std::string subject =
-          job.kind == Activity::Kind::optimizer
-              ? ""
-              : fmt::format(" of microbatch {} on partition {}", job.microbatch, job.partition);
+    for (const Activity& activity : stages[index].activities) {
+      if (activity.is_transfer()) continue;
+      const double left = x(milliseconds(activity.begin));
+      const std::string subject = activity.kind == Activity::Kind::optimizer
+                                      ? ""
+                                      : fmt::format(" of microbatch {} on partition {}",
+                                                    activity.microbatch, activity.partition);
       svg += fmt::format(
           R"(<rect class="k{}" x="{:.2f}" y="{}" width="{:.2f}" height="{}"><title>{}{}: {:.3g} ms</title></rect>)",
-          static_cast<int>(job.kind), left, top, x(milliseconds(job.end)) - left, bar,
-          to_string(job.kind), subject, 1000 * (job.end - job.begin));
+          static_cast<int>(activity.kind), left, top, x(milliseconds(activity.end)) - left, bar,
+          to_string(activity.kind), subject, 1000 * (activity.end - activity.begin));
     }
   }
   return svg_of(top + room_for_labels, svg + lower_labels(x, 0, top - 6, "milliseconds"));

@@ -95,8 +95,8 @@ std::string curves_section(const History& history) {
 std::string timeline_section(const StepResult& step) {
   std::set<Activity::Kind> kinds;
   for (const StageProfile& stage : step.stages) {
-    for (const Activity& job : stage.activities) {
-      if (!job.is_transfer()) kinds.insert(job.kind);
+    for (const Activity& activity : stage.activities) {
+      if (!activity.is_transfer()) kinds.insert(activity.kind);
     }
   }
   std::string legend;

@@ -120,8 +120,9 @@ bool Driver::when_stopped() {
     return reply(call_->checkpoint ? std::exchange(checkpoints_.error, nullptr) : nullptr);
   }
   if (journal_.bases().empty()) {
-    return give_up(fmt::format("{}, and the steps so far cannot be replayed{}", recovery_.cause,
-                               has_folder() ? "" : "; give the pipe a folder for checkpoints"));
+    return cannot_recover(std::make_exception_ptr(
+        Error("the steps so far cannot be replayed{}",
+              has_folder() ? "" : "; give the pipe a folder for checkpoints")));
   }
   std::tie(recovery_.base, recovery_.replayed) = *journal_.bases().rbegin();
   recovery_.restore.reset();
@@ -225,7 +226,10 @@ bool Driver::when_replaying() {
     if (outcome->step.step > 0) out_.emit(std::move(outcome->step));
   }
   if (deployment_->phase() != Deployment::Phase::idle || recovery_.read_ticket != 0) return false;
-  if (recovery_.replayed == journal_.end()) return enter(State::ready);
+  if (recovery_.replayed == journal_.end()) {
+    recovery_.cause.clear();
+    return enter(State::ready);
+  }
 
   const Operation& entry = journal_.at(recovery_.replayed);
   const auto* fit = std::get_if<FitSteps>(&entry);

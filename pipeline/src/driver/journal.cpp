@@ -38,7 +38,7 @@ Effect effect_of(const Operation& operation) {
 
 void Journal::add(Operation operation) {
   const Effect effect = effect_of(operation);
-  int64_t bytes = 128;  // About what any entry takes.
+  int64_t bytes = sizeof(Entry);
   if (auto* run = std::get_if<RunBatch>(&operation); run != nullptr && run->fit) {
     if (extend_last(*run->fit)) return;
     operation = FitSteps(*run->fit);

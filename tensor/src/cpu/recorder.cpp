@@ -5,9 +5,9 @@ namespace {
 
 thread_local Recorder* open_recorder = nullptr;
 
-class RecordedJob final : public Recording {
+class RecordedTask final : public Recording {
  public:
-  explicit RecordedJob(Stream::Task task)
+  explicit RecordedTask(Stream::Task task)
       : task_(std::make_shared<Stream::Task>(std::move(task))) {}
 
   void replay() override {
@@ -46,7 +46,7 @@ std::unique_ptr<Recording> Recorder::capture(Pool& pool, const Backend::Work& wo
   const UseStream current(recorder);
   open_recorder = recorder.get();
   const std::shared_ptr<void> close(nullptr, [](void*) { open_recorder = nullptr; });
-  return std::make_unique<RecordedJob>(recorder->collect(work));
+  return std::make_unique<RecordedTask>(recorder->collect(work));
 }
 
 Recorder* Recorder::current() { return open_recorder; }

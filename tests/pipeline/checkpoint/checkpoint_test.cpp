@@ -67,6 +67,19 @@ TEST_F(DeviceCheckpoints, MatricesOfManyChunksWithGapsBetweenTheirRowsComeBackWh
   EXPECT_TRUE(same_weights(run_to(2, 3, wide), before));
 }
 
+TEST_F(Checkpoints, CostAStageNoCopyOfItsState) {
+  const auto peak = [&] {
+    Cluster cluster({.stages = 1});
+    Pipe pipe(cluster, {"net", Net::mlp({3, 1024, 1024, 1024, 1024, 3})}, options);
+    train_to(pipe, 3);
+    return pipe.memory().front().peak;
+  };
+  options.checkpoints.every = 1;
+  const int64_t with_checkpoints = peak();
+  options.checkpoints = {};
+  EXPECT_LT(with_checkpoints - peak(), 10 << 20) << "the state has 36 MiB, and 8 are on their way";
+}
+
 TEST_F(Checkpoints, AnyDamageIsReportedAndTheOneBeforeIsUsed) {
   const fs::path newest = folder / "step-00000004";
   const auto change = [&](const char* file, const std::function<void(std::string&)>& how) {
@@ -196,16 +209,17 @@ TEST_F(Checkpoints, AFailedWriteIsAnErrorAndKeepsTheLastGoodOne) {
 }
 
 TEST_F(Checkpoints, ASignalWritesOneAndEndsTheCallersOwnLoop) {
-  {
+  for (int step = 1; const int signal : {SIGTERM, SIGHUP, SIGUSR1}) {
+    std::signal(signal, SIG_DFL);  // Whoever runs the tests may ignore it, as nohup does.
     Cluster cluster = threads_for(2);
     Pipe pipe(cluster, eventful_net(), options);
-    train_to(pipe, 3);
-    std::raise(SIGTERM);
+    train_to(pipe, step += 2);
+    std::raise(signal);
     std::raise(SIGPIPE);  // The same signal has ended the reader of its output.
-    EXPECT_ERROR(train_to(pipe, 9), Interrupted, "after step 3");
+    EXPECT_ERROR(train_to(pipe, 99), Interrupted, fmt::format("after step {}", step));
   }
-  EXPECT_TRUE(same_weights(run_to(5), straight_to(5)));
-  EXPECT_THAT(log.steps(PipeEvent::Kind::resume), ElementsAre(3));
+  EXPECT_TRUE(same_weights(run_to(9), straight_to(9)));
+  EXPECT_THAT(log.steps(PipeEvent::Kind::resume), ElementsAre(3, 5, 7));
 }
 
 TEST(Snapshot, GivesChunksOfAMatrixWithGapsAndNothingToAnEarlierReader) {

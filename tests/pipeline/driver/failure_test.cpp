@@ -3,6 +3,7 @@
 
 #include "harness/harness.hpp"
 #include "models.hpp"
+#include "protocol/messages.hpp"
 #include "support/expect.hpp"
 
 namespace troupe::test {
@@ -47,6 +48,18 @@ TEST(PipeFailure, ThrowingLayerFailsTheStepByNameAndTheNextStepWorks) {
     EXPECT_EQ(pipe.train_step(x, x).loss, undisturbed.train_step(x, x).loss);
     EXPECT_TRUE(same_weights(pipe.weights(), undisturbed.weights())) << name;
   }
+}
+
+TEST(PipeFailure, APartitionActorThatCrashesEndsItsStageAndTheDriverHearsWhy) {
+  Cluster cluster = threads_for(2);
+  Pipe pipe(cluster, four_layers, {.loss = "mse", .schedule = schedules::one_f_one_b});
+  Exchange& exchange = cluster.node().exchange();
+  for (const auto& [name, actor] : exchange.enrolled()) {
+    if (!name.ends_with("/stage/1/partition/1")) continue;
+    exchange.send({exchange.id(), name}, pipeline::Reset{0});
+    exchange.send({exchange.id(), name}, pipeline::Activations{.wire = 99});
+  }
+  EXPECT_ERROR(pipe.predict(ones({4, 3})), StageError, "stage 1, on this process: map::at");
 }
 
 TEST(PipeFailure, ErrorInAnotherProcessNamesItsStage) {

@@ -7,6 +7,7 @@
 #include "models.hpp"
 #include "support/expect.hpp"
 #include "troupe/actors/interrupt.hpp"
+#include "troupe/tensor/safetensors.hpp"
 
 namespace troupe::test {
 namespace {
@@ -226,6 +227,53 @@ TEST_F(Recovery, ASpareThatAnotherDriverHasTakenIsPassedOver) {
   train_to(pipe, 4);
   EXPECT_THAT(log.text(), HasSubstr("busy with another driver's job"));
   EXPECT_TRUE(is_undisturbed(pipe, 2));
+}
+
+TEST_F(Recovery, ANodeThatIsToldToEndStaysUntilTheJobHasMovedOffIt) {
+  const TempDir scratch;
+  ::setenv("TMPDIR", scratch.path().c_str(), 1);
+  RunningNodes nodes(2);
+  Cluster cluster({.nodes = nodes.addresses});
+  Pipe pipe(cluster, eventful_net(), options);
+  train_to(pipe, 3);
+  nodes[0].signal(SIGTERM);
+  train_until_on(pipe, 1);
+  ::unsetenv("TMPDIR");
+  EXPECT_EQ(nodes[0].wait(), 128 + SIGTERM);
+  EXPECT_THAT(replayed, testing::IsEmpty());
+  EXPECT_TRUE(std::filesystem::is_empty(scratch.path()));
+  EXPECT_TRUE(is_undisturbed(pipe));
+}
+
+TEST_F(Recovery, ALoadThatFailsHalfWayIsUndone) {
+  Cluster cluster({.stages = 2});
+  Pipe pipe(cluster, eventful_net(), options);
+  const TempDir files;
+  pipe.save(files / "first.safetensors");
+  train_to(pipe, 2);
+  Weights damaged = read_safetensors(files / "first.safetensors");
+  damaged.rbegin()->second.read = []() -> Tensor { throw Error("a bad sector"); };
+  EXPECT_ERROR(pipe.load(damaged), Error, "a bad sector");
+  EXPECT_TRUE(is_undisturbed(pipe));
+
+  // Weights that are too large to keep are read while they are loaded.
+  keep_checkpoints(1);
+  options.recovery.replay_bytes = 1;
+  Pipe frugal(cluster, eventful_net(), options);
+  train_to(frugal, 2);
+  EXPECT_ERROR(frugal.load(damaged), Error, "a bad sector");
+  EXPECT_TRUE(is_undisturbed(frugal));
+}
+
+TEST_F(Recovery, ACallbackThatThrowsLeavesThePipeUsable) {
+  options.on_replay = [](const StepResult&) { throw Error("not now"); };
+  Cluster cluster({.stages = 2});
+  Pipe pipe(cluster, eventful_net(), options);
+  train_to(pipe, 2);
+  kill_stage(pipe, 0);
+  EXPECT_ERROR(train_to(pipe, 3), Error, "not now");
+  train_to(pipe, 4);
+  EXPECT_TRUE(is_undisturbed(pipe));
 }
 
 TEST_F(Recovery, ASignalEndsTheWaitForANode) {

@@ -141,17 +141,17 @@ AnyFuture AnyFuture::chain(Continuation next, Runner runner) const {
   Scope scope = Scope::branch();
   ++scope.level;
   on_ready([=, next = std::move(next), runner = std::move(runner)](const AnyFuture& done) {
-    const auto job = [=] {
+    const auto task = [=] {
       const UseScope use(scope);
       Snapshots::catch_up();
       promise.follow([&] { return next(done); });
     };
     try {
       if (runner) {
-        runner(job);
+        runner(task);
       } else if (const auto worker = runtime_if_any();
-                 !worker || !worker->executor.run({scope.level, false}, job)) {
-        job();  // RPC has ended, and its threads with it.
+                 !worker || !worker->executor.run({scope.level, false}, task)) {
+        task();  // RPC has ended, and its threads with it.
       }
     } catch (...) {
       promise.fail(std::current_exception());

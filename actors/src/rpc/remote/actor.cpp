@@ -21,7 +21,7 @@ struct Delivery : LocalMessage {
 
 struct Resumption : LocalMessage {
   Activity::Token token;
-  std::function<void()> job;
+  std::function<void()> task;
 };
 
 /// The name of the actor whose constructor is running.
@@ -131,7 +131,7 @@ Actor::resume_result Actor::resume(caf::execution_unit* unit, size_t most_messag
 
 void Actor::take(const caf::message& message) {
   if (message.match_elements<Resumption>()) {
-    message.get_as<Resumption>(0).job();
+    message.get_as<Resumption>(0).task();
   } else if (message.match_elements<Delivery>()) {
     const auto& delivery = message.get_as<Delivery>(0);
     const UseScope use(delivery.scope);
@@ -174,12 +174,12 @@ AnyFuture Actor::handle_now(const Value::Object& message) {
 
 AnyFuture::Runner Actor::mailbox_runner(std::shared_ptr<std::atomic<bool>> has_run) {
   return [address = address(), name = handle_.name,
-          has_run = std::move(has_run)](std::function<void()> job) {
+          has_run = std::move(has_run)](std::function<void()> task) {
     const auto actor = caf::actor_cast<caf::actor>(address);
     if (!actor) throw Error("the actor '{}' has ended", name);
-    const auto run = [has_run, job = std::move(job)] {
+    const auto run = [has_run, task = std::move(task)] {
       *has_run = true;
-      job();
+      task();
     };
     caf::anon_send(actor, Resumption{{}, runtime()->activity->begin(), run});
   };
