@@ -230,12 +230,12 @@ TEST_F(Recovery, ASpareThatAnotherDriverHasTakenIsPassedOver) {
 }
 
 TEST_F(Recovery, ANodeThatIsToldToEndStaysUntilTheJobHasMovedOffIt) {
-  const TempDir scratch;
-  ::setenv("TMPDIR", scratch.path().c_str(), 1);
   RunningNodes nodes(2);
   Cluster cluster({.nodes = nodes.addresses});
   Pipe pipe(cluster, eventful_net(), options);
   train_to(pipe, 3);
+  const TempDir scratch;
+  ::setenv("TMPDIR", scratch.path().c_str(), 1);
   nodes[0].signal(SIGTERM);
   train_until_on(pipe, 1);
   ::unsetenv("TMPDIR");
