@@ -11,13 +11,13 @@ pipeline::DriverEvent Disk::perform(const pipeline::DiskCommand& command) {
   if (const auto* wanted = std::get_if<pipeline::OpenCheckpoint>(&command)) {
     const auto found = checkpoints.find(wanted->steps);
     if (found == checkpoints.end() || found->second.is_damaged) {
-      return pipeline::ReadDone{wanted->ticket, error("it does not match its checksum")};
+      return pipeline::ReadDone{wanted->id, error("it does not match its checksum")};
     }
-    return pipeline::ReadDone{wanted->ticket, nullptr, open.emplace(found->second).items};
+    return pipeline::ReadDone{wanted->id, nullptr, open.emplace(found->second).items};
   }
   if (const auto* read = std::get_if<pipeline::ReadItem>(&command)) {
     const int64_t value = open.value().values.at(read->item);
-    return pipeline::ReadDone{.ticket = read->ticket, .tensor = full({1}, value, DType::i64)};
+    return pipeline::ReadDone{.id = read->id, .tensor = full({1}, value, DType::i64)};
   }
 
   const bool discards = std::holds_alternative<pipeline::DiscardDraft>(command);
@@ -31,10 +31,10 @@ pipeline::DriverEvent Disk::perform(const pipeline::DiskCommand& command) {
     if (draft) draft->values.push_back(append->elements.item<int64_t>());
   } else if (draft) {
     const int64_t steps = draft->steps;
-    const auto spared = std::get<pipeline::PublishDraft>(command).spared;
+    const auto previous = std::get<pipeline::PublishDraft>(command).previous;
     checkpoints[steps] = *std::exchange(draft, {});
     std::erase_if(checkpoints, [&](const auto& other) {
-      return spared != steps && other.first != steps && other.first != spared;
+      return previous != steps && other.first != steps && other.first != previous;
     });
   }
   return pipeline::Written{};

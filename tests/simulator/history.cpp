@@ -17,7 +17,7 @@ Setup random_setup(Dice& dice, int faults) {
   if (setup.has_folder && dice.one_in(4)) setup.recovery.replay_bytes = dice.between(100, 1000);
   // One fault may be met twice, by its start and by a move. A driver that blames the wrong nodes
   // needs more.
-  setup.recovery.attempts = 2 * faults + 1;
+  setup.recovery.attempts = dice.one_in(15) ? 0 : 2 * faults + 1;
   setup.pass_seconds = dice.spread(0.01, 20);
   setup.latency = dice.spread(1e-4, 0.02);
   setup.disk_seconds = dice.spread(1e-4, 0.1);
@@ -48,7 +48,7 @@ class Adversary {
  private:
   int any_node() { return dice_->below(sim_->setup.nodes); }
   bool is_core(int machine) const {
-    return machine == sim_->desk() || sim_->dependable.contains(machine);
+    return machine == sim_->driver_machine() || sim_->dependable.contains(machine);
   }
 
   void aim() {
@@ -111,47 +111,62 @@ class Adversary {
     switch (fault) {
       case Fault::kill:
         sim_->nodes.kill(victim, dice_->one_in(3));
-        return restart_later(victim);
+        restart_later(victim);
+        break;
       case Fault::freeze:
-        return for_a_while([&world, other](int change) { world.freeze(other, change); });
+        for_a_while([&world, other](int change) { world.freeze(other, change); });
+        break;
       case Fault::cut_link:
         cut_one_way(victim, other);
         [[fallthrough]];
       case Fault::cut_one_way:
-        return cut_one_way(other, victim);
+        cut_one_way(other, victim);
+        break;
       case Fault::cut_from_peers:
-        return partition(count, [&](int i) { return i == victim ? 1 : 0; });
+        partition(count, [&](int i) { return i == victim ? 1 : 0; });
+        break;
       case Fault::cut_groups:
-        return partition(count + dice_->below(2),
-                         [&, groups = dice_->between(2, 3)](int) { return dice_->below(groups); });
+        partition(count + dice_->below(2),
+                  [&, groups = dice_->between(2, 3)](int) { return dice_->below(groups); });
+        break;
       case Fault::cut_from_driver:
-        return cut_one_way(victim, sim_->desk());
+        cut_one_way(victim, sim_->driver_machine());
+        break;
       case Fault::outage:
         is_lasting_ = false;
-        return partition(count + 1, std::identity());
+        partition(count + 1, std::identity());
+        break;
       case Fault::slow:
-        return for_a_while([&world, other](int change) { world.slow(other, change); });
+        for_a_while([&world, other](int change) { world.slow(other, change); });
+        break;
       case Fault::terminate:
-        return terminate(victim);
+        terminate(victim);
+        break;
       case Fault::rival:
         if (sim_->setup.is_local) return;
-        return for_a_while([this, victim](int change) { sim_->nodes[victim].rivals += change; });
+        for_a_while([this, victim](int change) { sim_->nodes[victim].rivals += change; });
+        break;
       case Fault::layer_throws:
         sim_->nodes[victim].will_throw = true;
-        return;
+        break;
       case Fault::fill_disk:
-        return for_a_while([this](int change) { sim_->disk.fillers += change; });
+        for_a_while([this](int change) { sim_->disk.fillers += change; });
+        break;
       case Fault::stall_disk:
-        return for_a_while([this](int change) { sim_->disk_seconds *= std::pow(32, change); });
+        for_a_while([this](int change) { sim_->disk_seconds *= std::pow(32, change); });
+        break;
       case Fault::damage:
-        return sim_->damage_checkpoint();
+        sim_->damage_checkpoint();
+        break;
       case Fault::kill_driver:
-        return sim_->kill_driver(dice_->one_in(3));
+        sim_->kill_driver(dice_->one_in(3));
+        break;
       case Fault::preempt:
         for (int machine = 0; machine < count; ++machine) terminate(machine);
         [[fallthrough]];
       case Fault::signal:
-        return sim_->signal_driver();
+        sim_->signal_driver();
+        break;
     }
   }
 

@@ -187,6 +187,7 @@ void Nodes::work(const StagePtr& pointer) {
   Stage& stage = *pointer;
   const auto perform = Overloaded{
       [&](const pipeline::Run& command) { return run(pointer, command.pass); },
+      [](const pipeline::Forget&) { return true; },
       [&](const pipeline::Measure&) { return measure(stage); },
       [&](const pipeline::Commit& commit) {
         for (auto& [index, parameter] : stage.parameters) {
@@ -229,7 +230,8 @@ bool Nodes::run(const StagePtr& stage, const pipeline::Pass& pass) {
     }
     token.hash = mix(token.hash, parameter.value);
   }
-  for (const auto& [microbatch, input] : token.inputs) stage->gradient += pass.training ? input : 0;
+  for (const auto& [microbatch, input] : token.inputs)
+    stage->gradient += pass.training && pass.with_loss ? input : 0;
 
   stage->is_busy = true;
   const pipeline::Mesh& mesh = stage->job.mesh;

@@ -75,7 +75,7 @@ class Nodes {
   StagePtr find(const Address& address);
   void tell(const Stage& from, int to, std::function<void(Stage&)> change);
   void receive(Stage& stage, const ToNode& message);
-  void work(const StagePtr& stage);
+  void work(const StagePtr& pointer);
   bool run(const StagePtr& stage, const pipeline::Pass& pass);
   bool measure(Stage& stage);
   void capture(Stage& stage, uint64_t snapshot);

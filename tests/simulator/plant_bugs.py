@@ -18,7 +18,7 @@ BUGS = [
     (
         "a step commits while a checkpoint still reads the old weights",
         "driver.cpp",
-        " && !writer_.holds_back(Effect::step)",
+        " && !writer_.holds_back_update()",
         "",
     ),
     (

@@ -50,7 +50,7 @@ void Simulation::run() {
 // -- The driver's process ------------------------------------------------------------------------
 
 void Simulation::start_driver(bool on_all_nodes) {
-  world.boot(desk(), [this](NodeId peer) {
+  world.boot(driver_machine(), [this](NodeId peer) {
     if (watched_.erase(peer) > 0) feed(NodeLost{peer, "its link ended"});
   });
   ++log.starts;
@@ -60,7 +60,7 @@ void Simulation::start_driver(bool on_all_nodes) {
     places->push_back(
         {.name = fmt::format("node {}", machine), .is_local = setup.is_local, .place = machine});
     if (setup.is_local) nodes.start(machine);
-    world.dial(desk(), machine, [=, this](NodeId reached) {
+    world.dial(driver_machine(), machine, [=, this](NodeId reached) {
       if (on_all_nodes || dependable.contains(machine)) (*places)[machine].node = reached;
       if (--*left == 0) launch(*places);
     });
@@ -71,36 +71,39 @@ void Simulation::launch(const std::vector<Cluster::Worker>& places) {
   const Disk::Checkpoint* resumed = setup.has_folder ? disk.newest_whole() : nullptr;
   const int64_t steps = resumed != nullptr ? resumed->steps : 0;
   log.lost_steps += static_cast<int>(std::max<int64_t>(std::exchange(steps_, steps) - steps, 0));
-  pipeline::DriverSettings settings{.self = {world.id(desk()), fmt::format("pipe/{}", log.starts)},
-                                    .places = places,
-                                    .replicas = setup.replicas,
-                                    .patience = World::patience,
-                                    .recovery = setup.recovery,
-                                    .folder = setup.has_folder ? "run" : "",
-                                    .checkpoint_every = setup.checkpoint_every,
-                                    .steps = steps,
-                                    .resumes = resumed != nullptr};
+  pipeline::DriverSettings settings{
+      .self = {world.id(driver_machine()), fmt::format("pipe/{}", log.starts)},
+      .places = places,
+      .replicas = setup.replicas,
+      .patience = World::patience,
+      .recovery = setup.recovery,
+      .folder = setup.has_folder ? "run" : "",
+      .checkpoint_every = setup.checkpoint_every,
+      .steps = steps,
+      .resumes = resumed != nullptr};
   for (const Cluster::Worker& worker : places) {
-    if (worker.node == 0 || !world.is_linked(desk(), worker.node)) continue;
+    if (worker.node == 0 || !world.is_linked(driver_machine(), worker.node)) continue;
     settings.in_service.push_back(worker);
     watched_.insert(worker.node);
   }
   driver_.emplace(*spec_, settings, world.now());
+  has_met_failure_ = false;
+  if (setup.loop == Setup::Loop::fit) feed(pipeline::LoaderChanged{Facts()});
   calls_ = {Call{pipeline::AwaitStages{}}};
   call_next();
 }
 
 void Simulation::kill_driver(bool silently) {
-  if (world.id(desk()) == 0) return;
+  if (world.id(driver_machine()) == 0) return;
   driver_.reset();
-  world.kill(desk(), silently);
+  world.kill(driver_machine(), silently);
   for (int machine = 0; setup.is_local && machine < setup.nodes; ++machine)
     nodes.kill(machine, false);
   watched_.clear();
   disk_queue_.clear();
   disk.draft = disk.open = std::nullopt;
   is_in_call_ = is_signalled_ = false;
-  const bool on_all_nodes = std::exchange(has_started_, false);
+  const bool on_all_nodes = std::exchange(has_started_, false) && setup.recovery.attempts > 0;
   if (!is_done_) world.after(world.dice.spread(0.1, 30), [=, this] { start_driver(on_all_nodes); });
 }
 
@@ -110,7 +113,7 @@ void Simulation::signal_driver() {
 }
 
 void Simulation::post(double seconds, DriverEvent event) {
-  world.after(desk(), seconds, [this, event = std::move(event)] { feed(event); });
+  world.after(driver_machine(), seconds, [this, event = std::move(event)] { feed(event); });
 }
 
 void Simulation::feed(DriverEvent event) {
@@ -125,43 +128,43 @@ void Simulation::feed(DriverEvent event) {
 }
 
 void Simulation::perform(pipeline::DriverCommand& command) {
-  std::visit(pipeline::Overloaded{[this](pipeline::SendMessage& send) {
-                                    const NodeId to = send.to.node;
-                                    world.send(desk(), to, [this, send = std::move(send)] {
-                                      nodes.receive(send.to, send.message);
-                                    });
-                                  },
-                                  [this](const pipeline::Connect& wanted) { connect(wanted.lost); },
-                                  [this](const pipeline::Wake& wake) {
-                                    post(wake.time - world.now() + 1e-6, pipeline::Tick{});
-                                  },
-                                  [this](pipeline::DiskCommand& wanted) {
-                                    disk_queue_.push_back(std::move(wanted));
-                                    if (disk_queue_.size() == 1) serve_disk();
-                                  },
-                                  [this](pipeline::Notice& notice) {
-                                    world.after(desk(), 0, [this, notice = std::move(notice)] {
-                                      serve(notice);
-                                    });
-                                  }},
-             command);
+  std::visit(
+      pipeline::Overloaded{[this](pipeline::SendMessage& send) {
+                             const NodeId to = send.to.node;
+                             world.send(driver_machine(), to, [this, send = std::move(send)] {
+                               nodes.receive(send.to, send.message);
+                             });
+                           },
+                           [this](const pipeline::Connect& wanted) { connect(wanted.lost); },
+                           [this](const pipeline::Wake& wake) {
+                             post(wake.time - world.now() + 1e-6, pipeline::Tick{});
+                           },
+                           [this](pipeline::DiskCommand& wanted) {
+                             disk_queue_.push_back(std::move(wanted));
+                             if (disk_queue_.size() == 1) serve_disk();
+                           },
+                           [this](pipeline::Notice& notice) {
+                             world.after(driver_machine(), 0,
+                                         [this, notice = std::move(notice)] { serve(notice); });
+                           }},
+      command);
 }
 
 void Simulation::connect(const Cluster::Worker& lost) {
   if (lost.is_local) {
-    world.after(desk(), 0, [this, machine = lost.place] {
+    world.after(driver_machine(), 0, [this, machine = lost.place] {
       nodes.kill(machine, false);
       nodes.start(machine);
     });
   }
-  world.dial(desk(), lost.place, [this, worker = lost](NodeId reached) mutable {
+  world.dial(driver_machine(), lost.place, [this, worker = lost](NodeId reached) mutable {
     watched_.insert(worker.node = reached);
     feed(pipeline::Connected{worker.place, reached != 0 ? std::optional(worker) : std::nullopt});
   });
 }
 
 void Simulation::serve_disk() {
-  world.after(desk(), disk_seconds * world.dice.spread(0.3, 3), [this] {
+  world.after(driver_machine(), disk_seconds * world.dice.spread(0.3, 3), [this] {
     const bool publishes = std::holds_alternative<pipeline::PublishDraft>(disk_queue_.front());
     post(0, disk.perform(disk_queue_.front()));
     disk_queue_.pop_front();
@@ -199,6 +202,12 @@ void Simulation::plan_step() {
       load.items.push_back({name, "", tensor.dtype, tensor.shape});
     calls_.push_back({load});
   }
+  if (world.dice.one_in(8))
+    calls_.push_back({RunBatch{{.with_loss = true}, batch_of(steps_).input}});
+  if (setup.loop == Setup::Loop::accumulate && world.dice.one_in(4)) {
+    const pipeline::Pass kind{.training = true, .for_backward = true};
+    calls_.push_back({RunBatch{.kind = kind, .input = batch_of(0).input, .ticket = ++tickets_}});
+  }
   RunBatch last = RunBatch::train_step(batch_of(steps_), rates(steps_ + 1));
   if (setup.loop == Setup::Loop::fit) last.fit = {steps_ + 1, rates};
   if (setup.loop == Setup::Loop::accumulate) {
@@ -209,7 +218,9 @@ void Simulation::plan_step() {
   if (setup.has_folder && setup.checkpoint_every > 0 && world.dice.one_in(12)) {
     calls_.push_back({.checkpoint = true});
   }
+  last.kind.ends_step = setup.loop != Setup::Loop::accumulate;
   calls_.push_back({last});
+  if (!last.kind.ends_step) calls_.push_back({pipeline::TakeStep{last.lr}});
 }
 
 void Simulation::call_next() {
@@ -223,34 +234,35 @@ void Simulation::call_next() {
 }
 
 void Simulation::serve(const pipeline::Notice& notice) {
-  std::visit(pipeline::Overloaded{
-                 [this](const pipeline::Reply& reply) { take(reply); },
-                 [this](const pipeline::Deployed& deployed) {
-                   std::vector<int>& machines = log.layouts.emplace_back();
-                   for (const Cluster::Worker& worker : deployed.mesh.workers)
-                     machines.push_back(worker.place);
-                 },
-                 [](const pipeline::InService&) {},
-                 [this](const PipeEvent& event) {
-                   log.events.emplace_back(world.now(), event);
-                   if (event.kind != PipeEvent::Kind::checkpoint) return;
-                   promised_ = event.step;
-                   check_disk();
-                 },
-                 [this](const StepResult& replayed) {
-                   ++log.replayed_steps;
-                   check(replayed);
-                 },
-                 [this](const pipeline::ReadBatch& read) {
-                   post(world.dice.spread(1e-4, 1),
-                        pipeline::ReadDone{.ticket = read.ticket, .batch = batch_of(read.step)});
-                 },
-                 [this](const pipeline::ReadWeight& read) {
-                   const Tensor value = read.weights->at(read.name).read();
-                   post(world.dice.spread(1e-4, 1),
-                        pipeline::ReadDone{.ticket = read.ticket, .tensor = value});
-                 }},
-             notice);
+  std::visit(
+      pipeline::Overloaded{[this](const pipeline::Reply& reply) { take(reply); },
+                           [this](const pipeline::Deployed& deployed) {
+                             std::vector<int>& machines = log.layouts.emplace_back();
+                             for (const Cluster::Worker& worker : deployed.mesh.workers)
+                               machines.push_back(worker.place);
+                           },
+                           [](const pipeline::InService&) {},
+                           [this](const PipeEvent& event) {
+                             log.events.emplace_back(world.now(), event);
+                             has_met_failure_ |= event.kind == PipeEvent::Kind::loss;
+                             if (event.kind != PipeEvent::Kind::checkpoint) return;
+                             promised_ = event.step;
+                             check_disk();
+                           },
+                           [this](const StepResult& replayed) {
+                             ++log.replayed_steps;
+                             check(replayed);
+                           },
+                           [this](const pipeline::ReadBatch& read) {
+                             post(world.dice.spread(1e-4, 1),
+                                  pipeline::ReadDone{.id = read.id, .batch = batch_of(read.step)});
+                           },
+                           [this](const pipeline::ReadWeight& read) {
+                             const Tensor value = read.weights->at(read.name).read();
+                             post(world.dice.spread(1e-4, 1),
+                                  pipeline::ReadDone{.id = read.id, .tensor = value});
+                           }},
+      notice);
 }
 
 void Simulation::take(const pipeline::Reply& reply) {
@@ -258,7 +270,7 @@ void Simulation::take(const pipeline::Reply& reply) {
   if (!std::exchange(is_in_call_, false)) throw Violation("a call has two replies");
   if (last_call_.close) {
     is_done_ = true;
-    world.after(desk(), 1, [this] { kill_driver(false); });
+    world.after(driver_machine(), 1, [this] { kill_driver(false); });
     return;
   }
   if (outcome.error) {
@@ -277,12 +289,17 @@ void Simulation::take(const pipeline::Reply& reply) {
   if (last_call_.checkpoint && promised_ < steps_ && !disk.checkpoints.contains(steps_)) {
     throw Violation("checkpoint() has returned without one of step {}", steps_);
   }
+  if (const auto* run = std::get_if<RunBatch>(&operation); run != nullptr && run->ticket != 0) {
+    post(world.dice.spread(1e-3, 30), pipeline::DropForward{run->ticket});
+  }
+  if (last_call_.checkpoint && steps_ == setup.steps) feed(pipeline::LoaderChanged{});
   const auto* fetch = std::get_if<pipeline::FetchTensor>(&operation);
   if (fetch != nullptr &&
       outcome.tensors.at(0).item<int64_t>() != states_.back()[fetch->tensor].value) {
     throw Violation("tensor {} differs from the undisturbed run's", fetch->tensor);
   }
-  world.after(desk(), world.dice.spread(1e-5, setup.pass_seconds), [this] { call_next(); });
+  world.after(driver_machine(), world.dice.spread(1e-5, setup.pass_seconds),
+              [this] { call_next(); });
 }
 
 void Simulation::take(const std::exception_ptr& error) {
@@ -293,9 +310,17 @@ void Simulation::take(const std::exception_ptr& error) {
     call_next();
     return;
   }
-  const bool is_excused = !has_started_ || (is_signalled_ && says("stopped by signal")) ||
+  const bool is_interrupted = is_signalled_ && says("stopped by signal");
+  if (is_interrupted && !has_met_failure_ && !was_damaged_ && promised_ < steps_ &&
+      !disk.checkpoints.contains(steps_)) {
+    throw Violation("a signal has lost step {}", steps_);
+  }
+  // A first start is not recovered, and neither is a layer that throws in a replay.
+  const bool is_unrecoverable = !has_started_ || setup.recovery.attempts == 0;
+  const bool is_excused = is_interrupted ||
+                          (is_unrecoverable && (says("is lost") || says("busy"))) ||
                           says("No space left") || says("a layer threw") ||
-                          (was_damaged_ && says("cannot be replayed"));
+                          (was_damaged_ && (says("cannot be replayed") || says("checksum")));
   if (!is_excused) throw Violation("the job has stopped: {}", text);
   kill_driver(false);
 }

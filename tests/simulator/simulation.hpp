@@ -32,6 +32,7 @@ struct Setup {
 ///
 /// - each step is committed once and in order, and gives the loss of an undisturbed run;
 /// - each checkpoint holds that run's state, and the newest that was announced stays on disk;
+/// - a signal loses no step, unless a failure has come before it;
 /// - the job ends, with that run's weights, and leaves no stage behind.
 class Simulation {
  public:
@@ -42,7 +43,7 @@ class Simulation {
   void run();
 
   /// The driver's machine comes after the nodes'.
-  int desk() const { return setup.nodes; }
+  int driver_machine() const { return setup.nodes; }
   void kill_driver(bool silently);
   void signal_driver();
   /// Damages the newest checkpoint, if there is another.
@@ -106,7 +107,8 @@ class Simulation {
   pipeline::Call last_call_;
   int64_t steps_ = 0, promised_ = -1;
   bool has_started_ = false, is_in_call_ = false, is_signalled_ = false;
-  bool was_damaged_ = false, is_done_ = false;
+  bool was_damaged_ = false, is_done_ = false, has_met_failure_ = false;
+  uint64_t tickets_ = 0;
 };
 
 }  // namespace troupe::simulator

@@ -116,8 +116,9 @@ TEST(Driver, WaitsOutAnOutageAndSaysSo) {
   const auto outage = [](Simulation& sim, double seconds) {
     at_step(sim, 4, [&sim, seconds] {
       for (int node = 0; node < 4; ++node) {
-        cut_both_ways(sim, node, sim.desk());
-        sim.world.after(seconds, [&sim, node] { cut_both_ways(sim, node, sim.desk(), -1); });
+        cut_both_ways(sim, node, sim.driver_machine());
+        sim.world.after(seconds,
+                        [&sim, node] { cut_both_ways(sim, node, sim.driver_machine(), -1); });
       }
     });
     sim.run();
@@ -177,8 +178,8 @@ TEST(Driver, OneSlowCheckpointDoesNotSetTheCadenceButTwoDo) {
     int captures = 0;
     sim.nodes.on_capture = [&](int node) {
       if (node != 0 || ++captures > slow_ones) return;
-      sim.world.freeze(sim.desk(), 1);
-      sim.world.after(8, [&] { sim.world.freeze(sim.desk(), -1); });
+      sim.world.freeze(sim.driver_machine(), 1);
+      sim.world.after(8, [&] { sim.world.freeze(sim.driver_machine(), -1); });
     };
     sim.run();
     const std::vector<double> times = times_of(sim, Kind::checkpoint);

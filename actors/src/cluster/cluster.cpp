@@ -92,6 +92,15 @@ std::vector<Cluster::Worker> Cluster::places() const {
   return all;
 }
 
+void Cluster::set_in_service(const std::vector<Worker>& workers) {
+  std::vector<Worker> latest = places();
+  std::erase_if(latest, [&](const Worker& worker) {
+    return !worker.is_local && std::ranges::count(workers, worker.place, &Worker::place) == 0;
+  });
+  // Element by element where it can, since a caller may hold a reference to a worker.
+  workers_.assign(latest.begin(), latest.end());
+}
+
 std::string Cluster::fate(NodeId node) const {
   for (const Place& place : places_) {
     const std::scoped_lock lock(place.mutex);

@@ -127,16 +127,18 @@ class Trainer {
     if (!flags_->out.empty()) save(pipe_.weights());
   }
 
-  void save(const Weights& weights) {
+  void save(const Weights& weights, const std::string& which = "") {
     recipe_->model.write(flags_->out, weights);
-    recorder_.note(fmt::format("saved the model in {}", flags_->out.string()));
+    recorder_.note(fmt::format("saved the model in {}{}", flags_->out.string(), which));
   }
 
   /// Saves the model from the checkpoint that the signal has caused, and not from the stages, since
   /// the nodes may have received the signal too.
   void save_interrupted() try {
     const Weights weights = checkpoint_weights(flags_->out / checkpoints_folder);
-    if (!weights.empty()) save(weights);
+    if (weights.empty()) return;
+    const int64_t step = peek_checkpoint(flags_->out / checkpoints_folder).value().steps;
+    save(weights, step == pipe_.steps() ? "" : fmt::format(", as it was at step {}", step));
   } catch (const std::exception& error) {
     recorder_.note(error.what());
   }

@@ -22,10 +22,10 @@ struct AppendToDraft {
   Tensor elements;
 };
 
-/// Sync the draft and give it its name. Only then remove every other checkpoint but `spared`.
+/// Sync the draft and give it its name. Only then remove every other checkpoint but `previous`.
 /// Does nothing if any part of the draft has failed.
 struct PublishDraft {
-  std::optional<int64_t> spared;
+  std::optional<int64_t> previous;
 };
 
 struct DiscardDraft {};
@@ -37,19 +37,19 @@ struct Written {
 
 /// Check every byte of a checkpoint, and list its items.
 struct OpenCheckpoint {
-  uint64_t ticket = 0;
+  uint64_t id = 0;
   int64_t steps = 0;
 };
 
 /// Read one tensor of the open checkpoint.
 struct ReadItem {
-  uint64_t ticket = 0;
+  uint64_t id = 0;
   size_t item = 0;
 };
 
-/// The answer to any command with a ticket: the field that it asked for, or an error.
+/// The answer to any command with an id: the field that it asked for, or an error.
 struct ReadDone {
-  uint64_t ticket = 0;
+  uint64_t id = 0;
   std::exception_ptr error;
   std::vector<StateItem> items;
   Tensor tensor;

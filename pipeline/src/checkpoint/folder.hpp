@@ -20,7 +20,7 @@ namespace troupe::pipeline {
 struct Checkpoint {
   std::filesystem::path path;
   CheckpointManifest manifest;
-  std::function<Tensor(size_t entry)> read;  ///< It works even after the files are removed.
+  std::function<Tensor(size_t entry)> read;
 };
 
 std::filesystem::path checkpoint_path(const std::filesystem::path& folder, int64_t steps);

@@ -1,8 +1,6 @@
 #include "checkpoint/store.hpp"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
 
 #include "checkpoint/identity.hpp"
 #include "troupe/tensor/autograd.hpp"
@@ -33,10 +31,10 @@ std::string describe(const Rounding& rounding) {
 
 CheckpointStore::CheckpointStore(const CheckpointOptions& options, const Job& job,
                                  Rounding rounding)
-    : blank_{.notes = options.notes, .rounding = std::move(rounding)} {
+    : common_manifest_{.notes = options.notes, .rounding = std::move(rounding)} {
   if (options.folder.empty()) return;
   folder_.emplace(options.folder);
-  blank_.identity = identity_of(job, options.identity);
+  common_manifest_.identity = identity_of(job, options.identity);
   using enum CheckpointOptions::Earlier;
   if (options.every < 0)
     throw InputError("cannot write a checkpoint every {} steps", options.every);
@@ -44,7 +42,7 @@ CheckpointStore::CheckpointStore(const CheckpointOptions& options, const Job& jo
     throw InputError("{} holds an earlier run's checkpoints; resume or overwrite them",
                      folder_->path().string());
   }
-  CheckpointManifest trial = blank_;
+  CheckpointManifest trial = common_manifest_;
   for (const TensorInfo& info : job.inventory) trial.entries.push_back({{info.owner.name}});
   trial.text();
   expect_room(job, options.spare_bytes);
@@ -83,11 +81,11 @@ std::optional<int64_t> CheckpointStore::resume(const Inventory& inventory,
     }
     const CheckpointManifest& manifest = open_->manifest;
     expect_same_tensors(*open_, inventory);
-    expect_same_facts(open_->path, manifest.identity, blank_.identity);
-    if (describe(manifest.rounding) != describe(blank_.rounding)) {
+    expect_same_facts(open_->path, manifest.identity, common_manifest_.identity);
+    if (describe(manifest.rounding) != describe(common_manifest_.rounding)) {
       warn({PipeEvent::Kind::warning, steps,
             fmt::format("the run had {}, and now has {}, so its sums will round differently",
-                        describe(manifest.rounding), describe(blank_.rounding))});
+                        describe(manifest.rounding), describe(common_manifest_.rounding))});
     }
     resumed_path_ = open_->path;
     resumed_loader_ = manifest.loader;
@@ -102,75 +100,68 @@ std::optional<int64_t> CheckpointStore::resume(const Inventory& inventory,
 }
 
 // A program that fits on several loaders in turn passes over those that it is through with.
-void CheckpointStore::check_loader(const Facts& loader, bool reads_on) {
-  if (reads_on) expect_same_facts(resumed_path_, resumed_loader_, loader);
-  if (reads_on || loader == resumed_loader_) resumed_loader_.clear();
+void CheckpointStore::check_loader(const Facts& loader, bool has_steps_left) {
+  if (has_steps_left) expect_same_facts(resumed_path_, resumed_loader_, loader);
+  if (has_steps_left || loader == resumed_loader_) resumed_loader_.clear();
 }
 
 std::variant<Written, ReadDone> CheckpointStore::perform(const DiskCommand& command) {
   ReadDone read;
   try {
     if (const auto* open = std::get_if<OpenCheckpoint>(&command)) {
-      read.ticket = open->ticket;
-      if (folder_ && !std::exchange(is_just_checked_, false)) open_ = folder_->open(open->steps);
-      for (const auto& entry : open_.value().manifest.entries) read.items.push_back(entry.item);
+      read.id = open->id;
+      if (scratch_) return ReadDone{read.id, nullptr, scratch_->items()};
+      if (!std::exchange(is_just_checked_, false)) open_ = folder_->open(open->steps);
+      for (const auto& entry : open_->manifest.entries) read.items.push_back(entry.item);
     } else if (const auto* item = std::get_if<ReadItem>(&command)) {
-      read.ticket = item->ticket;
-      read.tensor = open_.value().read(item->item);
+      read.id = item->id;
+      read.tensor = scratch_ ? scratch_->read(item->item) : open_.value().read(item->item);
     } else {
-      write(command);
+      folder_ ? write(command) : write_scratch(command);
     }
   } catch (...) {
     read.error = std::current_exception();
-    end_draft();
+    draft_.reset();
+    scratch_draft_.reset();
   }
-  if (read.ticket == 0) return Written{read.error};
+  if (read.id == 0) return Written{read.error};
   return read;
 }
 
 void CheckpointStore::write(const DiskCommand& command) try {
-  const auto* append = std::get_if<AppendToDraft>(&command);
-  const auto* publish = std::get_if<PublishDraft>(&command);
   if (const auto* begin = std::get_if<BeginDraft>(&command)) {
-    if (folder_) {
-      open_.reset();  // An open file would keep its room on the disk after its removal.
-    } else {
-      std::string name = std::filesystem::temp_directory_path() / "troupe-XXXXXX";
-      if (::mkdtemp(name.data()) == nullptr) {
-        throw Error("cannot make {}: {}", name, system_message(errno));
-      }
-      folder_.emplace(scratch_.emplace(name).path);
-    }
-    CheckpointManifest manifest = blank_;
+    open_.reset();  // An open file would keep its room on the disk after its removal.
+    CheckpointManifest manifest = common_manifest_;
     manifest.steps = begin->steps;
     manifest.loader = begin->loader;
     for (const StateItem& item : begin->items) manifest.entries.push_back({item});
     draft_.emplace(*folder_, std::move(manifest));
-  } else if (append != nullptr) {
+  } else if (const auto* append = std::get_if<AppendToDraft>(&command)) {
     if (draft_) draft_->append(append->elements);
   } else {
-    if (publish != nullptr && draft_) publish_draft(publish->spared);
-    end_draft();
+    if (const auto* publish = std::get_if<PublishDraft>(&command); publish != nullptr && draft_) {
+      const int64_t steps = draft_->steps();
+      draft_->publish();
+      // A checkpoint that replaces another of its own step leaves the older one in place.
+      if (publish->previous != steps)
+        folder_->remove_all_but({steps, publish->previous.value_or(steps)});
+    }
+    draft_.reset();
   }
 } catch (const std::filesystem::filesystem_error& error) {
   throw Error("cannot write {}: {}", error.path1().string(), error.code().message());
 }
 
-// A checkpoint that replaces the newest leaves the one before that in place.
-void CheckpointStore::publish_draft(std::optional<int64_t> spared) {
-  const int64_t steps = draft_->steps();
-  draft_->publish();
-  if (scratch_) {
-    open_ = folder_->open(steps);
-  } else if (spared != steps) {
-    folder_->remove_all_but({steps, spared.value_or(steps)});
+void CheckpointStore::write_scratch(const DiskCommand& command) {
+  if (const auto* begin = std::get_if<BeginDraft>(&command)) {
+    scratch_draft_.emplace(begin->items);
+  } else if (const auto* append = std::get_if<AppendToDraft>(&command)) {
+    if (scratch_draft_) scratch_draft_->append(append->elements);
+  } else {
+    if (std::holds_alternative<PublishDraft>(command) && scratch_draft_)
+      scratch_.swap(scratch_draft_);
+    scratch_draft_.reset();
   }
-}
-
-void CheckpointStore::end_draft() {
-  draft_.reset();
-  if (scratch_) folder_.reset();
-  scratch_.reset();
 }
 
 }  // namespace troupe::pipeline

@@ -5,14 +5,12 @@
 
 #include "checkpoint/disk_commands.hpp"
 #include "checkpoint/folder.hpp"
+#include "checkpoint/scratch.hpp"
 #include "protocol/job.hpp"
 
 namespace troupe::pipeline {
 
 /// A run's checkpoints on the driver's disk.
-///
-/// A pipe without a folder writes a checkpoint only to move its stages. That one goes to the
-/// temporary folder, and has no name from the moment that it is whole.
 class CheckpointStore {
  public:
   /// Deals with earlier checkpoints as the options say, and checks that there is room for more.
@@ -22,8 +20,8 @@ class CheckpointStore {
   /// run.
   std::optional<int64_t> resume(const Inventory& inventory,
                                 const std::function<void(const PipeEvent&)>& warn);
-  /// If `reads_on`, the loader must be that of the resumed checkpoint.
-  void check_loader(const Facts& loader, bool reads_on);
+  /// A loader that `has_steps_left` must be that of the resumed checkpoint.
+  void check_loader(const Facts& loader, bool has_steps_left);
 
   /// After `resume`, one thread at a time may call it. It never throws.
   std::variant<Written, ReadDone> perform(const DiskCommand& command);
@@ -31,15 +29,15 @@ class CheckpointStore {
  private:
   void expect_room(const Job& job, int64_t spare_bytes) const;
   void write(const DiskCommand& command);
-  void publish_draft(std::optional<int64_t> spared);
-  void end_draft();
+  void write_scratch(const DiskCommand& command);
 
-  std::optional<RemovedAtEnd> scratch_;  // The temporary folder, while a draft is in it.
   std::optional<CheckpointFolder> folder_;
-  CheckpointManifest blank_;  // All but the step, the loader and the tensors.
+  CheckpointManifest common_manifest_;  // All but the step, the loader and the tensors.
   std::optional<CheckpointDraft> draft_;
   std::optional<Checkpoint> open_;
   bool is_just_checked_ = false;  // `resume` has opened it.
+  std::optional<ScratchCheckpoint> scratch_draft_,
+      scratch_;  // In place of those, without a folder.
   std::filesystem::path resumed_path_;
   Facts resumed_loader_;
 };

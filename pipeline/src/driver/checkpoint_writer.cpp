@@ -2,13 +2,13 @@
 
 namespace troupe::pipeline {
 
-void CheckpointWriter::begin(const Job& job, BeginDraft draft, std::optional<int64_t> spared) {
+void CheckpointWriter::begin(const Job& job, BeginDraft draft, std::optional<int64_t> previous) {
   *this = CheckpointWriter(*out_);
   state_ = State::capturing;
   job_ = &job;
   snapshot_ = out_->new_id();
   draft_ = std::move(draft);
-  spared_ = spared;
+  previous_ = previous;
   begun_ = out_->now;
   for (int stage = 0; stage < job.mesh.depth(); ++stage) {
     out_->send(job.stage_address(stage), Capture{snapshot_});
@@ -16,15 +16,13 @@ void CheckpointWriter::begin(const Job& job, BeginDraft draft, std::optional<int
 }
 
 void CheckpointWriter::cancel() {
-  if (!holds_back(Effect::weights)) return;
+  if (!is_reading()) return;
   state_ = State::discarding;
   write(DiscardDraft{});
 }
 
-bool CheckpointWriter::holds_back(Effect effect) const {
-  if (effect != Effect::step && effect != Effect::weights) return false;
-  if (state_ != State::downloading) return state_ == State::capturing;
-  return effect == Effect::weights || appended_ < changing_;
+bool CheckpointWriter::holds_back_update() const {
+  return state_ == State::capturing || (state_ == State::downloading && appended_ < unfrozen_);
 }
 
 void CheckpointWriter::receive(const Captured& captured) {
@@ -60,7 +58,7 @@ void CheckpointWriter::list_chunks() {
       const ReadChunk request{snapshot_, chunks_.size(), index, first, count};
       chunks_.emplace_back(listing->stage, request);
     }
-    if (!is_frozen[item.name]) changing_ = chunks_.size();
+    if (!is_frozen[item.name]) unfrozen_ = chunks_.size();
   }
 }
 
@@ -79,7 +77,7 @@ void CheckpointWriter::pump() {
   }
   if (appended_ < chunks_.size()) return;
   state_ = State::publishing;
-  write(PublishDraft{spared_});
+  write(PublishDraft{previous_});
 }
 
 void CheckpointWriter::write(DiskCommand command) {

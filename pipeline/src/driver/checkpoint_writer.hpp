@@ -24,7 +24,7 @@ class CheckpointWriter {
   explicit CheckpointWriter(Outbox& out) : out_(&out) {}
 
   /// `job` must last until the checkpoint ends or is cancelled.
-  void begin(const Job& job, BeginDraft draft, std::optional<int64_t> spared);
+  void begin(const Job& job, BeginDraft draft, std::optional<int64_t> previous);
   /// Gives up, unless every chunk has already arrived.
   void cancel();
 
@@ -33,8 +33,9 @@ class CheckpointWriter {
   void receive(const Written& written);
 
   bool is_idle() const { return state_ == State::idle; }
-  /// Whether an operation with this effect would change a tensor that has not been read yet.
-  bool holds_back(Effect effect) const;
+  bool is_reading() const { return state_ == State::capturing || state_ == State::downloading; }
+  /// Whether a step would change a tensor that has not been read yet.
+  bool holds_back_update() const;
   /// Once, after each checkpoint.
   std::optional<Result> take_result() { return std::exchange(result_, {}); }
 
@@ -50,14 +51,14 @@ class CheckpointWriter {
   const Job* job_ = nullptr;
   uint64_t snapshot_ = 0;
   BeginDraft draft_;
-  std::optional<int64_t> spared_;
+  std::optional<int64_t> previous_;
   double begun_ = 0;
   std::exception_ptr error_;
   std::optional<Result> result_;
 
   std::vector<Captured> listings_;
   std::vector<std::pair<int, ReadChunk>> chunks_;  // With their stages, in the file's order.
-  size_t changing_ = 0;                            // How many of them a step changes.
+  size_t unfrozen_ = 0;                            // How many are not frozen.
   size_t asked_ = 0, appended_ = 0;
   std::map<size_t, Tensor> early_;  // Chunks that have overtaken another stage's.
   size_t unanswered_ = 0;           // By the disk.

@@ -154,16 +154,17 @@ void Deployment::load_next() {
     ask_stages(Sync{});
   } else if (is_done) {
     finish();
-  } else if (const uint64_t ticket = round_.read_ticket = out_->new_id(); load.weights) {
-    out_->emit(ReadWeight{ticket, load.weights, load.items[round_.loaded].name});
+  } else if (const uint64_t id = round_.read_id = out_->new_id(); load.weights) {
+    out_->emit(ReadWeight{id, load.weights, load.items[round_.loaded].name});
   } else {
-    out_->emit(ReadItem{ticket, round_.loaded});
+    out_->emit(ReadItem{id, round_.loaded});
   }
 }
 
 void Deployment::receive(const ReadDone& read) {
-  if (read.ticket != round_.read_ticket) return;
-  if ((round_.outcome.error = read.error)) {
+  if (read.id != round_.read_id) return;
+  if (read.error) {
+    round_.outcome.error = read.error;
     finish();
     return;
   }
@@ -179,7 +180,7 @@ void Deployment::receive(const ReadDone& read) {
   load_next();
 }
 
-bool Deployment::survives(const Failure& failure) {
+bool Deployment::reset_after(const Failure& failure) {
   if (phase_ == Phase::stopping || failure.epoch < (failure.fatal ? job_.epoch : epoch_))
     return true;
   if (failure.fatal || (phase_ != Phase::running && phase_ != Phase::loading)) return false;

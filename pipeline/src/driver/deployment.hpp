@@ -60,8 +60,9 @@ class Deployment {
   void receive(const Fetched& reply);
   void receive(const Stopped& reply);
   void receive(const ReadDone& read);
-  /// Returns false if the stages cannot go on after it.
-  bool survives(const Failure& failure);
+  /// Ends the operation with a `StageError`, and resets the stages. Returns false if they cannot
+  /// go on after this failure.
+  bool reset_after(const Failure& failure);
 
   Phase phase() const { return phase_; }
   bool is_surveyed() const { return phase_ == Phase::surveying && survey_.is_done(); }
@@ -100,7 +101,7 @@ class Deployment {
     LoadState load;
     size_t loaded = 0;
     int64_t unconfirmed_bytes = 0;
-    uint64_t read_ticket = 0;
+    uint64_t read_id = 0;
   };
 
   /// How far a stage's clock is ahead of the driver's, give or take `error` at the time `measured`.

@@ -34,7 +34,7 @@ std::vector<DriverCommand> Driver::handle(double now, DriverEvent event) {
 
 void Driver::receive(DriverEvent& event) {
   const auto poll = [this] {
-    if (can_recover()) membership_.poll();
+    if (can_recover() || !has_started_) membership_.poll();
   };
   std::visit(Overloaded{[&](Call& call) {
                           checkpoints_.must_finish |= call.checkpoint;
@@ -53,10 +53,11 @@ void Driver::receive(DriverEvent& event) {
                         [&](Tick&) { poll(); },
                         [&](Connected& connected) { membership_.receive(connected), poll(); },
                         [&](Probed& probed) { membership_.receive(probed), poll(); },
-                        [&](NodeLeaving& leaving) { membership_.release(leaving.node); },
-                        [&](NodeLost& lost) { lose(lost); }, [&](PeerLost& lost) { lose(lost); },
-                        [&](Failure& failure) { fail(failure); },
-                        [&](ReadDone& read) { take(std::move(read)); },
+                        [&](NodeLeaving& leaving) { on_leaving(leaving.node); },
+                        [&](NodeLost& lost) { on_node_lost(lost); },
+                        [&](PeerLost& lost) { on_peer_lost(lost); },
+                        [&](Failure& failure) { on_failure(failure); },
+                        [&](ReadDone& read) { on_read(std::move(read)); },
                         [&](Captured& captured) { writer_.receive(captured); },
                         [&](Chunk& chunk) { writer_.receive(std::move(chunk)); },
                         [&](Written& written) { writer_.receive(written); },
@@ -73,7 +74,7 @@ bool Driver::advance() {
     state_ = State::failed;
     return reply(checkpoints_.error);
   }
-  if (signal_ != 0 && state_ >= State::opening && state_ <= State::replaying) {
+  if (signal_ != 0 && state_ != State::stopped && is_recovering()) {
     call_->signal = signal_;
     return reply() && stop_stages();
   }
@@ -124,8 +125,8 @@ bool Driver::reply(std::exception_ptr error) {
   return true;
 }
 
-void Driver::announce(PipeEvent::Kind kind, std::string text) {
-  out_.emit(PipeEvent{kind, steps_, std::move(text)});
+void Driver::announce(PipeEvent::Kind kind, std::string text, std::optional<int64_t> step) {
+  out_.emit(PipeEvent{kind, step.value_or(steps_), std::move(text)});
 }
 
 bool Driver::when_ready() {
@@ -142,13 +143,13 @@ bool Driver::when_ready() {
 
   if (!call_) return false;
   if (!call_->operation) return reply();
-  if (effect == Effect::weights && writer_.holds_back(effect)) return false;
+  if (effect == Effect::weights && writer_.is_reading()) return false;
   deployment_->begin(*call_->operation);
   return enter(State::working);
 }
 
 std::optional<Outcome> Driver::take_outcome() {
-  if (deployment_->phase() == Deployment::Phase::deciding && !writer_.holds_back(Effect::step)) {
+  if (deployment_->phase() == Deployment::Phase::deciding && !writer_.holds_back_update()) {
     deployment_->commit();
   }
   return deployment_->take_outcome();
@@ -173,10 +174,10 @@ bool Driver::when_working() {
   if (effect != Effect::none) ++changes_;
   if (effect != Effect::none) record(std::move(operation));
   if (has_folder() && (effect == Effect::step || effect == Effect::weights)) {
-    const bool is_exposed =
+    const bool needs_base =
         journal_.bases().empty() || journal_.bytes() > settings_.recovery.replay_bytes;
-    checkpoints_.must_finish = can_recover() && is_exposed;
-    checkpoints_.must_begin = effect == Effect::step && is_checkpoint_due();
+    checkpoints_.must_finish = can_recover() && needs_base;
+    checkpoints_.must_begin |= effect == Effect::step && is_checkpoint_due();
   }
   return enter(State::ready);
 }
@@ -214,7 +215,7 @@ bool Driver::when_saving() {
   if (is_saved() || !(checkpoints_.must_finish || checkpoints_.must_begin)) {
     return enter(State::ready);
   }
-  checkpoints_.draft = {steps_, changes_, journal_.mark(deployment_->has_gradients())};
+  checkpoints_.writing = {steps_, changes_, journal_.mark(deployment_->has_gradients())};
   checkpoints_.last_begun = out_.now;
   checkpoints_.must_begin = false;
   writer_.begin(deployment_->job(), {.steps = steps_, .loader = checkpoints_.loader},
@@ -223,11 +224,11 @@ bool Driver::when_saving() {
 }
 
 void Driver::finish_checkpoint(const CheckpointWriter::Result& result) {
-  const auto& [steps, changes, position] = checkpoints_.draft;
+  const auto& [steps, changes, position] = checkpoints_.writing;
   if (result.error) {
     const std::string cause = error_text(result.error);
     checkpoints_.must_finish = checkpoints_.must_begin = recovery_.is_moving = false;
-    recovery_.next_move = out_.now + 60 * settings_.patience;
+    recovery_.next_move = out_.now + 6 * settings_.patience;
     if (has_folder()) {
       checkpoints_.error = std::make_exception_ptr(
           Error("the checkpoint of step {} has failed: {}; {}", steps, cause, where_to_resume()));
@@ -240,15 +241,15 @@ void Driver::finish_checkpoint(const CheckpointWriter::Result& result) {
   saved_changes_ = changes;
   checkpoints_.newest = steps;
   checkpoints_.last_seconds = {checkpoints_.last_seconds[1], result.seconds};
-  // The journal keeps a base for each checkpoint on disk. A checkpoint that can be no base may have
-  // replaced one of the same step that was.
+  // The journal keeps a base for each checkpoint on disk. A checkpoint without a position in the
+  // journal is no base, and it may have overwritten the newest base, so then none is kept.
   if (position && can_recover()) journal_.add_base(steps, *position);
   journal_.keep_bases(position ? 1 + static_cast<int>(has_folder()) : 0);
   trim_journal();
   if (!has_folder()) return;
   const std::string path = checkpoint_path(settings_.folder, steps);
-  out_.emit(PipeEvent{PipeEvent::Kind::checkpoint, steps,
-                      fmt::format("wrote {} in {:.1f} s", path, result.seconds)});
+  announce(PipeEvent::Kind::checkpoint, fmt::format("wrote {} in {:.1f} s", path, result.seconds),
+           steps);
 }
 
 std::string Driver::where_to_resume() const {

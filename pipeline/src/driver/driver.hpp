@@ -59,7 +59,7 @@ class Driver {
 
  private:
   /// What is known of the checkpoint that is being written.
-  struct Draft {
+  struct Writing {
     int64_t steps = 0;
     uint64_t changes = 0;
     std::optional<Journal::Position> position;
@@ -79,20 +79,25 @@ class Driver {
   bool when_stopping();
   bool enter(State state);
   bool reply(std::exception_ptr error = nullptr);
-  void announce(PipeEvent::Kind kind, std::string text);
+  void announce(PipeEvent::Kind kind, std::string text, std::optional<int64_t> step = {});
   /// Commits the step if it is decided, and no checkpoint still needs the old weights.
   std::optional<Outcome> take_outcome();
   void record(Operation operation);
 
   // Recovery.
-  void lose(const NodeLost& lost);
-  void lose(const PeerLost& lost);
-  void fail(const Failure& failure);
-  void take(ReadDone read);
+  void on_node_lost(const NodeLost& lost);
+  void on_peer_lost(const PeerLost& lost);
+  void on_leaving(NodeId node);
+  void on_failure(const Failure& failure);
+  void on_read(ReadDone read);
+  /// From `stopped` to `replaying`.
+  bool is_recovering() const { return state_ <= State::replaying; }
   bool stop_stages();
-  bool lack_nodes(std::string reason);
-  bool cannot_recover(const std::exception_ptr& error);
-  bool give_up(const std::string& reason);
+  bool wait_for_nodes(std::string reason);
+  /// These two enter `failed`: for an error, which they explain during a recovery, or for a lost
+  /// node.
+  bool fail_with(const std::exception_ptr& error);
+  bool fail_for_loss(const std::string& reason);
   bool should_move() const;
 
   // Checkpoints.
@@ -130,7 +135,7 @@ class Driver {
     int64_t base = Journal::start;
     std::optional<LoadState> restore;
     Journal::Position replayed = 0;
-    uint64_t read_ticket = 0;
+    uint64_t read_id = 0;
     std::vector<NodeId> tried;  // The nodes that were chosen last.
     std::vector<Cluster::Worker> newcomers;
     std::string shortage, announced_shortage;
@@ -144,7 +149,7 @@ class Driver {
   struct {
     bool must_finish = false;  // The present state must be on disk before anything else is done.
     bool must_begin = false;
-    Draft draft;
+    Writing writing;
     std::optional<int64_t> newest;  // Of those that are known to be whole.
     std::exception_ptr error;       // Not yet reported.
     Facts loader;

@@ -24,7 +24,7 @@ std::vector<NodeId> ids_of(const std::vector<Cluster::Worker>& workers) {
 
 }  // namespace
 
-void Driver::lose(const NodeLost& lost) {
+void Driver::on_node_lost(const NodeLost& lost) {
   const bool has_left = state_ == State::stopping && membership_.leaving().contains(lost.node);
   membership_.lose(lost.node);
   if (!deployment_ || deployment_->job().mesh.stage_on(lost.node) < 0) return;
@@ -33,16 +33,24 @@ void Driver::lose(const NodeLost& lost) {
   stop_stages();
 }
 
-void Driver::lose(const PeerLost& lost) {
+void Driver::on_peer_lost(const PeerLost& lost) {
   if (!deployment_ || !deployment_->owns(lost.epoch)) return;
   recovery_.lost_links.push_back(lost);
   stop_stages();
 }
 
+// The node may be killed before the stages can move, so their state is saved at once.
+void Driver::on_leaving(NodeId node) {
+  const std::optional<Cluster::Worker> worker = membership_.mark_leaving(node);
+  if (!worker) return;
+  announce(PipeEvent::Kind::warning, worker->name + " is shutting down");
+  checkpoints_.must_begin |= has_folder();
+}
+
 // A node that refuses to take part in a recovery is left out. Any other failure that a stage cannot
 // survive would only happen again.
-void Driver::fail(const Failure& failure) {
-  if (!deployment_ || deployment_->survives(failure)) return;
+void Driver::on_failure(const Failure& failure) {
+  if (!deployment_ || deployment_->reset_after(failure)) return;
   const Mesh& mesh = deployment_->job().mesh;
   const StageError error("{}: {}", mesh.describe(failure.stage), failure.cause);
   const Cluster::Worker& worker = mesh.workers[failure.stage];
@@ -52,17 +60,17 @@ void Driver::fail(const Failure& failure) {
     membership_.lose(worker.node);
     stop_stages();
   } else {
-    cannot_recover(std::make_exception_ptr(error));
+    fail_with(std::make_exception_ptr(error));
   }
 }
 
 // A checkpoint that the failure cuts short is written again before the next step. So a checkpoint
 // that always kills a node uses up the attempts, and cannot send the job back for ever.
 bool Driver::stop_stages() {
-  recovery_.read_ticket = 0;
+  recovery_.read_id = 0;
   if (state_ == State::stopping || state_ == State::failed) return true;
   if (!deployment_) return enter(State::stopped);
-  if (writer_.holds_back(Effect::weights)) checkpoints_.must_finish = has_folder();
+  if (writer_.is_reading()) checkpoints_.must_finish = has_folder();
   writer_.cancel();
   recovery_.was_surveying = deployment_->phase() == Deployment::Phase::surveying;
   deployment_->stop();
@@ -100,18 +108,18 @@ bool Driver::when_stopping() {
   out_.emit(InService{membership_.in_service()});
   // A node that the user has named and that fails at once is a mistake to report, and not to hide.
   if (!can_recover() || (!has_started_ && !mesh.workers.front().is_local)) {
-    return give_up(recovery_.cause);
+    return fail_for_loss(recovery_.cause);
   }
   if (causes.size() > deaths) membership_.suspect_links();
   for (std::string& cause : causes) announce(PipeEvent::Kind::loss, std::move(cause));
   // Machines often fail together, a moment apart, which must not use up the attempts. So each
-  // further recovery waits longer, and a remote node that is lost before it has a stage is free.
+  // further recovery waits longer, and a remote node that is lost before it has a stage uses none.
   const double pause = 0.1 * ((1 << std::min(recovery_.count, 10)) - 1);
   recovery_.next_start = out_.wake_in(std::min(pause, settings_.patience));
   if (!recovery_.was_surveying || mesh.workers.front().is_local) ++recovery_.count;
   if (recovery_.count <= settings_.recovery.attempts) return enter(State::stopped);
-  return give_up(fmt::format("{}; {} recoveries have not brought the job any further",
-                             recovery_.cause, settings_.recovery.attempts));
+  return fail_for_loss(fmt::format("{}; {} recoveries have not brought the job any further",
+                                   recovery_.cause, settings_.recovery.attempts));
 }
 
 bool Driver::when_stopped() {
@@ -120,23 +128,23 @@ bool Driver::when_stopped() {
     return reply(call_->checkpoint ? std::exchange(checkpoints_.error, nullptr) : nullptr);
   }
   if (journal_.bases().empty()) {
-    return cannot_recover(std::make_exception_ptr(
+    return fail_with(std::make_exception_ptr(
         Error("the steps so far cannot be replayed{}",
               has_folder() ? "" : "; give the pipe a folder for checkpoints")));
   }
   std::tie(recovery_.base, recovery_.replayed) = *journal_.bases().rbegin();
   recovery_.restore.reset();
   if (recovery_.base == Journal::start) return enter(State::choosing);
-  out_.emit(OpenCheckpoint{recovery_.read_ticket = out_.new_id(), recovery_.base});
+  out_.emit(OpenCheckpoint{recovery_.read_id = out_.new_id(), recovery_.base});
   return enter(State::opening);
 }
 
-void Driver::take(ReadDone read) {
-  if (read.ticket != recovery_.read_ticket) {
+void Driver::on_read(ReadDone read) {
+  if (read.id != recovery_.read_id) {
     if (deployment_) deployment_->receive(read);
     return;
   }
-  recovery_.read_ticket = 0;
+  recovery_.read_id = 0;
   if (state_ == State::opening && read.error) {
     out_.emit(damage_warning(settings_.folder, recovery_.base, error_text(read.error)));
     journal_.drop_base(recovery_.base);
@@ -148,7 +156,7 @@ void Driver::take(ReadDone read) {
     recovery_.restore = {std::move(read.items)};
     enter(State::choosing);
   } else if (read.error) {
-    cannot_recover(read.error);
+    fail_with(read.error);
   } else {
     const auto& rates = std::get<FitSteps>(journal_.at(recovery_.replayed)).rates;
     const auto lr = rates ? std::optional((*rates)(deployment_->steps() + 1)) : std::nullopt;
@@ -160,7 +168,7 @@ bool Driver::when_choosing() {
   if (!membership_.is_settled() || out_.now < recovery_.next_start) return false;
   const auto workers = membership_.choose(recovery_.wait_deadline.has_value());
   recovery_.tried = ids_of(workers);
-  if (workers.empty()) return lack_nodes("no node is left");
+  if (workers.empty()) return wait_for_nodes("no node is left");
   recovery_.newcomers = membership_.adopt(workers);
   for (const Cluster::Worker& worker : recovery_.newcomers) {
     if (!worker.is_local) announce(PipeEvent::Kind::reunion, worker.name + " is back");
@@ -171,7 +179,7 @@ bool Driver::when_choosing() {
   return enter(State::building);
 }
 
-bool Driver::lack_nodes(std::string reason) {
+bool Driver::wait_for_nodes(std::string reason) {
   const double seconds = std::chrono::duration<double>(settings_.recovery.wait_for_nodes).count();
   if (!recovery_.wait_deadline) recovery_.wait_deadline = out_.wake_in(seconds);
   recovery_.shortage = std::move(reason);
@@ -183,7 +191,7 @@ bool Driver::when_waiting() {
   signal_ = call_->signal;  // A call that is only to save and stop does not wait for nodes.
   if (signal_ != 0) return true;
   const double left = *recovery_.wait_deadline - out_.now;
-  if (left <= 0) return cannot_recover(std::make_exception_ptr(NodeError(recovery_.shortage)));
+  if (left <= 0) return fail_with(std::make_exception_ptr(NodeError(recovery_.shortage)));
   if (std::exchange(recovery_.announced_shortage, recovery_.shortage) != recovery_.shortage) {
     announce(
         PipeEvent::Kind::warning,
@@ -197,15 +205,15 @@ bool Driver::when_building() {
     if (deployment_->is_surveyed()) deployment_->start();
   } catch (const TooFewNodes& shortage) {
     deployment_.reset();
-    if (!std::exchange(recovery_.is_moving, false)) return lack_nodes(shortage.what());
+    if (!std::exchange(recovery_.is_moving, false)) return wait_for_nodes(shortage.what());
     for (const Cluster::Worker& worker : recovery_.newcomers) membership_.lose(worker.node);
     return enter(State::choosing);
   } catch (...) {
-    return cannot_recover(std::current_exception());
+    return fail_with(std::current_exception());
   }
   const std::optional<Outcome> outcome = deployment_->take_outcome();
   if (!outcome) return false;
-  if (outcome->error) return cannot_recover(outcome->error);
+  if (outcome->error) return fail_with(outcome->error);
 
   recovery_.is_moving = false;
   recovery_.wait_deadline.reset();
@@ -213,19 +221,20 @@ bool Driver::when_building() {
   out_.emit(InService{membership_.in_service()});
   out_.emit(Deployed{deployment_->plan(), deployment_->job().mesh});
   if (has_started_) {
-    out_.emit(PipeEvent{PipeEvent::Kind::rollback, deployment_->steps(),
-                        fmt::format("going on from step {}, on {}", deployment_->steps(),
-                                    layout_of(deployment_->job()))});
+    const int64_t step = deployment_->steps();
+    announce(PipeEvent::Kind::rollback,
+             fmt::format("going on from step {}, on {}", step, layout_of(deployment_->job())),
+             step);
   }
   return enter(State::replaying);
 }
 
 bool Driver::when_replaying() {
   if (std::optional<Outcome> outcome = take_outcome()) {
-    if (outcome->error) return cannot_recover(outcome->error);
+    if (outcome->error) return fail_with(outcome->error);
     if (outcome->step.step > 0) out_.emit(std::move(outcome->step));
   }
-  if (deployment_->phase() != Deployment::Phase::idle || recovery_.read_ticket != 0) return false;
+  if (deployment_->phase() != Deployment::Phase::idle || recovery_.read_id != 0) return false;
   if (recovery_.replayed == journal_.end()) {
     recovery_.cause.clear();
     return enter(State::ready);
@@ -234,7 +243,7 @@ bool Driver::when_replaying() {
   const Operation& entry = journal_.at(recovery_.replayed);
   const auto* fit = std::get_if<FitSteps>(&entry);
   if (fit != nullptr && deployment_->steps() < fit->last) {
-    out_.emit(ReadBatch{recovery_.read_ticket = out_.new_id(), deployment_->steps()});
+    out_.emit(ReadBatch{recovery_.read_id = out_.new_id(), deployment_->steps()});
     return false;
   }
   if (fit == nullptr) deployment_->begin(entry);
@@ -242,34 +251,33 @@ bool Driver::when_replaying() {
   return true;
 }
 
-// The stages move through a checkpoint, between two steps: off a node that is shutting down, or
-// onto more nodes. The second waits for a training call, since layers may keep a cache for others.
+// The stages move through a checkpoint: off a node that is shutting down, or onto more nodes. They
+// do so only as a step begins, since a layer may keep a cache from one `predict` to the next.
 bool Driver::should_move() const {
-  if (!can_recover() || deployment_->has_gradients() || out_.now < recovery_.next_move)
-    return false;
+  if (!call_ || !call_->operation || effect_of(*call_->operation) == Effect::none) return false;
+  if (!can_recover() || !has_started_ || deployment_->has_gradients()) return false;
+  if (out_.now < recovery_.next_move) return false;
   const Mesh& mesh = deployment_->job().mesh;
   for (const NodeId node : membership_.leaving()) {
     if (mesh.stage_on(node) >= 0) return true;
   }
-  if (!call_ || !call_->operation || effect_of(*call_->operation) == Effect::none) return false;
   const size_t used = mesh.nodes().size();
-  if (used == settings_.places.size() || !has_started_) return false;
+  if (used == settings_.places.size()) return false;
   const auto workers = membership_.choose(false);
   return !workers.empty() && Mesh::over(workers, settings_.replicas).nodes().size() > used;
 }
 
-bool Driver::cannot_recover(const std::exception_ptr& error) {
-  const bool is_recovering = has_started_ && state_ <= State::replaying;
-  if (is_recovering) {
-    return give_up(fmt::format("{}{}the job cannot go on: {}", recovery_.cause,
-                               recovery_.cause.empty() ? "" : ", and ", error_text(error)));
+bool Driver::fail_with(const std::exception_ptr& error) {
+  if (has_started_ && is_recovering()) {
+    return fail_for_loss(fmt::format("{}{}the job cannot go on: {}", recovery_.cause,
+                                     recovery_.cause.empty() ? "" : ", and ", error_text(error)));
   }
   fatal_ = error;
   stop_stages();
   return enter(State::failed);
 }
 
-bool Driver::give_up(const std::string& reason) {
+bool Driver::fail_for_loss(const std::string& reason) {
   fatal_ = std::make_exception_ptr(
       NodeError(has_folder() ? fmt::format("{}; {}", reason, where_to_resume()) : reason));
   stop_stages();

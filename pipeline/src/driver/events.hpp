@@ -92,12 +92,12 @@ struct InService {
 
 /// Read the loader's batch for this step. Answered by `ReadDone`, and so is `ReadWeight`.
 struct ReadBatch {
-  uint64_t ticket = 0;
+  uint64_t id = 0;
   int64_t step = 0;
 };
 
 struct ReadWeight {
-  uint64_t ticket = 0;
+  uint64_t id = 0;
   std::shared_ptr<const Weights> weights;
   std::string name;
 };

@@ -66,22 +66,24 @@ void Membership::withdraw(Place& place) const {
 void Membership::dial_later(Place& place) {
   place.health = Health::lost;
   place.probe = 0;
-  place.owes_verdict = false;
+  place.is_probe_urgent = false;
   const bool is_urgent = place.worker.is_local && place.dials == 0;
   place.due = out_->wake_in(is_urgent ? 0 : std::min(0.1 * (1 << std::min(place.dials, 4)), 1.0));
 }
 
-void Membership::release(NodeId node) {
+std::optional<Cluster::Worker> Membership::mark_leaving(NodeId node) {
   for (Place& place : places_) {
-    if (place.worker.node == node && place.is_linked()) place.health = Health::leaving;
+    if (place.worker.node != node || !place.is_linked()) continue;
+    if (std::exchange(place.health, Health::leaving) != Health::leaving) return place.worker;
   }
+  return std::nullopt;
 }
 
 void Membership::suspect_links() {
   for (Place& place : places_) {
     if (!place.is_linked() || place.worker.is_local) continue;
     for (int i = place.worker.place + 1; i < std::ssize(places_); ++i) place.unreached.insert(i);
-    place.owes_verdict = true;
+    place.is_probe_urgent = true;
     probe(place);
   }
 }
@@ -108,7 +110,7 @@ void Membership::probe(Place& place) {
   for (const int peer : place.unreached) {
     if (places_[peer].is_linked()) request.targets.push_back(places_[peer].worker);
   }
-  if (request.targets.empty() && place.health == Health::up && !place.owes_verdict) return;
+  if (request.targets.empty() && place.health == Health::up && !place.is_probe_urgent) return;
   place.probe = request.id = out_->new_id();
   place.due = out_->wake_in(patience_);
   out_->send({place.worker.node, host_name}, std::move(request));
@@ -118,7 +120,7 @@ void Membership::receive(const Probed& probed) {
   const auto place = std::ranges::find(places_, probed.id, &Place::probe);
   if (place == places_.end()) return;
   place->probe = 0;
-  place->owes_verdict = false;
+  place->is_probe_urgent = false;
   std::erase_if(place->unreached, [&](int peer) {
     return std::ranges::count(probed.reached, places_[peer].worker.node) > 0;
   });
@@ -141,7 +143,7 @@ void Membership::poll() {
 bool Membership::is_settled() const {
   constexpr int restarts_to_wait_for = 5;
   return std::ranges::none_of(places_, [](const Place& place) {
-    return place.owes_verdict ||
+    return place.is_probe_urgent ||
            (place.worker.is_local && !place.is_linked() && place.dials <= restarts_to_wait_for);
   });
 }
@@ -155,7 +157,8 @@ Membership::Workers Membership::choose(bool in_need) const {
     }
   }
   if (std::ranges::any_of(candidates, [this](int i) { return !places_[i].unreached.empty(); })) {
-    std::ranges::stable_partition(candidates, [this](int i) { return places_[i].in_service; });
+    std::ranges::sort(candidates, {},
+                      [this](int i) { return std::pair(!places_[i].in_service, i); });
     CliqueSearch search{[this](int a, int b) {
       return places_[std::min(a, b)].unreached.contains(std::max(a, b));
     }};

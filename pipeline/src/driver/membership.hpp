@@ -16,8 +16,8 @@ class Membership {
   Membership(Outbox& out, const Workers& places, const Workers& in_service, double patience);
 
   void lose(NodeId node);
-  /// The node is shutting down, and will not be chosen again.
-  void release(NodeId node);
+  /// The node is shutting down, and will not be chosen again. Returns it, if that is news.
+  std::optional<Cluster::Worker> mark_leaving(NodeId node);
   /// No link is trusted until a probe has crossed it.
   void suspect_links();
   void receive(const Connected& connected);
@@ -46,10 +46,11 @@ class Membership {
     int dials = 0;   // Since the node was last in service.
     double due = 0;  // When to dial it, or to have it probe.
 
-    // Of two nodes the one in the earlier place dials, as their stages do. So it keeps the link.
+    // The later places that this node may not reach. Of two nodes the earlier dials, as its stage
+    // would.
     std::set<int> unreached;
-    uint64_t probe = 0;  // The probe that is out, if any.
-    bool owes_verdict = false;
+    uint64_t probe = 0;            // The probe that is out, if any.
+    bool is_probe_urgent = false;  // No nodes are chosen until it is answered.
 
     // A node that is lost soon after its return is on probation, for twice as long each time.
     int relapses = 0;

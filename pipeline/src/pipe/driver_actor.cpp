@@ -8,6 +8,10 @@
 namespace troupe::pipeline {
 namespace {
 
+struct Alarm : LocalMessage {
+  uint64_t number = 0;
+};
+
 class DriverActor final : public caf::event_based_actor {
  public:
   DriverActor(caf::actor_config& config, Cluster* cluster, const PipeSpec* spec,
@@ -39,13 +43,15 @@ class DriverActor final : public caf::event_based_actor {
   template <class... Reports>
   caf::behavior handlers(EventsWith<Reports...> /*all*/) {
     return {[this](ToDriver& input) { feed(std::move(input.event)); },
+            [this](const Alarm& alarm) { ring(alarm); },
             [this](Reports& report) { feed(std::move(report)); }...};
   }
 
   void feed(DriverEvent event) {
     if (auto* lost = std::get_if<NodeLost>(&event)) {
       if (std::string fate = cluster_->fate(lost->node); !fate.empty()) lost->cause = fate;
-    } else if (auto* connected = std::get_if<Connected>(&event); connected && connected->worker) {
+    } else if (auto* connected = std::get_if<Connected>(&event);
+               connected != nullptr && connected->worker) {
       exchange().watch(connected->worker->node, self());
     }
     for (DriverCommand& command : driver_->handle(clock_time(), std::move(event))) {
@@ -61,8 +67,21 @@ class DriverActor final : public caf::event_based_actor {
   void perform(Notice notice) { send(caller_, ToCaller{{}, std::move(notice)}); }
 
   void perform(Wake wake) {
-    const std::chrono::duration<double> delay(std::clamp(wake.time - clock_time(), 0.0, 1e9));
-    delayed_send(this, std::chrono::ceil<std::chrono::milliseconds>(delay), ToDriver{{}, Tick{}});
+    wakes_.insert(wake.time);
+    if (wake.time == *wakes_.begin()) set_alarm();
+  }
+
+  // A delayed message keeps the actor and its thread in being, so no alarm is set far ahead.
+  void set_alarm() {
+    const std::chrono::duration<double> delay(std::clamp(*wakes_.begin() - clock_time(), 0.0, 1.0));
+    delayed_send(this, std::chrono::ceil<std::chrono::milliseconds>(delay), Alarm{{}, ++alarms_});
+  }
+
+  void ring(const Alarm& alarm) {
+    if (alarm.number != alarms_) return;
+    wakes_.erase(wakes_.begin(), wakes_.upper_bound(clock_time()));
+    if (!wakes_.empty()) set_alarm();
+    feed(Tick{});
   }
 
   void perform(const Connect& command) {
@@ -85,6 +104,8 @@ class DriverActor final : public caf::event_based_actor {
   CheckpointStore* store_;
   caf::actor caller_;
   std::optional<Driver> driver_;
+  std::set<double> wakes_;
+  uint64_t alarms_ = 0;  // Only the last counts.
   StreamPtr disk_;
   std::map<int, std::jthread> dials_;  // By place.
 };

@@ -34,6 +34,7 @@ DriverSettings settings_for(Cluster& cluster, const PipeOptions& options) {
   if (options.steps_taken < 0) {
     throw InputError("a pipe cannot have taken {} steps", options.steps_taken);
   }
+  cluster.set_in_service(cluster.workers());
   const ClusterOptions& nodes = cluster.options();
   DriverSettings settings{.places = cluster.places(),
                           .in_service = cluster.workers(),
@@ -43,7 +44,6 @@ DriverSettings settings_for(Cluster& cluster, const PipeOptions& options) {
                           .folder = options.checkpoints.folder,
                           .checkpoint_every = options.checkpoints.every,
                           .steps = options.steps_taken};
-  for (Cluster::Worker& worker : settings.in_service) worker = settings.places[worker.place];
   if (nodes.in_process && nodes.nodes.empty()) settings.recovery.attempts = 0;
   check_cluster(cluster, options.devices);
   return settings;
@@ -89,10 +89,18 @@ DriverClient::~DriverClient() {
   try {
     call({.close = true});
   } catch (const std::exception& error) {
-    on_event_({PipeEvent::Kind::warning, steps_, error.what()});
+    const PipeEvent warning{PipeEvent::Kind::warning, steps_, error.what()};
+    try {
+      on_event_(warning);
+    } catch (...) {
+      print_event(warning);
+    }
+  } catch (...) {
+    print_event({PipeEvent::Kind::warning, steps_, current_error()});
   }
   self_->send_exit(driver_, caf::exit_reason::user_shutdown);
   self_->wait_for(driver_);
+  cluster_->set_in_service(cluster_->workers());
 }
 
 // The driver goes on with a call even if a callback throws, so that error waits for the reply.
@@ -121,9 +129,9 @@ Outcome DriverClient::call(Call call) {
     } catch (...) {
       if (!error) error = std::current_exception();
     }
-    if (interrupts_ && signal == 0 && (signal = DeferInterrupts::pending()) != 0) {
-      tell(Signalled{signal});
-    }
+    if (!interrupts_ || signal != 0) continue;
+    signal = DeferInterrupts::pending();
+    if (signal != 0) tell(Signalled{signal});
   }
   is_in_call_ = false;
   if (!reply) throw Error(crash_);
@@ -135,29 +143,29 @@ Outcome DriverClient::call(Call call) {
 }
 
 void DriverClient::serve(Notice& notice) {
-  std::visit(
-      Overloaded{[](const Reply&) {}, [&](Deployed& layout) { layout_ = std::move(layout); },
-                 [&](InService& nodes) { cluster_->set_in_service(std::move(nodes.workers)); },
-                 [&](const PipeEvent& event) { on_event_(event); },
-                 [&](const StepResult& replayed) {
-                   if (on_replay_) on_replay_(replayed);
-                 },
-                 [&](const ReadBatch& wanted) {
-                   read(wanted.ticket, [&](ReadDone& done) {
-                     const auto [input, target] = read_batch_(wanted.step);
-                     done.batch = {detached(input, false), detached(target, false)};
-                   });
-                 },
-                 [&](const ReadWeight& wanted) {
-                   read(wanted.ticket, [&](ReadDone& done) {
-                     done.tensor = wanted.weights->at(wanted.name).read().detach().to(Device{});
-                   });
-                 }},
-      notice);
+  std::visit(Overloaded{[](const Reply&) {}, [&](Deployed& layout) { layout_ = std::move(layout); },
+                        [&](const InService& nodes) { cluster_->set_in_service(nodes.workers); },
+                        [&](const PipeEvent& event) { on_event_(event); },
+                        [&](const StepResult& replayed) {
+                          if (on_replay_) on_replay_(replayed);
+                        },
+                        [&](const ReadBatch& wanted) {
+                          read(wanted.id, [&](ReadDone& done) {
+                            const auto [input, target] = read_batch_(wanted.step);
+                            done.batch = {detached(input, false), detached(target, false)};
+                          });
+                        },
+                        [&](const ReadWeight& wanted) {
+                          read(wanted.id, [&](ReadDone& done) {
+                            done.tensor =
+                                wanted.weights->at(wanted.name).read().detach().to(Device{});
+                          });
+                        }},
+             notice);
 }
 
-void DriverClient::read(uint64_t ticket, const std::function<void(ReadDone&)>& fill) {
-  ReadDone done{ticket};
+void DriverClient::read(uint64_t id, const std::function<void(ReadDone&)>& fill) {
+  ReadDone done{id};
   try {
     fill(done);
     current_stream()->synchronize();
@@ -177,19 +185,19 @@ Outcome DriverClient::run(RunBatch batch) {
   return perform(std::move(batch));
 }
 
-void DriverClient::load(Weights weights, bool is_lasting) {
+void DriverClient::load(Weights weights, bool can_be_reread) {
   std::erase_if(weights, [&](const auto& named) { return !spec_.positions.contains(named.first); });
   LoadState load;
   for (const auto& [name, tensor] : weights) {
     load.items.push_back({name, "", tensor.dtype, tensor.shape});
-    if (!is_lasting) load.kept_bytes += load.items.back().bytes();
+    if (!can_be_reread) load.kept_bytes += load.items.back().bytes();
   }
   const RecoveryOptions& recovery = settings_.recovery;
   load.is_repeatable = recovery.attempts > 0 && load.kept_bytes <= recovery.replay_bytes;
   for (auto& [name, tensor] : weights) {
     if (!load.is_repeatable) break;
     tensor.read =
-        is_lasting ? pinned(name, tensor.read) : LazyTensor::of(host_copy(tensor.read())).read;
+        can_be_reread ? pinned(name, tensor.read) : LazyTensor::of(host_copy(tensor.read())).read;
   }
   load.weights = std::make_shared<Weights>(std::move(weights));
   perform(load.items.empty() ? Operation(AwaitStages{}) : std::move(load));
@@ -202,11 +210,11 @@ void DriverClient::checkpoint() {
   call({.checkpoint = true});
 }
 
-void DriverClient::with_loader(const Loader& loader, bool reads_on, BatchReader read,
+void DriverClient::with_loader(const Loader& loader, bool has_steps_left, BatchReader read,
                                const std::function<void()>& fit) {
   const bool has_folder = !settings_.folder.empty();
   const Facts identity = has_folder ? loader.identity() : Facts();
-  store_.check_loader(identity, reads_on);
+  store_.check_loader(identity, has_steps_left);
   tell(LoaderChanged{identity});
   const auto restore = [this, outer = std::exchange(read_batch_, std::move(read))] {
     tell(LoaderChanged{});

@@ -26,13 +26,13 @@ class DriverClient {
   Outcome run(RunBatch batch);
   /// Never throws, and never waits.
   void drop_forward(uint64_t ticket) { tell(DropForward{ticket}); }
-  /// `weights` must have been checked. They are copied for the journal, unless `is_lasting` says
-  /// that they will read the same again.
-  void load(Weights weights, bool is_lasting);
+  /// `weights` must have been checked. They are copied for the journal, unless they
+  /// `can_be_reread`.
+  void load(Weights weights, bool can_be_reread);
   void checkpoint();
 
   /// Calls `fit`, during which a recovery may read the loader's batches again through `read`.
-  void with_loader(const Loader& loader, bool reads_on, BatchReader read,
+  void with_loader(const Loader& loader, bool has_steps_left, BatchReader read,
                    const std::function<void()>& fit);
 
   const PipeSpec& spec() const { return spec_; }
@@ -43,7 +43,7 @@ class DriverClient {
   void tell(DriverEvent event) { caf::anon_send(driver_, ToDriver{{}, std::move(event)}); }
   Outcome call(Call call);
   void serve(Notice& notice);
-  void read(uint64_t ticket, const std::function<void(ReadDone&)>& fill);
+  void read(uint64_t id, const std::function<void(ReadDone&)>& fill);
 
   Cluster* cluster_;
   PipeSpec spec_;

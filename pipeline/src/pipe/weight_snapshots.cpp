@@ -6,6 +6,7 @@ struct WeightSnapshots::Snapshot {
   std::weak_ptr<DriverClient> pipe;
   int index = 0;
   Tensor copy;
+  bool keeps_reads = false;
   bool is_lost = false;  // It has changed, and there was no room for a copy.
 };
 
@@ -19,7 +20,9 @@ struct WeightSnapshots::Reader {
     }
     const auto pipe = snapshot->pipe.lock();
     if (!pipe) throw Error("the pipe that held these weights is gone");
-    return pipe->perform(FetchTensor{snapshot->index}).tensors.front();
+    const Tensor value = pipe->perform(FetchTensor{snapshot->index}).tensors.front();
+    if (snapshot->keeps_reads) snapshot->copy = value.clone();
+    return value;
   }
 
   std::shared_ptr<Snapshot> snapshot;
@@ -49,7 +52,23 @@ Weights WeightSnapshots::before_load(const Weights& loaded) {
     if (reader == nullptr || reader->snapshot != present) changed[info.owner.name] = given;
   }
   copy_out([&](const TensorInfo& info) { return changed.contains(info.owner.name); });
+  copy_sources_of(changed);
   return changed;
+}
+
+// A loaded tensor may be computed from one that stays as it is, and nothing can be fetched during a
+// load. A trial read shows which those are.
+void WeightSnapshots::copy_sources_of(const Weights& changed) {
+  std::vector<std::shared_ptr<Snapshot>> held;
+  for (const std::weak_ptr<Snapshot>& snapshot : uncopied_) {
+    if (!snapshot.expired()) held.emplace_back(snapshot)->keeps_reads = true;
+  }
+  if (held.empty()) return;
+  for (const auto& [name, tensor] : changed) tensor.read();
+  for (const std::shared_ptr<Snapshot>& snapshot : held) {
+    snapshot->keeps_reads = false;
+    if (snapshot->copy.defined()) uncopied_[snapshot->index].reset();
+  }
 }
 
 void WeightSnapshots::copy_out(const std::function<bool(const TensorInfo&)>& will_change) {

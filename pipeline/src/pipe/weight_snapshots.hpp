@@ -25,6 +25,7 @@ class WeightSnapshots {
   struct Snapshot;
   struct Reader;
 
+  void copy_sources_of(const Weights& changed);
   void copy_out(const std::function<bool(const TensorInfo&)>& will_change);
 
   std::weak_ptr<DriverClient> pipe_;

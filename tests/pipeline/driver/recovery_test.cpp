@@ -276,6 +276,56 @@ TEST_F(Recovery, ACallbackThatThrowsLeavesThePipeUsable) {
   EXPECT_TRUE(is_undisturbed(pipe));
 }
 
+TEST_F(Recovery, ANodeThatIsToldToEndStaysThroughPredictions) {
+  RunningNodes nodes(2);
+  Cluster cluster({.nodes = nodes.addresses});
+  Pipe pipe(cluster, eventful_net(), options);
+  nodes[0].signal(SIGTERM);
+  ASSERT_TRUE(eventually([&] {
+    pipe.predict(ones({2, 3}));
+    return log.text().find("is shutting down") != std::string::npos;
+  }));
+  pipe.predict(ones({2, 3}));
+  EXPECT_THAT(log.steps(Kind::rollback), testing::IsEmpty());
+}
+
+TEST_F(Recovery, ALocalNodeThatDiesBetweenCallsStaysInTheCluster) {
+  Cluster cluster({.stages = 2});
+  const NodeId doomed = cluster.workers()[1].node;
+  {
+    const Pipe pipe(cluster, eventful_net(), options);
+    kill_stage(pipe, 1);
+    ASSERT_TRUE(eventually([&] { return cluster.places()[1].node != doomed; }));
+  }
+  EXPECT_EQ(survey(cluster).size(), 2);
+  options.recovery.attempts = 0;
+  EXPECT_EQ(Pipe(cluster, eventful_net(), options).workers().size(), 2);
+}
+
+TEST_F(Recovery, ACallbackThatThrowsAsThePipeEndsDoesNotAbort) {
+  keep_checkpoints(1);
+  int calls = 0;
+  options.on_event = [&](const PipeEvent&) { throw Error("call {}", ++calls); };
+  Cluster cluster = threads_for(1);
+  {
+    Pipe pipe(cluster, eventful_net(), options);
+    train_to(pipe, 1);
+  }
+  EXPECT_EQ(calls, 2) << "for the checkpoint, and for the first call's error";
+}
+
+TEST_F(Recovery, WeightsThatAreNotKeptMayComeFromThePipeItself) {
+  Cluster cluster = threads_for(2);
+  Pipe pipe(cluster, {"net", Net::mlp({3, 3, 3, 3})}, options);
+  Weights weights = pipe.weights();
+  const LazyTensor source = weights.at("l0.linear.weight");
+  weights.at("l1.linear.weight") = source;
+  weights.at("l2.linear.weight").read = [&] { return 2 * source.read(); };
+  pipe.load(weights);
+  EXPECT_TRUE(same_bits(pipe.weights().at("l1.linear.weight").read(), source.read()));
+  EXPECT_TRUE(same_bits(pipe.weights().at("l2.linear.weight").read(), 2 * source.read()));
+}
+
 TEST_F(Recovery, ASignalEndsTheWaitForANode) {
   keep_checkpoints(100);
   RunningNodes nodes(1);

@@ -66,7 +66,8 @@ class Cluster {
   /// Tries once to fill the place of a lost node: by killing and restarting a local one, or else
   /// by dialling its address. Blocks, and gives nothing if that fails.
   std::optional<Worker> reconnect(const Worker& lost, const std::stop_token& stop);
-  void set_in_service(std::vector<Worker> workers) { workers_ = std::move(workers); }
+  /// Sets `workers()` to the latest nodes of these places. Local places are always in service.
+  void set_in_service(const std::vector<Worker>& workers);
 
  private:
   struct Place;

@@ -58,9 +58,9 @@ struct RecoveryOptions {
 /// Something that a pipe has done or met on its own account.
 struct PipeEvent {
   enum class Kind : uint8_t {
-    checkpoint,  ///< One is whole and on disk.
-    resume,      ///< The pipe has started from one.
-    warning,     ///< One is damaged, or a setting that changes the rounding has changed.
+    checkpoint,  ///< A checkpoint is whole and on disk.
+    resume,      ///< The pipe has started from a checkpoint.
+    warning,     ///< Anything else to know: a damaged checkpoint, a node that is leaving, a wait.
     loss,        ///< A node or a link is lost.
     rollback,    ///< The stages are built again and hold the state after `step`. Replay is next.
     reunion,     ///< A node that was lost is at work again.
