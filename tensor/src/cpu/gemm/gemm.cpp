@@ -91,6 +91,7 @@ void gemm(const Matrix<float>& out, const Matrix<float>& a, const Matrix<float>&
       dnnl_sgemm(is_row_major(a) ? 'N' : 'T', is_row_major(b) ? 'N' : 'T', out.rows, out.columns,
                  a.columns, scale, a.data, leading_stride(a), b.data, leading_stride(b),
                  accumulate ? 1 : 0, out.data, leading_stride(out));
+  if (status == dnnl_out_of_memory) throw OutOfMemory("matmul: oneDNN is out of memory");
   if (status != dnnl_success) {
     throw Error("matmul: oneDNN failed on ({}, {}) x ({}, {}) with status {}", a.rows, a.columns,
                 b.rows, b.columns, static_cast<int>(status));
