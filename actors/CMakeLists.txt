@@ -1,5 +1,6 @@
 find_package(CAF 0.17.6...<0.18 REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(OpenMP REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(tomlplusplus 3.3 REQUIRED)
 
@@ -7,7 +8,7 @@ troupe_library(actors)
 target_link_libraries(troupe_actors
   PUBLIC troupe::tensor CAF::core
   PRIVATE CAF::io $<BUILD_INTERFACE:CLI11::CLI11> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
-    OpenSSL::SSL tomlplusplus::tomlplusplus)
+    OpenMP::OpenMP_CXX OpenSSL::SSL tomlplusplus::tomlplusplus)
 target_compile_definitions(troupe_actors PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 
 # Reading flags takes no time, but optimizing CLI11 and toml++ does.

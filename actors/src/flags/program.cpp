@@ -10,6 +10,7 @@
 #include "flags/settings_file.hpp"
 #include "flags/spec.hpp"
 #include "flags/spelling.hpp"
+#include "limits/limits.hpp"
 #include "troupe/actors/interrupt.hpp"
 
 namespace troupe {
@@ -250,8 +251,10 @@ Command Program::command(const std::string& name, const std::string& description
 }
 
 int Program::run(int argc, const char* const* argv) {
+  actors::adapt_to_limits();
   const auto fail = [this](int status) {
-    const std::string line = fmt::format("{}: {}\n", top_->name, printable(current_error()));
+    const std::string line =
+        fmt::format("{}: {}\n", top_->name, printable(actors::current_error_with_limits()));
     std::fputs(line.c_str(), stderr);
     return status;
   };

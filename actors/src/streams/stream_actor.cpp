@@ -1,5 +1,8 @@
 #include "streams/stream_actor.hpp"
 
+#include <latch>
+
+#include "limits/limits.hpp"
 #include "streams/task_queue.hpp"
 
 namespace troupe::actors {
@@ -14,15 +17,26 @@ struct Signal : LocalMessage {};
 
 struct Close : LocalMessage {};
 
-/// Handles are weak, so that one which outlives its node does not keep the node from ending.
+/// Streams hold weak handles, so that a stream which outlives its node does not keep the node from
+/// ending.
 void tell(const caf::actor_addr& actor, auto message) {
   if (const auto alive = caf::actor_cast<caf::actor>(actor))
     caf::anon_send(alive, std::move(message));
 }
 
+/// OpenMP would start its threads at the first large kernel, when tensors may have taken the room
+/// for their stacks.
+void start_compute_threads(int threads) {
+  set_thread_budget(threads);
+#pragma omp parallel
+  {
+#pragma omp barrier
+  }
+}
+
 thread_local const Stream* own_stream = nullptr;
 
-/// On the actor's own thread it is `direct`, and elsewhere it sends the actor messages.
+/// On the actor's own thread it forwards to `direct`. On other threads it sends the actor messages.
 class ActorStream final : public Stream {
  public:
   ActorStream(caf::actor_addr actor, StreamPtr direct)
@@ -70,10 +84,16 @@ class StreamActor final : public caf::event_based_actor {
   const char* name() const override { return "troupe.stream"; }
   void on_exit() override { queue_.clear(); }
   const StreamPtr& stream() const { return stream_; }
+  void await_compute_threads() const { has_compute_threads_.wait(); }
 
   caf::behavior make_behavior() override {
     own_stream = stream_.get();
-    set_thread_budget(threads_);
+    set_exception_handler([](caf::scheduled_actor* self, std::exception_ptr& error) {
+      exit_if_out_of_resources();
+      return default_exception_handler(self, error);
+    });
+    start_compute_threads(threads_);
+    has_compute_threads_.count_down();
     return {
         [this](Enqueue& message) {
           const UseStream current(stream_);
@@ -93,6 +113,7 @@ class StreamActor final : public caf::event_based_actor {
 
  private:
   int threads_;
+  std::latch has_compute_threads_{1};
   StreamPtr direct_;
   StreamPtr stream_ = std::make_shared<ActorStream>(address(), direct_);
   TaskQueue queue_{[self = address()](const Event& event) {
@@ -104,8 +125,17 @@ class StreamActor final : public caf::event_based_actor {
 }  // namespace
 
 StreamPtr spawn_stream(Exchange& exchange, int threads, Device device) {
-  const caf::actor actor =
-      exchange.system().spawn<StreamActor, caf::detached>(threads, new_stream(device));
+  const StreamPtr direct = new_stream(device);
+  require_threads(threads);
+  caf::actor actor;
+  try {
+    actor = exchange.system().spawn<StreamActor, caf::detached>(threads, direct);
+  } catch (...) {
+    exit_if_out_of_resources();  // CAF would wait for ever for an actor that has no thread.
+    throw;
+  }
+  // Otherwise the next stream could take the room that was just found for OpenMP's threads.
+  if (threads > 1) caf::actor_cast<StreamActor*>(actor)->await_compute_threads();
   exchange.enroll(fmt::format("stream/{}", actor.id()), actor);
   const StreamPtr& stream = caf::actor_cast<StreamActor*>(actor)->stream();
   return {stream.get(), [stream, address = actor.address()](Stream*) { tell(address, Close{}); }};

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 
+#include "limits/limits.hpp"
 #include "node/endpoint.hpp"
 #include "rpc/calls/calling.hpp"
 #include "rpc/calls/functions.hpp"
@@ -107,6 +108,7 @@ void remember_ending(const std::shared_ptr<ActorEndings>& endings, const std::st
 Actor::Actor(caf::actor_config& config) : event_based_actor(config) {
   if (name_of_new_actor == nullptr) throw Error("an rpc::Actor must be started with rpc::spawn");
   handle_ = {rpc::self().rank, *std::exchange(name_of_new_actor, nullptr)};
+  if (getf(is_detached_flag)) actors::require_threads(1);
   set_default_handler(
       [this](caf::scheduled_actor*, caf::message_view& view) -> caf::result<caf::message> {
         take(view.move_content_to_message());
