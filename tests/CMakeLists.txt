@@ -32,7 +32,7 @@ endfunction()
 troupe_tests(tensor GTest::gmock_main hwy)
 troupe_tests(actors test_harness CAF::io CAF::openssl)
 troupe_tests(pipeline test_harness troupe::pipeline)
-troupe_tests(rpc test_harness troupe::pipeline CAF::io)
+troupe_tests(rpc test_harness troupe::pipeline)
 target_include_directories(rpc_tests PRIVATE ../actors/src)
 # Looking into a mailbox inlines CAF's queue, which casts its own sentinel to a message.
 target_compile_options(rpc_tests PRIVATE -fno-sanitize=vptr)

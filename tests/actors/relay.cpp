@@ -11,9 +11,9 @@ namespace troupe::test {
 namespace {
 
 /// Returns whether `from` is still open. It takes no more than `to` has accepted.
-bool pass_on(const Descriptor& from, const Descriptor& to) {
+bool pass_on(const Descriptor& from, const Descriptor& to, size_t most = SIZE_MAX) {
   std::array<char, 1 << 16> bytes{};
-  const ssize_t count = ::recv(from.get(), bytes.data(), bytes.size(), MSG_PEEK);
+  const ssize_t count = ::recv(from.get(), bytes.data(), std::min(bytes.size(), most), MSG_PEEK);
   if (count <= 0) return count < 0 && errno == EAGAIN;
   const ssize_t sent = ::send(to.get(), bytes.data(), count, MSG_NOSIGNAL);
   if (sent <= 0) return errno == EAGAIN;
@@ -48,8 +48,9 @@ void Relay::carry() {
     const actors::Deadline deadline(std::chrono::minutes(1));
     pairs_.push_back({std::move(dialler), actors::connected_socket(target_, deadline)});
   }
-  pairs_.remove_if([](const Pair& pair) {
-    return !pass_on(pair.dialler, pair.target) || !pass_on(pair.target, pair.dialler);
+  pairs_.remove_if([this](const Pair& pair) {
+    return !pass_on(pair.dialler, pair.target, upload_bytes_) ||
+           !pass_on(pair.target, pair.dialler);
   });
 }
 

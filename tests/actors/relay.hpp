@@ -22,6 +22,9 @@ class Relay {
   void cut() { is_cut_ = true; }
   void mend() { is_cut_ = false; }
 
+  /// From now on, at most that many bytes pass from the dialler to the target per millisecond.
+  void throttle_upload(size_t bytes) { upload_bytes_ = bytes; }
+
   enum class End : uint8_t { dialler, target };
   /// Closes that end of each present connection, and never tells the other.
   void close_only(End end);
@@ -37,6 +40,7 @@ class Relay {
   Descriptor listener_;
   HostPort address_;
   std::atomic<bool> is_cut_ = false;
+  std::atomic<size_t> upload_bytes_ = SIZE_MAX;
   std::mutex mutex_;
   std::list<Pair> pairs_;
   std::list<Descriptor> stranded_;

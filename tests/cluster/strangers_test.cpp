@@ -103,7 +103,7 @@ class Strangers : public testing::Test {
     const actors::TlsContext tls = foreign_tls();
     std::list<actors::TlsSession> crowd;
     for (int i = 0; i < 500; ++i) {
-      crowd.emplace_back(tls, call(), actors::TlsSession::Role::client).shake_hands();
+      crowd.emplace_back(tls, call(), actors::TlsSession::Role::client).handshake();
     }
     expect_member_gets_in();
   }

@@ -4,7 +4,7 @@
 #include <future>
 #include <latch>
 
-#include "link/network.hpp"
+#include "node/actor_system.hpp"
 #include "rpc/calls/runtime.hpp"
 #include "troupe/pipeline/pipe.hpp"
 #include "workers.hpp"
@@ -120,7 +120,7 @@ TEST_F(Mailboxes, CallsPassThroughTheEndpointAndTheAgent) {
     std::vector<rpc::Future<Tensor>> calls;
     {
       const Stall network(1, [&](const std::function<void()>& job) {
-        exchange.system().middleman().backend().post(job);
+        actors::network_loop(exchange.system()).post(job);
       });
       for (const auto& [kind, callee] :
            {std::pair("troupe.endpoint", 1), std::pair("troupe.agent", 0)}) {

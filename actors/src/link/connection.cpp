@@ -1,169 +1,75 @@
+// A frame is a packet that holds the control bytes and the payload's length, and then the payload.
+
 #include "link/connection.hpp"
 
-#include <cstring>
-
-#include <caf/actor_registry.hpp>
-#include <caf/io/basp_broker.hpp>
-#include <caf/io/middleman.hpp>
-#include <caf/io/network/default_multiplexer.hpp>
-#include <caf/io/network/event_handler.hpp>
-#include <caf/io/scribe.hpp>
+#include "troupe/tensor/creation.hpp"
 
 namespace troupe::actors {
 namespace {
 
-namespace net = caf::io::network;
+using PayloadLength = uint32_t;
 
-constexpr caf::atom_value frame_receiver = caf::atom("endpoint");
+std::span<char> chars_of(const Piece& piece) {
+  return {reinterpret_cast<char*>(piece.bytes.data()), piece.bytes.size()};
+}
 
-caf::node_id route_for(ConnectionId connection) {
-  caf::node_id::default_data::host_id_type host{};
-  std::memcpy(host.data(), &connection, sizeof connection);
-  return caf::make_node_id(1, host);
+/// The frame that `packet` begins, with room for its payload.
+Frame begin_frame(std::string packet) {
+  const size_t end = packet.size() - std::min(packet.size(), sizeof(PayloadLength));
+  const auto bytes = decode<PayloadLength>({packet.substr(end)});
+  if (bytes > chunk_bytes) throw Error("a frame claims {} bytes", bytes);
+  packet.resize(end);
+  if (bytes == 0) return {std::move(packet)};
+  const Tensor buffer = empty({bytes}, DType::u8);
+  return {std::move(packet), {{buffer, {buffer.raw_data(), bytes}}}};
 }
 
 }  // namespace
 
-/// Tells a function what CAF's loop finds on a socket that is someone else's to close.
-class SocketEvents final : public net::event_handler {
- public:
-  SocketEvents(caf::actor_system& system, int socket, std::function<void(net::operation)> handle)
-      : event_handler(dynamic_cast<net::default_multiplexer&>(system.middleman().backend()),
-                      socket),
-        handle_(std::move(handle)) {}
-  SocketEvents(const SocketEvents&) = delete;
-  SocketEvents& operator=(const SocketEvents&) = delete;
-  ~SocketEvents() override { fd_ = net::invalid_native_socket; }
-
-  void want(net::operation operation, bool wanted) {
-    if (wanted) {
-      backend().add(operation, fd(), this);
-    } else {
-      backend().del(operation, fd(), this);
-    }
-  }
-
-  void handle_event(net::operation operation) override { handle_(operation); }
-  void removed_from_loop(net::operation /*operation*/) override {}
-  void graceful_shutdown() override {}
-
- private:
-  std::function<void(net::operation)> handle_;
-};
-
-/// Unlike CAF's own, it writes at once, and asks the loop for help only when the socket is full.
-class Connection::Scribe final : public caf::io::scribe {
- public:
-  Scribe(caf::actor_system& system, const AuthenticatedPeer& peer, std::function<void()> on_end)
-      : scribe(
-            caf::io::connection_handle::from_int(static_cast<int64_t>(peer.identity.connection))),
-        session_(peer.session),
-        on_end_(std::move(on_end)),
-        events_(system, session_->socket(), [this](net::operation event) { handle(event); }) {
-    session_->widen();
-  }
-
-  void start() {
-    add_to_loop();
-    flush();
-    // The session may have received more than the identity, which the loop cannot know.
-    events_.backend().post([self = caf::intrusive_ptr(this)] { self->take_in(); });
-  }
-
-  void end_quietly() {
-    on_end_ = [] {};
-    graceful_shutdown();
-  }
-
-  std::vector<char>& wr_buf() override { return to_write_; }
-  std::vector<char>& rd_buf() override { return read_; }
-  void configure_read(caf::io::receive_policy::config policy) override { wanted_ = policy.second; }
-  void ack_writes(bool /*enable*/) override {}
-  void add_to_loop() override { events_.want(net::operation::read, true); }
-  void remove_from_loop() override { events_.want(net::operation::read, false); }
-  std::string addr() const override { return ""; }
-  uint16_t port() const override { return 0; }
-
-  void flush() override {
-    if (detached()) return;
-    if (!to_write_.empty()) session_->write(to_write_);
-    to_write_.clear();
-    events_.want(net::operation::write, session_->has_unsent());
-  }
-
-  void graceful_shutdown() override {
-    if (detached()) return;
-    // The loop refers to this until the end of its present round.
-    events_.backend().post([self = caf::intrusive_ptr(this)] {});
-    events_.want(net::operation::write, false);
-    detach(&events_.backend(), false);
-    on_end_();
-  }
-
- private:
-  void handle(net::operation event) {
-    if (detached()) return;
-    if (event == net::operation::write) {
-      session_->send();
-      flush();
-    } else if (event == net::operation::read && session_->receive()) {
-      take_in();
-    } else {
-      graceful_shutdown();
-    }
-  }
-
-  void take_in() try {
-    while (!detached()) {
-      read_.resize(wanted_);
-      const size_t count = session_->read(std::span(read_).subspan(filled_));
-      if (count == 0) return;
-      filled_ += count;
-      if (filled_ == wanted_) consume(&events_.backend(), read_.data(), std::exchange(filled_, 0));
-    }
-  } catch (const std::exception&) {
-    graceful_shutdown();
-  }
-
-  std::shared_ptr<TlsSession> session_;
-  std::function<void()> on_end_;
-  SocketEvents events_;
-  std::vector<char> to_write_;
-  std::vector<char> read_;
-  size_t wanted_ = caf::io::basp::header_size;
-  size_t filled_ = 0;
-};
-
-Connection::Connection(caf::actor_system& system, const AuthenticatedPeer& peer,
-                       std::function<void()> on_end)
-    : id_(peer.identity.connection),
-      route_(route_for(id_)),
-      handle_of_broker_(system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"))),
-      broker_(caf::actor_cast<caf::io::basp_broker*>(handle_of_broker_)),
-      scribe_(caf::make_counted<Scribe>(system, peer, std::move(on_end))) {
-  broker_->add_scribe(scribe_);
-  broker_->instance.tbl().add_direct(scribe_->hdl(), route_);
-  scribe_->start();
+Connection::Connection(EventLoop& loop, std::shared_ptr<TlsSession> session,
+                       std::function<void(Frame)> on_frame, std::function<void(std::string)> on_end)
+    : session_(std::move(session)),
+      on_frame_(std::move(on_frame)),
+      on_end_(std::move(on_end)),
+      watcher_(loop, session_->socket(), [this](IoWatcher::Ready ready) {
+        ready == IoWatcher::Ready::to_read ? receive() : flush();
+      }) {
+  session_->grow_buffer();
+  flush();
+  receive();  // The session may already hold more than the peer's identity.
 }
 
-Connection::~Connection() {
-  scribe_->end_quietly();
-  broker_->connection_cleanup(scribe_->hdl(), caf::sec::none);
+void Connection::send(std::string_view control, const Pieces& payload) {
+  const auto bytes = static_cast<PayloadLength>(bytes_in(payload));
+  write_packet(*session_, std::string(control).append(encode(bytes).body));
+  for (const Piece& piece : payload) session_->write(chars_of(piece));
+  flush();
 }
 
-void Connection::send(std::string control, Pieces payload) const {
-  if (scribe_->detached()) return;
-  broker_->instance.dispatch(&broker_->system().middleman().backend(), nullptr, {}, route_,
-                             static_cast<uint64_t>(frame_receiver),
-                             caf::io::basp::header::named_receiver_flag, caf::make_message_id(),
-                             caf::make_message(Frame{id_, std::move(control), std::move(payload)}));
+void Connection::flush() {
+  session_->send();
+  if (session_->has_unsent()) watcher_.await(IoWatcher::Ready::to_write);
 }
 
-void Connection::deliver_to(caf::actor_system& system, const caf::actor& endpoint) {
-  if (endpoint) {
-    system.registry().put(frame_receiver, endpoint);
-  } else {
-    system.registry().erase(frame_receiver);
+void Connection::receive() try {
+  const bool is_open = session_->receive();
+  is_active_ = true;
+  read_frames();
+  is_open ? watcher_.await(IoWatcher::Ready::to_read) : on_end_("its connection closed");
+} catch (const std::exception&) {
+  on_end_(fmt::format("reading from it failed: {}", current_error()));
+}
+
+void Connection::read_frames() {
+  while (true) {
+    if (!incoming_) {
+      auto packet = reader_.take(*session_, UINT32_MAX);
+      if (!packet) return;
+      incoming_ = begin_frame(*std::move(packet));
+    }
+    const Pieces& payload = incoming_->payload;
+    if (!payload.empty() && !session_->fill(chars_of(payload[0]), payload_filled_)) return;
+    on_frame_(*std::exchange(incoming_, std::nullopt));
   }
 }
 

@@ -1,50 +1,44 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-
-#include <caf/actor.hpp>
-#include <caf/intrusive_ptr.hpp>
-#include <caf/node_id.hpp>
-
-#include "link/frame.hpp"
+#include "link/transport.hpp"
+#include "net/event_loop.hpp"
 #include "net/peer_identity.hpp"
-
-namespace caf::io {
-class basp_broker;
-}
 
 namespace troupe::actors {
 
-/// Has CAF's broker carry frames over a member's session, from one endpoint to the other. Call it
-/// on the network's thread alone.
-///
-/// CAF would route by a node's identity: it hands out dead peers from its cache, mixes a stale
-/// connection up with a new one, and takes two containers for one node. So its handshake is left
-/// out. Each connection is a route to a node of its own, which no other connection has ever meant.
+/// The unit of traffic between two endpoints.
+struct Frame {
+  std::string control;
+  Pieces payload;  ///< Tensor bytes. They arrive as one piece.
+};
+
+/// Carries frames over an authenticated session. Call it on the loop's thread alone. Destroying it
+/// does not wait for the other end, which may be frozen.
 class Connection {
  public:
-  /// `on_end` is called once, if the other end or the network ends it. It must not destroy this.
-  Connection(caf::actor_system& system, const AuthenticatedPeer& peer,
-             std::function<void()> on_end);
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
-  /// Does not wait for the other end, which may be frozen.
-  ~Connection();
+  /// `on_end` is called when the connection closes or fails. Neither function may destroy it.
+  Connection(EventLoop& loop, std::shared_ptr<TlsSession> session,
+             std::function<void(Frame)> on_frame, std::function<void(std::string cause)> on_end);
 
-  void send(std::string control, Pieces payload = {}) const;
+  /// Writes at once, and keeps what the socket does not take.
+  void send(std::string_view control, const Pieces& payload = {});
 
-  /// Who gets this node's frames; null for nobody.
-  static void deliver_to(caf::actor_system& system, const caf::actor& endpoint);
+  /// Whether any byte has arrived since the last call, even if no frame is complete.
+  bool take_activity() { return std::exchange(is_active_, false); }
 
  private:
-  class Scribe;
+  void flush();
+  void receive();
+  void read_frames();
 
-  ConnectionId id_;
-  caf::node_id route_;
-  caf::actor handle_of_broker_;
-  caf::io::basp_broker* broker_;
-  caf::intrusive_ptr<Scribe> scribe_;
+  std::shared_ptr<TlsSession> session_;
+  std::function<void(Frame)> on_frame_;
+  std::function<void(std::string cause)> on_end_;
+  IoWatcher watcher_;
+  PacketReader reader_;
+  std::optional<Frame> incoming_;  // While its payload arrives.
+  size_t payload_filled_ = 0;
+  bool is_active_ = false;
 };
 
 }  // namespace troupe::actors

@@ -3,14 +3,14 @@
 // How a connection becomes the link between two nodes. They have one link at a time, however often
 // and from whichever end they dial.
 //
-//     dialler                          other
+//     dialler                          listener
 //     Hello      ───────────────▶
 //                ◀───────────────      Welcome: this is the link now, or
 //                                      Welcome: that other connection is, or is about to be
 //     Hello: I have lost that one ▶    (only if so)
 //
-// So only a dialler that is there to answer can end a link, and a hello that was long on its way
-// does no harm.
+// Only the second hello ends the old link. So a first hello that arrives late, after its dialler
+// has given up, does no harm.
 
 #include <optional>
 #include <string>
@@ -24,22 +24,20 @@ namespace troupe::actors {
 struct Hello {
   std::vector<std::string> names;
   std::optional<MemoryOffer> memory;
-  ConnectionId held = 0;  ///< The dialler's link to this node, if it has one.
-  ConnectionId lost = 0;
+  ConnectionId held = 0;     ///< The dialler's link to this node, if it has one.
+  ConnectionId lost = 0;     ///< The link that a welcome named, if the dialler no longer has it.
+  int64_t heartbeat_ms = 0;  ///< How often the sender wants a heartbeat.
 
-  TROUPE_FIELDS(names, memory, held, lost)
+  TROUPE_FIELDS(names, memory, held, lost, heartbeat_ms)
 };
 
 struct Welcome {
   std::string refusal;
   ConnectionId link = 0;
   bool shares_memory = false;
+  int64_t heartbeat_ms = 0;
 
-  TROUPE_FIELDS(refusal, link, shares_memory)
+  TROUPE_FIELDS(refusal, link, shares_memory, heartbeat_ms)
 };
-
-/// How a node that has registered `names` differs from the dialler, in words for that; or empty.
-std::string refusal(const std::vector<std::string>& names,
-                    const std::vector<std::string>& diallers);
 
 }  // namespace troupe::actors

@@ -10,21 +10,16 @@ namespace {
 /// What a segment counts against the window.
 int64_t cost(const Segment& segment) {
   constexpr int64_t overhead = 256;
-  return overhead + (segment.head ? std::ssize(segment.head->body) : 0) + segment.chunk->bytes;
+  return overhead + (segment.header ? std::ssize(segment.header->body) : 0) + segment.chunk->bytes;
 }
 
-int64_t bytes_in(const Pieces& chunk) {
-  int64_t bytes = 0;
-  for (const Piece& piece : chunk) bytes += std::ssize(piece.bytes);
-  return bytes;
-}
-
-Head head_of(Envelope& envelope) {
-  Head head{envelope.to, envelope.type, std::move(envelope.parcel.body), envelope.ticket};
+EnvelopeHeader header_of(Envelope& envelope) {
+  EnvelopeHeader header{envelope.to, envelope.type, std::move(envelope.parcel.body),
+                        envelope.ticket};
   for (const Tensor& x : envelope.parcel.tensors) {
-    head.tensors.push_back({x.dtype(), {x.shape().begin(), x.shape().end()}});
+    header.tensors.push_back({x.dtype(), {x.shape().begin(), x.shape().end()}});
   }
-  return head;
+  return header;
 }
 
 void check_tensor_count(int64_t count) {
@@ -48,6 +43,12 @@ Tensor stand_in(const TensorLayout& layout) {
 }
 
 }  // namespace
+
+int64_t bytes_in(const Pieces& pieces) {
+  int64_t bytes = 0;
+  for (const Piece& piece : pieces) bytes += std::ssize(piece.bytes);
+  return bytes;
+}
 
 int64_t check_limits(const Parcel& parcel, int64_t max_tensor_bytes) {
   if (std::ssize(parcel.body) > wire::max_body_bytes) {
@@ -101,7 +102,7 @@ bool Link::pump() {
     if (!sending_) {
       sending_ = Transfer{std::move(waiting_.front())};
       waiting_.pop_front();
-      segment.head = head_of(sending_->envelope);
+      segment.header = header_of(sending_->envelope);
     }
     Pieces chunk = sending_->next_chunk();
     segment.chunk = {bytes_in(chunk), sending_->done(), chunks_sent_++};
@@ -115,33 +116,37 @@ bool Link::pump() {
 void Link::receive(Segment segment, const Pieces& payload) {
   in_flight_ -= segment.credit;
   if (!segment.chunk) return;
-  const uint64_t number = segment.chunk->number;
-  early_.try_emplace(number, std::move(segment), payload);
+  if (const uint64_t number = segment.chunk->number; number != chunks_received_) {
+    early_.try_emplace(number, std::move(segment), payload);
+    return;
+  }
+  receive_in_order(std::move(segment), payload);
   while (auto next = early_.extract(chunks_received_)) {
-    ++chunks_received_;
     receive_in_order(std::move(next.mapped().first), next.mapped().second);
   }
 }
 
 void Link::receive_in_order(Segment segment, const Pieces& payload) {
-  if (segment.head.has_value() == receiving_.has_value()) throw Error("a segment is out of order");
+  if (segment.header.has_value() == receiving_.has_value())
+    throw Error("a segment is out of order");
   if (segment.chunk->bytes < 0 || segment.chunk->bytes > chunk_bytes) {
     throw Error("a segment claims {} bytes", segment.chunk->bytes);
   }
+  ++chunks_received_;
   owed_ += cost(segment);
-  if (segment.head) receiving_ = admit(std::move(*segment.head));
+  if (segment.header) receiving_ = admit(std::move(*segment.header));
   take(*segment.chunk, payload);
   // Less than a chunk never stops the sender, so small envelopes need no answer.
   if (owed_ >= chunk_bytes) transmit_({.credit = std::exchange(owed_, 0)}, {});
 }
 
-Link::Transfer Link::admit(Head head) const {
+Link::Transfer Link::admit(EnvelopeHeader header) const {
   Transfer transfer{
-      {std::move(head.to), std::move(head.type), {std::move(head.body)}, head.ticket}};
+      {std::move(header.to), std::move(header.type), {std::move(header.body)}, header.ticket}};
   Tensors& tensors = transfer.envelope.parcel.tensors;
   try {
-    check_tensor_count(std::ssize(head.tensors));
-    std::ranges::transform(head.tensors, std::back_inserter(tensors), stand_in);
+    check_tensor_count(std::ssize(header.tensors));
+    std::ranges::transform(header.tensors, std::back_inserter(tensors), stand_in);
     recipient_.inspect(transfer.envelope);
     for (Tensor& x : tensors) x = empty_like(x);
   } catch (...) {
@@ -158,7 +163,7 @@ void Link::take(Chunk chunk, const Pieces& payload) {
   } else {
     const Pieces pieces = receiving_->next_chunk();
     if (bytes_in(pieces) != chunk.bytes || receiving_->done() != chunk.is_last) {
-      throw Error("a segment does not fit its letter's tensors");
+      throw Error("a segment does not fit its envelope's tensors");
     }
     transport_->take(payload, pieces);
     if (chunk.is_last) recipient_.deliver(receiving_->envelope);

@@ -31,8 +31,8 @@ struct TensorLayout {
   TROUPE_FIELDS(dtype, shape)
 };
 
-/// Begins an envelope.
-struct Head {
+/// All of an envelope but the bytes of its tensors.
+struct EnvelopeHeader {
   std::string to, type, body;
   uint64_t ticket = 0;
   std::vector<TensorLayout> tensors;
@@ -43,17 +43,17 @@ struct Head {
 struct Chunk {
   int64_t bytes = 0;
   bool is_last = false;
-  uint64_t number = 0;  ///< From 0, since segments may take two ways and overtake each other.
+  uint64_t number = 0;  ///< From 0. Segments in the local pipe may overtake those over TLS.
   TROUPE_FIELDS(bytes, is_last, number)
 };
 
 /// What one end of a link tells the other. An empty one is a heartbeat.
 struct Segment {
-  std::optional<Head> head;
+  std::optional<EnvelopeHeader> header;
   std::optional<Chunk> chunk;
-  int64_t credit = 0;  ///< Bytes that the sender of this has taken in since it last said so.
+  int64_t credit = 0;  ///< Bytes that this segment's sender has received since its last credit.
 
-  TROUPE_FIELDS(head, chunk, credit)
+  TROUPE_FIELDS(header, chunk, credit)
 };
 
 /// One end of a connection. It cuts envelopes into segments, in order, and stops sending while the
@@ -66,7 +66,7 @@ class Link {
     /// Sees an envelope with stand-ins for its tensors, before they are allocated, and may throw.
     std::function<void(const Envelope&)> inspect;
     std::function<void(const Envelope&)> deliver;
-    /// Is told of an envelope that is passed over. The link goes on, unless this throws.
+    /// Is told of an envelope that is discarded. The link goes on, unless this throws.
     std::function<void(const Envelope&, const std::exception_ptr& error)> refuse;
   };
 
@@ -74,7 +74,7 @@ class Link {
 
   /// Queues an envelope for `pump`.
   void send(Envelope envelope);
-  /// Transmits up to about a chunk's worth. Returns whether it stopped only for that reason.
+  /// Transmits up to about a chunk's worth. Returns true if the window has room for more.
   bool pump();
   /// Throws if the segment breaks the protocol; the link is of no more use then.
   void receive(Segment segment, const Pieces& payload);
@@ -92,7 +92,7 @@ class Link {
   };
 
   void receive_in_order(Segment segment, const Pieces& payload);
-  Transfer admit(Head head) const;
+  Transfer admit(EnvelopeHeader header) const;
   void take(Chunk chunk, const Pieces& payload);
 
   std::unique_ptr<Transport> transport_;
@@ -101,7 +101,7 @@ class Link {
   std::deque<Envelope> waiting_;
   std::optional<Transfer> sending_;
   std::optional<Transfer> receiving_;
-  std::map<uint64_t, std::pair<Segment, Pieces>> early_;  // The window bounds these.
+  std::map<uint64_t, std::pair<Segment, Pieces>> early_;  // Arrived out of order.
   uint64_t chunks_sent_ = 0;
   uint64_t chunks_received_ = 0;
   int64_t in_flight_ = 0;  // Sent, and not yet credited.

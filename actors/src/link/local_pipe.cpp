@@ -3,9 +3,6 @@
 #include <array>
 #include <climits>
 
-#include <caf/io/middleman.hpp>
-#include <caf/io/network/default_multiplexer.hpp>
-#include <caf/io/network/event_handler.hpp>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -14,8 +11,7 @@ namespace {
 
 using FrameLength = uint16_t;
 
-/// Open for reading too, so that a write never raises SIGPIPE. The link tells when the peer is
-/// gone.
+/// Opens both ends, so that a write never raises SIGPIPE. The connection tells of a lost peer.
 Descriptor open_pipe(int process, int descriptor) {
   const std::string path = fmt::format("/proc/{}/fd/{}", process, descriptor);
   return Descriptor(::open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
@@ -29,82 +25,58 @@ Descriptor new_pipe() {
   return open_pipe(::getpid(), read_end.get());
 }
 
-std::unique_ptr<LocalPipe> local_pipe_over(Descriptor in, Descriptor out) {
-  return in && out ? std::make_unique<LocalPipe>(std::move(in), std::move(out)) : nullptr;
+SameHostChannel channel_of(std::unique_ptr<Transport> memory, Descriptor in, Descriptor out) {
+  if (!memory || !in || !out) return {};
+  return {std::move(memory), std::make_unique<LocalPipe>(std::move(in), std::move(out))};
 }
 
 }  // namespace
 
-class LocalPipe::Listener final : public caf::io::network::event_handler {
- public:
-  Listener(caf::io::network::default_multiplexer& multiplexer, int descriptor,
-           std::function<void()> read)
-      : event_handler(multiplexer, descriptor), read_(std::move(read)) {
-    activate();
-  }
-
-  void stop() {
-    read_ = [] {};
-    passivate();
-  }
-
-  void handle_event(caf::io::network::operation /*operation*/) override { read_(); }
-  void removed_from_loop(caf::io::network::operation /*operation*/) override {}
-  void graceful_shutdown() override {}
-
- private:
-  std::function<void()> read_;
-};
-
-std::unique_ptr<LocalPipe> LocalPipe::offer(MemoryOffer& offer) {
-  auto local_pipe = local_pipe_over(new_pipe(), new_pipe());
-  if (local_pipe) offer.pipes = {local_pipe->in_.get(), local_pipe->out_.get()};
-  return local_pipe;
+SameHostChannel SameHostChannel::offer(MemoryOffer& offer) {
+  auto memory = offer_shared_memory(offer);
+  Descriptor in = new_pipe();
+  Descriptor out = new_pipe();
+  offer.pipes = {out.get(), in.get()};
+  return channel_of(std::move(memory), std::move(in), std::move(out));
 }
 
-std::unique_ptr<LocalPipe> LocalPipe::accept(const MemoryOffer& offer) {
-  const auto [theirs_in, theirs_out] = offer.pipes;
-  return local_pipe_over(open_pipe(offer.process, theirs_out), open_pipe(offer.process, theirs_in));
-}
-
-LocalPipe::~LocalPipe() {
-  if (!listener_) return;
-  listener_->stop();
-  // CAF refers to it until the end of this round of events, and it then closes the descriptor.
-  static_cast<void>(in_.release());
-  listener_->backend().post([listener = listener_] {});
+SameHostChannel SameHostChannel::accept(const MemoryOffer& offer) {
+  auto memory = accept_shared_memory(offer);
+  if (!memory) return {};  // The offer's numbers may then mean some other process's files.
+  return channel_of(std::move(memory), open_pipe(offer.process, offer.pipes[0]),
+                    open_pipe(offer.process, offer.pipes[1]));
 }
 
 // A write of up to PIPE_BUF bytes is never cut short.
 bool LocalPipe::try_send(std::string_view frame) const {
   if (frame.size() > PIPE_BUF - sizeof(FrameLength)) return false;
-  const std::string packet = encode(static_cast<FrameLength>(frame.size())).body.append(frame);
+  std::string packet = encode(static_cast<FrameLength>(frame.size())).body;
+  packet += frame;
   return ::write(out_.get(), packet.data(), packet.size()) == std::ssize(packet);
 }
 
-LocalPipe::Frames LocalPipe::take() {
+void LocalPipe::drain(const Receive& receive) {
   std::array<char, 1 << 16> buffer;
   for (ssize_t count = buffer.size(); count == std::ssize(buffer);) {
     count = ::read(in_.get(), buffer.data(), buffer.size());
     if (count > 0) unread_.append(buffer.data(), count);
   }
-  Frames frames;
   std::string_view rest = unread_;
   for (FrameLength length = 0; rest.size() >= sizeof length;
        rest.remove_prefix(sizeof length + length)) {
     rest.copy(reinterpret_cast<char*>(&length), sizeof length);
     if (rest.size() < sizeof length + length) break;
-    frames.emplace_back(rest.substr(sizeof length, length));
+    receive(std::string(rest.substr(sizeof length, length)));
   }
   unread_.erase(0, unread_.size() - rest.size());
-  return frames;
 }
 
-void LocalPipe::listen(caf::actor_system& system, std::function<void(Frames)> receive) {
-  auto& multiplexer =
-      dynamic_cast<caf::io::network::default_multiplexer&>(system.middleman().backend());
-  listener_ = std::make_shared<Listener>(multiplexer, in_.get(),
-                                         [this, receive = std::move(receive)] { receive(take()); });
+void LocalPipe::listen(EventLoop& loop, Receive receive) {
+  watcher_.emplace(loop, in_.get(), [this, receive = std::move(receive)](IoWatcher::Ready ready) {
+    drain(receive);
+    watcher_->await(ready);
+  });
+  watcher_->await(IoWatcher::Ready::to_read);
 }
 
 }  // namespace troupe::actors

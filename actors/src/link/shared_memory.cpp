@@ -67,7 +67,7 @@ class SharedMemory final : public Transport {
   void skip(int64_t bytes) override { in_.skip(bytes); }
 
  private:
-  Descriptor fd_;  // Open for the peer to find.
+  Descriptor fd_;  // Kept open, since the peer opens it through /proc.
   std::byte* memory_;
   Cursor out_;
   Cursor in_;
@@ -84,7 +84,7 @@ std::unique_ptr<Transport> offer_shared_memory(MemoryOffer& offer) {
   return SharedMemory::map(std::move(fd), true);
 }
 
-// On another host those numbers mean some other file or none, so the random name is checked first.
+// On another host the path means some other file or none, so the random name is checked first.
 std::unique_ptr<Transport> accept_shared_memory(const MemoryOffer& offer) {
   const std::string path = fmt::format("/proc/{}/fd/{}", offer.process, offer.descriptor);
   std::error_code error;

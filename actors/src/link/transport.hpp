@@ -20,7 +20,9 @@ struct Piece {
 
 using Pieces = std::vector<Piece>;
 
-/// The most tensor bytes in one frame, so that other messages and heartbeats get their turn.
+int64_t bytes_in(const Pieces& pieces);
+
+/// The most tensor bytes in one frame, so that other links get their turn.
 inline constexpr int64_t chunk_bytes = 1 << 20;
 /// The most tensor bytes that one direction of a link has on their way.
 inline constexpr int64_t window_bytes = 4 * chunk_bytes;
@@ -37,7 +39,7 @@ class Transport {
   virtual Pieces put(Pieces chunk) = 0;
   /// At the other end: fills `chunk`, given what travelled inside the frame.
   virtual void take(const Pieces& payload, const Pieces& chunk) = 0;
-  /// Or else passes over a chunk of that size.
+  /// At the other end, in place of `take`: discards a chunk of that size.
   virtual void skip(int64_t bytes) = 0;
 };
 
@@ -49,14 +51,14 @@ struct MemoryOffer {
   int process = 0;
   int descriptor = 0;
   std::string name;
-  std::array<int, 2> pipes{};  ///< Of its `LocalPipe`.
+  std::array<int, 2> pipes{};  ///< The descriptors of the pipes from and to that process.
 
   TROUPE_FIELDS(process, descriptor, name, pipes)
 };
 
 /// The bytes travel through a ring in shared memory, one per direction. The memory has no name in
 /// any file system, so it ends with the last process that maps it, however that process ends.
-/// Both give null where that cannot be had: for `accept`, above all, on another host.
+/// Both functions return null if they cannot map it, as when the offer is from another host.
 std::unique_ptr<Transport> offer_shared_memory(MemoryOffer& offer);
 std::unique_ptr<Transport> accept_shared_memory(const MemoryOffer& offer);
 

@@ -41,7 +41,7 @@ Key new_key() {
   return key;
 }
 
-/// A certificate for `key`, from `issuer`; without one, it is an authority's own. It is valid at
+/// A certificate for `key`, from `issuer`; without an issuer, it is self-signed. It is valid at
 /// any date, so that clocks need not agree and no long job outlives it.
 Certificate certify(const std::string& name, const Key& key, X509* issuer, const Key& signer) {
   Certificate certificate(X509_new());
@@ -135,7 +135,7 @@ Credentials Credentials::load(const fs::path& folder) {
   return credentials;
 }
 
-// They are written into a private draft folder, and renaming that fails if the target holds
+// The files are written into a private draft folder, and renaming that fails if the target holds
 // anything. So of several processes that start at once, one wins and all use its credentials.
 bool Credentials::create(const fs::path& folder) {
   const fs::path target = (fs::absolute(folder) / "").lexically_normal().parent_path();

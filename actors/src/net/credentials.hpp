@@ -5,8 +5,8 @@
 
 namespace troupe {
 
-/// What a node shows to its peers and checks them against, as PEM text. All nodes of a cluster hold
-/// the same credentials, and whoever holds them can run code on those nodes.
+/// A node's certificate and key, and the authority of its peers, as PEM text. All nodes of a
+/// cluster hold the same credentials, and whoever holds them can run code on those nodes.
 struct Credentials {
   std::string authority;
   std::string certificate;

@@ -15,33 +15,31 @@ Deadline::Deadline(std::chrono::milliseconds patience, const std::stop_token& st
     : patience_(patience),
       end_(std::chrono::steady_clock::now() +
            std::min<std::chrono::milliseconds>(patience, std::chrono::weeks(1))),
-      stopped_(new_bell()),
-      on_stop_(stop, [this] { ring(stopped_); }) {}
+      stopped_(new_eventfd()),
+      on_stop_(stop, [this] { ::eventfd_write(stopped_.get(), 1); }) {}
 
 void Deadline::await(int descriptor, short events) const {
   std::array<pollfd, 2> wanted{{{stopped_.get(), POLLIN, 0}, {descriptor, events, 0}}};
   while (true) {
     const auto left =
         std::chrono::ceil<std::chrono::milliseconds>(end_ - std::chrono::steady_clock::now());
-    if (left.count() <= 0) throw NodeError(silence(patience_));
+    if (left.count() <= 0) throw NodeError(timeout_cause(patience_));
     if (::poll(wanted.data(), wanted.size(), static_cast<int>(left.count())) < 0 &&
         errno != EINTR) {
       throw NodeError(system_message(errno));
     }
-    if (wanted[0].revents != 0) throw NodeError(abandonment);
+    if (wanted[0].revents != 0) throw NodeError(abandoned_cause);
     if (wanted[1].revents != 0) return;
   }
 }
 
-Descriptor new_bell() {
-  Descriptor bell(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  if (!bell) throw Error(system_message(errno));
-  return bell;
+Descriptor new_eventfd() {
+  Descriptor event(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!event) throw Error(system_message(errno));
+  return event;
 }
 
-void ring(const Descriptor& bell) { ::eventfd_write(bell.get(), 1); }
-
-std::string silence(std::chrono::milliseconds patience) {
+std::string timeout_cause(std::chrono::milliseconds patience) {
   return fmt::format("it did not answer for {} s", std::chrono::duration<double>(patience).count());
 }
 

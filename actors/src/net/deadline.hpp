@@ -26,12 +26,11 @@ class Deadline {
   std::stop_callback<std::function<void()>> on_stop_;
 };
 
-/// A descriptor that is readable for good once it has been passed to `ring`.
-Descriptor new_bell();
-void ring(const Descriptor& bell);
+/// A counter for waking a thread that waits for descriptors.
+Descriptor new_eventfd();
 
-/// The causes to give when a node stays silent, and when its dialler gives up.
-std::string silence(std::chrono::milliseconds patience);
-inline constexpr auto abandonment = "the attempt was abandoned";
+/// The causes to report when a node stays silent, and when its dialler gives up.
+std::string timeout_cause(std::chrono::milliseconds patience);
+inline constexpr auto abandoned_cause = "the attempt was abandoned";
 
 }  // namespace troupe::actors

@@ -19,11 +19,12 @@ AuthenticatedPeer dial(const TlsContext& tls, const HostPort& address, const Pee
                        const Deadline& deadline) {
   auto session = std::make_shared<TlsSession>(tls, connected_socket(address, deadline),
                                               TlsSession::Role::client);
-  while (!session->shake_hands()) {
+  while (!session->handshake()) {
     await_more(*session, deadline,
                "it hung up unasked, so it is not a node, or is ending or flooded");
   }
   write_packet(*session, encode(own).body);
+  session->send();
   auto identity = decode<PeerIdentity>({await_packet(*session, deadline)});
   identity.connection = own.connection;
   return {std::move(session), std::move(identity)};

@@ -8,7 +8,7 @@
 
 namespace troupe::actors {
 
-/// Connects, shakes hands and swaps identities.
+/// Connects, authenticates and exchanges identities.
 AuthenticatedPeer dial(const TlsContext& tls, const HostPort& address, const PeerIdentity& own,
                        const Deadline& deadline);
 

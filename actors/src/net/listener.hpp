@@ -1,64 +1,59 @@
 #pragma once
 
-#include <chrono>
-#include <functional>
 #include <list>
-#include <thread>
 
+#include "net/event_loop.hpp"
 #include "net/peer_identity.hpp"
 
 namespace troupe::actors {
 
-/// Guards a node's port, on a thread of its own. It keeps each new connection until that has shown
-/// the cluster's key and an identity, so a stranger reaches neither CAF nor the thread that serves
-/// links.
+/// Accepts connections to a node's port, on a thread of its own. A connection stays pending here
+/// until it has shown the cluster's key and an identity, so a stranger never reaches the network
+/// thread.
 ///
-/// A newcomer always gets a place, at the cost of whoever has waited longest. So connections that
-/// are merely held open keep nobody out.
+/// When too many are pending, a new connection evicts an old one. So connections that are merely
+/// held open keep nobody out.
 class Listener {
  public:
   /// Fewer if that would take more than a quarter of the descriptors that the process may have.
   static constexpr size_t max_pending = 128;
 
-  /// Its functions are called on the listener's thread.
+  /// The functions are called on the listener's thread.
   struct Settings {
     TlsContext tls;
     PeerIdentity identity;
     std::chrono::milliseconds patience;
-    /// Takes a member that wants a link, and owes it an identity.
+    /// Takes over a peer that wants a link. The peer still waits for this node's identity.
     std::function<void(AuthenticatedPeer)> admit;
-    /// The packet for a member that does not.
+    /// The answer to a peer that asks only for the node's status.
     std::function<std::string()> report;
   };
 
-  Listener(Descriptor listener, Settings settings);
-  Listener(const Listener&) = delete;
-  Listener& operator=(const Listener&) = delete;
-  ~Listener();
+  Listener(Descriptor socket, Settings settings);
+  ~Listener() { loop_.stop(); }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   struct Pending {
-    Clock::time_point deadline;
-    Descriptor silent;                    // Until its first byte, it costs no more than this.
-    std::shared_ptr<TlsSession> session;  // From then on.
+    std::chrono::steady_clock::time_point deadline;
+    Descriptor silent;                    // The socket, until its first byte arrives.
+    std::shared_ptr<TlsSession> session;  // Owns the socket from then on.
+    std::optional<IoWatcher> watcher;
     PacketReader reader;
-    bool is_member = false;
+    bool is_authenticated = false;
     bool is_answered = false;
   };
 
-  void watch();
-  void take_turn();
-  void let_in();
-  void make_room();
+  void accept_batch();
+  void add_pending(Descriptor socket);
+  void evict_one();
+  void close_expired();
   bool serve(Pending& pending) const;
 
-  Descriptor listener_;
+  Descriptor socket_;
   Settings settings_;
-  Descriptor closing_;
+  EventLoop loop_;
+  IoWatcher watcher_{loop_, socket_.get(), [this](IoWatcher::Ready) { accept_batch(); }};
   std::list<Pending> pending_;  // Oldest first.
-  std::thread thread_;
 };
 
 }  // namespace troupe::actors

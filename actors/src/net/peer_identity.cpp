@@ -1,15 +1,15 @@
 #include "net/peer_identity.hpp"
 
+#include <algorithm>
 #include <array>
 #include <climits>
+#include <random>
 
 #include <pwd.h>
 #include <unistd.h>
 
 namespace troupe::actors {
 namespace {
-
-constexpr uint32_t largest_packet = 1 << 20;
 
 std::string user_name() {
   passwd entry{};
@@ -21,6 +21,11 @@ std::string user_name() {
 
 }  // namespace
 
+uint64_t random_id() {
+  std::random_device random;
+  return std::uniform_int_distribution<uint64_t>(1)(random);
+}
+
 PeerIdentity own_identity(NodeId node) {
   std::array<char, HOST_NAME_MAX + 1> host{};
   ::gethostname(host.data(), host.size() - 1);
@@ -29,29 +34,33 @@ PeerIdentity own_identity(NodeId node) {
           .owner = fmt::format("{}@{} (process {})", user_name(), host.data(), ::getpid())};
 }
 
-std::string refusal(const PeerIdentity& identity) {
+std::string protocol_mismatch(const PeerIdentity& identity) {
   if (identity.protocol == protocol_version) return "";
   return fmt::format("it speaks protocol {} and this program {}; run one version everywhere",
                      identity.protocol, protocol_version);
 }
 
-void write_packet(TlsSession& session, const std::string& body) {
-  session.write(encode(static_cast<uint32_t>(body.size())).body + body);
+std::string program_mismatch(const std::vector<std::string>& names,
+                             const std::vector<std::string>& diallers) {
+  const auto [ours, theirs] = std::ranges::mismatch(names, diallers);
+  if (ours == names.end() && theirs == diallers.end()) return "";
+  const bool extra = theirs == diallers.end() || (ours != names.end() && *ours < *theirs);
+  return fmt::format("it runs a different program, which {} the {}", extra ? "also has" : "lacks",
+                     extra ? *ours : *theirs);
 }
 
-std::optional<std::string> PacketReader::take(TlsSession& session) {
-  while (filled_ < text_.size()) {
-    const size_t count = session.read(std::span(text_).subspan(filled_));
-    if (count == 0) return std::nullopt;
-    filled_ += count;
-    if (has_length_ || filled_ < text_.size()) continue;
-    const auto length = decode<uint32_t>({text_});
-    if (length > largest_packet) throw Error("it declares a packet of {} bytes", length);
-    text_.resize(length);
-    filled_ = 0;
-    has_length_ = true;
+void write_packet(TlsSession& session, const std::string& body) {
+  session.write(encode(static_cast<uint32_t>(body.size())).body);
+  session.write(body);
+}
+
+std::optional<std::string> PacketReader::take(TlsSession& session, uint32_t max_bytes) {
+  if (!body_) {
+    if (!session.fill({reinterpret_cast<char*>(&length_), sizeof length_}, filled_)) return {};
+    if (length_ > max_bytes) throw Error("it declares a packet of {} bytes", length_);
+    body_.emplace(length_, '\0');
   }
-  return std::move(text_);
+  return session.fill(*body_, filled_) ? std::exchange(body_, std::nullopt) : std::nullopt;
 }
 
 }  // namespace troupe::actors

@@ -1,7 +1,7 @@
 #pragma once
 
-// What the two ends of a connection say once TLS has shown that both belong to one cluster, and
-// before CAF hears of it. The dialler shows its identity first.
+// The first thing that each end of a connection sends, once TLS has shown that both belong to one
+// cluster. The dialler sends its identity first.
 
 #include <cstdint>
 #include <memory>
@@ -15,10 +15,13 @@ namespace troupe::actors {
 
 /// Raise this with any change to what nodes send each other. `PeerIdentity` itself must keep its
 /// form, so that any two versions can tell that they differ.
-inline constexpr int protocol_version = 4;
+inline constexpr int protocol_version = 5;
 
-/// Random, and the same at both ends. No connection has 0.
+/// The same at both ends of a connection.
 using ConnectionId = uint64_t;
+
+/// A new `NodeId` or `ConnectionId`. It is never 0.
+uint64_t random_id();
 
 struct PeerIdentity {
   int protocol = protocol_version;
@@ -30,12 +33,15 @@ struct PeerIdentity {
   TROUPE_FIELDS(protocol, version, node, owner, connection)
 };
 
-/// This process's.
+/// The identity of `node`, which runs in this process.
 PeerIdentity own_identity(NodeId node);
 
-/// Why this program cannot talk to the node that showed `identity`, in words for the dialler; or
-/// empty.
-std::string refusal(const PeerIdentity& identity);
+/// Why this program cannot talk to the node that sent `identity`, or empty if it can.
+std::string protocol_mismatch(const PeerIdentity& identity);
+
+/// How a node that has registered `names` differs from its dialler, or empty if it does not.
+std::string program_mismatch(const std::vector<std::string>& names,
+                             const std::vector<std::string>& diallers);
 
 /// A connection, and who is at its other end.
 struct AuthenticatedPeer {
@@ -43,19 +49,19 @@ struct AuthenticatedPeer {
   PeerIdentity identity;
 };
 
-/// Sends `body` after its length.
+/// Queues a packet: the length of `body`, and then `body`.
 void write_packet(TlsSession& session, const std::string& body);
 
-/// Reads one such packet, and no byte beyond it.
+/// Reads packets one at a time, and no byte beyond the last.
 class PacketReader {
  public:
-  /// Its body, once all has been received.
-  std::optional<std::string> take(TlsSession& session);
+  /// The next packet's body, once all of it has been received.
+  std::optional<std::string> take(TlsSession& session, uint32_t max_bytes = 1 << 20);
 
  private:
-  std::string text_ = std::string(sizeof(uint32_t), '\0');
+  uint32_t length_ = 0;
+  std::optional<std::string> body_;  // Set once the length is known.
   size_t filled_ = 0;
-  bool has_length_ = false;
 };
 
 }  // namespace troupe::actors

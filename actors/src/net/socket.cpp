@@ -8,6 +8,7 @@
 
 #include <netdb.h>
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 namespace troupe::actors {
@@ -29,16 +30,16 @@ Lookup look_up(const HostPort& address, int flags = 0) {
   return {0, {found, ::freeaddrinfo}};
 }
 
-/// A name server may be out of reach too, and asking it cannot be interrupted. So that is left to a
-/// thread that nobody has to wait for.
+/// `getaddrinfo` cannot be interrupted, and the name server may be out of reach. So it runs on a
+/// detached thread. Asio's resolver would queue other lookups behind it, and join it at the end.
 Lookup look_up(const HostPort& address, const Deadline& deadline) {
   if (Lookup numeric = look_up(address, AI_NUMERICHOST); numeric.found) return numeric;
-  const auto done = std::make_shared<Descriptor>(new_bell());
+  const auto done = std::make_shared<Descriptor>(new_eventfd());
   std::packaged_task<Lookup()> task([address] { return look_up(address); });
   std::future<Lookup> result = task.get_future();
   std::thread([done, task = std::move(task)]() mutable {
     task();
-    ring(*done);
+    ::eventfd_write(done->get(), 1);
   }).detach();
   deadline.await(done->get(), POLLIN);
   return result.get();
@@ -63,8 +64,8 @@ Descriptor first_working(const Lookup& lookup, const auto& attempt) {
   throw Error(system_message(first_error));
 }
 
-/// Whoever dials a free port of its own machine again and again is at last given that very port,
-/// and TCP then joins the socket to itself.
+/// A process that keeps dialling a free local port is in the end given that port for its own end,
+/// and TCP then connects the socket to itself.
 bool is_its_own_peer(int socket) {
   std::array<std::array<char, sizeof(sockaddr_storage)>, 2> ends{};
   socklen_t size = sizeof ends[0];

@@ -17,12 +17,13 @@
 namespace troupe::actors {
 namespace {
 
-/// Agreed in the handshake before certificates are shown. It tells another cluster's node from any
+/// The ALPN name, agreed before certificates are shown. It tells another cluster's node from any
 /// other server.
 constexpr std::array<unsigned char, 7> protocol_name{6, 't', 'r', 'o', 'u', 'p', 'e'};
 
 constexpr size_t stranger_buffer_bytes = 4 << 10;
-/// What one system call moves. It stays in the processor's cache between the copies.
+constexpr size_t record_bytes = 16 << 10;
+/// The bytes that one system call moves. They stay in the processor's cache between the copies.
 constexpr size_t batch_bytes = 256 << 10;
 
 int select_protocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* size,
@@ -42,8 +43,6 @@ std::shared_ptr<T> read_pem(const std::string& text,
                                 BIO_free);
   return {parse(in.get(), nullptr, nullptr, nullptr), release};
 }
-
-bool is_transient(int error) { return error == EAGAIN || error == EINTR; }
 
 }  // namespace
 
@@ -120,18 +119,19 @@ bool TlsSession::receive() {
   in_end_ -= std::exchange(in_begin_, 0);
   if (in_end_ == in_.size()) return true;
   const ssize_t count = ::recv(socket(), in_.data() + in_end_, in_.size() - in_end_, 0);
-  if (count <= 0) return count < 0 && is_transient(errno);
+  if (count <= 0) return count < 0 && errno == EAGAIN;
   in_end_ += count;
   return true;
 }
 
 void TlsSession::send() {
+  if (!plain_.empty()) encrypt(std::exchange(plain_, {}));
   if (out_.empty()) return;
   const ssize_t count =
       ::send(socket(), out_.data() + out_begin_, out_.size() - out_begin_, MSG_NOSIGNAL);
   if (count >= 0) {
     out_begin_ += count;
-  } else if (!is_transient(errno)) {
+  } else if (errno != EAGAIN) {
     ::shutdown(socket(), SHUT_RDWR);
     out_begin_ = out_.size();
   }
@@ -147,7 +147,7 @@ bool TlsSession::speaks_troupe() const {
 
 // OpenSSL keeps errors by thread, and would take another session's for this one's. So each call
 // starts by clearing them.
-bool TlsSession::shake_hands() {
+bool TlsSession::handshake() {
   ERR_clear_error();
   const int result = SSL_do_handshake(ssl_);
   const int error = SSL_get_error(ssl_, result);
@@ -163,30 +163,41 @@ bool TlsSession::shake_hands() {
   throw Error("it is not a node: something else listens on that port");
 }
 
-size_t TlsSession::read(std::span<char> into) {
-  if (in_begin_ == in_end_ && SSL_pending(ssl_) == 0) return 0;
-  ERR_clear_error();
-  size_t count = 0;
-  if (SSL_read_ex(ssl_, into.data(), into.size(), &count) == 1) return count;
-  if (SSL_get_error(ssl_, 0) == SSL_ERROR_WANT_READ) return 0;
-  const char* reason = ERR_reason_error_string(ERR_peek_error());
-  throw Error("its connection broke off ({})", reason == nullptr ? "closed" : reason);
+bool TlsSession::fill(std::span<char> into, size_t& filled) {
+  for (size_t count = 0; filled < into.size(); filled += count) {
+    if (in_begin_ == in_end_ && SSL_pending(ssl_) == 0) return false;
+    ERR_clear_error();
+    if (SSL_read_ex(ssl_, &into[filled], into.size() - filled, &count) == 1) continue;
+    if (SSL_get_error(ssl_, 0) == SSL_ERROR_WANT_READ) return false;
+    const char* reason = ERR_reason_error_string(ERR_peek_error());
+    throw Error("its connection broke off ({})", reason == nullptr ? "closed" : reason);
+  }
+  filled = 0;
+  return true;
 }
 
 void TlsSession::write(std::span<const char> text) {
-  ERR_clear_error();
-  while (!text.empty()) {
-    const bool is_held_up = has_unsent();
-    size_t count = 0;
-    if (SSL_write_ex(ssl_, text.data(), std::min(text.size(), batch_bytes), &count) != 1) {
-      ::shutdown(socket(), SHUT_RDWR);
-      return;
-    }
-    text = text.subspan(count);
-    if (!is_held_up) send();
+  if (plain_.size() + text.size() <= record_bytes) {
+    plain_.append(text.data(), text.size());
+    return;
+  }
+  encrypt(std::exchange(plain_, {}));
+  for (size_t done = 0; done < text.size(); done += batch_bytes) {
+    const size_t before = out_.size();
+    encrypt(text.subspan(done, std::min(text.size() - done, batch_bytes)));
+    // A backlog of more than a batch means that the socket is full.
+    if (before < batch_bytes && out_.size() >= batch_bytes) send();
   }
 }
 
-void TlsSession::widen() { in_.resize(batch_bytes); }
+void TlsSession::encrypt(std::span<const char> text) {
+  ERR_clear_error();
+  size_t count = 0;
+  if (!text.empty() && SSL_write_ex(ssl_, text.data(), text.size(), &count) != 1) {
+    ::shutdown(socket(), SHUT_RDWR);
+  }
+}
+
+void TlsSession::grow_buffer() { in_.resize(batch_bytes); }
 
 }  // namespace troupe::actors

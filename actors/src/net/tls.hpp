@@ -2,8 +2,8 @@
 
 // Mutual TLS 1.3 over non-blocking sockets.
 //
-// CAF's own module reads the credentials again for each connection, leaves a stranger in its broker
-// for as long as it likes, reports no cause, and takes five system calls for each 16 KB.
+// The TLS streams of CAF and Asio make a system call or more for each record of 16 KB. This class
+// moves 256 KB with one.
 
 #include <memory>
 #include <span>
@@ -17,13 +17,12 @@
 
 namespace troupe::actors {
 
-/// What all of a node's sessions share. Any thread may use it.
+/// The settings and credentials that a node's sessions share. Any thread may use it.
 using TlsContext = std::shared_ptr<SSL_CTX>;
 
 TlsContext tls_context(const Credentials& credentials);
 
-/// One connection. Only `receive` and `send` touch the socket, so many records share a system call.
-/// Nothing blocks. An `Error` gives only the cause, in words for whoever dialled.
+/// One connection. Nothing blocks. An `Error` gives only the cause, worded for the dialler.
 class TlsSession {
  public:
   enum class Role : uint8_t { client, server };
@@ -35,31 +34,34 @@ class TlsSession {
 
   int socket() const { return socket_.get(); }
 
-  /// Takes in a bufferful from the socket. Returns false if the connection has ended.
+  /// Reads a bufferful from the socket. Returns false if the connection has ended.
   bool receive();
-  /// Gives the socket as much as it takes. A failure is left for `receive` to find.
+  /// Gives the socket as much as it takes of what has been written. `receive` reports a failure.
   void send();
   bool has_unsent() const { return !out_.empty(); }
 
-  /// Goes on with the handshake. Returns true once the other end has shown the cluster's key.
-  bool shake_hands();
-  /// Decrypts what has been received, and returns how many bytes it gave.
-  size_t read(std::span<char> into);
-  /// Encrypts all of it, and sends what it can.
+  /// Continues the handshake. Returns true once the other end has shown the cluster's key.
+  bool handshake();
+  /// Decrypts received bytes into `into`, after the first `filled`. Returns true once it is full,
+  /// and then resets `filled`.
+  bool fill(std::span<char> into, size_t& filled);
+  /// Queues `text`. Call `send` after the last write.
   void write(std::span<const char> text);
 
-  /// Trades the small buffer that anyone is given for one that suits tensors.
-  void widen();
+  /// Replaces the small receive buffer that a stranger gets with one that suits tensors.
+  void grow_buffer();
 
  private:
   static const BIO_METHOD* buffers();
   bool speaks_troupe() const;
+  void encrypt(std::span<const char> text);
 
   Descriptor socket_;
   SSL* ssl_;
   std::vector<char> in_;
   size_t in_begin_ = 0;
   size_t in_end_ = 0;
+  std::string plain_;  // Small writes gather here, to share a record.
   std::string out_;
   size_t out_begin_ = 0;
 };

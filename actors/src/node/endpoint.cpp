@@ -6,38 +6,39 @@
 #include "link/connection.hpp"
 #include "link/handshake.hpp"
 #include "link/local_pipe.hpp"
-#include "link/network.hpp"
 #include "net/deadline.hpp"
+#include "node/actor_system.hpp"
 #include "troupe/actors/active_jobs.hpp"
-#include "troupe/actors/registry.hpp"
 
 namespace troupe::actors {
 namespace {
 
-/// Asks for an empty segment in return. So each node hears from a live peer at its own pace,
-/// whatever the peer's patience is.
-using Ping = std::monostate;
-using Control = std::variant<Hello, Welcome, Segment, Ping>;
+using Control = std::variant<Hello, Welcome, Segment>;
 
-struct Beat : LocalMessage {};
+// A peer is lost after this many checks in a row at which no byte had come from it. Counting checks
+// and not time keeps a node that was itself suspended, as by Ctrl-Z, from blaming its peers.
+//
+// Each node sends heartbeats unasked, as often as its peer checks. A ping would have to wait behind
+// the tensors that its sender has queued, which on a slow link takes longer than the patience.
+constexpr int checks_per_patience = 20;
 
-/// The network has had its turn, so the links may go on sending.
-struct Turn : LocalMessage {};
-
-// Silence is counted in this node's own heartbeats and not by the clock. So a node that was itself
-// suspended, as by Ctrl-Z, does not wake to blame its peers.
-constexpr int beats_of_patience = 20;
-
-/// From a peer, by its local pipe.
-struct Nearby : LocalMessage {
-  ConnectionId connection = 0;
-  LocalPipe::Frames frames;
-};
-
-/// The other end has closed it, or the network has.
-struct Closed : LocalMessage {
+struct ConnectionEvent : LocalMessage {
   ConnectionId connection = 0;
 };
+
+struct FrameArrived : ConnectionEvent {
+  Frame frame;
+};
+
+struct ConnectionClosed : ConnectionEvent {
+  std::string cause;
+};
+
+struct CheckSilence : ConnectionEvent {};
+struct SendHeartbeat : ConnectionEvent {};
+
+/// The sockets have had their turn, so the links may go on sending.
+struct ResumeSending : LocalMessage {};
 
 /// The other end of one connection.
 struct Peer {
@@ -45,16 +46,17 @@ struct Peer {
   std::optional<Connection> connection;
   std::optional<Link> link;  // Set once the handshake is done.
   std::unique_ptr<LocalPipe> local_pipe;
-  int silent_beats = 0;
+  int silent_checks = 0;
+  std::chrono::milliseconds heartbeat_interval{};
   std::vector<caf::actor_addr> watchers;
 
   // While this node dials.
   std::shared_ptr<std::promise<NodeId>> dialler;
   SameHostChannel offered;
-  ConnectionId awaited = 0;  // Another one to the same node, which may become the link.
+  ConnectionId awaited = 0;  // Another connection to the same node, which may become the link.
 
   ConnectionId id() const { return identity.connection; }
-  void transmit(const Control& control) const { connection->send(encode(control).body); }
+  void transmit(const Control& control) { connection->send(encode(control).body); }
 };
 
 class Endpoint final : public NetworkActor {
@@ -68,32 +70,28 @@ class Endpoint final : public NetworkActor {
 
   const char* name() const override { return "troupe.endpoint"; }
 
-  void on_exit() override {
-    Connection::deliver_to(system(), nullptr);
-    peers_.clear();
-  }
+  void on_exit() override { peers_.clear(); }
 
   caf::behavior make_behavior() override {
-    Connection::deliver_to(system(), caf::actor_cast<caf::actor>(this));
     return {
-        [this](Adopt& adopt) { take_over(adopt); },
-        [this](const Abandon& abandon) {
-          const Peer* peer = peer_on(abandon.connection);
-          if (peer != nullptr && peer->dialler) drop(abandon.connection, abandon.cause);
+        [this](AddConnection& added) { add_connection(added); },
+        [this](const CancelDial& cancel) {
+          const Peer* peer = peer_on(cancel.connection);
+          if (peer != nullptr && peer->dialler) drop(cancel.connection, cancel.cause);
         },
-        [this](const Closed& closed) { drop_after_last_words(closed.connection); },
-        [this](const Frame& frame) { receive(frame); },
-        [this](const Nearby& nearby) { receive_nearby(nearby.connection, nearby.frames); },
-        [this](Post& post) {
-          if (Peer* peer = linked(post.node)) peer->link->send(std::move(post.envelope));
+        [this](const ConnectionClosed& closed) { drain_and_drop(closed.connection, closed.cause); },
+        [this](FrameArrived& arrived) { receive(arrived.connection, std::move(arrived.frame)); },
+        [this](SendEnvelope& sent) {
+          if (Peer* peer = linked(sent.node)) peer->link->send(std::move(sent.envelope));
           pump();
         },
-        [this](Turn) {
-          turn_is_due_ = false;
+        [this](ResumeSending) {
+          is_paused_ = false;
           pump();
         },
-        [this](const Watch& watch) { add_watcher(watch); },
-        [this](Beat) { beat(); },
+        [this](const WatchNode& watch) { add_watcher(watch); },
+        [this](const CheckSilence& check) { check_silence(check.connection); },
+        [this](const SendHeartbeat& due) { send_heartbeat(due.connection); },
     };
   }
 
@@ -110,35 +108,35 @@ class Endpoint final : public NetworkActor {
     return nullptr;
   }
 
-  void receive(const Frame& frame) try {
-    Peer* peer = peer_on(frame.connection);
+  /// For the loop's callbacks, which run outside this actor's handlers.
+  void tell_self(auto message) {
+    caf::anon_send(caf::actor_cast<caf::actor>(this), std::move(message));
+  }
+
+  void receive(ConnectionId id, Frame frame) try {
+    Peer* peer = peer_on(id);
     if (peer == nullptr) return;
-    peer->silent_beats = 0;
-    auto control = decode<Control>({frame.control});
-    if (std::holds_alternative<Ping>(control)) {
-      peer->transmit(Segment{});
-    } else if (peer->link) {
+    peer->silent_checks = 0;
+    auto control = decode<Control>({std::move(frame.control)});
+    if (peer->link) {
       peer->link->receive(std::get<Segment>(std::move(control)), frame.payload);
       pump();
     } else if (peer->dialler) {
-      conclude(*peer, std::get<Welcome>(control));
+      take_welcome(*peer, std::get<Welcome>(control));
     } else {
-      answer(*peer, std::get<Hello>(control));
+      take_hello(*peer, std::get<Hello>(control));
     }
   } catch (...) {
-    drop(frame.connection, fmt::format("its message could not be taken in: {}", current_error()));
-  }
-
-  void receive_nearby(ConnectionId connection, const LocalPipe::Frames& frames) {
-    for (const std::string& control : frames) receive(Frame{connection, control});
+    drop(id, fmt::format("its message could not be taken in: {}", current_error()));
   }
 
   /// Pauses after each large chunk, so that the peer copies it out while the next is copied in.
   void pump() {
-    if (turn_is_due_) return;
-    for (auto& [id, peer] : peers_) turn_is_due_ |= peer.link && peer.link->pump();
-    if (!turn_is_due_) return;
-    backend().post([self = caf::actor_cast<caf::actor>(this)] { caf::anon_send(self, Turn{}); });
+    if (is_paused_) return;
+    for (auto& [id, peer] : peers_) is_paused_ |= peer.link && peer.link->pump();
+    if (!is_paused_) return;
+    loop().post(
+        [self = address()] { caf::anon_send(caf::actor_cast<caf::actor>(self), ResumeSending{}); });
   }
 
   Link::Recipient recipient_for(NodeId sender) {
@@ -165,39 +163,46 @@ class Endpoint final : public NetworkActor {
 
   // -- The handshake -----------------------------------------------------------------------------
 
-  void take_over(Adopt& adopt) {
-    const ConnectionId id = adopt.peer.identity.connection;
+  void add_connection(AddConnection& added) {
+    const ConnectionId id = added.peer.identity.connection;
     const auto [place, is_new] = peers_.try_emplace(id);
     if (!is_new) return;
     Peer& peer = place->second;
-    peer.identity = adopt.peer.identity;
-    peer.dialler = std::move(adopt.dialler);
+    peer.identity = added.peer.identity;
+    peer.dialler = std::move(added.dialler);
     try {
-      // Only now, so that this node knows every connection that the dialler can speak of.
-      if (!peer.dialler) write_packet(*adopt.peer.session, encode(identity_).body);
-      peer.connection.emplace(system(), adopt.peer, [this, id] { send(this, Closed{{}, id}); });
-      if (peer.dialler) greet(peer);
+      // Sent only now, so that this node knows every connection that the dialler's hello can name.
+      if (!peer.dialler) write_packet(*added.peer.session, encode(identity_).body);
+      peer.connection.emplace(
+          loop(), added.peer.session,
+          [this, id](Frame frame) { tell_self(FrameArrived{{{}, id}, std::move(frame)}); },
+          [this, id](std::string cause) {
+            tell_self(ConnectionClosed{{{}, id}, std::move(cause)});
+          });
+      if (peer.dialler) send_hello(peer);
     } catch (...) {
       drop(id, current_error());
     }
-    schedule_beat();
+    check_silence(id);
   }
 
-  void greet(Peer& peer, ConnectionId lost = 0) {
+  void send_hello(Peer& peer, ConnectionId lost = 0) {
     const Peer* held = linked(peer.identity.node);
-    Hello hello{
-        .names = registered_names(), .held = held == nullptr ? 0 : held->id(), .lost = lost};
+    Hello hello{.names = registered_names(),
+                .held = held == nullptr ? 0 : held->id(),
+                .lost = lost,
+                .heartbeat_ms = check_interval().count()};
     if (options_.shared_memory) peer.offered = SameHostChannel::offer(hello.memory.emplace());
     if (!peer.offered.memory) hello.memory.reset();
     peer.awaited = 0;
     peer.transmit(hello);
   }
 
-  /// The connection that comes before any new one from that node, or 0.
-  ConnectionId standing(NodeId node, const Hello& hello) {
+  /// The connection that takes precedence over a new one from `node`, or 0.
+  ConnectionId preferred_connection(NodeId node, const Hello& hello) {
     if (const Peer* peer = linked(node)) return peer->id();
     if (peers_.contains(hello.held)) return hello.held;  // Its welcome is on the way here.
-    // If both dial at once, the call from the lower id is the one that counts.
+    // If both dial at once, the connection from the lower id wins.
     for (const auto& [id, peer] : peers_) {
       if (peer.dialler && peer.awaited == 0 && peer.identity.node == node && identity_.node < node)
         return id;
@@ -205,31 +210,33 @@ class Endpoint final : public NetworkActor {
     return 0;
   }
 
-  void answer(Peer& peer, const Hello& hello) {
-    Welcome welcome{.refusal = refusal(registered_names(), hello.names)};
+  void take_hello(Peer& peer, const Hello& hello) {
+    Welcome welcome{.refusal = program_mismatch(registered_names(), hello.names),
+                    .heartbeat_ms = check_interval().count()};
     if (welcome.refusal.empty()) {
       if (hello.lost != peer.id()) drop(hello.lost, "it began a new link");
-      welcome.link = standing(peer.identity.node, hello);
+      welcome.link = preferred_connection(peer.identity.node, hello);
     }
     if (welcome.refusal.empty() && welcome.link == 0) {
       auto shared = hello.memory && options_.shared_memory ? SameHostChannel::accept(*hello.memory)
                                                            : SameHostChannel();
       welcome.link = peer.id();
       welcome.shares_memory = shared.memory != nullptr;
-      establish(peer, std::move(shared));
+      establish(peer, std::move(shared), hello.heartbeat_ms);
     }
     peer.transmit(welcome);
   }
 
-  void conclude(Peer& peer, const Welcome& welcome) {
+  void take_welcome(Peer& peer, const Welcome& welcome) {
     const Peer* chosen = peer_on(welcome.link);
     if (!welcome.refusal.empty()) {
       drop(peer.id(), welcome.refusal);
     } else if (chosen == nullptr) {
-      greet(peer, welcome.link);
+      send_hello(peer, welcome.link);
     } else if (chosen == &peer) {
       if (const Peer* old = linked(peer.identity.node)) drop(old->id(), "it had lost its link");
-      establish(peer, welcome.shares_memory ? std::move(peer.offered) : SameHostChannel());
+      establish(peer, welcome.shares_memory ? std::move(peer.offered) : SameHostChannel(),
+                welcome.heartbeat_ms);
     } else if (chosen->link) {
       const auto dialler = std::move(peer.dialler);
       drop(peer.id(), "");
@@ -239,37 +246,39 @@ class Endpoint final : public NetworkActor {
     }
   }
 
-  void establish(Peer& peer, SameHostChannel shared) {
+  void establish(Peer& peer, SameHostChannel shared, int64_t heartbeat_ms) {
+    peer.heartbeat_interval = std::chrono::milliseconds(heartbeat_ms);
+    delayed_send(this, peer.heartbeat_interval, SendHeartbeat{{{}, peer.id()}});
     peer.offered = {};
     peer.local_pipe = std::move(shared.local_pipe);
     if (peer.local_pipe) {
-      peer.local_pipe->listen(system(), [this, id = peer.id()](LocalPipe::Frames frames) {
-        caf::anon_send(caf::actor_cast<caf::actor>(this), Nearby{{}, id, std::move(frames)});
+      peer.local_pipe->listen(loop(), [this, id = peer.id()](std::string control) {
+        tell_self(FrameArrived{{{}, id}, {std::move(control)}});
       });
     }
     peer.link.emplace(
         shared.memory ? std::move(shared.memory) : frame_transport(),
-        [&peer](Segment segment, Pieces payload) {
-          std::string control = encode(Control(std::move(segment))).body;
+        [&peer](Segment segment, const Pieces& payload) {
+          const std::string control = encode(Control(std::move(segment))).body;
           if (!peer.local_pipe || !peer.local_pipe->try_send(control))
-            peer.connection->send(std::move(control), std::move(payload));
+            peer.connection->send(control, payload);
         },
         recipient_for(peer.identity.node));
     exchange_->node().active_jobs().meet(peer.identity.node, peer.identity.owner);
     if (peer.dialler) std::exchange(peer.dialler, nullptr)->set_value(peer.identity.node);
-    settle(peer.id());
+    retry_waiting_for(peer.id());
   }
 
-  /// The fate of `connection` is known, so those that waited for it ask again.
-  void settle(ConnectionId connection) {
+  /// `connection` has become a link or has ended, so the dials that waited for it say hello again.
+  void retry_waiting_for(ConnectionId connection) {
     for (auto& [id, peer] : peers_) {
-      if (peer.awaited == connection) greet(peer);
+      if (peer.awaited == connection) send_hello(peer);
     }
   }
 
   // -- Losing a peer -----------------------------------------------------------------------------
 
-  void add_watcher(const Watch& watch) {
+  void add_watcher(const WatchNode& watch) {
     Peer* peer = linked(watch.node);
     if (peer == nullptr) {
       caf::anon_send(watch.watcher, NodeLost{watch.node, "there is no link to it"});
@@ -281,27 +290,36 @@ class Endpoint final : public NetworkActor {
     peer->watchers.push_back(watch.watcher.address());
   }
 
-  void schedule_beat() {
-    if (peers_.empty() || std::exchange(beat_is_due_, true)) return;
-    delayed_send(this, options_.patience / beats_of_patience, Beat{});
+  std::chrono::milliseconds check_interval() const {
+    return std::max(options_.patience / checks_per_patience, std::chrono::milliseconds(1));
   }
 
-  void beat() {
-    std::vector<ConnectionId> silent;
-    for (auto& [id, peer] : peers_) {
-      if (++peer.silent_beats > beats_of_patience) silent.push_back(id);
-      if (peer.link) peer.transmit(Ping{});
+  void check_silence(ConnectionId id) {
+    Peer* peer = peer_on(id);
+    if (peer == nullptr) return;
+    if (peer->connection->take_activity()) peer->silent_checks = 0;
+    if (++peer->silent_checks > checks_per_patience) {
+      drop(id, timeout_cause(options_.patience));
+    } else {
+      delayed_send(this, check_interval(), CheckSilence{{{}, id}});
     }
-    for (const ConnectionId id : silent) drop(id, silence(options_.patience));
-    beat_is_due_ = false;
-    schedule_beat();
   }
 
-  void drop_after_last_words(ConnectionId connection) {
-    if (const Peer* peer = peer_on(connection); peer != nullptr && peer->local_pipe) {
-      receive_nearby(connection, peer->local_pipe->take());
+  void send_heartbeat(ConnectionId id) {
+    if (Peer* peer = peer_on(id)) {
+      peer->transmit(Segment{});
+      delayed_send(this, peer->heartbeat_interval, SendHeartbeat{{{}, id}});
     }
-    drop(connection, "its connection closed");
+  }
+
+  /// The peer's last messages may still lie in the local pipe when its socket closes.
+  void drain_and_drop(ConnectionId id, const std::string& cause) {
+    Peer* peer = peer_on(id);
+    // Moved out first, since a bad frame drops the peer.
+    if (const auto pipe = peer == nullptr ? nullptr : std::move(peer->local_pipe)) {
+      pipe->drain([&](std::string control) { receive(id, {std::move(control)}); });
+    }
+    drop(id, cause);
   }
 
   void drop(ConnectionId connection, const std::string& cause) {
@@ -313,22 +331,21 @@ class Endpoint final : public NetworkActor {
     for (const caf::actor_addr& watcher : peer.watchers) {
       caf::anon_send(caf::actor_cast<caf::actor>(watcher), NodeLost{peer.identity.node, cause});
     }
-    settle(connection);
+    retry_waiting_for(connection);
   }
 
   Exchange* exchange_;
   NodeOptions options_;
   PeerIdentity identity_;
   std::map<ConnectionId, Peer> peers_;
-  bool beat_is_due_ = false;
-  bool turn_is_due_ = false;
+  bool is_paused_ = false;
 };
 
 }  // namespace
 
 caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options,
                           const PeerIdentity& identity) {
-  return spawn_on_network<Endpoint>(exchange.system(), &exchange, options, identity);
+  return exchange.system().spawn<Endpoint>(&exchange, options, identity);
 }
 
 }  // namespace troupe::actors

@@ -13,27 +13,25 @@ namespace troupe::actors {
 /// The name of the actor that owns a node's links. It is the only actor that other nodes see.
 inline constexpr auto endpoint_name = "endpoint";
 
-// What the rest of the node asks of it.
-
-/// Take over this connection.
-struct Adopt : LocalMessage {
+/// Hands the endpoint a connection that has been dialled or accepted.
+struct AddConnection : LocalMessage {
   AuthenticatedPeer peer;
-  /// If this node has dialled. It is given the peer once the two have a link.
+  /// Set if this node has dialled. It is given the peer's id once the two have a link.
   std::shared_ptr<std::promise<NodeId>> dialler;
 };
 
-/// Fail its dialler, unless that has its answer already.
-struct Abandon : LocalMessage {
+/// Fails a connection's dialler, unless it has its link already.
+struct CancelDial : LocalMessage {
   ConnectionId connection = 0;
   std::string cause;
 };
 
-struct Post : LocalMessage {
+struct SendEnvelope : LocalMessage {
   NodeId node = 0;
   Envelope envelope;
 };
 
-struct Watch : LocalMessage {
+struct WatchNode : LocalMessage {
   NodeId node = 0;
   caf::actor watcher;
 };
@@ -41,7 +39,7 @@ struct Watch : LocalMessage {
 caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options,
                           const PeerIdentity& identity);
 
-/// By the messages' names.
+/// The decoder of each registered message, by its name.
 Registry<detail::Decoder>& decoders();
 
 /// Spawns and enrolls every registered service.

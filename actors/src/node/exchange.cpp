@@ -1,9 +1,6 @@
 #include "troupe/actors/caf/exchange.hpp"
 
-#include <random>
-
 #include "node/endpoint.hpp"
-#include "troupe/actors/registry.hpp"
 
 namespace troupe {
 namespace {
@@ -13,15 +10,10 @@ Registry<std::function<caf::actor(Exchange&)>>& services() {
   return registry;
 }
 
-NodeId random_id() {
-  std::random_device random;
-  return NodeId{random()} << 32 | random();
-}
-
 }  // namespace
 
 Exchange::Exchange(Node& node, caf::actor_system& system)
-    : node_(&node), system_(&system), id_(random_id()) {}
+    : node_(&node), system_(&system), id_(actors::random_id()) {}
 
 Address Exchange::enroll(const std::string& name, const caf::actor& actor) {
   {
@@ -48,7 +40,8 @@ std::map<std::string, caf::actor> Exchange::enrolled() const {
 }
 
 void Exchange::watch(NodeId node, const caf::actor& watcher) const {
-  if (node != id_) caf::anon_send(find(actors::endpoint_name), actors::Watch{{}, node, watcher});
+  if (node != id_)
+    caf::anon_send(find(actors::endpoint_name), actors::WatchNode{{}, node, watcher});
 }
 
 void Exchange::intercept(Interceptor interceptor) {
@@ -79,7 +72,7 @@ void Exchange::post(const Address& to, std::string_view type, Parcel parcel,
   }
   caf::anon_send(
       find(actors::endpoint_name),
-      actors::Post{{}, to.node, {to.name, std::string(type), std::move(parcel), ticket}});
+      actors::SendEnvelope{{}, to.node, {to.name, std::string(type), std::move(parcel), ticket}});
 }
 
 void Exchange::end_actors() {

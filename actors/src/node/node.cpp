@@ -1,27 +1,18 @@
 #include "troupe/actors/node.hpp"
 
 #include <list>
-#include <random>
 #include <shared_mutex>
 
-#include "link/network.hpp"
+#include "limits/limits.hpp"
 #include "net/dial.hpp"
 #include "net/listener.hpp"
 #include "net/socket.hpp"
+#include "node/actor_system.hpp"
 #include "node/endpoint.hpp"
 #include "node/status.hpp"
 #include "streams/stream_actor.hpp"
 
 namespace troupe {
-namespace {
-
-/// Positive also as the signed number that CAF takes it for.
-actors::ConnectionId new_connection_id() {
-  std::random_device random;
-  return std::uniform_int_distribution<int64_t>(1)(random);
-}
-
-}  // namespace
 
 struct Node::Impl {
   Impl(Node& node, const NodeOptions& options)
@@ -30,6 +21,18 @@ struct Node::Impl {
         exchange(node, system),
         identity(actors::own_identity(exchange.id())) {}
 
+  void shut_down() {
+    ending.request_stop();
+    {
+      const std::scoped_lock lock(listeners_mutex);
+      listeners.clear();
+    }
+    exchange.end_actors();
+    system.await_all_actors_done();
+    const std::scoped_lock all_have_left(connecting);
+    config.network->stop();
+  }
+
   caf::actor endpoint() const { return exchange.find(actors::endpoint_name); }
   NodeId link(const HostPort& address, const std::stop_token& stop) const;
 
@@ -37,7 +40,7 @@ struct Node::Impl {
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
   actors::TlsContext tls;
   actors::SystemConfig config;
-  // These outlive the system, since each actor strikes out its name as it ends.
+  // These outlive the system, since each actor removes its name from the exchange as it ends.
   ActiveJobs active_jobs;
   Exchange exchange;
   actors::PeerIdentity identity;
@@ -52,23 +55,20 @@ struct Node::Impl {
 Node::Node(const NodeOptions& options) {
   if (options.threads < 1)
     throw InputError("a node needs at least 1 thread, not {}", options.threads);
+  actors::adapt_to_limits();
   impl_ = std::make_unique<Impl>(*this, options);
-  active_jobs().meet(id(), impl_->identity.owner);
-  exchange().enroll(actors::endpoint_name,
-                    actors::spawn_endpoint(exchange(), options, impl_->identity));
-  actors::start_services(exchange());
+  try {
+    active_jobs().meet(id(), impl_->identity.owner);
+    exchange().enroll(actors::endpoint_name,
+                      actors::spawn_endpoint(exchange(), options, impl_->identity));
+    actors::start_services(exchange());
+  } catch (...) {
+    impl_->shut_down();  // The actor system would wait for ever for the actors that did start.
+    throw;
+  }
 }
 
-Node::~Node() {
-  impl_->ending.request_stop();
-  {
-    const std::scoped_lock lock(impl_->listeners_mutex);
-    impl_->listeners.clear();
-  }
-  exchange().end_actors();
-  impl_->system.await_all_actors_done();
-  const std::scoped_lock all_have_left(impl_->connecting);
-}
+Node::~Node() { impl_->shut_down(); }
 
 NodeId Node::id() const { return impl_->exchange.id(); }
 Exchange& Node::exchange() { return impl_->exchange; }
@@ -79,7 +79,7 @@ HostPort Node::listen(const HostPort& address) try {
   const uint16_t port = actors::own_address(socket).port;
   const Impl* impl = impl_.get();
   const auto admit = [impl](actors::AuthenticatedPeer peer) {
-    caf::anon_send(impl->endpoint(), actors::Adopt{{}, std::move(peer)});
+    caf::anon_send(impl->endpoint(), actors::AddConnection{{}, std::move(peer)});
   };
   const auto report = [impl] {
     return actors::status_packet(impl->active_jobs, std::chrono::steady_clock::now() - impl->start,
@@ -90,33 +90,34 @@ HostPort Node::listen(const HostPort& address) try {
       std::move(socket),
       actors::Listener::Settings{impl->tls, impl->identity, impl->options.patience, admit, report});
   return {address.host, port};
-} catch (const Error& error) {
-  throw Error("cannot listen on {}: {}", address, error.what());
+} catch (const std::exception&) {
+  throw Error("cannot listen on {}: {}", address, actors::current_error_with_limits());
 }
 
 NodeId Node::Impl::link(const HostPort& address, const std::stop_token& stop) const {
   const actors::Deadline deadline(options.patience, stop);
   actors::PeerIdentity own = identity;
-  own.connection = new_connection_id();
+  own.connection = actors::random_id();
   actors::AuthenticatedPeer peer = actors::dial(tls, address, own, deadline);
-  if (const std::string cause = actors::refusal(peer.identity); !cause.empty()) throw Error(cause);
+  if (const std::string cause = actors::protocol_mismatch(peer.identity); !cause.empty())
+    throw Error(cause);
   if (peer.identity.node == own.node) throw Error("it is this node");
 
   // The endpoint decides, so that the answer always agrees with what it holds.
   auto answer = std::make_shared<std::promise<NodeId>>();
   std::future<NodeId> linked = answer->get_future();
-  caf::anon_send(endpoint(), actors::Adopt{{}, std::move(peer), std::move(answer)});
+  caf::anon_send(endpoint(), actors::AddConnection{{}, std::move(peer), std::move(answer)});
   const auto abandon = [&](const std::string& cause) {
-    caf::anon_send(endpoint(), actors::Abandon{{}, own.connection, cause});
+    caf::anon_send(endpoint(), actors::CancelDial{{}, own.connection, cause});
   };
-  const std::stop_callback on_stop(stop, [&] { abandon(actors::abandonment); });
+  const std::stop_callback on_stop(stop, [&] { abandon(actors::abandoned_cause); });
   if (linked.wait_until(deadline.end()) == std::future_status::timeout) {
-    abandon(actors::silence(options.patience));
+    abandon(actors::timeout_cause(options.patience));
   }
   try {
     return linked.get();
   } catch (const std::future_error&) {
-    throw Error(actors::abandonment);  // The endpoint has ended.
+    throw Error(actors::abandoned_cause);  // The endpoint has ended.
   }
 }
 
@@ -127,8 +128,8 @@ NodeId Node::connect(const HostPort& address, const std::stop_token& stop) try {
   const std::stop_callback by_caller(stop, relay);
   const std::stop_callback by_node(impl_->ending.get_token(), relay);
   return impl_->link(address, either.get_token());
-} catch (const std::exception& error) {
-  throw NodeError("cannot reach node {}: {}", address, error.what());
+} catch (const std::exception&) {
+  throw NodeError("cannot reach node {}: {}", address, actors::current_error_with_limits());
 }
 
 StreamPtr Node::new_stream(int threads, Device device) {

@@ -3,7 +3,6 @@
 #include <fstream>
 #include <future>
 
-#include "link/handshake.hpp"
 #include "net/dial.hpp"
 #include "troupe/actors/registry.hpp"
 
@@ -30,11 +29,12 @@ NodeStatus ask_node(const actors::TlsContext& tls, const actors::PeerIdentity& o
                     const HostPort& address, std::chrono::milliseconds patience) try {
   const actors::Deadline deadline(patience);
   const auto [session, identity] = actors::dial(tls, address, own, deadline);
-  NodeStatus status{
-      .address = address, .problem = actors::refusal(identity), .version = identity.version};
+  NodeStatus status{.address = address,
+                    .problem = actors::protocol_mismatch(identity),
+                    .version = identity.version};
   if (status.problem.empty()) {
     auto packet = decode<StatusPacket>({actors::await_packet(*session, deadline)});
-    status.problem = actors::refusal(packet.names, registered_names());
+    status.problem = actors::program_mismatch(packet.names, registered_names());
     status.report = std::move(packet.report);
   }
   status.health =

@@ -146,16 +146,17 @@ TEST_P(Links, ImpossibleLayoutsAreRefused) {
       {std::vector<actors::TensorLayout>(wire::max_tensors + 1), "65537 tensors"},
   };
   for (uint64_t number = 0; const auto& [layouts, cause] : cases) {
-    b.link->receive({actors::Head{.tensors = layouts}, actors::Chunk{0, true, number++}}, {});
+    b.link->receive({actors::EnvelopeHeader{.tensors = layouts}, actors::Chunk{0, true, number++}},
+                    {});
     EXPECT_THAT(std::exchange(b.refusals, {}), testing::ElementsAre(testing::HasSubstr(cause)));
   }
   EXPECT_TRUE(b.delivered.empty());
 }
 
 TEST_P(Links, ChunkThatDoesNotFitItsEnvelopeIsRefused) {
-  const actors::Head head{.tensors = {{DType::f32, {4}}}};
-  EXPECT_ERROR(b.link->receive({head, actors::Chunk{15, true}}, {}), Error, "does not fit");
-  EXPECT_ERROR(a.link->receive({head, actors::Chunk{-1, true}}, {}), Error, "claims -1 bytes");
+  const actors::EnvelopeHeader header{.tensors = {{DType::f32, {4}}}};
+  EXPECT_ERROR(b.link->receive({header, actors::Chunk{15, true}}, {}), Error, "does not fit");
+  EXPECT_ERROR(a.link->receive({header, actors::Chunk{-1, true}}, {}), Error, "claims -1 bytes");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Links, testing::Bool());
@@ -169,12 +170,13 @@ TEST(SharedMemory, OfferFromAnotherHostIsDeclined) {
 
 TEST(Handshake, NamesWhatDiffersBetweenPrograms) {
   const std::vector<std::string> names{"loss 'a'", "model 'b'"};
-  EXPECT_EQ(actors::refusal(names, names), "");
-  EXPECT_EQ(actors::refusal(names, {"loss 'a'"}),
+  EXPECT_EQ(actors::program_mismatch(names, names), "");
+  EXPECT_EQ(actors::program_mismatch(names, {"loss 'a'"}),
             "it runs a different program, which also has the model 'b'");
-  EXPECT_EQ(actors::refusal({"model 'b'"}, names),
+  EXPECT_EQ(actors::program_mismatch({"model 'b'"}, names),
             "it runs a different program, which lacks the loss 'a'");
-  EXPECT_TRUE(refusal(actors::PeerIdentity{.protocol = 0}).starts_with("it speaks protocol"));
+  EXPECT_TRUE(
+      protocol_mismatch(actors::PeerIdentity{.protocol = 0}).starts_with("it speaks protocol"));
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "echo.hpp"
 #include "net/credentials.hpp"
 #include "net/socket.hpp"
+#include "relay.hpp"
 #include "support/expect.hpp"
 #include "troupe/actors/cluster.hpp"
 #include "troupe/tensor/ops.hpp"
@@ -81,6 +82,33 @@ TEST(Node, PatientNodeIsNotLostByAnImpatientPeer) {
   EXPECT_EQ(Inbox(node).echo(id, {ones({2})}).size(), 1);
 }
 
+// The one chunk takes over 3 s. The receiver sees no whole frame in that time, and nothing that the
+// sender writes after the chunk can arrive before it.
+TEST(Node, SlowLinkIsLostByNeitherEnd) {
+  for (const bool sender_is_impatient : {true, false}) {
+    Node receiver({.patience = sender_is_impatient ? 1h : 2s});
+    Relay cable(receiver.listen({}));
+    Node sender({.shared_memory = false, .patience = sender_is_impatient ? 2s : 1h});
+    const NodeId id = sender.connect(cable.address());
+    cable.throttle_upload(256);
+    const Tensor x = randn({200'000});
+    const Tensors back = Inbox(sender).echo(id, {x});
+    ASSERT_EQ(back.size(), 1);
+    EXPECT_TRUE(same_bits(back[0], x));
+  }
+}
+
+TEST(Node, SlowLinkHoldsUpNoMessageOnAnotherLink) {
+  Node far({.patience = 1h});
+  Relay cable(far.listen({}));
+  Node near;
+  Node node({.shared_memory = false, .patience = 1h});
+  node.connect(cable.address());
+  cable.throttle_upload(1);
+  node.exchange().send({far.id(), "echo"}, Echo{{}, {zeros({8'000'000})}});
+  EXPECT_EQ(Inbox(node).echo(node.connect(near.listen({})), {ones({2})}).size(), 1);
+}
+
 TEST(Node, FrozenPeerIsLostAndHoldsNothingUp) {
   const Process peer = start_node();
   Node node({.patience = 3s});
@@ -107,8 +135,8 @@ TEST(Node, StrangersAreRefusedWithoutDisturbingALiveLink) {
   const HostPort address = peer.address();
   Node member;
   const NodeId id = member.connect(address);
-  actors::connected_socket(address,
-                           actors::Deadline(10s));  // And hangs up at once, as a port scanner does.
+  // This connection hangs up at once, as a port scanner's does.
+  actors::connected_socket(address, actors::Deadline(10s));
 
   const TempDir other;
   ASSERT_TRUE(Credentials::create(other.path()));

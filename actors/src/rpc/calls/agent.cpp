@@ -1,12 +1,12 @@
-#include "link/network.hpp"
+#include "node/actor_system.hpp"
 #include "rpc/calls/calling.hpp"
 #include "rpc/calls/serving.hpp"
 
 namespace troupe::rpc {
 namespace {
 
-/// A call's errors go to its caller. Any other comes from a message that makes no sense, and must
-/// not end the agent.
+/// A call's errors go to its caller. Any other error comes from a malformed message, and must not
+/// end the agent.
 template <class T, class Handler>
 auto guarded(Handler handler) {
   return [handler](T& message) {
@@ -70,7 +70,7 @@ class Agent final : public actors::NetworkActor {
 }  // namespace
 
 caf::actor spawn_agent(Exchange& exchange, std::shared_ptr<Runtime> runtime) {
-  return actors::spawn_on_network<Agent>(exchange.system(), std::move(runtime));
+  return exchange.system().spawn<Agent>(std::move(runtime));
 }
 
 }  // namespace troupe::rpc

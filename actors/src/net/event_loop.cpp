@@ -1,0 +1,93 @@
+#include "net/event_loop.hpp"
+
+#include <array>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <asio/io_context.hpp>
+#include <asio/posix/stream_descriptor.hpp>
+#include <asio/post.hpp>
+#include <asio/steady_timer.hpp>
+#include <sys/eventfd.h>
+
+#include "net/deadline.hpp"
+
+namespace troupe::actors {
+
+struct EventLoop::Impl {
+  asio::io_context io{1};
+  std::mutex mutex;
+  std::vector<std::function<void()>> next, running;
+  // For `run_next`. Asio's `post` wakes the thread while holding a lock that the thread needs.
+  asio::posix::stream_descriptor wake_up{io, new_eventfd().release()};
+  uint64_t wake_ups = 0;
+  std::jthread thread{[this] {
+    await_wake_up();
+    while (io.run_one() > 0) run_all_next();
+  }};
+
+  void await_wake_up() {
+    wake_up.async_read_some(asio::buffer(&wake_ups, sizeof wake_ups),
+                            [this](auto...) { await_wake_up(); });
+  }
+
+  void run_all_next() {
+    for (std::unique_lock lock(mutex); !next.empty(); lock.lock()) {
+      running.swap(next);
+      lock.unlock();
+      for (const auto& task : running) task();
+      running.clear();
+    }
+  }
+};
+
+EventLoop::EventLoop() : impl_(std::make_unique<Impl>()) {}
+EventLoop::~EventLoop() { stop(); }
+
+void EventLoop::post(std::function<void()> task, std::chrono::milliseconds delay) {
+  if (delay.count() <= 0) {
+    asio::post(impl_->io, std::move(task));
+    return;
+  }
+  const auto timer = std::make_shared<asio::steady_timer>(impl_->io, delay);
+  timer->async_wait([timer, task = std::move(task)](std::error_code) { task(); });
+}
+
+void EventLoop::run_next(std::function<void()> task) {
+  std::unique_lock lock(impl_->mutex);
+  impl_->next.push_back(std::move(task));
+  lock.unlock();
+  if (std::this_thread::get_id() != impl_->thread.get_id())
+    ::eventfd_write(impl_->wake_up.native_handle(), 1);
+}
+
+void EventLoop::stop() {
+  impl_->io.stop();
+  if (impl_->thread.joinable()) impl_->thread.join();
+}
+
+struct IoWatcher::State {
+  asio::posix::stream_descriptor descriptor;
+  std::function<void(Ready)> on_ready;
+  std::array<bool, 2> is_awaited{};
+};
+
+IoWatcher::IoWatcher(EventLoop& loop, int descriptor, std::function<void(Ready)> on_ready)
+    : state_(new State{{loop.impl_->io, descriptor}, std::move(on_ready)}) {}
+
+IoWatcher::~IoWatcher() { static_cast<void>(state_->descriptor.release()); }
+
+void IoWatcher::await(Ready ready) {
+  using Stream = asio::posix::stream_descriptor;
+  bool& is_awaited = state_->is_awaited[static_cast<size_t>(ready)];
+  if (std::exchange(is_awaited, true)) return;
+  state_->descriptor.async_wait(ready == Ready::to_read ? Stream::wait_read : Stream::wait_write,
+                                [state = state_, &is_awaited, ready](std::error_code) {
+                                  is_awaited = false;
+                                  if (state->descriptor.is_open()) state->on_ready(ready);
+                                });
+}
+
+}  // namespace troupe::actors
