@@ -1,9 +1,10 @@
 #include <csignal>
-#include <thread>
 
+#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <poll.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "net/socket.hpp"
 #include "programs.hpp"
@@ -117,11 +118,28 @@ TEST_F(BusyNodes, NameTheirJobToStatusAndToARivalAndGoOn) {
   EXPECT_TRUE(job_advances());
 }
 
+/// Takes what waits in the pipes of a stopped process. Nodes on its host send it messages there.
+std::string drain_pipes(pid_t process) {
+  namespace fs = std::filesystem;
+  std::string text;
+  for (const fs::path& entry : fs::directory_iterator(fmt::format("/proc/{}/fd", process))) {
+    // Inherited pipes belong to the test runner. A link's own are open for reading and writing.
+    const auto both = fs::perms::owner_read | fs::perms::owner_write;
+    if (!fs::is_fifo(entry) || (fs::symlink_status(entry).permissions() & both) != both) continue;
+    const Descriptor pipe(::open(entry.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    std::string bytes(1 << 16, '\0');
+    text.append(bytes, 0, std::max<ssize_t>(::read(pipe.get(), bytes.data(), bytes.size()), 0));
+  }
+  return text;
+}
+
 TEST_F(BusyNodes, TakeADriverThatComesBeforeTheNewsOfTheLastOnesDeath) {
   driver.signal(SIGSTOP);
   ::waitpid(driver.pid(), nullptr, WUNTRACED);
   Process next = train("--steps 1");
-  std::this_thread::sleep_for(1s);
+  // A node asks the stopped driver whether it is alive once the next driver's request has come.
+  ASSERT_TRUE(eventually(
+      [&] { return drain_pipes(driver.pid()).find("still-there") != std::string::npos; }));
   driver.signal(SIGKILL);
   EXPECT_EQ(next.wait(), 0) << next.err();
   EXPECT_TRUE(eventually([&] { return status_of(first.address()).at("jobs").empty(); }));
