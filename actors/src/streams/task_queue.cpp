@@ -20,7 +20,7 @@ void TaskQueue::push(Entry entry) {
 void TaskQueue::resume() {
   for (; !entries_.empty(); entries_.pop_front()) {
     if (const auto* wait = std::get_if<Wait>(&entries_.front())) {
-      // A device waits for another by itself, as soon as that one has been given its work.
+      // A device waits for another by itself, once the awaited work has been issued.
       const Event awaited = device_->queue() != nullptr ? wait->event.issued() : wait->event;
       if (!awaited.is_complete()) {
         await_(awaited);
@@ -37,7 +37,7 @@ void TaskQueue::run(const Entry& entry) try {
   } else if (error_) {
     return;
   } else if (const auto* wait = std::get_if<Wait>(&entry)) {
-    device_->wait(wait->event);  // It does not block by now, and passes on the error.
+    device_->wait(wait->event);  // Does not block now; throws the event's error.
   } else {
     std::get<Stream::Task>(entry)();
   }

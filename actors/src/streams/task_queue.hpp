@@ -10,10 +10,10 @@
 
 namespace troupe::actors {
 
-/// The order of a stream's work, and what becomes of its errors.
+/// Runs a stream's work in order. After an error it skips tasks until a `Record` clears the error.
 class TaskQueue {
  public:
-  /// Holds back what follows until the event completes.
+  /// Holds back later entries until the event completes.
   struct Wait {
     Event event;
   };
@@ -29,8 +29,8 @@ class TaskQueue {
 
   using Entry = std::variant<Stream::Task, Wait, Record>;
 
-  /// `await(event)` must see to it that `resume` is called once the event has completed. `device`
-  /// is a stream without a thread, in whose queue the tasks' kernels go on after they return.
+  /// `await(event)` must arrange a call of `resume` once the event has completed. `device`
+  /// is a stream without a thread, on which the tasks' kernels keep running after they return.
   explicit TaskQueue(std::function<void(const Event&)> await, StreamPtr device = new_stream())
       : await_(std::move(await)), device_(std::move(device)) {}
 
