@@ -42,8 +42,8 @@ BUGS = [
     (
         "a cut link is not probed",
         "driver_recovery.cpp",
-        "if (causes.size() > deaths) membership_",
-        "if (causes.size() < deaths) membership_",
+        "if (is_cut) membership_",
+        "if (!is_cut) membership_",
     ),
 ]
 

@@ -208,6 +208,16 @@ TEST(Driver, ANodeThatKeepsBeingLostWaitsLongerEachTimeUnlessItIsNeeded) {
   }
 }
 
+TEST(Journal, ADroppedForwardPassIsNoGradient) {
+  pipeline::Journal journal;
+  journal.add(pipeline::DropForward{1});
+  journal.add(pipeline::LoadState{});
+  journal.add(pipeline::RunBatch{{.training = true}});
+  EXPECT_EQ(journal.mark(true), 2);
+  journal.add(pipeline::LoadState{});
+  EXPECT_EQ(journal.mark(true), std::nullopt);
+}
+
 TEST(Journal, StaysFlatUnderFit) {
   pipeline::Journal journal;
   pipeline::RunBatch step = pipeline::RunBatch::train_step({}, {});

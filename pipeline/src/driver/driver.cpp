@@ -215,9 +215,11 @@ bool Driver::when_saving() {
   if (is_saved() || !(checkpoints_.must_finish || checkpoints_.must_begin)) {
     return enter(State::ready);
   }
-  checkpoints_.writing = {steps_, changes_, journal_.mark(deployment_->has_gradients())};
-  checkpoints_.last_begun = out_.now;
+  const std::optional<Journal::Position> position = journal_.mark(deployment_->has_gradients());
   checkpoints_.must_begin = false;
+  if (!position && !checkpoints_.must_finish) return enter(State::ready);  // It would be no base.
+  checkpoints_.writing = {steps_, changes_, position};
+  checkpoints_.last_begun = out_.now;
   writer_.begin(deployment_->job(), {.steps = steps_, .loader = checkpoints_.loader},
                 checkpoints_.newest);
   return !checkpoints_.must_finish && enter(State::ready);

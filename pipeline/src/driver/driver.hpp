@@ -128,8 +128,8 @@ class Driver {
   struct {
     int count = 0;  // In this call.
     std::string cause;
-    std::vector<NodeLost> lost_nodes;  // Without a cause, if the node left in good order.
-    std::vector<PeerLost> lost_links;
+    std::vector<NodeLost> lost_nodes;
+    std::optional<PeerLost> lost_link;
     bool was_surveying = false;  // When the stages were told to stop.
     double stop_deadline = 0, next_start = 0;
     int64_t base = Journal::start;

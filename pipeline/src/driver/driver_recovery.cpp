@@ -29,13 +29,14 @@ void Driver::on_node_lost(const NodeLost& lost) {
   membership_.lose(lost.node);
   if (!deployment_ || deployment_->job().mesh.stage_on(lost.node) < 0) return;
   deployment_->give_up_on(lost.node);
-  recovery_.lost_nodes.push_back({lost.node, has_left ? "" : lost.cause});
+  if (!has_left) recovery_.lost_nodes.push_back(lost);
   stop_stages();
 }
 
+// One report is enough, since all the links are then probed.
 void Driver::on_peer_lost(const PeerLost& lost) {
-  if (!deployment_ || !deployment_->owns(lost.epoch)) return;
-  recovery_.lost_links.push_back(lost);
+  if (!deployment_ || !deployment_->owns(lost.epoch) || state_ == State::stopping) return;
+  recovery_.lost_link = lost;
   stop_stages();
 }
 
@@ -90,16 +91,14 @@ bool Driver::when_stopping() {
   std::vector<std::string> causes;
   const std::vector<NodeLost> nodes = std::exchange(recovery_.lost_nodes, {});
   for (const auto& [node, cause] : nodes) {
-    if (cause.empty()) continue;
     causes.push_back(fmt::format("{}, is lost: {}", mesh.describe(mesh.stage_on(node)), cause));
   }
-  const size_t deaths = causes.size();
-  std::set<NodeId> gone = membership_.leaving();
-  for (const NodeLost& lost : nodes) gone.insert(lost.node);
-  for (const PeerLost& link : std::exchange(recovery_.lost_links, {})) {
-    if (gone.contains(link.peer) || gone.contains(mesh.workers.at(link.stage).node)) continue;
-    causes.push_back(fmt::format("the link from {}, to {}, is lost: {}", mesh.describe(link.stage),
-                                 mesh.describe(mesh.stage_on(link.peer)), link.cause));
+  const auto lives = [&](NodeId id) { return std::ranges::count(nodes, id, &NodeLost::node) == 0; };
+  const std::optional<PeerLost> link = std::exchange(recovery_.lost_link, {});
+  const bool is_cut = link && lives(link->peer) && lives(mesh.workers.at(link->stage).node);
+  if (is_cut) {
+    causes.push_back(fmt::format("the link from {}, to {}, is lost: {}", mesh.describe(link->stage),
+                                 mesh.describe(mesh.stage_on(link->peer)), link->cause));
   }
   if (causes.empty()) return enter(State::stopped);
 
@@ -110,7 +109,7 @@ bool Driver::when_stopping() {
   if (!can_recover() || (!has_started_ && !mesh.workers.front().is_local)) {
     return fail_for_loss(recovery_.cause);
   }
-  if (causes.size() > deaths) membership_.suspect_links();
+  if (is_cut) membership_.suspect_links();
   for (std::string& cause : causes) announce(PipeEvent::Kind::loss, std::move(cause));
   // Machines often fail together, a moment apart, which must not use up the attempts. So each
   // further recovery waits longer, and a remote node that is lost before it has a stage uses none.

@@ -52,12 +52,14 @@ void Journal::add(Operation operation) {
     bytes += load->kept_bytes;
   }
 
-  const bool had_gradients = before_gradients_ != end();
+  has_gradients_ = effect != Effect::step && (has_gradients_ || holds<RunBatch>(operation));
   entries_.push_back({std::move(operation), bytes});
   bytes_ += bytes;
-  if (effect == Effect::gradients) return;
-  before_gradients_ =
-      effect == Effect::step || !had_gradients ? std::optional(end()) : std::nullopt;
+  if (!has_gradients_) {
+    before_gradients_ = end();
+  } else if (effect != Effect::gradients) {
+    before_gradients_.reset();
+  }
 }
 
 // A checkpoint lies between two entries, so an entry cannot grow past a mark.
@@ -70,6 +72,8 @@ bool Journal::extend_last(const FitSteps& steps) {
 }
 
 void Journal::drop_gradients() {
+  has_gradients_ = false;
+  before_gradients_ = end();
   for (Entry& entry : std::views::reverse(entries_)) {
     const Effect effect = effect_of(entry.operation);
     if (effect == Effect::step) return;

@@ -54,6 +54,7 @@ class Journal {
   Position first_ = 0;
   Position fit_end_ = 0;
   Position last_mark_ = 0;
+  bool has_gradients_ = false;
   std::optional<Position> before_gradients_ = 0;
   int64_t bytes_ = 0;
   std::map<int64_t, Position> bases_;
