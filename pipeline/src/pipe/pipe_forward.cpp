@@ -47,7 +47,8 @@ Batch Pipe::forward(const Batch& input) {
   if (!grad_enabled()) return gather(driver_->run({{.training = true}, input}).outputs);
   const auto open = std::make_shared<OpenPass>(driver_);
   const pipeline::Pass kind{.training = true, .for_backward = true};
-  Microbatches outputs = driver_->run({.kind = kind, .input = input, .ticket = open->ticket()}).outputs;
+  Microbatches outputs =
+      driver_->run({.kind = kind, .input = input, .ticket = open->ticket()}).outputs;
   const Microbatches inputs = scatter(input, driver_->spec().wishes.microbatches);
 
   // The operands are all the microbatches' tensors. The last one stands for the parameters, so that
