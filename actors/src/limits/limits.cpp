@@ -15,6 +15,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "troupe/actors/threads.hpp"
 #include "troupe/tensor/error.hpp"
 
 namespace troupe::actors {
@@ -138,3 +139,13 @@ void exit_if_out_of_resources() {
 }
 
 }  // namespace troupe::actors
+
+void troupe::detail::spawn_with_thread(const std::function<void()>& spawn) {
+  actors::require_threads(1);
+  try {
+    spawn();
+  } catch (...) {
+    actors::exit_if_out_of_resources();  // Another thread has taken the room since.
+    throw;
+  }
+}

@@ -90,6 +90,7 @@ bool Driver::when_stopping() {
 
   std::vector<std::string> causes;
   const std::vector<NodeLost> nodes = std::exchange(recovery_.lost_nodes, {});
+  causes.reserve(nodes.size() + 1);
   for (const auto& [node, cause] : nodes) {
     causes.push_back(fmt::format("{}, is lost: {}", mesh.describe(mesh.stage_on(node)), cause));
   }

@@ -4,6 +4,7 @@
 
 #include "profile/profiler.hpp"
 #include "protocol/exit_reason.hpp"
+#include "troupe/actors/threads.hpp"
 
 namespace troupe::pipeline {
 namespace {
@@ -115,8 +116,12 @@ class DriverActor final : public caf::event_based_actor {
 // It has a thread of its own, since planning may take seconds.
 caf::actor spawn_driver(Cluster& cluster, const PipeSpec& spec, CheckpointStore& store,
                         DriverSettings settings, const caf::actor& caller) {
-  return cluster.node().exchange().system().spawn<DriverActor, caf::detached>(
-      &cluster, &spec, &store, std::move(settings), caller);
+  caf::actor driver;
+  troupe::detail::spawn_with_thread([&] {
+    driver = cluster.node().exchange().system().spawn<DriverActor, caf::detached>(
+        &cluster, &spec, &store, std::move(settings), caller);
+  });
+  return driver;
 }
 
 }  // namespace troupe::pipeline
