@@ -29,7 +29,7 @@ DType promote(DType a, DType b) {
 }
 
 std::string_view to_string(DType dtype) {
-  constexpr std::array names{"bool", "u8", "i32", "i64", "f16", "bf16", "f32", "f64"};
+  constexpr std::array names{"bool", "u8", "i32", "i64", "f16", "bf16", "f32", "f64", "q8", "q4"};
   return names.at(static_cast<size_t>(dtype));
 }
 

@@ -9,8 +9,15 @@
 
 namespace troupe {
 
-/// The type of a tensor's elements. The 16-bit types compute in f32 and round the result.
-enum class DType : uint8_t { boolean, u8, i32, i64, f16, bf16, f32, f64 };
+/// The type of a tensor's elements. The 16-bit types compute in f32 and round the result. An element
+/// of `q8` or `q4` is a whole block of quantized weights; see quantize.hpp.
+enum class DType : uint8_t { boolean, u8, i32, i64, f16, bf16, f32, f64, q8, q4 };
+
+constexpr bool is_floating(DType dtype) { return dtype >= DType::f16 && dtype <= DType::f64; }
+constexpr bool is_quantized(DType dtype) { return dtype == DType::q8 || dtype == DType::q4; }
+
+/// The weights in one element of a quantized type.
+inline constexpr int64_t quantization_block = 32;
 
 /// An IEEE 754 half-precision number. Conversion from `float` rounds to the nearest even.
 struct Half {
@@ -41,6 +48,8 @@ constexpr decltype(auto) visit(DType dtype, const F& f) {
     case DType::bf16:    return f(BFloat16{});
     case DType::f32:     return f(float{});
     case DType::f64:     return f(double{});
+    case DType::q8:
+    case DType::q4:      throw TypeError("quantized weights must be dequantized first");
   }
   // clang-format on
   throw TypeError("{} is not an element type", static_cast<int>(dtype));
@@ -57,10 +66,10 @@ inline constexpr DType dtype_of = [] {
 }();
 
 constexpr int64_t size_of(DType dtype) {
+  if (dtype == DType::q8) return sizeof(Half) + quantization_block;
+  if (dtype == DType::q4) return sizeof(Half) + quantization_block / 2;
   return visit(dtype, [](auto element) { return int64_t{sizeof element}; });
 }
-
-constexpr bool is_floating(DType dtype) { return dtype >= DType::f16; }
 
 /// The type that holds the values of both, by PyTorch's rules.
 DType promote(DType a, DType b);
