@@ -1,6 +1,7 @@
 #include "link/link.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "troupe/tensor/creation.hpp"
 
@@ -35,7 +36,7 @@ Tensor stand_in(const TensorLayout& layout) {
     Zero() : Storage({}, reinterpret_cast<std::byte*>(&zero_), sizeof zero_) {}
 
    private:
-    int64_t zero_ = 0;
+    alignas(int64_t) std::array<std::byte, size_of(DType::q8)> zero_{};  // The widest element.
   };
   const Shape shape(layout.shape);
   return {std::make_shared<Zero>(), layout.dtype, shape,

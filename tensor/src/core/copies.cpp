@@ -1,5 +1,6 @@
 // Copying within a device and between two, and the members of Tensor that copy into new memory.
 
+#include "core/block_bytes.hpp"
 #include "core/capture.hpp"
 #include "core/layout.hpp"
 #include "troupe/tensor/autograd.hpp"
@@ -40,9 +41,25 @@ Tensor copy_as(const Tensor& x, TensorOptions options) {
       });
 }
 
+void expect_same_blocks(const Tensor& out, const Operand& source) {
+  if (out.dtype() != source.dtype()) {
+    throw TypeError("copy: {} does not convert to {}; use quantize() or dequantize()",
+                    source.dtype(), out.dtype());
+  }
+  if (!out.device().is_cpu()) {
+    throw TypeError("copy: quantized weights cannot go to {}; dequantize() them first",
+                    out.device());
+  }
+}
+
 }  // namespace
 
 void transfer(const Tensor& out, const Operand& source) {
+  if (is_quantized(out.dtype()) || is_quantized(source.dtype())) {
+    expect_same_blocks(out, source);
+    transfer(block_bytes(out), block_bytes(source.tensor()));
+    return;
+  }
   const Device to = out.device();
   const Device from = source.is_tensor() ? source.tensor().device() : to;
   if (from == to) {

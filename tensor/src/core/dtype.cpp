@@ -24,6 +24,9 @@ BFloat16::BFloat16(float value) {
 BFloat16::operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 DType promote(DType a, DType b) {
+  if (is_quantized(a) || is_quantized(b)) {
+    throw TypeError("{} holds quantized weights, which must be dequantized first", std::max(a, b));
+  }
   const bool two_halves = std::min(a, b) == DType::f16 && std::max(a, b) == DType::bf16;
   return two_halves ? DType::f32 : std::max(a, b);
 }

@@ -273,6 +273,7 @@ std::string to_string(const Tensor& tensor) {
   if (Capture::on(tensor.device()) != nullptr) {
     return fmt::format("{}{} [being captured]", tensor.dtype(), tensor.shape());
   }
+  if (is_quantized(tensor.dtype())) return fmt::format("{}{}", tensor.dtype(), tensor.shape());
   const Tensor shown = tensor.detach().reshape({-1}).slice(0, 0, most);
   std::string text;
   for (int64_t i = 0; i < shown.numel(); ++i) {

@@ -2,11 +2,13 @@
 
 #include <fmt/ranges.h>
 
+#include "core/block_bytes.hpp"
 #include "ops/operand_types.hpp"
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/elementwise.hpp"
+#include "troupe/tensor/quantize.hpp"
 
 namespace troupe {
 namespace {
@@ -38,6 +40,13 @@ Tensor checked_index(std::string_view name, const Tensor& x, int dim, const Tens
 Tensor diagonals(std::string_view name, const Tensor& x) {
   if (x.rank() < 2) throw ShapeError("{}: {} is not a matrix", name, x.shape());
   return arange(x.size(-1), x.device()) - arange(x.size(-2), x.device()).unsqueeze(1);
+}
+
+/// The listed rows of a quantized table, in f32.
+Tensor dequantized_rows(const Tensor& table, const Tensor& rows) {
+  const Tensor bytes = index_select(block_bytes(table), 0, rows);
+  const Shape shape{rows.numel(), table.size(1)};
+  return dequantize({bytes.storage(), table.dtype(), shape, contiguous_strides(shape)});
 }
 
 }  // namespace
@@ -165,9 +174,12 @@ Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
 
 Tensor embedding(const Tensor& ids, const Tensor& table) {
   if (table.rank() != 2) throw ShapeError("embedding: the table {} is no matrix", table.shape());
+  const Tensor list = as_index("embedding", ids).flatten();
+  const Tensor rows =
+      is_quantized(table.dtype()) ? dequantized_rows(table, list) : index_select(table, 0, list);
   Shape shape = ids.shape();
-  shape.push_back(table.size(1));
-  return index_select(table, 0, as_index("embedding", ids).flatten()).view(shape);
+  shape.push_back(rows.size(1));
+  return rows.view(shape);
 }
 
 Tensor one_hot(const Tensor& ids, int64_t classes) {
