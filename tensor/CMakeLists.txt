@@ -25,10 +25,10 @@ target_link_options(troupe_tensor INTERFACE
 target_compile_options(troupe_tensor PRIVATE -fwrapv)
 set_source_files_properties(
   src/cpu/kernels/convert.cpp src/cpu/kernels/reduce.cpp src/cpu/simd/simd.cpp PROPERTIES
-  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-ffp-contract=fast" SKIP_UNITY_BUILD_INCLUSION ON)
-# Unoptimized, these would make a debug build's training a hundred times slower.
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>" SKIP_UNITY_BUILD_INCLUSION ON)
+# Unoptimized, this would make a debug build's training a hundred times slower.
 set_source_files_properties(
-  src/cpu/gemm/avx512_packed.cpp src/cpu/gemm/avx512_streamed.cpp PROPERTIES
+  src/cpu/gemm/tiles.cpp PROPERTIES
   COMPILE_OPTIONS -O2 SKIP_UNITY_BUILD_INCLUSION ON)
 # Sanitized tests spend most of their time here, in small functions that -O1 inlines.
 target_compile_options(troupe_tensor PRIVATE $<$<BOOL:${TROUPE_SANITIZE}>:-O1>)

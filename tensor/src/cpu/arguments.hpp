@@ -11,12 +11,14 @@
 namespace troupe::cpu {
 
 inline auto tensor_fields(RandomDraw& x) { return std::tie(x.key); }
+inline auto tensor_fields(ProjectionArgs& x) { return std::tie(x.out, x.x, x.weight, x.start); }
 inline auto tensor_fields(NormArgs& x) { return std::tie(x.x, x.weight, x.statistics); }
 inline auto tensor_fields(BatchNormArgs& x) { return std::tie(x.x, x.gain, x.mean, x.variance); }
 inline auto tensor_fields(AttentionInputs& x) { return std::tie(x.query, x.key, x.value); }
 inline auto tensor_fields(AttentionArgs& x) {
   return std::tie(x.inputs, x.out, x.normalizers, x.draw);
 }
+inline auto tensor_fields(RotationArgs& x) { return std::tie(x.x, x.cosines, x.sines); }
 inline auto tensor_fields(CrossEntropyArgs& x) {
   return std::tie(x.logits, x.targets, x.normalizers);
 }

@@ -38,6 +38,10 @@ class CpuFusedKernels final : public FusedKernels {
     submit_widened<cpu::attention_backward>({grad_inputs.query, grad_inputs.key, grad_inputs.value},
                                             args, grad, grad_inputs);
   }
+  bool rotate_pairs(const RotationArgs& args, const Tensor& out) override {
+    submit_widened<cpu::rotate_pairs>({out}, args, out);
+    return true;
+  }
   void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses) override {
     submit_widened<cpu::cross_entropy>({}, args, losses);
   }
@@ -103,8 +107,13 @@ class CpuBackend final : public Backend {
   void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) override {
     submit<cpu::matmul>(out, a, b, accumulate);
   }
-  void affine(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias) override {
-    submit<cpu::affine>(out, a, b, bias);
+  bool project(const ProjectionArgs& args) override {
+    // With bf16 instructions, it is faster to round a copy of the weight and use those.
+    if (args.x.dtype() == DType::bf16 && has_bf16() && !is_quantized(args.weight.dtype())) {
+      return false;
+    }
+    submit<cpu::project>(args);
+    return true;
   }
   void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index) override {
     submit<cpu::gather>(out, source, dim, index);

@@ -21,14 +21,12 @@ void map(MapKernel kernel, const Tensor& out, const std::vector<Operand>& inputs
 void random(const Tensor& out, const RandomDraw& draw, Distribution distribution);
 void reduce(Reduction reduction, const Tensor& out, const Tensor& in);
 void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
-void affine(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias);
+void project(const ProjectionArgs& args);
 void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index);
 void scatter_add(const Tensor& out, int dim, const Tensor& index, const Tensor& source);
 void fft(const Tensor& signal, const Tensor& spectrum, bool inverse);
 
-/// `matmul` for operands in bf16, none of them empty.
-void bf16_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
-/// The same through oneDNN's primitive, which also takes f32.
+/// `matmul` through oneDNN, for operands in bf16 or f32, none of them empty.
 void primitive_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
 
 // These take f32; `convolution` takes bf16 too, if `has_bf16`.
@@ -39,6 +37,7 @@ void norm_backward(const NormArgs& args, const Tensor& grad, const Tensor& grad_
 void attention(const AttentionArgs& args);
 void attention_backward(const AttentionArgs& args, const Tensor& grad,
                         const AttentionInputs& grad_inputs);
+void rotate_pairs(const RotationArgs& args, const Tensor& out);
 void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses);
 void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
                             const Tensor& grad_logits);

@@ -16,11 +16,15 @@ void set_thread_budget(int threads) {
   omp_set_num_threads(threads);
 }
 
+int64_t cpu::useful_threads(int64_t cost) {
+  constexpr int64_t least_work_per_thread = 32 << 10;
+  if (cost < 2 * least_work_per_thread || omp_in_parallel() != 0) return 1;
+  return std::min<int64_t>(thread_budget(), cost / least_work_per_thread);
+}
+
 void cpu::parallel_for(int64_t count, int64_t cost,
                        const std::function<void(int64_t, int64_t)>& body) {
-  constexpr int64_t least_work_per_thread = 32 << 10;
-  const int64_t budget = omp_in_parallel() != 0 ? 1 : thread_budget();
-  const int64_t parts = std::min({budget, count, count * cost / least_work_per_thread});
+  const int64_t parts = std::min(count, useful_threads(count * cost));
   if (parts <= 1) {
     if (count > 0) body(0, count);
     return;

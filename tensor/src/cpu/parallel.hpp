@@ -5,6 +5,9 @@
 
 namespace troupe::cpu {
 
+/// How many threads the budget allows and `cost` elements of work repay; at least 1.
+int64_t useful_threads(int64_t cost);
+
 /// Calls `body(begin, end)` on disjoint ranges that cover [0, count), on as many threads as the
 /// budget allows and the work repays. `cost` is roughly the number of elements that one item
 /// touches. If `body` throws, so does this.

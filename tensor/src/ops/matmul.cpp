@@ -5,6 +5,7 @@
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/precision.hpp"
 #include "troupe/tensor/reductions.hpp"
 
 namespace troupe {
@@ -57,49 +58,104 @@ Tensor product(const Tensor& a, const Tensor& b, DType dtype) {
   return out;
 }
 
-/// The leading dimensions of `x` become the rows of one large product. `weight` is [in, out], or
-/// [out, in] if `transposed`.
-Tensor project(std::string_view name, const Tensor& x, const Tensor& weight, const Tensor& bias,
-               bool transposed) {
-  const auto oriented = [transposed](const Tensor& w) { return transposed ? w.transpose() : w; };
-  if (x.rank() == 0 || weight.rank() != 2 || x.size(-1) != weight.size(transposed ? 1 : 0)) {
-    throw ShapeError("{}: {} does not fit the weight {}", name, x.shape(), weight.shape());
-  }
-  const DType type = product_type(name, {x, weight, bias});
-  Shape shape = x.shape();
-  shape.back() = weight.size(transposed ? 0 : 1);
+/// A matrix that rows are multiplied by: [in, out], or [out, in] if `transposed`.
+struct Weight {
+  Tensor stored;
+  bool transposed;
 
+  /// Counts numbers, where a quantized tensor counts blocks.
+  int64_t size(int dim) const {
+    return stored.size(dim) * (dim == 1 && is_quantized(stored.dtype()) ? quantization_block : 1);
+  }
+  int64_t inputs() const { return size(transposed ? 1 : 0); }
+  int64_t outputs() const { return size(transposed ? 0 : 1); }
+  /// Whether it is frozen in fewer bits than f32, and stands for the f32 that it widens to.
+  bool is_narrow() const {
+    const DType type = stored.dtype();
+    return !stored.requires_grad() &&
+           (type == DType::f16 || type == DType::bf16 || is_quantized(type));
+  }
+};
+
+/// Lets the back end compute out = start + rows weight from the stored weight, if it can.
+bool project_stored(const Tensor& out, const Tensor& rows, const Weight& weight,
+                    const Tensor& start) {
+  const bool is_f32_sum = rows.dtype() == DType::f32 || rows.dtype() == DType::bf16;
+  if (!is_f32_sum || out.numel() == 0 || rows.numel() == 0) return false;
+  if (out.dtype() != DType::f32 && out.dtype() != rows.dtype()) return false;
+  const Tensor matrix = weight.stored.detach();
+  const auto packed = [](const Tensor& x) { return is_packed(x) ? x : x.clone(); };
+  return backend(out.device())
+      .project({out, packed(rows),
+                is_quantized(matrix.dtype()) ? with_contiguous_rows(matrix) : packed(matrix),
+                weight.transposed,
+                start.defined() ? with_contiguous_rows(start.to(DType::f32)).expand(out.shape())
+                                : start});
+}
+
+/// out = start + rows weight, with the weight converted to the type of `rows`. `start` is undefined
+/// or broadcasts.
+void project_rows(const Tensor& out, const Tensor& rows, const Weight& weight,
+                  const Tensor& start) {
+  if (project_stored(out, rows, weight, start.defined() ? start.to(out.dtype()) : start)) return;
+  if (start.defined()) out.copy_(start);
+  if (out.numel() == 0) return;
+  const Tensor matrix = weight.stored.detach().to(rows.dtype());
+  multiply(out, rows, weight.transposed ? matrix.transpose() : matrix, start.defined());
+}
+
+DType projection_type(std::string_view name, const Tensor& x, const Weight& weight,
+                      const Tensor& bias) {
+  const bool widens = x.dtype() == DType::f32 ||
+                      (x.dtype() == DType::bf16 && current_precision() == Precision::bf16);
+  if (!widens || !weight.is_narrow()) return product_type(name, {x, weight.stored, bias});
+  expect_same_device(name, x, weight.stored);
+  return product_type(name, {x, bias});
+}
+
+/// The leading dimensions of `x` become the rows of one large product. `bias` is one row, or a
+/// whole result if `is_full`.
+Tensor project(std::string_view name, const Tensor& x, const Weight& weight, const Tensor& bias,
+               bool is_full = false) {
+  if (x.rank() == 0 || weight.stored.rank() != 2 || x.size(-1) != weight.inputs()) {
+    throw ShapeError("{}: {} does not fit the weight {}", name, x.shape(), weight.stored.shape());
+  }
+  const DType type = projection_type(name, x, weight, bias);
+  Shape shape = x.shape();
+  shape.back() = weight.outputs();
+  if (is_full && bias.shape() != shape) {
+    throw ShapeError("{}: the start {} is not the product's {}", name, bias.shape(), shape);
+  }
+  if (!is_full && bias.defined() && bias.shape() != Shape{shape.back()}) {
+    throw ShapeError("{}: the bias {} does not fit the weight {}", name, bias.shape(),
+                     weight.stored.shape());
+  }
   const Tensor rows = as_rows(x.detach().to(type));
   const Tensor out = empty(shape, {type, x.device()});
-  if (bias.defined() && bias.shape() != Shape{shape.back()}) {
-    throw ShapeError("{}: the bias {} does not fit the weight {}", name, bias.shape(),
-                     weight.shape());
-  }
-  const Tensor matrix = oriented(weight.detach().to(type));
-  if (bias.defined() && type == DType::f32 && is_packed(rows) && is_packed(matrix)) {
-    backend(out.device()).affine(as_rows(out), rows, matrix, bias.detach());
-  } else {
-    if (bias.defined()) out.copy_(bias.detach());
-    multiply(as_rows(out), rows, matrix, bias.defined());
-  }
+  project_rows(as_rows(out), rows, weight, bias.defined() ? as_rows(bias.detach()) : bias);
 
-  // Backward rounds the weight again, since keeping a rounded copy for each microbatch in flight
-  // would take much memory.
-  const auto backward = [oriented, type, shape = x.shape(), x_type = x.dtype(), w = Saved(weight),
-                         rows = Saved(weight.requires_grad() ? rows : Tensor())](const Tensor& grad,
-                                                                                 Needs needs) {
+  // Backward converts the weight again, since keeping a copy for each microbatch in flight would
+  // take much memory. Only the weight's gradient needs the rows.
+  const auto backward = [type, is_full, transposed = weight.transposed, shape = x.shape(),
+                         options = x.options(), w = Saved(weight.stored),
+                         rows = Saved(weight.stored.requires_grad() ? rows : Tensor())](
+                            const Tensor& grad, Needs needs) {
     const Tensor g = as_rows(grad);
     Gradients gradients(3);
-    if (needs[0]) gradients[0] = product(g, oriented(w->to(type)).transpose(), x_type).view(shape);
+    if (needs[0]) {
+      const Tensor grad_x = empty(shape, options);
+      project_rows(as_rows(grad_x), g, {*w, !transposed}, {});
+      gradients[0] = grad_x;
+    }
     if (needs[1]) {
       gradients[1] = Gradient([=](const Tensor& sum, bool accumulate) {
-        multiply(oriented(sum), rows->transpose(), g, accumulate);
+        multiply(transposed ? sum.transpose() : sum, rows->transpose(), g, accumulate);
       });
     }
-    if (needs[2]) gradients[2] = sum(g.to(compute_type(type)), 0);
+    if (needs[2]) gradients[2] = is_full ? grad : sum(g.to(compute_type(type)), 0);
     return gradients;
   };
-  return record(name, {x, weight, bias}, out, backward);
+  return record(name, {x, weight.stored, bias}, out, backward);
 }
 
 }  // namespace
@@ -109,7 +165,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
     throw ShapeError("matmul: {} and {} do not multiply", a.shape(), b.shape());
   }
   if (b.rank() == 1) return matmul(a, b.unsqueeze(1)).squeeze(-1);
-  if (b.rank() == 2) return project("matmul", a, b, {}, false);
+  if (b.rank() == 2) return project("matmul", a, {b, false}, {});
   if (a.rank() == 1) return matmul(a.unsqueeze(0), b).squeeze(-2);
 
   const DType type = product_type("matmul", {a, b});
@@ -126,11 +182,15 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  return project("linear", x, weight, bias, true);
+  return project("linear", x, {weight, true}, bias);
+}
+
+Tensor add_linear(const Tensor& start, const Tensor& x, const Tensor& weight) {
+  return project("add_linear", x, {weight, true}, start, true);
 }
 
 Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  return project("affine", x, weight, bias, false);
+  return project("affine", x, {weight, false}, bias);
 }
 
 }  // namespace troupe

@@ -185,6 +185,7 @@ void add_layers() {
   const Parameter options{"options", Dict{}};
   OPERATION(linear, {"x", "weight", bias});
   OPERATION(affine, {"x", "weight", bias});
+  OPERATION(add_linear, {"start", "x", "weight"});
   OPERATION(softmax, {"x", {"dim", -1}});
   OPERATION(log_softmax, {"x", {"dim", -1}});
   OPERATION(layer_norm, {"x", weight, bias, eps});

@@ -4,6 +4,7 @@
 #include "layers/decoder.hpp"
 #include "troupe/lm/models.hpp"
 #include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/transformer.hpp"
 
 namespace troupe::lm {
 namespace {
@@ -20,29 +21,6 @@ Tensor frequencies(const Rotary& rotary, int64_t head_width, Device device) {
       clamp((turns - rotary.low_turns) / (rotary.high_turns - rotary.low_turns), 0, 1);
   return (1 - kept) * plain / rotary.factor + kept * plain;
 }
-
-/// Rotates features i and i + head width / 2 of each head, as a pair, by an angle that depends on
-/// the position.
-class Rotation {
- public:
-  Rotation(const ModelConfig& config, const Tensor& positions) {
-    const Tensor angles = positions.view({-1, 1, 1}) *
-                          frequencies(config.rotary, config.head_width, positions.device());
-    const Tensor cosines = cos(angles);
-    const Tensor sines = sin(angles);
-    own_ = cat({cosines, cosines}, -1);
-    other_ = cat({-sines, sines}, -1);
-  }
-
-  /// For [batch, time, heads, head width].
-  Tensor operator()(const Tensor& x) const {
-    const Tensors halves = chunk(x, 2, -1);
-    return (x * own_ + cat({halves[1], halves[0]}, -1) * other_).to(x.dtype());
-  }
-
- private:
-  Tensor own_, other_;  // [time, 1, head width]
-};
 
 class LlamaEmbedding final : public DecoderLayer {
  public:
@@ -71,9 +49,12 @@ class LlamaAttention final : public SelfAttention {
     const auto heads = [&](nn::Layer& projection) {
       return projection(normed).view({x.size(0), x.size(1), -1, config.head_width});
     };
-    const Rotation rotate(config, layout.positions(x));
-    const Tensor query = rotate(heads(query_));
-    const Tensor key = rotate(heads(key_));
+    const Tensor angles = layout.positions(x).view({-1, 1}) *
+                          frequencies(config.rotary, config.head_width, x.device());
+    const Tensor cosines = cos(angles);
+    const Tensor sines = sin(angles);
+    const Tensor query = rotate_pairs(heads(query_), cosines, sines);
+    const Tensor key = rotate_pairs(heads(key_), cosines, sines);
     return x + out_(attend(query, key, heads(value_), layout));
   }
 
@@ -100,8 +81,9 @@ class LlamaMlp final : public DecoderLayer {
  protected:
   Tensor apply(const Tensor& x, const Layout&) override {
     const Tensor normed = norm_(x);
-    const Tensor gate = activate_(gate_(normed));
-    return x + down_(gate * up_(normed));
+    const Tensor gate = gate_(normed);
+    const Tensor up = up_(normed);
+    return x + down_(activate_ == Activation{silu} ? swiglu(gate, up) : activate_(gate) * up);
   }
 
  private:

@@ -22,7 +22,8 @@ Projection::Projection(const ModelConfig& config, std::string_view name, const O
 Tensor Projection::forward(const Tensor& x) {
   Tensor y = transposed_ ? affine(x, weight_, bias_) : linear(x, weight_, bias_);
   if (!down_.defined()) return y;
-  return y + linear(linear(dropout(x, lora_.dropout, is_training()), down_) * lora_.scale(), up_);
+  return add_linear(y, linear(dropout(x, lora_.dropout, is_training()), down_) * lora_.scale(),
+                    up_);
 }
 
 }  // namespace troupe::lm

@@ -4,7 +4,7 @@
 //
 // What a device must provide. The operations check shapes and types before they call a back end.
 // Every kernel is launched on the current stream and may finish later; it writes to tensors that
-// the caller allocated, and gives the same bits for the same inputs and thread budget.
+// the caller allocated, and gives the same bits for the same inputs.
 
 #include <cstdint>
 #include <functional>
@@ -40,6 +40,17 @@ struct Distribution {
   Kind kind = Kind::uniform;  ///< Uniform on [0, 1), or standard normal.
   double scale = 1;
   double shift = 0;
+};
+
+/// out = start + x weight, with the weight read as it is stored. Nothing is empty.
+struct ProjectionArgs {
+  Tensor out;  ///< [rows, n], contiguous, and f32 or of `x`'s type.
+  Tensor x;    ///< [rows, k], in f32 or bf16, with contiguous rows or columns.
+  /// [k, n], or [n, k] if `transposed`, with contiguous rows or columns. It is f32, f16, bf16 or
+  /// quantized, and its values are converted to `x`'s type.
+  Tensor weight;
+  bool transposed = false;
+  Tensor start;  ///< Optional: f32 in `out`'s shape, with contiguous rows. It may be `out`.
 };
 
 struct DeviceInfo {
@@ -96,11 +107,9 @@ class Backend {
   /// The leading sizes are equal, and each matrix has contiguous rows or contiguous columns.
   virtual void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) = 0;
 
-  /// One such matrix product plus `bias`, [n], in every row. `out` is contiguous.
-  virtual void affine(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias) {
-    copy(out, bias.expand(out.shape()));
-    matmul(out, a, b, true);
-  }
+  /// Optional. Returns false, having done nothing, if the caller must convert the weight and use
+  /// `matmul`.
+  virtual bool project(const ProjectionArgs& /*args*/) { return false; }
 
   /// out[i][j] = source[index[i][j]][j] for dim 0, and so on. `index` is i64, in `out`'s shape.
   virtual void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index) = 0;

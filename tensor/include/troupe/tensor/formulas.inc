@@ -175,6 +175,12 @@ struct Silu : Formula<1, Domain::real> {
   }
 };
 
+struct Swiglu : Formula<2, Domain::real> {
+  TROUPE_FORMULA value(T gate, T up) { return Silu::value(gate) * up; }
+  TROUPE_FORMULA grad0(T g, T gate, T up) { return Silu::grad0(g * up, gate); }
+  TROUPE_FORMULA grad1(T g, T gate, Unused) { return g * Silu::value(gate); }
+};
+
 struct Softplus : Formula<1, Domain::real> {
   TROUPE_FORMULA value(T x) { return Relu::value(x) + log1p(exp(-abs(x))); }
   TROUPE_FORMULA grad0(T g, T x) { return g * logistic(x); }
@@ -241,8 +247,8 @@ struct BoxMuller : Formula<2, Domain::real> {
 
 using All = List<Add, Sub, Mul, Div, Pow, Maximum, Minimum, Clamp, Where, Neg, Sign, Abs, Square,
                  Floor, Sqrt, Rsqrt, Exp, Log, Log1p, Sin, Cos, Erf, Tanh, Sigmoid, Relu, LeakyRelu,
-                 Silu, Softplus, Gelu, GeluTanh, Equal, NotEqual, Less, LessEqual, And, Or, Dropout,
-                 BoxMuller>;
+                 Silu, Swiglu, Softplus, Gelu, GeluTanh, Equal, NotEqual, Less, LessEqual, And, Or,
+                 Dropout, BoxMuller>;
 
 #undef TROUPE_FORMULA
 // clang-format on

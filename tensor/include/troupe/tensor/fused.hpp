@@ -50,6 +50,12 @@ struct AttentionArgs {
   RandomDraw draw;  ///< Covers [batch, heads, queries, keys]; unused without dropout.
 };
 
+struct RotationArgs {
+  Tensor x;               ///< [batch, time, heads, features]
+  Tensor cosines, sines;  ///< [time, features / 2], wide
+  bool inverse = false;
+};
+
 struct CrossEntropyArgs {
   Tensor logits;       ///< [rows, classes]
   Tensor targets;      ///< i64 [rows]
@@ -149,6 +155,9 @@ class FusedKernels {
   virtual void attention(const AttentionArgs& args) = 0;
   virtual void attention_backward(const AttentionArgs& args, const Tensor& grad,
                                   const AttentionInputs& grad_inputs) = 0;
+
+  /// Returns false, having done nothing, on a device that has no such kernel.
+  virtual bool rotate_pairs(const RotationArgs& /*args*/, const Tensor& /*out*/) { return false; }
 
   /// `losses` and `grad` are [rows], and wide.
   virtual void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses) = 0;

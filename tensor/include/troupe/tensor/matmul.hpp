@@ -8,7 +8,13 @@ namespace troupe {
 Tensor matmul(const Tensor& a, const Tensor& b);
 
 /// x [..., in] times the transpose of weight [out, in], plus bias [out] if it is defined.
+///
+/// With `x` in f32, a weight that needs no gradient may be f16, bf16 or, on the CPU, quantized. The
+/// result has the bits that the weight would give in f32, and the CPU makes no copy of it.
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+
+/// start + linear(x, weight), in one pass over the result. `start` has the result's shape.
+Tensor add_linear(const Tensor& start, const Tensor& x, const Tensor& weight);
 
 /// `linear` with the weight stored as [in, out], as GPT-2 stores it.
 Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias = {});

@@ -1,128 +1,202 @@
+// How a product is cut to fit the caches and shared among threads.
+//
+// A *block* of `a` stays in the second-level cache. It meets one *panel* of `b` after another: a
+// run of terms by a tile's columns, which is widened to f32 just before its use. `b` is often a
+// weight that is in no cache, so the next panel is fetched while this one is multiplied.
+
 #include "cpu/gemm/gemm.hpp"
 
-#include <oneapi/dnnl/dnnl.h>
+#include <optional>
 
-#include "cpu/backend.hpp"
+#include "cpu/gemm/tiles.hpp"
 #include "cpu/parallel.hpp"
-#include "cpu/simd/simd.hpp"
+#include "troupe/tensor/creation.hpp"
 
 namespace troupe::cpu {
 namespace {
 
-bool is_row_major(const Matrix<float>& m) {
-  return (m.columns == 1 || m.column_stride == 1) && (m.rows == 1 || m.row_stride >= m.columns);
+using Floats = Matrix<float>;
+
+constexpr int64_t line_floats = 16;
+constexpr int64_t block_elements = 96 << 10;
+constexpr int64_t most_block_rows = block_elements / run_terms;
+
+int64_t pieces(int64_t size, int64_t piece) { return (size + piece - 1) / piece; }
+int64_t round_up(int64_t size, int64_t piece) { return pieces(size, piece) * piece; }
+
+/// The size of the fewest even pieces of at most about `most`, in whole `grain`s.
+int64_t even_piece(int64_t size, int64_t most, int64_t grain) {
+  return round_up(pieces(size, pieces(size, most)), grain);
 }
 
-/// The distance between rows, or between columns if those are what is contiguous.
-int64_t leading_stride(const Matrix<float>& m) {
-  const Matrix<float> stored = is_row_major(m) ? m : m.transposed();
-  return stored.rows == 1 ? stored.columns : stored.row_stride;
+/// The bytes before number `position` of a line, or before its block.
+int64_t bytes_before(DType dtype, int64_t position) {
+  return (is_quantized(dtype) ? position / quantization_block : position) * size_of(dtype);
 }
 
-/// Multiplies with the AVX-512 kernels. Returns false, having done nothing, where oneDNN is the
-/// better choice: on other processors, and for products so thin that a tile would be mostly
-/// padding.
-bool own_gemm([[maybe_unused]] const Result& result, [[maybe_unused]] const Matrix<float>& a,
-              [[maybe_unused]] const Matrix<float>& b) {
-#ifdef __x86_64__
-  if (!simd().has_avx512 || std::min({a.rows, a.columns, b.columns}) < 32) return false;
-  // The two kernels add in different orders, so the bits depend on the operands' layout. Where a
-  // pipeline is cut does not change that layout.
-  const bool has_long_columns = b.row_stride == 1 && b.rows >= 256;
-  const auto multiply = has_long_columns ? avx512::multiply_streamed : avx512::multiply_packed;
+bool is_plain_f32(const Factor& x) { return x.dtype == DType::f32 && !x.rounded; }
 
-  // Threads share out the longer side, since each packs the other side's operand for itself.
-  constexpr int64_t share = 48;
-  const bool across = b.columns >= a.rows;
-  const int64_t count = (std::max(a.rows, b.columns) + share - 1) / share;
-  parallel_for(count, std::min(a.rows, b.columns) * a.columns, [&](int64_t begin, int64_t end) {
-    const int64_t first = begin * share;
-    const int64_t size = (end - begin) * share;
-    if (across) {
-      multiply(result.part(0, first, a.rows, size), a, b.part(0, first, b.rows, size));
-    } else {
-      multiply(result.part(first, 0, size, b.columns), a.part(first, 0, size, a.columns), b);
-    }
-  });
-  return true;
-#else
-  return false;
-#endif
+Floats in_place(const Factor& x) {
+  // The kernels only read their factors.
+  auto* first = reinterpret_cast<float*>(const_cast<std::byte*>(x.data)) + x.skipped;
+  const int64_t stride = x.line_bytes / int64_t{sizeof(float)};
+  return {first, x.rows, x.columns, x.by_columns ? 1 : stride, x.by_columns ? stride : 1};
 }
 
-/// For f64 and i64, which are for checks and not for speed.
-template <class T>
-  requires(!std::is_same_v<T, float>)
-void gemm(const Matrix<T>& out, const Matrix<T>& a, const Matrix<T>& b, bool accumulate) {
-  for (int64_t i = 0; i < out.rows; ++i) {
-    for (int64_t j = 0; j < out.columns; ++j) {
-      T sum = accumulate ? out(i, j) : T{};
-      for (int64_t k = 0; k < a.columns; ++k) sum += a(i, k) * b(k, j);
-      out(i, j) = sum;
-    }
-  }
-}
-
-template <class T>
-void matmul_as(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) {
-  const int64_t elements = out.size(-2) * out.size(-1);
-  const int64_t count = out.numel() / elements;
-  const auto multiply = [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      gemm(Matrix<T>::of(out, i), Matrix<T>::of(a, i), Matrix<T>::of(b, i), accumulate);
-    }
+/// Memory for one thread's packed operands. Small products are too frequent to ask the pool.
+float* scratch(int64_t elements) {
+  struct alignas(64) CacheLine {
+    std::array<float, line_floats> numbers;
   };
-  // Threads take whole matrices if there are enough, and otherwise they share out each one.
-  if (count >= thread_budget()) {
-    parallel_for(count, elements * a.size(-1) / 8, multiply);
-  } else {
-    multiply(0, count);
+  thread_local std::vector<CacheLine> memory;
+  memory.resize(std::max<size_t>(memory.size(), pieces(elements, line_floats)));
+  return reinterpret_cast<float*>(memory.data());
+}
+
+/// One thread's share of a product.
+class BlockedProduct {
+ public:
+  BlockedProduct(const Result& result, const Factor& a, const Factor& b)
+      : result_(result),
+        a_(a),
+        b_(b),
+        rows_(even_piece(a.rows, most_block_rows, 2 * tile_height)),
+        terms_(even_piece(a.columns, most_block_rows / rows_ * run_terms, run_terms)) {}
+
+  void run() const {
+    const int64_t panel_size = run_terms * kernels_->panel_width;
+    float* panel = scratch(panel_size + rows_ * (terms_ + line_floats));
+    for (int64_t i = 0; i < a_.rows; i += rows_) {
+      for (int64_t k = 0; k < a_.columns; k += terms_) {
+        const Result result = (k > 0 ? result_.continued() : result_).part(i, 0, rows_, b_.columns);
+        multiply_block(result, block_of(a_.part(i, k, rows_, terms_), panel + panel_size),
+                       b_.part(k, 0, terms_, b_.columns), panel);
+      }
+    }
   }
+
+ private:
+  /// Whether lines lie so close together that they fill the caches evenly, as packed ones do.
+  static bool is_compact(const Factor& x) { return x.line_bytes <= 144 * int64_t{sizeof(float)}; }
+
+  Floats block_of(const Factor& a, float* memory) const {
+    const bool is_read_often = b_.columns > 64;
+    if (is_plain_f32(a) && (is_compact(a) || !is_read_often)) return in_place(a);
+    // An odd number of cache lines apart, so that a tile's rows fall in different cache sets.
+    const Floats packed{memory, a.rows, a.columns,
+                        (pieces(a.columns, line_floats) | 1) * line_floats};
+    kernels_->widen(packed, a);
+    return packed;
+  }
+
+  Floats panel_of(const Factor& b, float* memory) const {
+    const bool is_whole = b.columns % kernels_->vector_width == 0;
+    if (is_plain_f32(b) && !b.by_columns && is_whole && is_compact(b)) return in_place(b);
+    const Floats packed{memory, b.rows, b.columns, round_up(b.columns, kernels_->vector_width)};
+    // What an earlier product left in the spare lanes could be subnormal, and so slow.
+    if (!is_whole) std::fill_n(memory, b.rows * packed.row_stride, 0.F);
+    kernels_->widen(packed, b);
+    return packed;
+  }
+
+  void multiply_block(const Result& result, const Floats& a, const Factor& b, float* panel) const {
+    const int64_t width = kernels_->panel_width;
+    for (int64_t j = 0; j < b.columns; j += width) {
+      for (int64_t k = 0; k < b.rows; k += run_terms) {
+        const auto [next_k, next_j] =
+            k + run_terms < b.rows ? std::pair(k + run_terms, j) : std::pair(int64_t{0}, j + width);
+        Prefetcher next;
+        if (next_j < b.columns && !is_compact(b)) {
+          next = {b.part(next_k, next_j, run_terms, width), pieces(a.rows, tile_height)};
+        }
+        kernels_->multiply_panel((k > 0 ? result.continued() : result).part(0, j, a.rows, width),
+                                 a.part(0, k, a.rows, run_terms),
+                                 panel_of(b.part(k, j, run_terms, width), panel), next);
+      }
+    }
+  }
+
+  const TileKernels* kernels_ = &tile_kernels();
+  Result result_;
+  Factor a_, b_;
+  int64_t rows_, terms_;  // The size of a block.
+};
+
+void multiply_share(const Result& result, const Factor& a, const Factor& b) {
+  int64_t done = 0;
+  if (a.rows == 1 && !a.by_columns && is_plain_f32(a) && !b.rounded) {
+    done = tile_kernels().multiply_one_row(result, in_place(a).data, b);
+  }
+  if (done == b.columns) return;
+  BlockedProduct(result.part(0, done, a.rows, b.columns), a, b.part(0, done, b.rows, b.columns))
+      .run();
 }
 
 }  // namespace
 
-void gemm(const Matrix<float>& out, const Matrix<float>& a, const Matrix<float>& b, bool accumulate,
-          float scale) {
-  if (!is_row_major(out)) {
-    gemm(out.transposed(), b.transposed(), a.transposed(), accumulate, scale);
-    return;
-  }
-  if (own_gemm({out, accumulate ? out : Matrix<float>{}, scale}, a, b)) return;
-  const dnnl_status_t status =
-      dnnl_sgemm(is_row_major(a) ? 'N' : 'T', is_row_major(b) ? 'N' : 'T', out.rows, out.columns,
-                 a.columns, scale, a.data, leading_stride(a), b.data, leading_stride(b),
-                 accumulate ? 1 : 0, out.data, leading_stride(out));
-  if (status == dnnl_out_of_memory) throw OutOfMemory("matmul: oneDNN is out of memory");
-  if (status != dnnl_success) {
-    throw Error("matmul: oneDNN failed on ({}, {}) x ({}, {}) with status {}", a.rows, a.columns,
-                b.rows, b.columns, static_cast<int>(status));
-  }
+Factor::Factor(const Matrix<float>& x)
+    : data(reinterpret_cast<const std::byte*>(x.data)),
+      rows(x.rows),
+      columns(x.columns),
+      by_columns(x.columns > 1 && x.column_stride != 1) {
+  line_bytes = (by_columns ? x.column_stride : x.row_stride) * int64_t{sizeof(float)};
 }
 
-void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) {
-  if (out.numel() == 0 || a.size(-1) == 0) {
-    if (!accumulate) copy(out, 0);
-  } else if (a.dtype() == DType::bf16) {
-    bf16_matmul(out, a, b, accumulate);
-  } else if (out.dtype() == DType::f32) {
-    matmul_as<float>(out, a, b, accumulate);
-  } else if (out.dtype() == DType::f64) {
-    matmul_as<double>(out, a, b, accumulate);
-  } else {
-    matmul_as<int64_t>(out, a, b, accumulate);
-  }
+Factor Factor::of(const Tensor& x, int64_t index) {
+  Factor factor;
+  factor.dtype = x.dtype();
+  factor.data = x.raw_data() + matrix_offset(x, index) * size_of(x.dtype());
+  factor.rows = x.size(-2);
+  factor.columns = x.size(-1) * (is_quantized(x.dtype()) ? quantization_block : 1);
+  factor.by_columns = x.size(-1) > 1 && x.stride(-1) != 1;
+  factor.line_bytes = x.stride(factor.by_columns ? -1 : -2) * size_of(x.dtype());
+  return factor;
 }
 
-void affine(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias) {
-  using Floats = Matrix<float>;
-  const Tensor start = bias.expand(out.shape());
-  if (out.dtype() == DType::f32 && bias.dtype() == DType::f32 && bias.stride(0) == 1 &&
-      own_gemm({Floats::of(out), Floats::of(start)}, Floats::of(a), Floats::of(b))) {
+Prefetcher::Prefetcher(const Factor& x, int64_t calls)
+    : first_(x.data + bytes_before(x.dtype, x.skipped)),
+      line_bytes_(x.line_bytes),
+      last_byte_(bytes_before(x.dtype, x.skipped + x.line_length() - 1) + size_of(x.dtype) - 1 -
+                 bytes_before(x.dtype, x.skipped)),
+      lines_(x.lines()),
+      lines_per_call_(pieces(lines_, calls)) {}
+
+void widen(const Matrix<float>& to, const Factor& from) { tile_kernels().widen(to, from); }
+
+void gemm(const Result& result, const Factor& a, const Factor& b) {
+  // Each thread packs its own rows of `a` and columns of `b`, so the shares are near to square.
+  constexpr int64_t column_grain = 64;
+  constexpr int64_t row_grain = 8 * tile_height;
+  constexpr int64_t products_per_element = 16;  // As costly as touching one element.
+  // A product with a few rows costs as much as reading `b`.
+  const int64_t cost =
+      std::max(a.rows, products_per_element) * a.columns * b.columns / products_per_element;
+  const int64_t threads = useful_threads(cost);
+  if (threads == 1) {
+    multiply_share(result, a, b);
     return;
   }
-  copy(out, start);
-  matmul(out, a, b, true);
+  int64_t height = a.rows;
+  int64_t width = b.columns;
+  for (int64_t across = 1; across <= threads; ++across) {
+    const int64_t h = std::min(a.rows, round_up(pieces(a.rows, threads / across), row_grain));
+    const int64_t w = std::min(b.columns, round_up(pieces(b.columns, across), column_grain));
+    if ((h + products_per_element) * (w + tile_height) <
+        (height + products_per_element) * (width + tile_height)) {
+      height = h;
+      width = w;
+    }
+  }
+  const int64_t across = pieces(b.columns, width);
+  const int64_t shares = pieces(a.rows, height) * across;
+  parallel_for(shares, pieces(cost, shares), [&](int64_t begin, int64_t end) {
+    for (int64_t share = begin; share < end; ++share) {
+      const int64_t i = share / across * height;
+      const int64_t j = share % across * width;
+      multiply_share(result.part(i, j, height, width), a.part(i, 0, height, a.columns),
+                     b.part(0, j, b.rows, width));
+    }
+  });
 }
 
 }  // namespace troupe::cpu

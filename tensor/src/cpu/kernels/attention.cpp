@@ -1,6 +1,11 @@
 // Attention, one head and one block of queries at a time. Only a block's scores exist at once, and
 // a causal block skips the keys after its last query. Backward recomputes the weights from the
 // saved normalizers, and the dropout mask from the draw.
+//
+// Scores have a row for each key and a column for each query. So a product reads the keys where
+// they lie, and a softmax runs down the lanes of a vector without ever adding across them.
+
+#include <limits>
 
 #include "cpu/backend.hpp"
 #include "cpu/gemm/gemm.hpp"
@@ -13,11 +18,11 @@ namespace {
 
 using Floats = Matrix<float>;
 
-constexpr int64_t block_rows = 64;
+constexpr int64_t widest_block = 64;
 
-/// The queries [first, first + rows), and the keys [0, keys) that any of them sees.
-struct Block {
-  int64_t first, rows, keys;
+/// The queries [first, first + count), and the keys [0, keys) that any of them sees.
+struct QueryBlock {
+  int64_t first, count, keys;
 };
 
 /// How many query heads share one head of keys and values.
@@ -25,131 +30,179 @@ int64_t group_size(const AttentionArgs& args) {
   return args.inputs.query.size(1) / args.inputs.key.size(1);
 }
 
-class Head {
+/// One thread's memory, and the heads that it computes there.
+class Heads {
  public:
-  Head(const AttentionArgs& args, int64_t index)
+  explicit Heads(const AttentionArgs& args)
       : args_(&args),
-        index_(index),
-        query_(Floats::of(args.inputs.query, index)),
-        key_(Floats::of(args.inputs.key, index / group_size(args))),
-        value_(Floats::of(args.inputs.value, index / group_size(args))),
-        normalizers_(Floats::of(args.normalizers, index)),
-        scale_(static_cast<float>(args.scale)),
-        scratch_(empty({2 * block_rows + 1, key_.rows})) {}
+        queries_(args.inputs.query.size(2)),
+        keys_(args.inputs.key.size(2)),
+        // Wide blocks make longer products, and narrow ones waste less above the diagonal.
+        block_width_(args.causal && keys_ < 512 ? widest_block / 2 : widest_block),
+        scale_(static_cast<float>(args.scale)) {}
 
-  void forward(Floats out) const {
-    for (int64_t first = 0; first < query_.rows; first += block_rows) {
-      const Block block = block_at(first);
-      const Floats weights = scores(block);
-      for (int64_t i = 0; i < block.rows; ++i) {
-        float* row = weights.row(i);
-        const int64_t seen = keys_seen(first + i);
-        const auto [peak, log_mass] = simd_->softmax(row, seen);
-        normalizers_(first + i, 0) = peak;
-        normalizers_(first + i, 1) = log_mass;
-        if (const float* mask = dropout_mask(first + i)) simd_->multiply(row, mask, seen);
-        std::fill(row + seen, row + block.keys, 0.F);
+  void forward(int64_t head) {
+    load_keys(head);
+    const Floats query = Floats::of(args_->inputs.query, head);
+    const Floats out = Floats::of(args_->out, head);
+    const Floats normalizers = Floats::of(args_->normalizers, head);
+    for (int64_t first = 0; first < queries_; first += block_width_) {
+      const QueryBlock block = block_at(first);
+      const Floats weights = scores(block, query);
+      simd_->softmax_columns(weights, peaks_.data(), log_masses_.data());
+      for (int64_t i = 0; i < block.count; ++i) {
+        normalizers(first + i, 0) = peaks_[i];
+        normalizers(first + i, 1) = log_masses_[i];
       }
-      gemm(out.slice(first, block.rows), weights, value_.slice(0, block.keys), false);
+      if (args_->dropout > 0) multiply(weights, dropout_mask(head, block));
+      gemm({out.slice(first, block.count)}, used(weights, block).transposed(),
+           value_.slice(0, block.keys));
     }
   }
 
   // Starts from the last block. That block sees every key, so it can overwrite the gradients of the
   // keys and values, unless an earlier head of the group has written them.
-  void backward(Floats grad, Floats grad_query, Floats grad_key, Floats grad_value) const {
-    const int64_t last = (query_.rows - 1) / block_rows * block_rows;
-    for (int64_t first = last; first >= 0; first -= block_rows) {
-      const Block block = block_at(first);
-      const Floats grad_out = grad.slice(first, block.rows);
-      const Floats weights = scores(block);
-      const Floats grad_scores = scratch(block_rows, block);
-      gemm(grad_scores, grad_out, value_.slice(0, block.keys).transposed(), false);
-
-      for (int64_t i = 0; i < block.rows; ++i) {
-        float* weight_row = weights.row(i);
-        float* grad_row = grad_scores.row(i);
-        const int64_t seen = keys_seen(first + i);
-        const float* mask = dropout_mask(first + i);
-        const Normalizer normalizer{normalizers_(first + i, 0), normalizers_(first + i, 1)};
-        if (mask != nullptr) simd_->multiply(grad_row, mask, seen);
-        simd_->softmax_backward(weight_row, grad_row, normalizer, seen);
-        if (mask != nullptr) simd_->multiply(weight_row, mask, seen);
-        std::fill(weight_row + seen, weight_row + block.keys, 0.F);
-        std::fill(grad_row + seen, grad_row + block.keys, 0.F);
+  void backward(int64_t head, const Tensor& grad_out, const AttentionInputs& grads) {
+    load_keys(head);
+    const int64_t group = group_size(*args_);
+    const Floats query = Floats::of(args_->inputs.query, head);
+    const Floats normalizers = Floats::of(args_->normalizers, head);
+    const int64_t last = (queries_ - 1) / block_width_ * block_width_;
+    for (int64_t first = last; first >= 0; first -= block_width_) {
+      const QueryBlock block = block_at(first);
+      const Floats grad = Floats::of(grad_out, head).slice(first, block.count);
+      const Floats weights = scores(block, query);
+      const Floats grad_scores = times_columns(grad_scores_, value_.slice(0, block.keys), grad, 1);
+      for (int64_t i = 0; i < weights.columns; ++i) {
+        peaks_[i] = i < block.count ? normalizers(first + i, 0) : 0;
+        log_masses_[i] = i < block.count ? normalizers(first + i, 1) : 0;
       }
+      const Floats mask = args_->dropout > 0 ? dropout_mask(head, block) : Floats{};
+      if (mask.data != nullptr) multiply(grad_scores, mask);
+      simd_->softmax_columns_backward(weights, grad_scores.data, peaks_.data(), log_masses_.data());
+      if (mask.data != nullptr) multiply(weights, mask);
 
-      const bool accumulate = first != last || index_ % group_size(*args_) != 0;
-      gemm(grad_value.slice(0, block.keys), weights.transposed(), grad_out, accumulate);
-      gemm(grad_key.slice(0, block.keys), grad_scores.transposed(), query_.slice(first, block.rows),
-           accumulate, scale_);
-      gemm(grad_query.slice(first, block.rows), grad_scores, key_.slice(0, block.keys), false,
-           scale_);
+      const auto shared = [&](const Tensor& sums, float scale) {
+        const Floats rows = Floats::of(sums, head / group).slice(0, block.keys);
+        return Result{rows, first != last || head % group != 0 ? rows : Floats{}, scale};
+      };
+      gemm(shared(grads.value, 1), used(weights, block), grad);
+      gemm(shared(grads.key, scale_), used(grad_scores, block), query.slice(first, block.count));
+      gemm({.out = Floats::of(grads.query, head).slice(first, block.count), .scale = scale_},
+           used(grad_scores, block).transposed(), key_.slice(0, block.keys));
     }
   }
 
  private:
+  /// A matrix in `memory`, which grows as needed.
+  static Floats matrix_in(Tensor& memory, int64_t rows, int64_t columns) {
+    if (!memory.defined() || memory.numel() < rows * columns) memory = empty({rows * columns});
+    return {memory.data<float>(), rows, columns, columns};
+  }
+
+  /// Without the columns that only fill a vector.
+  static Floats used(const Floats& x, const QueryBlock& block) {
+    return x.part(0, 0, x.rows, block.count);
+  }
+
+  /// Several blocks read the keys and values, so it pays to gather them from among other heads'.
+  void load_keys(int64_t head) {
+    const int64_t shared = head / group_size(*args_);
+    if (shared == std::exchange(loaded_, shared)) return;
+    const auto compact = [&](Tensor& memory, const Tensor& heads) {
+      const Floats x = Floats::of(heads, shared);
+      if (queries_ <= block_width_) return x;
+      const Floats copy = matrix_in(memory, x.rows, x.columns + 16).part(0, 0, x.rows, x.columns);
+      widen(copy, x);
+      return copy;
+    };
+    key_ = compact(key_memory_, args_->inputs.key);
+    value_ = compact(value_memory_, args_->inputs.value);
+  }
+
   int64_t keys_seen(int64_t query) const {
-    return args_->causal ? key_.rows - query_.rows + query + 1 : key_.rows;
+    return args_->causal ? keys_ - queries_ + query + 1 : keys_;
   }
 
-  Block block_at(int64_t first) const {
-    const int64_t rows = std::min(block_rows, query_.rows - first);
-    return {first, rows, keys_seen(first + rows - 1)};
+  QueryBlock block_at(int64_t first) const {
+    const int64_t count = std::min(block_width_, queries_ - first);
+    return {first, count, keys_seen(first + count - 1)};
   }
 
-  Floats scratch(int64_t first_row, const Block& block) const {
-    return {Floats::of(scratch_).row(first_row), block.rows, block.keys, block.keys};
+  /// The transpose of `x`, with columns of zeros up to a whole vector.
+  Floats as_columns(Tensor& memory, const Floats& x) const {
+    const int64_t columns = (x.rows + simd_->width - 1) / simd_->width * simd_->width;
+    const Floats result = matrix_in(memory, x.columns, columns);
+    if (columns > x.rows) std::fill_n(result.data, result.rows * columns, 0.F);
+    widen(result, x.transposed());
+    return result;
   }
 
-  Floats scores(const Block& block) const {
-    const Floats scores = scratch(0, block);
-    gemm(scores, query_.slice(block.first, block.rows), key_.slice(0, block.keys).transposed(),
-         false, scale_);
-    return scores;
+  /// scale * `keyed` times `as_columns(block)`.
+  Floats times_columns(Tensor& memory, const Floats& keyed, const Floats& block, float scale) {
+    const Floats columns = as_columns(columns_, block);
+    const Floats out = matrix_in(memory, keys_, columns.columns).slice(0, keyed.rows);
+    gemm({.out = out, .scale = scale}, keyed, columns);
+    return out;
   }
 
-  /// What dropout multiplies a query's weights by, valid until the next call; null without dropout.
-  const float* dropout_mask(int64_t query) const {
-    if (args_->dropout == 0) return nullptr;
-    float* mask = Floats::of(scratch_).row(2 * block_rows);
-    simd_->uniform(mask, RandomSequence(args_->draw), (index_ * query_.rows + query) * key_.rows,
-                   keys_seen(query));
-    simd_->to_dropout_mask(mask, static_cast<float>(args_->dropout), keys_seen(query));
-    return mask;
+  Floats scores(const QueryBlock& block, const Floats& query) {
+    const Floats result = times_columns(scores_, key_.slice(0, block.keys),
+                                        query.slice(block.first, block.count), scale_);
+    const int64_t seen_by_all = keys_seen(block.first);
+    for (int64_t key = seen_by_all; key < block.keys; ++key) {
+      std::fill_n(result.row(key), key - seen_by_all + 1, -std::numeric_limits<float>::infinity());
+    }
+    return result;
+  }
+
+  /// What dropout multiplies a block's weights by.
+  Floats dropout_mask(int64_t head, const QueryBlock& block) {
+    const Floats by_query = matrix_in(draws_, block.count, block.keys);
+    for (int64_t i = 0; i < block.count; ++i) {
+      simd_->uniform(by_query.row(i), RandomSequence(args_->draw),
+                     (head * queries_ + block.first + i) * keys_, block.keys);
+    }
+    simd_->to_dropout_mask(by_query.data, static_cast<float>(args_->dropout),
+                           block.count * block.keys);
+    return as_columns(mask_, by_query);
+  }
+
+  void multiply(const Floats& x, const Floats& factors) const {
+    simd_->multiply(x.data, factors.data, x.rows * x.columns);
   }
 
   const Simd* simd_ = &simd();
   const AttentionArgs* args_;
-  int64_t index_;
-  Floats query_, key_, value_, normalizers_;
+  int64_t queries_, keys_, block_width_;
   float scale_;
-  Tensor scratch_;  // A block of scores, a block of their gradients, and one row of mask.
+  int64_t loaded_ = -1;  // The head whose keys and values these are:
+  Floats key_{}, value_{};
+  std::array<float, widest_block> peaks_{}, log_masses_{};
+  Tensor key_memory_, value_memory_, columns_, scores_, grad_scores_, draws_, mask_;
 };
 
 /// One thread visits each run of `together` heads, in order.
 void each_head(const AttentionArgs& args, int64_t together,
-               const std::function<void(int64_t)>& visit) {
+               const std::function<void(Heads&, int64_t)>& visit) {
   const Tensor& query = args.inputs.query;
-  const int64_t cost = 8 * query.size(2) * args.inputs.key.size(2) * together;
+  const int64_t cost = 8 * std::max<int64_t>(query.size(2), 8) * args.inputs.key.size(2) * together;
   parallel_for(query.size(0) * query.size(1) / together, cost, [&](int64_t begin, int64_t end) {
-    for (int64_t head = begin * together; head < end * together; ++head) visit(head);
+    Heads heads(args);
+    for (int64_t head = begin * together; head < end * together; ++head) visit(heads, head);
   });
 }
 
 }  // namespace
 
 void attention(const AttentionArgs& args) {
-  each_head(args, 1, [&](int64_t i) { Head(args, i).forward(Floats::of(args.out, i)); });
+  each_head(args, 1, [](Heads& heads, int64_t head) { heads.forward(head); });
 }
 
 void attention_backward(const AttentionArgs& args, const Tensor& grad,
                         const AttentionInputs& grad_inputs) {
-  const int64_t group = group_size(args);
-  each_head(args, group, [&](int64_t i) {
-    Head(args, i).backward(Floats::of(grad, i), Floats::of(grad_inputs.query, i),
-                           Floats::of(grad_inputs.key, i / group),
-                           Floats::of(grad_inputs.value, i / group));
-  });
+  each_head(args, group_size(args),
+            [&](Heads& heads, int64_t head) { heads.backward(head, grad, grad_inputs); });
 }
 
 }  // namespace troupe::cpu

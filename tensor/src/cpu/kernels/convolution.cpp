@@ -30,7 +30,7 @@ bool is_intel() {
 /// 1.6 times as fast, for a weight's gradient and for an output with at least 32 channels (two
 /// vectors). On a Zen 5 they are no faster, and the reordering costs more.
 bool is_faster_with_channels_last(const ConvolutionArgs& args, Role wanted, int64_t channels) {
-  return DNNL_VERSION_MAJOR < 3 && simd().has_avx512 && is_intel() && args.groups == 1 &&
+  return DNNL_VERSION_MAJOR < 3 && simd().width == 16 && is_intel() && args.groups == 1 &&
          args.parts[0].dtype() == DType::f32 &&
          (wanted == Role::weight || (wanted == Role::output && channels >= 32));
 }

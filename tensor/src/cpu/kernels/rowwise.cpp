@@ -57,6 +57,20 @@ void norm_backward(const NormArgs& args, const Tensor& grad, const Tensor& grad_
   reduce(Reduction::sum, grad_affine.view({1, -1}), partial);
 }
 
+void rotate_pairs(const RotationArgs& args, const Tensor& out) {
+  const Shape& shape = args.x.shape();
+  const Floats x{args.x.data<float>(), shape[0] * shape[1], shape[2] * shape[3],
+                 shape[2] * shape[3]};
+  const Floats cosines = Floats::of(args.cosines);
+  const Floats sines = Floats::of(args.sines);
+  auto* results = out.data<float>();
+  each_row(x, [&](int64_t i) {
+    const int64_t time = i % cosines.rows;
+    simd().rotate_pairs(results + i * x.columns, x.row(i), shape[2], cosines.row(time),
+                        sines.row(time), args.inverse ? -1 : 1, cosines.columns);
+  });
+}
+
 void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses) {
   const Floats logits = Floats::of(args.logits);
   const auto* targets = args.targets.data<int64_t>();

@@ -1,10 +1,15 @@
-// A SIMD vector of floats that reads like a number, and loops over arrays of them. simd.cpp
+// A SIMD vector of floats that reads like a number, and loops over arrays of them. A source file
 // includes this once per instruction set, inside that set's namespace.
+//
+// Every set gives the same bits. Each lane does what IEEE 754 defines, a product and a sum are
+// fused only by `fused`, and sums across lanes have one order.
 
 namespace hn = hwy::HWY_NAMESPACE;
 
 #undef TROUPE_IS_AVX512
 #define TROUPE_IS_AVX512 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
+#undef TROUPE_IS_PLAIN
+#define TROUPE_IS_PLAIN (HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128)
 
 constexpr hn::ScalableTag<float> tag;
 constexpr auto width = static_cast<int64_t>(hn::MaxLanes(tag));
@@ -13,6 +18,7 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 struct Lanes {
   hn::Vec<decltype(tag)> v;
 
+  Lanes() = default;
   HWY_INLINE Lanes(decltype(v) vector) : v(vector) {}
   HWY_INLINE Lanes(double x) : v(hn::Set(tag, static_cast<float>(x))) {}
 };
@@ -42,8 +48,30 @@ HWY_INLINE Lanes sqrt(Lanes x) { return hn::Sqrt(x.v); }
 HWY_INLINE Lanes floor(Lanes x) { return hn::Floor(x.v); }
 HWY_INLINE Lanes larger(Lanes a, Lanes b) { return hn::Max(a.v, b.v); }
 HWY_INLINE Lanes smaller(Lanes a, Lanes b) { return hn::Min(a.v, b.v); }
-HWY_INLINE float total(Lanes x) { return hn::GetLane(hn::SumOfLanes(tag, x.v)); }
 HWY_INLINE float largest(Lanes x) { return hn::GetLane(hn::MaxOfLanes(tag, x.v)); }
+
+/// a b + c, rounded once.
+#if TROUPE_IS_PLAIN
+// The product is exact in f64. Rounding the f64 sum again is wrong only if that lies halfway
+// between two floats or is subnormal, and only then is the C library's slow emulation needed.
+HWY_INLINE float fused(float a, float b, float c) {
+  const double sum = static_cast<double>(a) * b + c;
+  const bool is_halfway = (std::bit_cast<uint64_t>(sum) & 0x1FFF'FFFF) == 0x1000'0000;
+  const bool is_tiny = std::abs(sum) < std::numeric_limits<float>::min() && sum != 0;
+  return HWY_UNLIKELY(is_halfway || is_tiny) ? std::fma(a, b, c) : static_cast<float>(sum);
+}
+
+HWY_NOINLINE Lanes fused(Lanes a, Lanes b, Lanes c) {
+  using Floats = std::array<float, width>;
+  const auto x = std::bit_cast<Floats>(a);
+  const auto y = std::bit_cast<Floats>(b);
+  auto sums = std::bit_cast<Floats>(c);
+  for (int64_t i = 0; i < width; ++i) sums[i] = fused(x[i], y[i], sums[i]);
+  return hn::LoadU(tag, sums.data());
+}
+#else
+HWY_INLINE Lanes fused(Lanes a, Lanes b, Lanes c) { return hn::MulAdd(a.v, b.v, c.v); }
+#endif
 
 // -- Loops ---------------------------------------------------------------------------------------
 
@@ -93,100 +121,42 @@ HWY_INLINE void each(int64_t n, const Body& body) {
   if (i < n) body(Rest{i, n - i});
 }
 
-/// The sum of `term(place)` over `n` elements, in four chains that hide the latency of adding.
+/// The sum of `term(place)` over `n` elements. Element i goes to partial sum i % 32, and those are
+/// folded in halves, so the order is the same at every vector width.
 template <class Term>
 HWY_INLINE float sum_of(int64_t n, const Term& term) {
-  std::array<Lanes, 4> sums{0, 0, 0, 0};
+  constexpr int64_t partials = 32;
+  constexpr int64_t chains = partials / width;
+  std::array<Lanes, chains> sums;
+  sums.fill(0);
   int64_t i = 0;
-  for (; i + 4 * width <= n; i += 4 * width) {
-    for (int chain = 0; chain < 4; ++chain)
-      sums[chain] = sums[chain] + term(Whole{i + chain * width});
+  for (; !TROUPE_IS_PLAIN && i + partials <= n; i += partials) {
+#pragma GCC unroll 8
+    for (int64_t c = 0; c < chains; ++c) sums[c] = sums[c] + term(Whole{i + c * width});
   }
-  for (; i + width <= n; i += width) sums[0] = sums[0] + term(Whole{i});
-  if (const Rest rest{i, n - i}; i < n) sums[1] = sums[1] + rest.inside(term(rest), 0);
-  return total((sums[0] + sums[1]) + (sums[2] + sums[3]));
-}
 
-// -- Functions -----------------------------------------------------------------------------------
-// Highway's math functions are valid only on a stated range. These wrappers are valid for every
-// float, as the C library's functions are.
-
-/// `f` of each lane, one at a time.
-Lanes lanewise(float (*f)(float, float), Lanes a, Lanes b) {
-  std::array<float, width> x;
-  std::array<float, width> y;
-  Whole{0}.store(x.data(), a);
-  Whole{0}.store(y.data(), b);
-  for (int64_t i = 0; i < width; ++i) x[i] = f(x[i], y[i]);
-  return Whole{0}.load(x.data());
-}
-
-/// `fast` in the lanes that are `valid`, and the C library's `Slow(x)` in the others.
-template <float (*Slow)(float)>
-HWY_INLINE Lanes patched(Lanes x, Mask valid, Lanes fast) {
-  if (HWY_LIKELY(all(valid))) return fast;
-  return select(valid, fast, lanewise([](float a, float) { return Slow(a); }, x, x));
-}
-
-/// `x` where that is `valid`, and otherwise a number that every function takes.
-HWY_INLINE auto guarded(Lanes x, Mask valid) { return select(valid, x, 1).v; }
-
-/// `x` clamped to the bounds. NaN becomes `low`, because Highway would convert a NaN to an integer.
-HWY_INLINE auto bounded(Lanes x, Lanes low, Lanes high) {
-  return select(x > low, smaller(x, high), low).v;
-}
-
-HWY_INLINE Lanes exp(Lanes x) {
-  // From -104 down the result is 0, and from 89 up it overflows by itself.
-#if TROUPE_IS_AVX512
-  // Computes 2^n exp(r), in half the instructions of Highway's exp. x86's min and max return their
-  // second operand if either is NaN, so this clamp keeps a NaN.
-  const Lanes kept = smaller(89, larger(-105, x));
-  const Lanes n = hn::Round((kept * std::numbers::log2e).v);
-  const Lanes r =
-      hn::MulAdd(n.v, Lanes(2.12194440e-4).v, hn::MulAdd(n.v, Lanes(-0.693359375).v, kept.v));
-  Lanes series = 1.0 / 5040;
-  for (const double term : {1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1.0, 1.0}) {
-    series = hn::MulAdd(series.v, r.v, Lanes(term).v);
+  std::array<float, partials> folded;
+#pragma GCC unroll 8
+  for (int64_t c = 0; c < chains; ++c) Whole{c * width}.store(folded.data(), sums[c]);
+  for (; i < n; i += width) {
+    const Rest rest{i, std::min(width, n - i)};
+    const Whole partial{i % partials};
+    partial.store(folded.data(), partial.load(folded.data()) + rest.inside(term(rest), 0));
   }
-  return decltype(x.v){_mm512_scalef_ps(series.v.raw, n.v.raw)};
-#else
-  return select(x == x, hn::Exp(tag, bounded(x, -105, 89)), x);
-#endif
+#pragma GCC unroll 5
+  for (int64_t half = partials / 2; half > 0; half /= 2) {
+    for (int64_t j = 0; j < half; ++j) folded[j] += folded[j + half];
+  }
+  return folded[0];
 }
 
-HWY_INLINE Lanes log(Lanes x) {
-  const Mask valid = x > 0 && x < infinity;
-  return patched<logf>(x, valid, hn::Log(tag, guarded(x, valid)));
-}
-
-HWY_INLINE Lanes log1p(Lanes x) {
-  const Mask valid = x > -1 && x < 1e30;
-  return patched<log1pf>(x, valid, hn::Log1p(tag, guarded(x, valid)));
-}
-
-HWY_INLINE Lanes sin(Lanes x) {
-  const Mask valid = abs(x) < 30000;
-  return patched<sinf>(x, valid, hn::Sin(tag, guarded(x, valid)));
-}
-
-HWY_INLINE Lanes cos(Lanes x) {
-  const Mask valid = abs(x) < 30000;
-  return patched<cosf>(x, valid, hn::Cos(tag, guarded(x, valid)));
-}
-
-HWY_INLINE Lanes tanh(Lanes x) { return select(x == x, hn::Tanh(tag, bounded(x, -20, 20)), x); }
-
-HWY_INLINE Lanes pow(Lanes a, Lanes b) { return lanewise(powf, a, b); }
-
-// Abramowitz and Stegun's 7.1.26, which is within 1.5e-7. Near 0, where that would be a large
-// relative error, the Taylor series takes over.
-HWY_INLINE Lanes erf(Lanes x) {
-  const Lanes t = 1 / (1 + 0.3275911 * abs(x));
-  const Lanes series =
-      0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)));
-  const Lanes s = x * x;
-  const Lanes far = hn::CopySign((1 - t * series * exp(-s)).v, x.v);
-  const Lanes near = 1 + s * (-1.0 / 3 + s * (1.0 / 10 + s * (-1.0 / 42 + s * (1.0 / 216))));
-  return select(s < 0.16, 2 * std::numbers::inv_sqrtpi * x * near, far);
+/// To the nearest even bf16, as `BFloat16` rounds.
+HWY_INLINE Lanes round_to_bf16(Lanes x) {
+  const hn::RebindToUnsigned<decltype(tag)> words;
+  const auto bits = hn::BitCast(words, x.v);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+  const auto rounded = hn::Add(hn::Add(bits, hn::Set(words, 0x7FFF)), odd);
+  const auto quiet = hn::Or(bits, hn::Set(words, 0x40'0000));
+  const auto chosen = hn::IfThenElse(hn::RebindMask(words, (x == x).m), rounded, quiet);
+  return hn::BitCast(tag, hn::And(chosen, hn::Set(words, 0xFFFF'0000)));
 }

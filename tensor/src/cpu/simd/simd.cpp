@@ -2,30 +2,24 @@
 
 #include "cpu/simd/simd.hpp"
 
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <limits>
-
+#include "cpu/simd/targets.hpp"
 #include "troupe/tensor/philox.hpp"
 
-// What is left on x86 is AVX-512, AVX2 and plain code. Vectors of unknown size, as in Arm's SVE,
-// cannot be members of `Lanes`.
-#define HWY_DISABLED_TARGETS \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/simd.cpp"
 // clang-format off
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-#include <hwy/contrib/math/math-inl.h>
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
 namespace {
 
+// clang-format off
 #include "cpu/simd/lanes.inc"
+#include "cpu/simd/functions.inc"
+// clang-format on
 
 using formulas::Domain, formulas::Formula, formulas::List, formulas::Unused;
 #include "troupe/tensor/formulas.inc"
@@ -96,6 +90,30 @@ HWY_FLATTEN void blend(float* out, const float* x, const float* y, Blend how, in
   });
 }
 
+HWY_FLATTEN void rotate_pairs(float* out, const float* x, int64_t heads, const float* cosines,
+                              const float* sines, float direction, int64_t n) {
+  for (int64_t head = 0; head < heads; ++head, x += 2 * n, out += 2 * n) {
+    each(n, [&](auto at) HWY_ATTR {
+      const Lanes a = at.load(x);
+      const Lanes b = at.load(x + n);
+      const Lanes sine = direction * at.load(sines);
+      at.store(out, a * at.load(cosines) - b * sine);
+      at.store(out + n, b * at.load(cosines) + a * sine);
+    });
+  }
+}
+
+HWY_FLATTEN void to_bf16(BFloat16* out, const float* x, int64_t n) {
+  const hn::Rebind<uint16_t, decltype(tag)> halves;
+  int64_t i = 0;
+  for (; i + width <= n; i += width) {
+    const auto upper =
+        hn::And(hn::ShiftRight<16>(bits_of(round_to_bf16(Whole{i}.load(x)))), integers(0xFFFF));
+    hn::StoreU(hn::DemoteTo(halves, upper), halves, &out[i].bits);
+  }
+  for (; i < n; ++i) out[i] = BFloat16(x[i]);
+}
+
 // -- Random numbers ------------------------------------------------------------------------------
 
 HWY_FLATTEN void uniform(float* out, RandomSequence sequence, int64_t first, int64_t n) {
@@ -141,29 +159,57 @@ HWY_FLATTEN float peak(const float* x, int64_t n) {
 
 HWY_FLATTEN Normalizer normalizer(const float* x, int64_t n) {
   const float shift = peak(x, n);
-  return {shift, std::log(sum_of(n, [&](auto at) HWY_ATTR { return exp(at.load(x) - shift); }))};
+  const float mass = sum_of(n, [&](auto at) HWY_ATTR { return exp(at.load(x) - shift); });
+  return {shift, hn::GetLane(log(Lanes(mass)).v)};
 }
 
-HWY_FLATTEN Normalizer softmax(float* x, int64_t n) {
-  const float shift = peak(x, n);
-  const float mass = sum_of(n, [&](auto at) HWY_ATTR {
-    const Lanes weight = exp(at.load(x) - shift);
-    at.store(x, weight);
-    return weight;
-  });
-  rescale(x, 1 / mass, 0, n);
-  return {shift, std::log(mass)};
+/// The sum of `term(row)` over `rows` rows, in short stretches so that the error stays small.
+template <class Term>
+HWY_INLINE Lanes sum_down(int64_t rows, const Term& term) {
+  Lanes total = 0;
+  for (int64_t first = 0; first < rows; first += 64) {
+    Lanes sum = 0;
+    for (int64_t i = first; i < std::min(first + 64, rows); ++i) sum = sum + term(i);
+    total = total + sum;
+  }
+  return total;
+}
+
+HWY_FLATTEN void softmax_columns(const Matrix<float>& scores, float* peaks, float* log_masses) {
+  const Matrix<float> x = scores;  // A copy, which the stores below cannot alias.
+  for (Whole at{0}; at.first < x.columns; at.first += width) {
+    Lanes shift = -infinity;
+    for (int64_t i = 0; i < x.rows; ++i) shift = larger(shift, at.load(x.row(i)));
+    const Lanes mass = sum_down(x.rows, [&](int64_t i) HWY_ATTR {
+      const Lanes weight = exp(at.load(x.row(i)) - shift);
+      at.store(x.row(i), weight);
+      return weight;
+    });
+    const Lanes share = 1 / mass;
+    for (int64_t i = 0; i < x.rows; ++i) at.store(x.row(i), at.load(x.row(i)) * share);
+    at.store(peaks, shift);
+    at.store(log_masses, log(mass));
+  }
 }
 
 // The weighted mean is computed from the very gradients that it is then subtracted from, so a lone
 // weight of 1 gives a gradient of exactly 0.
-HWY_FLATTEN void softmax_backward(float* scores, float* grad, Normalizer by, int64_t n) {
-  const float mean = sum_of(n, [&](auto at) HWY_ATTR {
-    const Lanes weight = exp(at.load(scores) - by.peak - by.log_mass);
-    at.store(scores, weight);
-    return weight * at.load(grad);
-  });
-  each(n, [&](auto at) HWY_ATTR { at.store(grad, at.load(scores) * (at.load(grad) - mean)); });
+HWY_FLATTEN void softmax_columns_backward(const Matrix<float>& scores, float* grad,
+                                          const float* peaks, const float* log_masses) {
+  const Matrix<float> x = scores;
+  const Matrix<float> g{grad, x.rows, x.columns, x.columns};
+  for (Whole at{0}; at.first < x.columns; at.first += width) {
+    const Lanes shift = at.load(peaks);
+    const Lanes log_mass = at.load(log_masses);
+    const Lanes mean = sum_down(x.rows, [&](int64_t i) HWY_ATTR {
+      const Lanes weight = exp(at.load(x.row(i)) - shift - log_mass);
+      at.store(x.row(i), weight);
+      return weight * at.load(g.row(i));
+    });
+    for (int64_t i = 0; i < x.rows; ++i) {
+      at.store(g.row(i), at.load(x.row(i)) * (at.load(g.row(i)) - mean));
+    }
+  }
 }
 
 HWY_FLATTEN void scaled_softmax(float* out, const float* x, Normalizer by, float scale, int64_t n) {
@@ -225,7 +271,7 @@ HWY_FLATTEN void adamw(float* parameter, const float* grad, float* mean, float* 
 
 const Simd* loops() {
   static const Simd instance{
-      .has_avx512 = TROUPE_IS_AVX512,
+      .width = width,
       .map = MapLoops::of<Loop>(All{}),
       .sum = sum,
       .sum_of_squares = sum_of_squares,
@@ -234,12 +280,14 @@ const Simd* loops() {
       .multiply = multiply,
       .rescale = rescale,
       .blend = blend,
+      .rotate_pairs = rotate_pairs,
+      .to_bf16 = to_bf16,
       .uniform = uniform,
       .normal = normal,
       .to_dropout_mask = to_dropout_mask,
       .normalizer = normalizer,
-      .softmax = softmax,
-      .softmax_backward = softmax_backward,
+      .softmax_columns = softmax_columns,
+      .softmax_columns_backward = softmax_columns_backward,
       .scaled_softmax = scaled_softmax,
       .norm = norm,
       .norm_backward = norm_backward,

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "cpu/matrix.hpp"
 #include "cpu/simd/map_loop.hpp"
 #include "troupe/tensor/fused.hpp"
 
@@ -28,9 +29,10 @@ struct Blend {
 };
 
 /// The f32 inner loops, compiled for one instruction set. Each works on `n` contiguous elements at
-/// any alignment, and treats the last few exactly as it treats the rest.
+/// any alignment, and treats the last few exactly as it treats the rest. All sets give the same
+/// bits.
 struct Simd {
-  bool has_avx512;
+  int64_t width;  ///< The floats in a vector.
   MapLoops map;
 
   double (*sum)(const float* x, int64_t n);
@@ -43,6 +45,10 @@ struct Simd {
   /// x = scale * x + shift
   void (*rescale)(float* x, float scale, float shift, int64_t n);
   void (*blend)(float* out, const float* x, const float* y, Blend how, int64_t n);
+  /// For `heads` heads of `n` pairs each. `direction` is 1, or -1 to turn back.
+  void (*rotate_pairs)(float* out, const float* x, int64_t heads, const float* cosines,
+                       const float* sines, float direction, int64_t n);
+  void (*to_bf16)(BFloat16* out, const float* x, int64_t n);
 
   /// Numbers [first, first + n) of the sequence.
   void (*uniform)(float* out, RandomSequence sequence, int64_t first, int64_t n);
@@ -51,10 +57,12 @@ struct Simd {
   void (*to_dropout_mask)(float* x, float p, int64_t n);
 
   Normalizer (*normalizer)(const float* x, int64_t n);
-  /// In place.
-  Normalizer (*softmax)(float* x, int64_t n);
+  /// In place, down each column of `x`, which is contiguous and a whole number of vectors wide. It
+  /// writes each column's `Normalizer`.
+  void (*softmax_columns)(const Matrix<float>& x, float* peaks, float* log_masses);
   /// Turns `scores` into the weights, and the weights' gradient into the scores' gradient.
-  void (*softmax_backward)(float* scores, float* grad, Normalizer normalizer, int64_t n);
+  void (*softmax_columns_backward)(const Matrix<float>& scores, float* grad, const float* peaks,
+                                   const float* log_masses);
   /// out = scale * softmax(x)
   void (*scaled_softmax)(float* out, const float* x, Normalizer normalizer, float scale, int64_t n);
 

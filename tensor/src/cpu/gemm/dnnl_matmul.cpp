@@ -1,5 +1,5 @@
-// Products of bf16 matrices, added up in f32. A product of two bf16 numbers is exact in f32, so a
-// processor without bf16 instructions computes the same sums from widened operands.
+// Products of bf16 matrices on a processor that has instructions for them, through oneDNN. It
+// chooses its own order of additions, so these bits depend on the processor and the threads.
 
 #include "cpu/backend.hpp"
 #include "cpu/dnnl.hpp"
@@ -35,19 +35,6 @@ Tensor without_gaps(const Tensor& x) {
   Tensor dense = empty(x.shape(), x.dtype());
   copy(dense, x);
   return dense;
-}
-
-/// `x` in f32. Broadcast dimensions stay broadcast, and contiguous columns stay contiguous.
-Tensor widened_matrices(const Tensor& x) {
-  Tensor distinct = x.detach();
-  for (int d = 0; d < x.rank() - 2; ++d) {
-    if (x.stride(d) == 0) distinct = distinct.narrow(d, 0, 1);
-  }
-  const bool by_columns = x.stride(-1) != 1;
-  if (by_columns) distinct = distinct.transpose();
-  const Tensor wide = empty(distinct.shape());
-  copy(wide, distinct);
-  return (by_columns ? wide.transpose() : wide).expand(x.shape());
 }
 
 }  // namespace
@@ -86,18 +73,6 @@ void primitive_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool 
   }
 } catch (const dnnl::error& error) {
   throw Error("matmul: oneDNN failed on {} x {}: {}", a.shape(), b.shape(), error.what());
-}
-
-void bf16_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) {
-  if (has_bf16()) {
-    primitive_matmul(out, a, b, accumulate);
-    return;
-  }
-  const bool rounds = out.dtype() == DType::bf16;
-  const Tensor sums = rounds ? empty(out.shape()) : out;
-  if (rounds && accumulate) copy(sums, out);
-  matmul(sums, widened_matrices(a), widened_matrices(b), accumulate);
-  if (rounds) copy(out, sums);
 }
 
 }  // namespace troupe::cpu
