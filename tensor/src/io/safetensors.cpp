@@ -8,9 +8,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/capture.hpp"
-#include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/file.hpp"
+#include "troupe/tensor/lazy_rows.hpp"
 
 namespace troupe {
 namespace {
@@ -121,12 +120,12 @@ void check_name(const std::string& name) try {
   throw InputError("the tensor name '{}' is not UTF-8", name);
 }
 
-Tensor read_tensor(const InputFile& file, int64_t position, const Shape& shape, DType dtype) {
-  refuse_capture({}, "read a file", "read it beforehand");
-  // Through u8, because a bool that is neither 0 nor 1 is undefined behaviour.
-  const Tensor host = empty(shape, dtype == DType::boolean ? DType::u8 : dtype);
-  file.read(position, std::span(host.raw_data(), host.bytes()));
-  return host.to(dtype);
+void write_tensor(AtomicFile& file, const std::string& name, const LazyTensor& tensor) {
+  const auto write = [&](const Tensor& piece) {
+    const Tensor host = piece.to_host(tensor.dtype);
+    file.write(std::span(host.raw_data(), host.bytes()));
+  };
+  for_each_piece(tensor, write, name);
 }
 
 }  // namespace
@@ -144,9 +143,7 @@ Weights read_safetensors(const std::filesystem::path& path) {
     }
     Weights weights;
     for (const Entry& entry : entries) {
-      weights[entry.name] = {
-          entry.shape, entry.dtype,
-          [=] { return read_tensor(*file, start + entry.begin, entry.shape, entry.dtype); }};
+      weights[entry.name] = lazy_rows(entry.shape, entry.dtype, file, start + entry.begin);
     }
     return weights;
   } catch (const Error& error) {
@@ -173,6 +170,10 @@ void write_safetensors(AtomicFile& file, const Weights& weights) {
   for (const auto* named : order) {
     const auto& [name, lazy] = *named;
     check_name(name);
+    if (is_quantized(lazy.dtype)) {
+      throw TypeError("safetensors has no type for '{}', which is {}; dequantize it first", name,
+                      lazy.dtype);
+    }
     const int64_t begin = std::exchange(end, end + lazy.shape.product() * size_of(lazy.dtype));
     header[name] = {{"dtype", type_names.at(static_cast<size_t>(lazy.dtype))},
                     {"shape", std::vector(lazy.shape.begin(), lazy.shape.end())},
@@ -183,14 +184,7 @@ void write_safetensors(AtomicFile& file, const Weights& weights) {
 
   file.write(std::bit_cast<std::array<std::byte, length_bytes>>(uint64_t{text.size()}));
   file.write(text);
-  for (const auto* named : order) {
-    const auto& [name, lazy] = *named;
-    const Tensor host = lazy.read().to_host(lazy.dtype);
-    if (host.shape() != lazy.shape) {
-      throw ShapeError("the tensor '{}' is {}, not {} as declared", name, host.shape(), lazy.shape);
-    }
-    file.write(std::span(host.raw_data(), host.bytes()));
-  }
+  for (const auto* named : order) write_tensor(file, named->first, named->second);
 }
 
 }  // namespace troupe
