@@ -8,19 +8,22 @@ int main(int argc, char** argv) {
 
   Program program("Trains neural networks in pipeline stages across processes and machines");
   cli::TrainFlags flags;
+  cli::SaveFlags saving;
   Command train = program.command("train", "Train or fine-tune a language model");
   flags.add_to(train);
+  saving.add_to(train);
   train.example("--model distilbert/distilgpt2 --data book.txt --stages 2 --out my-model");
   train.example("--config run.toml --lr 3e-4");
   train.example("--config my-model/settings.toml --out my-model --resume");
   train.action([&] {
     flags.settings =
         train.settings({"--out", "--overwrite", "--resume"});  // The folder may be moved.
-    cli::train(flags);
+    cli::train(flags, saving);
   });
 
   Command plan = program.command("plan", "Draw the cuts and the timeline that train would use");
   flags.add_to(plan);
+  saving.add_to(plan);
   plan.example("--model distilbert/distilgpt2 --stages 2 --batch 16");
   plan.action([&] { cli::plan(flags); });
 

@@ -13,7 +13,8 @@ pipeline::DriverEvent Disk::perform(const pipeline::DiskCommand& command) {
     if (found == checkpoints.end() || found->second.is_damaged) {
       return pipeline::ReadDone{wanted->id, error("it does not match its checksum")};
     }
-    return pipeline::ReadDone{wanted->id, nullptr, open.emplace(found->second).items};
+    open = found->second;
+    return pipeline::ReadDone{.id = wanted->id, .items = open->items, .sourced = open->sourced};
   }
   if (const auto* read = std::get_if<pipeline::ReadItem>(&command)) {
     const int64_t value = open.value().values.at(read->item);
@@ -26,7 +27,7 @@ pipeline::DriverEvent Disk::perform(const pipeline::DiskCommand& command) {
     return pipeline::Written{discards ? nullptr : error("No space left on device")};
   }
   if (const auto* begin = std::get_if<pipeline::BeginDraft>(&command)) {
-    draft = {begin->steps, begin->items};
+    draft = {begin->steps, begin->items, begin->sourced};
   } else if (const auto* append = std::get_if<pipeline::AppendToDraft>(&command)) {
     if (draft) draft->values.push_back(append->elements.item<int64_t>());
   } else if (draft) {

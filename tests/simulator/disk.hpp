@@ -11,7 +11,7 @@ namespace troupe::simulator {
 struct Disk {
   struct Checkpoint {
     int64_t steps = 0;
-    std::vector<pipeline::StateItem> items;
+    std::vector<pipeline::StateItem> items, sourced;
     std::vector<int64_t> values;  ///< By item.
     bool is_damaged = false;
   };

@@ -21,6 +21,7 @@ Setup random_setup(Dice& dice, int faults) {
   setup.pass_seconds = dice.spread(0.01, 20);
   setup.latency = dice.spread(1e-4, 0.02);
   setup.disk_seconds = dice.spread(1e-4, 0.1);
+  setup.has_source = dice.one_in(2);
   return setup;
 }
 

@@ -36,7 +36,8 @@ inline double loss_of(int64_t hash, int64_t input) {
   return static_cast<double>(mix(hash, input) % 1'000'000);
 }
 
-/// Each layer takes 1 MiB. The result lasts as long as the program.
-const pipeline::PipeSpec& spec_of(int layers, int microbatches);
+/// Each layer takes 1 MiB. If it `has_source`, the stages must be given the frozen numbers. The
+/// result lasts as long as the program.
+const pipeline::PipeSpec& spec_of(int layers, int microbatches, bool has_source);
 
 }  // namespace troupe::simulator

@@ -34,6 +34,12 @@ BUGS = [
         "",
     ),
     (
+        "a checkpoint refers to a frozen weight that a load has replaced",
+        "driver.cpp",
+        "note_load(call);",
+        "",
+    ),
+    (
         "answers from an earlier epoch are counted",
         "deployment.hpp",
         "epoch == epoch_ && round_",

@@ -16,13 +16,21 @@ constexpr int64_t loaded_value = 77;
 
 int layers_for(const Setup& setup) { return std::max(setup.nodes / setup.replicas, 1) + 1; }
 
+Call load_of(const std::shared_ptr<Weights>& weights) {
+  pipeline::LoadState load{.weights = weights};
+  load.items.reserve(weights->size());
+  for (const auto& [name, tensor] : *weights)
+    load.items.push_back({name, "", tensor.dtype, tensor.shape});
+  return {load};
+}
+
 }  // namespace
 
 Simulation::Simulation(uint64_t seed, const Setup& setup)
     : setup(setup),
       world(seed, setup.nodes + 1),
       nodes(world, setup.nodes, [this](DriverEvent event) { feed(std::move(event)); }),
-      spec_(&spec_of(layers_for(setup), microbatches_)) {
+      spec_(&spec_of(layers_for(setup), microbatches_, setup.has_source)) {
   world.latency = setup.latency;
   nodes.pass_seconds = setup.pass_seconds;
   if (setup.needed > 1) nodes.memory = (layers_for(setup) + setup.needed - 1) / setup.needed << 20;
@@ -80,7 +88,13 @@ void Simulation::launch(const std::vector<Cluster::Worker>& places) {
       .folder = setup.has_folder ? "run" : "",
       .checkpoint_every = setup.checkpoint_every,
       .steps = steps,
-      .resumes = resumed != nullptr};
+      .resumes = resumed != nullptr,
+      .source = source_};
+  if (resumed != nullptr) {
+    for (const pipeline::StateItem& item : resumed->sourced) settings.sourced.insert(item.name);
+  } else {
+    for (const auto& [name, tensor] : *source_) settings.sourced.insert(name);
+  }
   for (const Cluster::Worker& worker : places) {
     if (worker.node == 0 || !world.is_linked(driver_machine(), worker.node)) continue;
     settings.in_service.push_back(worker);
@@ -89,7 +103,8 @@ void Simulation::launch(const std::vector<Cluster::Worker>& places) {
   driver_.emplace(*spec_, settings, world.now());
   has_met_failure_ = false;
   if (setup.loop == Setup::Loop::fit) feed(pipeline::LoaderChanged{Facts()});
-  calls_ = {Call{pipeline::AwaitStages{}}};
+  calls_ = {resumed != nullptr || source_->empty() ? Call{pipeline::AwaitStages{}}
+                                                   : load_of(source_)};
   call_next();
 }
 
@@ -196,12 +211,7 @@ void Simulation::plan_step() {
     calls_.push_back({.close = true});
     return;
   }
-  if (steps_ == setup.load_at) {
-    pipeline::LoadState load{.weights = own_weights_};
-    for (const auto& [name, tensor] : *own_weights_)
-      load.items.push_back({name, "", tensor.dtype, tensor.shape});
-    calls_.push_back({load});
-  }
+  if (steps_ == setup.load_at) calls_.push_back(load_of(own_weights_));
   if (world.dice.one_in(8))
     calls_.push_back({RunBatch{{.with_loss = true}, batch_of(steps_).input}});
   if (setup.loop == Setup::Loop::accumulate && world.dice.one_in(4)) {
@@ -330,7 +340,11 @@ void Simulation::take(const std::exception_ptr& error) {
 void Simulation::train_reference() {
   const pipeline::Inventory& inventory = spec_->job.inventory;
   Parameters state(inventory.size());
-  for (int i = 0; i < std::ssize(state); ++i) state[i].value = i;
+  for (int i = 0; i < std::ssize(state); ++i) {
+    state[i].value = i;
+    if (inventory[i].given)
+      (*source_)[inventory[i].owner.name] = LazyTensor::of(full({1}, i, DType::i64));
+  }
   for (const size_t tensor : {size_t{1}, state.size() - 2}) {
     (*own_weights_)[inventory[tensor].owner.name] =
         LazyTensor::of(full({1}, loaded_value, DType::i64));
@@ -376,6 +390,13 @@ void Simulation::check_disk() {
       Parameter& parameter = held[spec_->positions.at(item.name)];
       (item.slot.empty() ? parameter.value : parameter.moment) = checkpoint.values.at(i++);
       if (item.slot.empty()) parameter.updates = item.updates;
+      const bool is_replaced = setup.load_at >= 0 && own_weights_->contains(item.name);
+      if (source_->contains(item.name) && !is_replaced) {
+        throw Violation("the checkpoint of step {} holds the frozen '{}'", steps, item.name);
+      }
+    }
+    for (const pipeline::StateItem& item : checkpoint.sourced) {
+      held[spec_->positions.at(item.name)].value = source_->at(item.name).read().item<int64_t>();
     }
     if (held == states_.at(steps) || held == loaded_states_[steps]) continue;
     throw Violation("the checkpoint of step {} does not hold that step's state", steps);

@@ -20,7 +20,8 @@ struct Setup {
   bool is_local = false;
   Loop loop = Loop::fit;
   int64_t steps = 12;
-  int64_t load_at = -1;  ///< The program loads weights of its own after so many steps.
+  int64_t load_at = -1;     ///< The program loads weights of its own after so many steps.
+  bool has_source = false;  ///< The frozen weights are given, and checkpoints refer to them.
   bool has_folder = true;
   int64_t checkpoint_every = 3;
   RecoveryOptions recovery;
@@ -31,7 +32,8 @@ struct Setup {
 /// step, and resumes the run whenever it ends for a good reason. It throws a `Violation` unless
 ///
 /// - each step is committed once and in order, and gives the loss of an undisturbed run;
-/// - each checkpoint holds that run's state, and the newest that was announced stays on disk;
+/// - each checkpoint gives that run's state, and the newest that was announced stays on disk;
+/// - no checkpoint holds a frozen weight that it could refer to;
 /// - a signal loses no step, unless a failure has come before it;
 /// - the job ends, with that run's weights, and leaves no stage behind.
 class Simulation {
@@ -98,6 +100,7 @@ class Simulation {
   const pipeline::PipeSpec* spec_;
   std::vector<Parameters> states_, loaded_states_;  // By steps taken; the second after any load.
   std::vector<double> losses_;                      // Likewise.
+  std::shared_ptr<Weights> source_ = std::make_shared<Weights>();
   std::shared_ptr<Weights> own_weights_ = std::make_shared<Weights>();
 
   std::optional<Driver> driver_;

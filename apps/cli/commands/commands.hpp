@@ -1,10 +1,11 @@
 #pragma once
 
 #include "flags/flags.hpp"
+#include "run/save_flags.hpp"
 
 namespace troupe::cli {
 
-void train(const TrainFlags& given);
+void train(const TrainFlags& given, SaveFlags saving);
 void plan(const TrainFlags& given);
 
 // Each of these adds a command, with flags of its own.

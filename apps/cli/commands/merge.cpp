@@ -2,6 +2,7 @@
 #include "console/progress.hpp"
 #include "inputs/inputs.hpp"
 #include "run/run_folder.hpp"
+#include "run/save_flags.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -10,6 +11,7 @@ struct MergeFlags {
   std::string model;
   std::filesystem::path out;
   bool overwrite = false;
+  SaveFlags saving;
 };
 
 void merge(const MergeFlags& flags) {
@@ -29,7 +31,7 @@ void merge(const MergeFlags& flags) {
   prepare_output(flags.out, flags.overwrite, adapted);
   lm::ModelFolder::remove_drafts(flags.out);
   const lm::ModelFolder model = adapted.merged();
-  model.write(flags.out, model.weights);
+  lm::save_model(model, flags.out, model.weights, flags.saving.options());
   say(fmt::format("saved the model in {}", printable(flags.out.string())));
 }
 
@@ -41,6 +43,7 @@ void add_merge(Program& program) {
   add_model_option(command, flags->model);
   command.option("--out", flags->out, "The folder for the merged model");
   command.flag("--overwrite", flags->overwrite, "Replace an earlier model in --out");
+  flags->saving.add_to(command);
   command.example("--model my-adapter --out my-model");
   command.action([flags] { merge(*flags); });
 }

@@ -7,6 +7,7 @@
 #include "inputs/inputs.hpp"
 #include "inputs/memory_check.hpp"
 #include "run/checkpoints.hpp"
+#include "run/model_source.hpp"
 #include "run/recorder.hpp"
 #include "run/run_folder.hpp"
 #include "troupe/actors/interrupt.hpp"
@@ -38,8 +39,10 @@ void check_logs(const TrainFlags& flags) {
 
 class Trainer {
  public:
-  Trainer(const TrainFlags& flags, const Recipe& recipe, const CheckpointOptions& checkpoints)
+  Trainer(const TrainFlags& flags, const lm::SaveOptions& saving, const Recipe& recipe,
+          const CheckpointOptions& checkpoints)
       : flags_(&flags),
+        saving_(saving),
         recipe_(&recipe),
         recorder_(flags, recipe),
         cluster_(recipe.cluster),
@@ -124,11 +127,16 @@ class Trainer {
                                count_of(pipe_.steps() - earlier_steps, "step", "steps"),
                                format_duration(recorder_.elapsed())));
     recorder_.summarize();
-    if (!flags_->out.empty()) save(pipe_.weights());
+    if (!flags_->out.empty()) save_trained();
+  }
+
+  void save_trained() try { save(pipe_.weights()); } catch (const InputError& error) {
+    throw InputError("{}; --resume saves the run again, and takes another --save-dtype",
+                     error.what());
   }
 
   void save(const Weights& weights, const std::string& which = "") {
-    recipe_->model.write(flags_->out, weights);
+    lm::save_model(recipe_->model, flags_->out, weights, saving_);
     recorder_.note(fmt::format("saved the model in {}{}", flags_->out.string(), which));
   }
 
@@ -183,6 +191,7 @@ class Trainer {
   }
 
   const TrainFlags* flags_;
+  lm::SaveOptions saving_;
   const Recipe* recipe_;
   Recorder recorder_;
   Cluster cluster_;
@@ -190,14 +199,26 @@ class Trainer {
   int skipped_ = 0;
 };
 
+/// A resumed run whose frozen weights are gone says so, in place of the error that this causes.
+Recipe read_recipe(const TrainFlags& flags) try {
+  return Recipe(flags);
+} catch (const InputError&) {
+  if (const auto saved = resumed_checkpoint(flags)) expect_source(flags.model, *saved);
+  throw;
+}
+
 }  // namespace
 
-void train(const TrainFlags& given) try {
-  const TrainFlags flags = completed(given);
+void train(const TrainFlags& given, SaveFlags saving) try {
+  TrainFlags flags = completed(given);
+  if (const auto saved = resumed_checkpoint(flags)) saving.inherit(saved->notes, flags.settings);
   check_logs(flags);
-  const Recipe recipe(flags);
-  const CheckpointOptions checkpoints = prepare_checkpoints(flags, recipe);
-  Trainer(flags, recipe, checkpoints).run();
+  const Recipe recipe = read_recipe(flags);
+  const CheckpointOptions checkpoints = prepare_checkpoints(flags, saving, recipe);
+  Trainer(flags, saving.options(), recipe, checkpoints).run();
+} catch (const ChangedSource& change) {
+  throw InputError("{}, as --model or as the base_model_name_or_path of an adapter there",
+                   change.what());
 } catch (const ChangedRun& change) {
   throw InputError("{}; --config {} gives the run's own flags", change.what(),
                    (given.out / settings_file).string());

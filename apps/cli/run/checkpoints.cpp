@@ -4,9 +4,11 @@
 
 #include "console/progress.hpp"
 #include "inputs/inputs.hpp"
+#include "run/model_source.hpp"
 #include "run/run_folder.hpp"
 #include "troupe/lm/models.hpp"
 #include "troupe/tensor/checksum.hpp"
+#include "troupe/tensor/lazy_rows.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -18,6 +20,8 @@ std::filesystem::path checkpoint_folder(const TrainFlags& flags) {
 /// Raise this with any change of a default, and note the earlier default in
 /// `note_earlier_defaults`.
 constexpr auto defaults_version = "2";
+
+constexpr auto first_adapter = "the adapter in --model";
 
 /// Whether the run is from the first release, which had other defaults and noted no version.
 bool predates_packing(const CheckpointSummary& saved) { return !saved.notes.contains("defaults"); }
@@ -36,8 +40,17 @@ std::string describe_data(const lm::Corpus& corpus) {
 std::string describe_weights(const Weights& weights) {
   if (weights.empty()) return "random";
   Checksum checksum;
-  for (const auto& [name, tensor] : weights) checksum.add(tensor.read());
+  for (const auto& [name, tensor] : weights) {
+    for_each_piece(tensor, [&](const Tensor& piece) { checksum.add(piece); });
+  }
   return "checksum " + checksum.text();
+}
+
+std::string describe_adapter(const lm::ModelFolder& model) {
+  if (model.base_location.empty()) return "none";
+  Weights adapter = model.weights;
+  std::erase_if(adapter, [](const auto& named) { return !lm::is_lora(named.first); });
+  return describe_weights(adapter);
 }
 
 /// The model's settings that its tensors' shapes do not show. Each setting has its own entry, in
@@ -78,11 +91,11 @@ Facts identity_of(const TrainFlags& flags, const Recipe& recipe) {
                 {"--batch", fmt::to_string(recipe.batch)},
                 {"--data", describe_data(recipe.data.all)},
                 {"--frozen-tokens", fmt::to_string(flags.frozen_tokens)},
-                {"--model", describe_weights(recipe.model.weights)},
                 {"--no-shuffle", fmt::to_string(flags.no_shuffle)},
                 {"--seed", fmt::to_string(flags.seed)},
                 {"--seq", describe_lengths(recipe.data)},
                 {"--val-fraction", fmt::to_string(flags.val_fraction)}});
+  if (recipe.model.config.lora.rank > 0) facts[first_adapter] = describe_adapter(recipe.model);
   if (const lm::ChatTemplate& chat = recipe.data.format.chat; recipe.data.has_conversations()) {
     // A template's file may move, and the data's checksum already covers the text that it renders.
     const std::string given = std::filesystem::exists(chat.name) ? "a file" : chat.name;
@@ -107,10 +120,10 @@ void accept_earlier_tokens(const CheckpointSummary& saved, const Recipe& recipe,
   identity["tokens of --data"] = identity.extract("--data").mapped();
 }
 
-int64_t model_bytes(const lm::ModelConfig& config) {
+int64_t model_bytes(const lm::ModelConfig& config, DType dtype) {
   int64_t bytes = 0;
   for (const auto& [name, shape] : tensor_shapes(lm::make_model(config))) {
-    if (config.lora.rank == 0 || lm::is_lora(name)) bytes += shape.product() * size_of(DType::f32);
+    if (config.lora.rank == 0 || lm::is_lora(name)) bytes += shape.product() * size_of(dtype);
   }
   return bytes;
 }
@@ -191,6 +204,7 @@ void inherit_data_flags(TrainFlags& flags, const CheckpointSummary& saved) {
 void inherit(TrainFlags& flags, CheckpointSummary saved) {
   if (predates_packing(saved)) note_earlier_defaults(saved);
   inherit_data_flags(flags, saved);
+  flags.model = at_first_commit(flags.model, saved.notes["commit"]);
   flags.began_at_random = saved.notes.contains("in place") && saved.identity["--model"] == "random";
   if (flags.steps || flags.epochs) {
     for (const char* end : {"steps", "epochs"}) saved.notes.erase(end);
@@ -208,15 +222,18 @@ void inherit(TrainFlags& flags, CheckpointSummary saved) {
   }
   const Rounding& rounding = saved.rounding;
   if (flags.cluster.replicas == 0) flags.cluster.replicas = rounding.replicas;
-  if (flags.cluster.threads == 0) flags.cluster.threads = rounding.threads;
   if (!flags.microbatches) flags.microbatches = rounding.microbatches;
   if (!flags.precision) flags.precision = parse_precision(rounding.precision);
 }
 
 }  // namespace
 
+std::optional<CheckpointSummary> resumed_checkpoint(const TrainFlags& flags) {
+  return flags.resume ? peek_checkpoint(checkpoint_folder(flags)) : std::nullopt;
+}
+
 TrainFlags completed(TrainFlags flags) {
-  const auto saved = flags.resume ? peek_checkpoint(checkpoint_folder(flags)) : std::nullopt;
+  const auto saved = resumed_checkpoint(flags);
   if (saved) inherit(flags, *saved);
   if (saved && flags.steps.value_or(saved->steps) < saved->steps) {
     throw InputError("the run in {} is at step {} already, which is past --steps {}",
@@ -227,12 +244,14 @@ TrainFlags completed(TrainFlags flags) {
   return flags;
 }
 
-CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& recipe) {
+CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const SaveFlags& saving,
+                                      const Recipe& recipe) {
   using enum CheckpointOptions::Earlier;
+  const std::string source = frozen_source(recipe.model, flags.out);
   if (flags.out.empty()) {
     require_flag(!flags.resume, "--resume", "--out");
     require_flag(!flags.checkpoint_every, "--checkpoint-every", "--out");
-    return {};
+    return {.source = source};
   }
   const std::filesystem::path folder = checkpoint_folder(flags);
   if (has_checkpoints(flags.out) && !flags.resume && !flags.overwrite) {
@@ -245,7 +264,15 @@ CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& rec
   Facts identity = identity_of(flags, recipe);
   Facts notes = lasting_flags(flags);
   if (recipe.model.is_stored_in(flags.out)) notes["in place"] = "true";
-  if (const auto saved = flags.resume ? peek_checkpoint(folder) : std::nullopt) {
+  if (const std::string commit = hub_commit(recipe.model); !commit.empty())
+    notes["commit"] = commit;
+  saving.note_in(notes);
+  const auto saved = resumed_checkpoint(flags);
+  // The pipe checks each weight that a checkpoint refers to, which saves reading them all here.
+  if (saved ? saved->source.empty() : source.empty()) {
+    identity["--model"] = describe_weights(recipe.model.weights);
+  }
+  if (saved) {
     if (flags.epochs && recipe.steps < saved->steps) {
       throw InputError("the run in {} is at step {} already, which is past --epochs {}",
                        flags.out.string(), saved->steps, *flags.epochs);
@@ -254,15 +281,18 @@ CheckpointOptions prepare_checkpoints(const TrainFlags& flags, const Recipe& rec
     // A run that trains in place overwrites its initial weights, and the checkpoint has all that it
     // needs.
     if (notes.contains("in place") && saved->notes.contains("in place")) {
-      identity["--model"] = saved->identity.at("--model");
+      for (const char* fact : {"--model", first_adapter}) {
+        if (saved->identity.contains(fact)) identity[fact] = saved->identity.at(fact);
+      }
     }
   }
   return {.folder = folder,
           .every = flags.checkpoint_every.value_or(0),
           .earlier = flags.resume ? resume : overwrite,
           .identity = identity,
-          .spare_bytes = model_bytes(recipe.model.config),
-          .notes = notes};
+          .spare_bytes = model_bytes(recipe.model.config, saving.options().dtype),
+          .notes = notes,
+          .source = source};
 }
 
 }  // namespace troupe::cli

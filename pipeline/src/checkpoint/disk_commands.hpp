@@ -15,6 +15,7 @@ struct BeginDraft {
   int64_t steps = 0;
   std::vector<StateItem> items;
   Facts loader;
+  std::vector<StateItem> sourced;  ///< Frozen weights that it refers to, and does not hold.
 };
 
 /// The next elements of the draft's items, which lie end to end.
@@ -35,7 +36,7 @@ struct Written {
   std::exception_ptr error;
 };
 
-/// Check every byte of a checkpoint, and list its items.
+/// Check every byte of a checkpoint, and list the items that it holds and that it refers to.
 struct OpenCheckpoint {
   uint64_t id = 0;
   int64_t steps = 0;
@@ -54,6 +55,7 @@ struct ReadDone {
   std::vector<StateItem> items;
   Tensor tensor;
   Example batch;
+  std::vector<StateItem> sourced;
 };
 
 using DiskCommand =

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "troupe/tensor/checksum.hpp"
-#include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/lazy_rows.hpp"
 
 namespace troupe::pipeline {
 namespace {
@@ -73,18 +73,28 @@ Checkpoint open_checkpoint(const fs::path& folder, int64_t steps) {
   const CheckpointManifest manifest = read_manifest(path);
   if (manifest.steps != steps) throw Error("it holds step {}", manifest.steps);
   const auto file = std::make_shared<const InputFile>(path / tensors_file);
-  const auto read = [file, entries = manifest.entries, starts = verify(*file, manifest)](size_t i) {
-    const Tensor x = empty(entries[i].item.shape, entries[i].item.dtype);
-    file->read(starts[i], std::span(x.raw_data(), x.bytes()));
-    return x;
-  };
-  return {path, manifest, read};
+  Checkpoint checkpoint{path, manifest};
+  checkpoint.tensors.reserve(manifest.entries.size());
+  for (size_t i = 0; const int64_t start : verify(*file, manifest)) {
+    const StateItem& item = manifest.entries[i++].item;
+    checkpoint.tensors.push_back(lazy_rows(item.shape, item.dtype, file, start));
+  }
+  return checkpoint;
 }
 
 }  // namespace
 
 fs::path checkpoint_path(const fs::path& folder, int64_t steps) {
   return folder / fmt::format("{}{:08}", step_prefix, steps);
+}
+
+std::optional<Checkpoint> newest_checkpoint(const fs::path& folder) {
+  for (const int64_t steps : steps_in(folder)) try {
+      return open_checkpoint(folder, steps);
+    } catch (const Error&) {
+      continue;  // Resuming will report it.
+    }
+  return std::nullopt;
 }
 
 PipeEvent damage_warning(const fs::path& folder, int64_t steps, const std::string& cause) {
@@ -179,28 +189,13 @@ std::optional<troupe::CheckpointSummary> troupe::peek_checkpoint(
     const std::filesystem::path& folder) {
   for (const int64_t steps : pipeline::steps_in(folder)) try {
       const auto manifest = pipeline::read_manifest(pipeline::checkpoint_path(folder, steps));
-      return CheckpointSummary{manifest.steps, manifest.rounding, manifest.notes,
-                               manifest.identity};
+      CheckpointSummary summary{manifest.steps, manifest.rounding, manifest.notes,
+                                manifest.identity, manifest.source};
+      summary.sourced.reserve(manifest.sourced.size());
+      for (const auto& entry : manifest.sourced) summary.sourced.push_back(entry.item.name);
+      return summary;
     } catch (const Error&) {
       continue;  // Resuming will report it.
     }
   return std::nullopt;
-}
-
-troupe::Weights troupe::checkpoint_weights(const std::filesystem::path& folder) {
-  for (const int64_t steps : pipeline::steps_in(folder)) try {
-      const auto checkpoint =
-          std::make_shared<pipeline::Checkpoint>(pipeline::open_checkpoint(folder, steps));
-      Weights weights;
-      for (size_t i = 0; i < checkpoint->manifest.entries.size(); ++i) {
-        const pipeline::StateItem& item = checkpoint->manifest.entries[i].item;
-        if (!item.slot.empty()) continue;
-        weights[item.name] = {item.shape, item.dtype,
-                              [checkpoint, i] { return checkpoint->read(i); }};
-      }
-      return weights;
-    } catch (const Error&) {
-      continue;  // Resuming will report it.
-    }
-  return {};
 }

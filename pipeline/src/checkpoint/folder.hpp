@@ -7,7 +7,7 @@
 // A checkpoint gets its name in one rename, after both its files are synced.
 
 #include <filesystem>
-#include <functional>
+#include <optional>
 #include <vector>
 
 #include "checkpoint/manifest.hpp"
@@ -20,8 +20,11 @@ namespace troupe::pipeline {
 struct Checkpoint {
   std::filesystem::path path;
   CheckpointManifest manifest;
-  std::function<Tensor(size_t entry)> read;
+  std::vector<LazyTensor> tensors;  ///< By entry.
 };
+
+/// The newest whole checkpoint in a folder that need not be locked.
+std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& folder);
 
 std::filesystem::path checkpoint_path(const std::filesystem::path& folder, int64_t steps);
 PipeEvent damage_warning(const std::filesystem::path& folder, int64_t steps,

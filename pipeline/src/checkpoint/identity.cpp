@@ -49,6 +49,7 @@ void expect_same_tensors(const Checkpoint& checkpoint, const Inventory& inventor
     now.try_emplace(item.name, absent);
     if (item.slot.empty()) note(then, now, item.name, item);
   }
+  for (const auto& [item, checksum] : checkpoint.manifest.sourced) note(then, now, item.name, item);
   for (const TensorInfo& info : inventory) note(now, then, info.owner.name, info);
   expect_same_facts(checkpoint.path, then, now);
 }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "troupe/tensor/checksum.hpp"
+#include "troupe/tensor/lazy_rows.hpp"
 
 namespace troupe::pipeline {
 namespace {
@@ -15,7 +16,7 @@ constexpr auto format_name = "troupe checkpoint";
 std::string checksum_of(const Json& contents) { return Checksum().add(contents.dump()).text(); }
 
 DType dtype_called(const std::string& name) {
-  for (auto code = 0; code <= static_cast<int>(DType::f64); ++code) {
+  for (auto code = 0; code <= static_cast<int>(DType::q4); ++code) {
     if (to_string(static_cast<DType>(code)) == name) return static_cast<DType>(code);
   }
   throw Error("its manifest has the unknown type '{}'", name);
@@ -38,16 +39,20 @@ const Json& checked_contents(const Json& file) {
   if (!nests_within(contents, 16) || file.at("checksum") != checksum_of(contents)) {
     throw Error("its manifest does not match its checksum");
   }
-  if (const int version = contents.at("version"); version != CheckpointManifest::version) {
-    throw LaterFormat("it has format version {}, and this Troupe reads version {}; use a later one",
-                      version, CheckpointManifest::version);
+  if (const int version = contents.at("version"); version > CheckpointManifest::version) {
+    throw LaterFormat(
+        "it has format version {}, and this Troupe reads up to version {}; use a later one",
+        version, CheckpointManifest::version);
   }
   return contents;
 }
 
-}  // namespace
+/// A path may have any bytes.
+Json as_utf8(const std::string& text) {
+  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace));
+}
 
-std::string CheckpointManifest::text() const try {
+Json format_entries(const std::vector<CheckpointManifest::Entry>& entries) {
   Json tensors = Json::array();
   for (const auto& [item, checksum] : entries) {
     tensors.push_back({{"name", item.name},
@@ -57,18 +62,44 @@ std::string CheckpointManifest::text() const try {
                        {"updates", item.updates},
                        {"checksum", checksum}});
   }
-  const Json contents{{"version", version},
-                      {"steps", steps},
-                      {"identity", identity},
-                      {"loader", loader},
-                      {"notes", notes},
-                      {"rounding",
-                       {{"microbatches", rounding.microbatches},
-                        {"replicas", rounding.replicas},
-                        {"threads", rounding.threads},
-                        {"precision", rounding.precision},
-                        {"device", rounding.device}}},
-                      {"tensors", tensors}};
+  return tensors;
+}
+
+std::vector<CheckpointManifest::Entry> parse_entries(const Json& tensors) {
+  std::vector<CheckpointManifest::Entry> entries;
+  entries.reserve(tensors.size());
+  for (const Json& tensor : tensors) {
+    entries.push_back(
+        {{tensor.at("name"), tensor.at("slot"), dtype_called(tensor.at("dtype")),
+          Shape(tensor.at("shape").get<std::vector<int64_t>>()), tensor.at("updates")},
+         tensor.at("checksum")});
+  }
+  return entries;
+}
+
+}  // namespace
+
+std::string entry_checksum(const LazyTensor& tensor) {
+  Checksum checksum;
+  for_each_piece(tensor, [&](const Tensor& piece) { checksum.add(piece); });
+  return checksum.text();
+}
+
+std::string CheckpointManifest::text() const try {
+  Json contents{{"version", version},
+                {"steps", steps},
+                {"identity", identity},
+                {"loader", loader},
+                {"notes", notes},
+                {"rounding",
+                 {{"microbatches", rounding.microbatches},
+                  {"replicas", rounding.replicas},
+                  {"precision", rounding.precision},
+                  {"device", rounding.device}}},
+                {"tensors", format_entries(entries)}};
+  if (!sourced.empty()) {
+    contents["source"] = {{"name", as_utf8(source)}, {"tensors", format_entries(sourced)}};
+  }
   const Json file{
       {"format", format_name}, {"checksum", checksum_of(contents)}, {"contents", contents}};
   return file.dump(1) + "\n";
@@ -80,17 +111,16 @@ CheckpointManifest CheckpointManifest::parse(std::string_view text) try {
   const Json file = Json::parse(text, nullptr, false);
   const Json& contents = checked_contents(file);
   const Json& sums = contents.at("rounding");
-  CheckpointManifest manifest{contents.at("steps"),
-                              contents.at("identity"),
-                              contents.at("loader"),
-                              contents.at("notes"),
-                              {sums.at("microbatches"), sums.at("replicas"), sums.at("threads"),
-                               sums.at("precision"), sums.at("device")}};
-  for (const Json& tensor : contents.at("tensors")) {
-    manifest.entries.push_back(
-        {{tensor.at("name"), tensor.at("slot"), dtype_called(tensor.at("dtype")),
-          Shape(tensor.at("shape").get<std::vector<int64_t>>()), tensor.at("updates")},
-         tensor.at("checksum")});
+  CheckpointManifest manifest{
+      contents.at("steps"),
+      contents.at("identity"),
+      contents.at("loader"),
+      contents.at("notes"),
+      {sums.at("microbatches"), sums.at("replicas"), sums.at("precision"), sums.at("device")},
+      parse_entries(contents.at("tensors"))};
+  if (const auto source = contents.find("source"); source != contents.end()) {
+    manifest.source = source->at("name");
+    manifest.sourced = parse_entries(source->at("tensors"));
   }
   return manifest;
 } catch (const Json::exception&) {

@@ -17,7 +17,7 @@ class LaterFormat : public InputError {
 
 /// What a checkpoint holds. Its tensors lie end to end in one file, in the order of `entries`.
 struct CheckpointManifest {
-  static constexpr int version = 1;
+  static constexpr int version = 2;
   static constexpr int64_t max_bytes = 64 << 20;
 
   struct Entry {
@@ -31,11 +31,18 @@ struct CheckpointManifest {
   Facts notes;
   Rounding rounding;
   std::vector<Entry> entries;
+  /// Frozen weights that are not in the file, and where they are. Each has the model's type, and
+  /// the checksum of its bytes as the source gives them.
+  std::string source;
+  std::vector<Entry> sourced;
 
   /// JSON, with a checksum of its own.
   std::string text() const;
   /// Throws `LaterFormat`, or an `Error` that says what is wrong with the text.
   static CheckpointManifest parse(std::string_view text);
 };
+
+/// The checksum that an entry for `tensor` would have.
+std::string entry_checksum(const LazyTensor& tensor);
 
 }  // namespace troupe::pipeline

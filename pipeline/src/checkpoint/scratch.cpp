@@ -5,12 +5,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "troupe/tensor/creation.hpp"
-
 namespace troupe::pipeline {
 
-ScratchCheckpoint::ScratchCheckpoint(std::vector<StateItem> items)
-    : items_(std::move(items)), folder_(std::filesystem::temp_directory_path()) {
+ScratchCheckpoint::ScratchCheckpoint(std::vector<StateItem> items, std::vector<StateItem> sourced)
+    : items_(std::move(items)),
+      sourced_(std::move(sourced)),
+      folder_(std::filesystem::temp_directory_path()) {
   for (const StateItem& item : items_) starts_.push_back(starts_.back() + item.bytes());
   std::string name = folder_ + "/troupe-XXXXXX";
   file_ = Descriptor(::mkostemp(name.data(), O_CLOEXEC));
@@ -26,11 +26,9 @@ void ScratchCheckpoint::append(const Tensor& elements) {
   }
 }
 
-Tensor ScratchCheckpoint::read(size_t item) const {
-  const Tensor x = empty(items_[item].shape, items_[item].dtype);
-  InputFile(fmt::format("/proc/self/fd/{}", file_.get()))
-      .read(starts_[item], std::span(x.raw_data(), x.bytes()));
-  return x;
+LazyTensor ScratchCheckpoint::tensor(size_t item) const {
+  const auto file = std::make_shared<const InputFile>(fmt::format("/proc/self/fd/{}", file_.get()));
+  return lazy_rows(items_[item].shape, items_[item].dtype, file, starts_[item]);
 }
 
 }  // namespace troupe::pipeline

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "protocol/state.hpp"
-#include "troupe/tensor/file.hpp"
+#include "troupe/tensor/lazy_rows.hpp"
 
 namespace troupe::pipeline {
 
@@ -11,15 +11,16 @@ namespace troupe::pipeline {
 /// ends. A pipe without a folder moves its stages through one.
 class ScratchCheckpoint {
  public:
-  explicit ScratchCheckpoint(std::vector<StateItem> items);
+  ScratchCheckpoint(std::vector<StateItem> items, std::vector<StateItem> sourced);
 
   const std::vector<StateItem>& items() const { return items_; }
+  const std::vector<StateItem>& sourced() const { return sourced_; }
   /// The next elements of the items, which lie end to end.
   void append(const Tensor& elements);
-  Tensor read(size_t item) const;
+  LazyTensor tensor(size_t item) const;
 
  private:
-  std::vector<StateItem> items_;
+  std::vector<StateItem> items_, sourced_;
   std::vector<int64_t> starts_{0};
   std::string folder_;
   Descriptor file_;

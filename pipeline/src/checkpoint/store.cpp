@@ -22,16 +22,24 @@ int64_t slots_of(const OptimizerSpec& optimizer) {
 }
 
 std::string describe(const Rounding& rounding) {
-  return fmt::format("{} microbatches, {} replicas, {} threads per stage and {} on {}",
-                     rounding.microbatches, rounding.replicas, std::max(rounding.threads, 1),
-                     rounding.precision, rounding.device);
+  return fmt::format("{} microbatches, {} replicas and {} on {}", rounding.microbatches,
+                     rounding.replicas, rounding.precision, rounding.device);
+}
+
+std::vector<StateItem> items_of(const std::vector<CheckpointManifest::Entry>& entries) {
+  std::vector<StateItem> items(entries.size());
+  std::ranges::transform(entries, items.begin(), &CheckpointManifest::Entry::item);
+  return items;
 }
 
 }  // namespace
 
 CheckpointStore::CheckpointStore(const CheckpointOptions& options, const Job& job,
-                                 Rounding rounding)
-    : common_manifest_{.notes = options.notes, .rounding = std::move(rounding)} {
+                                 WeightSource& source, Rounding rounding)
+    : job_(&job),
+      source_(&source),
+      common_manifest_{
+          .notes = options.notes, .rounding = std::move(rounding), .source = source.name()} {
   if (options.folder.empty()) return;
   folder_.emplace(options.folder);
   common_manifest_.identity = identity_of(job, options.identity);
@@ -45,16 +53,18 @@ CheckpointStore::CheckpointStore(const CheckpointOptions& options, const Job& jo
   CheckpointManifest trial = common_manifest_;
   for (const TensorInfo& info : job.inventory) trial.entries.push_back({{info.owner.name}});
   trial.text();
-  expect_room(job, options.spare_bytes);
+  expect_room(options.spare_bytes);
   if (options.earlier == overwrite) folder_->remove_all_but({});
 }
 
-void CheckpointStore::expect_room(const Job& job, int64_t spare_bytes) const {
+void CheckpointStore::expect_room(int64_t spare_bytes) const {
+  const Job& job = *job_;
   std::vector<int64_t> slots;
   slots.reserve(job.groups.size());
   for (const ParameterGroup& group : job.groups) slots.push_back(slots_of(group.optimizer));
   int64_t each = 0;
   for (const TensorInfo& info : job.inventory) {
+    if (source_->sourced().contains(info.owner.name)) continue;
     each += info.shape.product() * size_of(info.dtype) *
             (1 + (info.trained ? slots[job.group_of(info)] : 0));
   }
@@ -67,8 +77,7 @@ void CheckpointStore::expect_room(const Job& job, int64_t spare_bytes) const {
   }
 }
 
-std::optional<int64_t> CheckpointStore::resume(const Inventory& inventory,
-                                               const std::function<void(const PipeEvent&)>& warn) {
+std::optional<int64_t> CheckpointStore::resume(const std::function<void(const PipeEvent&)>& warn) {
   const std::vector<int64_t> present = folder_ ? folder_->list() : std::vector<int64_t>();
   for (const int64_t steps : present) {
     try {
@@ -80,8 +89,9 @@ std::optional<int64_t> CheckpointStore::resume(const Inventory& inventory,
       continue;
     }
     const CheckpointManifest& manifest = open_->manifest;
-    expect_same_tensors(*open_, inventory);
+    expect_same_tensors(*open_, job_->inventory);
     expect_same_facts(open_->path, manifest.identity, common_manifest_.identity);
+    source_->resume(*open_);
     if (describe(manifest.rounding) != describe(common_manifest_.rounding)) {
       warn({PipeEvent::Kind::warning, steps,
             fmt::format("the run had {}, and now has {}, so its sums will round differently",
@@ -108,14 +118,12 @@ void CheckpointStore::check_loader(const Facts& loader, bool has_steps_left) {
 std::variant<Written, ReadDone> CheckpointStore::perform(const DiskCommand& command) {
   ReadDone read;
   try {
-    if (const auto* open = std::get_if<OpenCheckpoint>(&command)) {
-      read.id = open->id;
-      if (scratch_) return ReadDone{read.id, nullptr, scratch_->items()};
-      if (!std::exchange(is_just_checked_, false)) open_ = folder_->open(open->steps);
-      for (const auto& entry : open_->manifest.entries) read.items.push_back(entry.item);
+    if (const auto* wanted = std::get_if<OpenCheckpoint>(&command)) {
+      read.id = wanted->id;
+      read = open(*wanted);
     } else if (const auto* item = std::get_if<ReadItem>(&command)) {
       read.id = item->id;
-      read.tensor = scratch_ ? scratch_->read(item->item) : open_.value().read(item->item);
+      read.tensor = tensor(item->item).read();
     } else {
       folder_ ? write(command) : write_scratch(command);
     }
@@ -128,6 +136,19 @@ std::variant<Written, ReadDone> CheckpointStore::perform(const DiskCommand& comm
   return read;
 }
 
+ReadDone CheckpointStore::open(const OpenCheckpoint& command) {
+  if (scratch_)
+    return {.id = command.id, .items = scratch_->items(), .sourced = scratch_->sourced()};
+  if (!std::exchange(is_just_checked_, false)) open_ = folder_->open(command.steps);
+  const CheckpointManifest& manifest = open_.value().manifest;
+  return {
+      .id = command.id, .items = items_of(manifest.entries), .sourced = items_of(manifest.sourced)};
+}
+
+LazyTensor CheckpointStore::tensor(size_t item) const {
+  return scratch_ ? scratch_->tensor(item) : open_.value().tensors.at(item);
+}
+
 void CheckpointStore::write(const DiskCommand& command) try {
   if (const auto* begin = std::get_if<BeginDraft>(&command)) {
     open_.reset();  // An open file would keep its room on the disk after its removal.
@@ -135,6 +156,9 @@ void CheckpointStore::write(const DiskCommand& command) try {
     manifest.steps = begin->steps;
     manifest.loader = begin->loader;
     for (const StateItem& item : begin->items) manifest.entries.push_back({item});
+    for (const StateItem& item : begin->sourced) {
+      manifest.sourced.push_back({item, source_->checksum(item.name)});
+    }
     draft_.emplace(*folder_, std::move(manifest));
   } else if (const auto* append = std::get_if<AppendToDraft>(&command)) {
     if (draft_) draft_->append(append->elements);
@@ -154,7 +178,7 @@ void CheckpointStore::write(const DiskCommand& command) try {
 
 void CheckpointStore::write_scratch(const DiskCommand& command) {
   if (const auto* begin = std::get_if<BeginDraft>(&command)) {
-    scratch_draft_.emplace(begin->items);
+    scratch_draft_.emplace(begin->items, begin->sourced);
   } else if (const auto* append = std::get_if<AppendToDraft>(&command)) {
     if (scratch_draft_) scratch_draft_->append(append->elements);
   } else {

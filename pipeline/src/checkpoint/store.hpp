@@ -6,6 +6,7 @@
 #include "checkpoint/disk_commands.hpp"
 #include "checkpoint/folder.hpp"
 #include "checkpoint/scratch.hpp"
+#include "checkpoint/source.hpp"
 #include "protocol/job.hpp"
 
 namespace troupe::pipeline {
@@ -14,12 +15,13 @@ namespace troupe::pipeline {
 class CheckpointStore {
  public:
   /// Deals with earlier checkpoints as the options say, and checks that there is room for more.
-  CheckpointStore(const CheckpointOptions& options, const Job& job, Rounding rounding);
+  /// `job` and `source` must outlive it.
+  CheckpointStore(const CheckpointOptions& options, const Job& job, WeightSource& source,
+                  Rounding rounding);
 
   /// The step of the newest whole checkpoint, if there is any. Throws unless it is of this same
   /// run.
-  std::optional<int64_t> resume(const Inventory& inventory,
-                                const std::function<void(const PipeEvent&)>& warn);
+  std::optional<int64_t> resume(const std::function<void(const PipeEvent&)>& warn);
   /// A loader that `has_steps_left` must be that of the resumed checkpoint.
   void check_loader(const Facts& loader, bool has_steps_left);
 
@@ -27,10 +29,14 @@ class CheckpointStore {
   std::variant<Written, ReadDone> perform(const DiskCommand& command);
 
  private:
-  void expect_room(const Job& job, int64_t spare_bytes) const;
+  void expect_room(int64_t spare_bytes) const;
+  ReadDone open(const OpenCheckpoint& command);
+  LazyTensor tensor(size_t item) const;
   void write(const DiskCommand& command);
   void write_scratch(const DiskCommand& command);
 
+  const Job* job_;
+  WeightSource* source_;
   std::optional<CheckpointFolder> folder_;
   CheckpointManifest common_manifest_;  // All but the step, the loader and the tensors.
   std::optional<CheckpointDraft> draft_;

@@ -2,12 +2,14 @@
 
 namespace troupe::pipeline {
 
-void CheckpointWriter::begin(const Job& job, BeginDraft draft, std::optional<int64_t> previous) {
+void CheckpointWriter::begin(const Job& job, BeginDraft draft, std::set<std::string> sourced,
+                             std::optional<int64_t> previous) {
   *this = CheckpointWriter(*out_);
   state_ = State::capturing;
   job_ = &job;
   snapshot_ = out_->new_id();
   draft_ = std::move(draft);
+  sourced_ = std::move(sourced);
   previous_ = previous;
   begun_ = out_->now;
   for (int stage = 0; stage < job.mesh.depth(); ++stage) {
@@ -38,19 +40,22 @@ void CheckpointWriter::receive(const Captured& captured) {
 // The order of the items does not depend on the split.
 void CheckpointWriter::list_chunks() {
   constexpr int64_t chunk_bytes = 1 << 20;
-  std::map<std::string_view, bool> is_frozen;
-  for (const TensorInfo& info : job_->inventory) {
-    is_frozen[info.owner.name] = info.is_parameter && !info.trained;
-  }
+  std::map<std::string_view, bool> frozen;
+  for (const TensorInfo& info : job_->inventory) frozen[info.owner.name] = is_frozen(info);
   std::map<std::tuple<bool, std::string, std::string>, std::pair<const Captured*, size_t>> sorted;
   for (const Captured& listing : listings_) {
     for (size_t i = 0; const StateItem& item : listing.items) {
-      sorted[{is_frozen[item.name], item.name, item.slot}] = {&listing, i++};
+      sorted[{frozen[item.name], item.name, item.slot}] = {&listing, i++};
     }
   }
-  for (const auto& [key, source] : sorted) {
-    const auto& [listing, index] = source;
-    const StateItem& item = draft_.items.emplace_back(listing->items[index]);
+  for (const auto& [key, place] : sorted) {
+    const auto& [listing, index] = place;
+    const StateItem& item = listing->items[index];
+    if (sourced_.contains(item.name)) {
+      draft_.sourced.push_back(item);
+      continue;
+    }
+    draft_.items.push_back(item);
     const int64_t elements = item.shape.product();
     const int64_t per_chunk = chunk_bytes / size_of(item.dtype);
     for (int64_t first = 0; first < elements; first += per_chunk) {
@@ -58,7 +63,7 @@ void CheckpointWriter::list_chunks() {
       const ReadChunk request{snapshot_, chunks_.size(), index, first, count};
       chunks_.emplace_back(listing->stage, request);
     }
-    if (!is_frozen[item.name]) unfrozen_ = chunks_.size();
+    if (!frozen[item.name]) unfrozen_ = chunks_.size();
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "driver/events.hpp"
 
@@ -23,8 +24,9 @@ class CheckpointWriter {
 
   explicit CheckpointWriter(Outbox& out) : out_(&out) {}
 
-  /// `job` must last until the checkpoint ends or is cancelled.
-  void begin(const Job& job, BeginDraft draft, std::optional<int64_t> previous);
+  /// `job` must last until the checkpoint ends or is cancelled. The `sourced` weights are not read.
+  void begin(const Job& job, BeginDraft draft, std::set<std::string> sourced,
+             std::optional<int64_t> previous);
   /// Gives up, unless every chunk has already arrived.
   void cancel();
 
@@ -51,6 +53,7 @@ class CheckpointWriter {
   const Job* job_ = nullptr;
   uint64_t snapshot_ = 0;
   BeginDraft draft_;
+  std::set<std::string> sourced_;
   std::optional<int64_t> previous_;
   double begun_ = 0;
   std::exception_ptr error_;

@@ -154,7 +154,8 @@ void Deployment::load_next() {
     ask_stages(Sync{});
   } else if (is_done) {
     finish();
-  } else if (const uint64_t id = round_.read_id = out_->new_id(); load.weights) {
+  } else if (const uint64_t id = round_.read_id = out_->new_id();
+             round_.loaded >= load.from_checkpoint) {
     out_->emit(ReadWeight{id, load.weights, load.items[round_.loaded].name});
   } else {
     out_->emit(ReadItem{id, round_.loaded});
@@ -170,7 +171,7 @@ void Deployment::receive(const ReadDone& read) {
   }
   const StateItem& item = round_.load.items[round_.loaded++];
   Assign assign{spec_->positions.at(item.name), read.tensor, item.slot};
-  if (!round_.load.weights) assign.updates = item.updates;
+  if (round_.loaded <= round_.load.from_checkpoint) assign.updates = item.updates;
   for (const Job& job : jobs_) {
     for (const int stage : job.stages_of(job.inventory[assign.tensor])) {
       out_->send(job.stage_address(stage), assign);

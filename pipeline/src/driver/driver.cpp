@@ -18,6 +18,7 @@ Driver::Driver(const PipeSpec& spec, DriverSettings settings, double now)
       membership_(out_, settings_.places, settings_.in_service, settings_.patience) {
   journal_.add_base(settings_.resumes ? steps_ : Journal::start, journal_.end());
   checkpoints_.run_begun = checkpoints_.last_begun = now;
+  checkpoints_.sourced = settings_.sourced;
   if (!settings_.resumes) return;
   checkpoints_.newest = steps_;
   saved_changes_ = changes_;
@@ -38,6 +39,7 @@ void Driver::receive(DriverEvent& event) {
   };
   std::visit(Overloaded{[&](Call& call) {
                           checkpoints_.must_finish |= call.checkpoint;
+                          note_load(call);
                           call_ = std::move(call);
                           if (!has_started_) poll();
                         },
@@ -137,7 +139,9 @@ bool Driver::when_ready() {
   }
   if (should_move()) recovery_.is_moving = checkpoints_.must_finish = true;
   if (is_saved()) checkpoints_.must_finish = checkpoints_.must_begin = false;
-  if (checkpoints_.must_finish || checkpoints_.must_begin) return enter(State::saving);
+  // Until the first call has ended, the stages may lack their first weights.
+  if (has_started_ && (checkpoints_.must_finish || checkpoints_.must_begin))
+    return enter(State::saving);
   if (recovery_.is_moving && !journal_.bases().empty()) return stop_stages();
   recovery_.is_moving = false;
 
@@ -210,6 +214,13 @@ bool Driver::is_checkpoint_due() const {
   return writer_.is_idle() && out_.now - checkpoints_.last_begun >= interval;
 }
 
+// Checkpoints hold a frozen weight once a load has been asked to replace it, however that ends.
+void Driver::note_load(const Call& call) {
+  const auto* load = call.operation ? std::get_if<LoadState>(&*call.operation) : nullptr;
+  if (load == nullptr || load->weights == settings_.source) return;
+  for (const StateItem& item : load->items) checkpoints_.sourced.erase(item.name);
+}
+
 bool Driver::when_saving() {
   if (!writer_.is_idle()) return false;
   if (is_saved() || !(checkpoints_.must_finish || checkpoints_.must_begin)) {
@@ -221,7 +232,7 @@ bool Driver::when_saving() {
   checkpoints_.writing = {steps_, changes_, position};
   checkpoints_.last_begun = out_.now;
   writer_.begin(deployment_->job(), {.steps = steps_, .loader = checkpoints_.loader},
-                checkpoints_.newest);
+                checkpoints_.sourced, checkpoints_.newest);
   return !checkpoints_.must_finish && enter(State::ready);
 }
 

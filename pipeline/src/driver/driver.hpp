@@ -20,6 +20,9 @@ struct DriverSettings {
   int64_t checkpoint_every = 0;
   int64_t steps = 0;     ///< Taken before this pipe was made.
   bool resumes = false;  ///< The folder has a checkpoint of those steps to start from.
+  /// The weights that the pipe was given, and the frozen ones among them that checkpoints refer to.
+  std::shared_ptr<const Weights> source;
+  std::set<std::string> sourced;
 };
 
 /// Keeps a pipe running, whatever happens to its nodes. It is a pure state machine: it takes an
@@ -105,6 +108,7 @@ class Driver {
   bool can_recover() const { return settings_.recovery.attempts > 0; }
   bool is_saved() const { return saved_changes_ == changes_; }
   bool is_checkpoint_due() const;
+  void note_load(const Call& call);
   void finish_checkpoint(const CheckpointWriter::Result& result);
   void trim_journal();
   std::string where_to_resume() const;
@@ -153,6 +157,7 @@ class Driver {
     std::optional<int64_t> newest;  // Of those that are known to be whole.
     std::exception_ptr error;       // Not yet reported.
     Facts loader;
+    std::set<std::string> sourced;  // Those of the settings that no load has replaced.
     double run_begun = 0, last_begun = 0;
     std::array<double, 2> last_seconds{};
   } checkpoints_;

@@ -153,7 +153,9 @@ void Driver::on_read(ReadDone read) {
     enter(State::stopped);
   } else if (state_ == State::opening) {
     checkpoints_.newest = recovery_.base;
-    recovery_.restore = {std::move(read.items)};
+    recovery_.restore = {
+        .items = read.items, .weights = settings_.source, .from_checkpoint = read.items.size()};
+    std::ranges::move(read.sourced, std::back_inserter(recovery_.restore->items));
     enter(State::choosing);
   } else if (read.error) {
     fail_with(read.error);

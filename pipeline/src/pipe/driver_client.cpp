@@ -7,7 +7,6 @@
 #include "partition/stage_weights.hpp"
 #include "pipe/survey_cluster.hpp"
 #include "protocol/exit_reason.hpp"
-#include "troupe/tensor/checksum.hpp"
 
 namespace troupe::pipeline {
 namespace {
@@ -17,17 +16,6 @@ using troupe::detail::DeferInterrupts;
 void print_event(const PipeEvent& event) {
   if (event.kind == PipeEvent::Kind::checkpoint) return;
   std::fputs((printable(event.text) + "\n").c_str(), stderr);
-}
-
-/// `read`, but a tensor that differs from the first that it gave is an `Error`.
-std::function<Tensor()> pinned(const std::string& name, std::function<Tensor()> read) {
-  return [name, read = std::move(read), first = std::make_shared<std::string>()] {
-    const Tensor value = read();
-    const std::string checksum = Checksum().add(value).text();
-    if (first->empty()) *first = checksum;
-    if (*first != checksum) throw Error("the '{}' that was loaded has changed since", name);
-    return value;
-  };
 }
 
 DriverSettings settings_for(Cluster& cluster, const PipeOptions& options) {
@@ -57,20 +45,26 @@ DriverClient::DriverClient(Cluster& cluster, const ModelSpec& model, const PipeO
       settings_(settings_for(cluster, options)),
       on_event_(options.on_event ? options.on_event : print_event),
       on_replay_(options.on_replay),
-      store_(
-          options.checkpoints, spec_.job,
-          {options.microbatches, settings_.replicas, spec_.job.threads,
-           std::string(to_string(options.precision)), options.devices.is_cuda() ? "cuda" : "cpu"}),
+      source_(options.checkpoints.source, options.weights, spec_.job.inventory),
+      store_(options.checkpoints, spec_.job, source_,
+             {options.microbatches, settings_.replicas, std::string(to_string(options.precision)),
+              options.devices.is_cuda() ? "cuda" : "cpu"}),
       self_(cluster.node().exchange().system()),
       steps_(options.steps_taken) {}
 
 void DriverClient::start(const PipeOptions& options) {
-  const std::optional<int64_t> resumed = store_.resume(spec_.job.inventory, on_event_);
+  const std::optional<int64_t> resumed = store_.resume(on_event_);
+  settings_.source = source_.weights();
+  settings_.sourced = source_.sourced();
   settings_.resumes = resumed.has_value();
   settings_.steps = steps_ = resumed.value_or(steps_);
   driver_ = spawn_driver(*cluster_, spec_, store_, settings_, caf::actor_cast<caf::actor>(self_));
   self_->monitor(driver_);
-  load(resumed ? Weights() : options.weights, true);
+  if (resumed) {
+    perform(AwaitStages{});
+  } else {
+    send_weights(source_.weights(), 0);
+  }
 
   if (settings_.folder.empty()) return;
   interrupts_.emplace();
@@ -187,19 +181,27 @@ Outcome DriverClient::run(RunBatch batch) {
 
 void DriverClient::load(Weights weights, bool can_be_reread) {
   std::erase_if(weights, [&](const auto& named) { return !spec_.positions.contains(named.first); });
-  LoadState load;
+  int64_t kept_bytes = 0;
   for (const auto& [name, tensor] : weights) {
-    load.items.push_back({name, "", tensor.dtype, tensor.shape});
-    if (!can_be_reread) load.kept_bytes += load.items.back().bytes();
+    if (!can_be_reread) kept_bytes += tensor.shape.product() * size_of(tensor.dtype);
   }
-  const RecoveryOptions& recovery = settings_.recovery;
-  load.is_repeatable = recovery.attempts > 0 && load.kept_bytes <= recovery.replay_bytes;
   for (auto& [name, tensor] : weights) {
-    if (!load.is_repeatable) break;
-    tensor.read =
-        can_be_reread ? pinned(name, tensor.read) : LazyTensor::of(host_copy(tensor.read())).read;
+    if (!can_repeat_load(kept_bytes)) break;
+    tensor = can_be_reread ? pinned(name, tensor) : LazyTensor::of(host_copy(tensor.read()));
   }
-  load.weights = std::make_shared<Weights>(std::move(weights));
+  send_weights(std::make_shared<const Weights>(std::move(weights)), kept_bytes);
+}
+
+bool DriverClient::can_repeat_load(int64_t kept_bytes) const {
+  return settings_.recovery.attempts > 0 && kept_bytes <= settings_.recovery.replay_bytes;
+}
+
+void DriverClient::send_weights(const std::shared_ptr<const Weights>& weights, int64_t kept_bytes) {
+  LoadState load{{}, weights, kept_bytes, can_repeat_load(kept_bytes)};
+  load.items.reserve(weights->size());
+  for (const auto& [name, tensor] : *weights) {
+    load.items.push_back({name, "", tensor.dtype, tensor.shape});
+  }
   perform(load.items.empty() ? Operation(AwaitStages{}) : std::move(load));
 }
 

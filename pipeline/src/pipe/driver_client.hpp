@@ -42,6 +42,8 @@ class DriverClient {
  private:
   void tell(DriverEvent event) { caf::anon_send(driver_, ToDriver{{}, std::move(event)}); }
   Outcome call(Call call);
+  void send_weights(const std::shared_ptr<const Weights>& weights, int64_t kept_bytes);
+  bool can_repeat_load(int64_t kept_bytes) const;
   void serve(Notice& notice);
   void read(uint64_t id, const std::function<void(ReadDone&)>& fill);
 
@@ -50,6 +52,7 @@ class DriverClient {
   DriverSettings settings_;
   std::function<void(const PipeEvent&)> on_event_;
   std::function<void(const StepResult&)> on_replay_;
+  WeightSource source_;
   CheckpointStore store_;
   std::optional<troupe::detail::DeferInterrupts> interrupts_;
   caf::scoped_actor self_;

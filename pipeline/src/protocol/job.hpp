@@ -88,6 +88,8 @@ struct SquaredNorm {
   TROUPE_FIELDS(tensor, value)
 };
 
+inline bool is_frozen(const TensorInfo& tensor) { return tensor.is_parameter && !tensor.trained; }
+
 /// Whether a parameter's name fits a pattern with the shell's wildcards.
 bool matches(const std::string& pattern, const std::string& name);
 

@@ -6,6 +6,7 @@
 
 #include "cli.hpp"
 #include "support/expect.hpp"
+#include "troupe/pipeline/recovery.hpp"
 #include "troupe/tensor/safetensors.hpp"
 
 namespace troupe::test {
@@ -145,6 +146,9 @@ TEST(Resume, AChatRunOfTheFirstReleaseGoesOnWithItsOwnSettings) {
     EXPECT_EQ(last.at("step"), step);
     EXPECT_NEAR(last.at("loss"), loss, 1e-5);
     EXPECT_NEAR(last.at("lr"), step * 2e-6, 1e-12);
+    // That release's checkpoint holds the frozen weights, in f32. Today's refer to them.
+    EXPECT_THAT(peek_checkpoint(folder / "run/checkpoints").value().sourced,
+                testing::Contains("model.embed_tokens.weight"));
   }
 }
 

@@ -121,11 +121,11 @@ TEST_F(Checkpoints, AnyDamageIsReportedAndTheOneBeforeIsUsed) {
 
 TEST_F(Checkpoints, ALaterFormatIsRefusedAndLeftAlone) {
   run_to(2);
-  const std::string contents = R"({"version":2})";
+  const std::string contents = R"({"version":3})";
   write_file(folder / "step-00000004/manifest.json",
              fmt::format(R"({{"format":"troupe checkpoint","checksum":"{}","contents":{}}})",
                          Checksum().add(contents).text(), contents));
-  EXPECT_ERROR(run_to(6), InputError, "it has format version 2");
+  EXPECT_ERROR(run_to(6), InputError, "it has format version 3");
   EXPECT_THAT(names_in(folder.path()), ElementsAre("step-00000002", "step-00000004"));
 }
 

@@ -10,7 +10,10 @@
 #include "files/chat_settings.hpp"
 #include "files/config_json.hpp"
 #include "files/names.hpp"
-#include "troupe/lm/model_folder.hpp"
+#include "files/shards.hpp"
+#include "troupe/lm/saving.hpp"
+#include "troupe/tensor/lazy_rows.hpp"
+#include "troupe/tensor/ops.hpp"
 #include "troupe/tensor/safetensors.hpp"
 
 namespace troupe::lm {
@@ -40,8 +43,7 @@ std::vector<std::string> model_files_in(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::path& path : fs::directory_iterator(folder, ignored)) {
     const std::string name = path.filename();
-    const bool is_shard = name.starts_with("model-0") && name.ends_with(".safetensors");
-    if (is_shard ||
+    if (is_shard_name(name) ||
         std::ranges::count(own_files, name) + std::ranges::count(companion_files, name) > 0) {
       names.push_back(name);
     }
@@ -58,51 +60,90 @@ Weights adapter_of(const Weights& weights) {
   return adapter;
 }
 
-}  // namespace
+/// `tensor` as `dtype`. Reading it throws where rounding would turn a number into an infinity.
+LazyTensor stored_as(const std::string& name, const LazyTensor& tensor, DType dtype) {
+  if (promote(tensor.dtype, dtype) == dtype) return converted(tensor, dtype);
+  return map_rows(tensor, tensor.shape, dtype, [name, dtype](const Tensor& rows) {
+    const Tensor stored = rows.to(dtype);
+    const Tensor overflows = isfinite(rows) != isfinite(stored);
+    if (!any(overflows).item<bool>()) return stored;
+    throw InputError(
+        "cannot save '{}' as {}: it has a value of magnitude {:g}, which is too large for that "
+        "type; save it as {}",
+        name, dtype, max(where(overflows, abs(rows), 0)).item(),
+        dtype == DType::f16 ? "bf16 or f32" : "f32");
+  });
+}
 
-void ModelFolder::write(const fs::path& folder, const Weights& trained) const {
-  fs::create_directories(folder);
-  TextFiles files{{config_file, format_config(config, parse_object(config_text))}};
-  for (const fs::path& source : companions) {
+std::string_view name_in_pytorch(DType dtype) {
+  if (dtype == DType::f32) return "float32";
+  if (dtype == DType::bf16) return "bfloat16";
+  if (dtype == DType::f16) return "float16";
+  throw InputError("cannot save a model as {}; use f32, bf16 or f16", dtype);
+}
+
+/// Every file of the model but its weights and their index.
+TextFiles text_files_of(const ModelFolder& model, DType dtype) {
+  Json config = parse_object(format_config(model.config, parse_object(model.config_text)));
+  config["dtype"] = config["torch_dtype"] = name_in_pytorch(dtype);
+  TextFiles files{{config_file, config.dump(2) + "\n"}};
+  for (const fs::path& source : model.companions) {
     const InputFile file(source);
     files[companion_name(source)] = file.read(0, file.size());
   }
-  if (chat_format) add_chat_settings(*chat_format, files);
-
-  const bool is_adapter = config.lora.rank > 0;
-  if (is_adapter) {
+  if (model.chat_format) add_chat_settings(*model.chat_format, files);
+  if (model.config.lora.rank > 0) {
     files.erase(config_file);
-    files[adapter_config_file] = format_adapter(config, origin);
+    files[adapter_config_file] = format_adapter(model.config, model.origin);
   }
-  const std::string tensors_name = is_adapter ? adapter_weights_file : weights_file;
+  return files;
+}
+
+/// Puts these files in place of the model in `folder`, once they are all whole on the disk.
+void replace_model(const fs::path& folder, const Shards& shards, const TextFiles& files) {
   std::vector<std::string> stale = model_files_in(folder);
   std::erase_if(stale,
-                [&](const auto& name) { return name == tensors_name || files.contains(name); });
+                [&](const auto& name) { return shards.contains(name) || files.contains(name); });
 
-  AtomicFile tensors(folder / tensors_name);
-  write_safetensors(tensors, is_adapter ? adapter_of(trained) : trained);
+  std::map<std::string, AtomicFile> drafts;
+  const auto draft_of = [&](const std::string& name) -> AtomicFile& {
+    fs::create_directories((folder / name).parent_path());
+    return drafts.try_emplace(name, folder / name).first->second;
+  };
+  for (const auto& [name, weights] : shards) write_safetensors(draft_of(name), weights);
   const auto is_unchanged = [&](const auto& file) {
     return has_text(folder / file.first, file.second);
   };
-  if (stale.empty() && std::ranges::all_of(files, is_unchanged)) {
-    tensors.commit();
+  if (shards.size() == 1 && stale.empty() && std::ranges::all_of(files, is_unchanged)) {
+    drafts.begin()->second.commit();
     return;
   }
 
-  tensors.sync();
-  std::map<std::string, AtomicFile> drafts;
-  for (const auto& [name, text] : files) {
-    fs::create_directories((folder / name).parent_path());
-    AtomicFile& draft = drafts.try_emplace(name, folder / name).first->second;
-    draft.write(text);
-    draft.sync();
-  }
-  const auto last = drafts.extract(is_adapter ? adapter_config_file : config_file);
+  for (const auto& [name, text] : files) draft_of(name).write(text);
+  for (auto& [name, draft] : drafts) draft.sync();
+  const auto last = drafts.extract(files.contains(config_file) ? config_file : adapter_config_file);
   remove_configs(folder);
   for (const std::string& name : stale) fs::remove(folder / name);
-  tensors.commit();
   for (auto& [name, draft] : drafts) draft.commit();
   last.mapped().commit();
+}
+
+}  // namespace
+
+void save_model(const ModelFolder& model, const fs::path& folder, const Weights& trained,
+                const SaveOptions& options) {
+  TextFiles files = text_files_of(model, options.dtype);
+  const bool is_adapter = model.config.lora.rank > 0;
+  Weights weights = is_adapter ? adapter_of(trained) : trained;
+  for (auto& [name, tensor] : weights) tensor = stored_as(name, tensor, options.dtype);
+  const Shards shards = is_adapter ? Shards{{adapter_weights_file, weights}}
+                                   : divide_into_shards(weights, options.shard_bytes);
+  if (shards.size() > 1) files[index_file] = format_index(shards);
+  replace_model(folder, shards, files);
+}
+
+void ModelFolder::write(const fs::path& folder, const Weights& trained) const {
+  save_model(*this, folder, trained, {});
 }
 
 void ModelFolder::remove(const fs::path& folder, const fs::path& kept) {
@@ -116,6 +157,11 @@ void ModelFolder::remove(const fs::path& folder, const fs::path& kept) {
 void ModelFolder::remove_drafts(const fs::path& folder) {
   for (const char* name : own_files) AtomicFile::remove_drafts(folder / name);
   for (const char* name : companion_files) AtomicFile::remove_drafts(folder / name);
+  std::error_code ignored;
+  for (const fs::path& path : fs::directory_iterator(folder, ignored)) {
+    const fs::path target = path.stem().stem();  // A draft is called TARGET.TAG.part.
+    if (is_shard_name(target.native())) AtomicFile::remove_drafts(folder / target);
+  }
 }
 
 bool ModelFolder::is_stored_in(const fs::path& folder) const {

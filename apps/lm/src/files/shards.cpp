@@ -31,6 +31,10 @@ void refuse_other_weights(const fs::path& path) {
   }
 }
 
+int64_t bytes_of(const LazyTensor& tensor) {
+  return tensor.shape.product() * size_of(tensor.dtype);
+}
+
 }  // namespace
 
 std::map<std::string, std::set<std::string>> read_index(const fs::path& path) {
@@ -77,6 +81,50 @@ Weights read_stored_weights(const fs::path& folder) {
     }
   }
   return weights;
+}
+
+Shards divide_into_shards(const Weights& weights, int64_t shard_bytes) {
+  int64_t total = 0;
+  for (const auto& [name, tensor] : weights) total += bytes_of(tensor);
+  // Any two neighbours hold more than the limit together, so this keeps to what can be read back.
+  const int64_t limit = std::max<int64_t>(shard_bytes, total / int64_t{max_shards / 2} + 1);
+
+  std::vector<Weights> parts(1);
+  for (int64_t filled = 0; const auto& [name, tensor] : weights) {
+    if (filled > 0 && filled + bytes_of(tensor) > limit) {
+      parts.emplace_back();
+      filled = 0;
+    }
+    parts.back()[name] = tensor;
+    filled += bytes_of(tensor);
+  }
+  if (parts.size() == 1) return {{weights_file, weights}};
+  Shards shards;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    shards[fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, parts.size())] =
+        std::move(parts[i]);
+  }
+  return shards;
+}
+
+std::string format_index(const Shards& shards) {
+  Json places = Json::object();
+  int64_t parameters = 0;
+  int64_t bytes = 0;
+  for (const auto& [file, weights] : shards) {
+    for (const auto& [name, tensor] : weights) {
+      places[name] = file;
+      parameters += tensor.shape.product();
+      bytes += bytes_of(tensor);
+    }
+  }
+  const Json index{{"metadata", {{"total_parameters", parameters}, {"total_size", bytes}}},
+                   {"weight_map", places}};
+  return index.dump(2) + "\n";
+}
+
+bool is_shard_name(std::string_view name) {
+  return name.starts_with("model-0") && name.ends_with(".safetensors");
 }
 
 }  // namespace troupe::lm

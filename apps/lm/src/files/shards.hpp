@@ -16,4 +16,16 @@ std::map<std::string, std::set<std::string>> read_index(const std::filesystem::p
 /// `InputError` if it has them in another form.
 Weights read_stored_weights(const std::filesystem::path& folder);
 
+/// Weights by the name of their file.
+using Shards = std::map<std::string, Weights>;
+
+/// Divides the weights as `transformers` does: in order, into files of at most `shard_bytes` or of
+/// one tensor. Weights that fit one file go into model.safetensors.
+Shards divide_into_shards(const Weights& weights, int64_t shard_bytes);
+
+/// The text of model.safetensors.index.json.
+std::string format_index(const Shards& shards);
+
+bool is_shard_name(std::string_view name);
+
 }  // namespace troupe::lm

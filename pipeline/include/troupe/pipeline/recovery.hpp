@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "troupe/tensor/error.hpp"
 #include "troupe/tensor/weights.hpp"
@@ -21,6 +22,12 @@ using Facts = std::map<std::string, std::string>;
 class ChangedRun : public InputError {
  public:
   using InputError::InputError;
+};
+
+/// A frozen weight that checkpoints refer to is gone from its source, or has other values there.
+class ChangedSource : public ChangedRun {
+ public:
+  using ChangedRun::ChangedRun;
 };
 
 struct CheckpointOptions {
@@ -43,6 +50,10 @@ struct CheckpointOptions {
   int64_t spare_bytes = 0;
   /// Kept with each checkpoint for `peek_checkpoint`, and not compared.
   Facts notes;
+  /// Where `PipeOptions::weights` come from, such as a path. If it is not empty, checkpoints refer
+  /// to the frozen ones among them by this name and a checksum, and do not hold them. A pipe that
+  /// resumes must then be given the same weights, from this source or from any other.
+  std::string source;
 };
 
 struct RecoveryOptions {
@@ -75,7 +86,6 @@ struct PipeEvent {
 struct Rounding {
   int microbatches = 0;
   int replicas = 0;
-  int threads = 0;
   std::string precision;
   std::string device;  ///< "cpu" or "cuda".
 };
@@ -85,12 +95,16 @@ struct CheckpointSummary {
   Rounding rounding;
   Facts notes;
   Facts identity;
+  std::string source;                ///< Empty if the checkpoint holds all its weights.
+  std::vector<std::string> sourced;  ///< The frozen weights that it needs from there.
 };
 
 /// The newest checkpoint in `folder` whose manifest is whole, if there is one.
 std::optional<CheckpointSummary> peek_checkpoint(const std::filesystem::path& folder);
 
 /// The parameters and buffers of the newest whole checkpoint in `folder`; empty if there is none.
-Weights checkpoint_weights(const std::filesystem::path& folder);
+/// Frozen weights that it only refers to are read from `source`, and reading one throws a
+/// `ChangedSource` if it is missing there or differs.
+Weights checkpoint_weights(const std::filesystem::path& folder, const Weights& source = {});
 
 }  // namespace troupe
