@@ -50,8 +50,8 @@ class CpuFusedKernels final : public FusedKernels {
     submit_widened<cpu::cross_entropy_backward>({grad_logits}, args, grad, grad_logits);
   }
   void convolution(const ConvolutionArgs& args) override {
-    if (has_bf16()) {
-      submit<cpu::convolution>(args);
+    if (args.parts[0].dtype() == DType::bf16 && has_bf16()) {
+      submit<cpu::primitive_convolution>(args);
     } else {
       submit_widened<cpu::convolution>({args.parts[args.wanted]}, args);
     }

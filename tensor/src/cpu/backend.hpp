@@ -26,10 +26,12 @@ void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& inde
 void scatter_add(const Tensor& out, int dim, const Tensor& index, const Tensor& source);
 void fft(const Tensor& signal, const Tensor& spectrum, bool inverse);
 
-/// `matmul` through oneDNN, for operands in bf16 or f32, none of them empty.
-void primitive_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
+// These go through oneDNN, and take f32, or bf16 if `has_bf16`. No operand is empty.
 
-// These take f32; `convolution` takes bf16 too, if `has_bf16`.
+void primitive_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
+void primitive_convolution(const ConvolutionArgs& args);
+
+// These take f32.
 
 void norm(const NormArgs& args, const Tensor& bias, const Tensor& out);
 void norm_backward(const NormArgs& args, const Tensor& grad, const Tensor& grad_x,

@@ -5,18 +5,17 @@
 #include <cmath>
 #include <functional>
 #include <numbers>
-#include <set>
 #include <vector>
 
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
-#include "cpu/simd/simd.hpp"
+#include "cpu/targets.hpp"
 #include "support/devices.hpp"
 #include "support/expect.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "troupe/tensor/optim.hpp"
+#include "troupe/tensor/transformer.hpp"
 
 namespace troupe::test {
 namespace {
@@ -39,22 +38,13 @@ Tensors differentiate(const Function& function, const Tensors& inputs, TensorOpt
 class DeviceKernels : public testing::Test {
  protected:
   void SetUp() override { manual_seed(1); }
-  void TearDown() override {
-    hwy::SetSupportedTargetsForTest(0);
-    set_thread_budget(budget_);
-  }
+  void TearDown() override { set_thread_budget(budget_); }
 
   static void on_each_target(const std::function<void()>& check) {
-    if (test_device().is_cuda())
-      return check();  // NOLINT(readability-avoid-return-with-void-value)
-    static const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
-    // From the plainest up, since a target that is not compiled falls back to a plainer one.
-    std::set<const cpu::Simd*> seen;
-    for (const int64_t target : std::vector(targets.rbegin(), targets.rend())) {
-      hwy::SetSupportedTargetsForTest(target);
-      hwy::GetChosenTarget().DeInit();
-      SCOPED_TRACE(hwy::TargetName(target));
-      if (seen.insert(&cpu::simd()).second) check();
+    if (test_device().is_cuda()) {
+      check();
+    } else {
+      on_each_instruction_set(check);
     }
   }
 
@@ -207,9 +197,9 @@ TEST_F(DeviceKernels, AttentionTakesKeysThatHeadsShare) {
 // Whole and ragged tiles, several runs of terms, and more than one block each way. Small integers
 // add up exactly in any order.
 TEST_F(DeviceKernels, MatmulIsExactAtEveryEdgeOfItsTilesAndBlocks) {
-  const std::vector<Shape> sizes{{32, 32, 32},    {33, 129, 49},  {47, 45, 81},
-                                 {800, 35, 33},   {259, 391, 35}, {130, 256, 389},
-                                 {70, 1541, 197}, {403, 257, 50}, {140, 900, 580}};
+  const std::vector<Shape> sizes{{32, 32, 32},    {33, 129, 49},  {47, 45, 81},   {800, 35, 33},
+                                 {259, 391, 35},  {13, 256, 389}, {7, 1541, 197}, {403, 257, 50},
+                                 {200, 530, 131}, {1, 520, 77}};
   if (test_device().is_cuda()) GTEST_SKIP() << "these are the edges of the CPU's kernel";
   for (const Shape& size : sizes) {
     const auto integers = [](const Shape& shape) { return randint(-4, 5, shape).to(DType::f32); };
@@ -240,6 +230,55 @@ TEST_F(DeviceKernels, AttentionWithWideHeadsMatchesItsFallback) {
   expect_same_as_f64(
       [](const Tensors& in) { return attention(in[0], in[1], in[2], {.causal = true}); },
       {randn(shape), randn(shape), randn(shape)});
+}
+
+TEST_F(DeviceKernels, CausalAttentionMatchesItsFallbackWithWideBlocks) {
+  expect_attention_as_f64(70, 515, {.causal = true});
+}
+
+TEST_F(DeviceKernels, RotationTurnsEachPairByItsAngle) {
+  const Tensor x = on_device(tensor({1.F, 2.F, 3.F, 4.F}, {1, 1, 1, 4}));
+  EXPECT_TRUE(same_bits(
+      rotate_pairs(x, on_device(tensor({0.F, 1.F}, {1, 2})), on_device(tensor({1.F, 0.F}, {1, 2})))
+          .flatten(),
+      tensor({-3.F, 2.F, 1.F, 4.F})));
+  EXPECT_ERROR(rotate_pairs(x, x[0][0], x[0][0]), ShapeError, "(time, features / 2)");
+  const Tensor angles = randn({5, 19});
+  expect_same_as_f64(
+      [&](const Tensors& in) {
+        const Tensor here = angles.to(in[0].options());
+        return rotate_pairs(in[0], cos(here), sin(here));
+      },
+      {randn({2, 5, 3, 38})});
+}
+
+TEST_F(DeviceKernels, FusedStepsMatchTheStepsThatTheyReplace) {
+  const auto expect_same = [](const Function& fused, const Function& composed,
+                              const Tensors& inputs) {
+    const Tensors expected = differentiate(composed, inputs, DType::f64);
+    for (size_t i = 0; const Tensor& actual : differentiate(fused, inputs, test_device())) {
+      EXPECT_TRUE(close(actual, expected[i++], 1e-5, 1e-5));
+    }
+  };
+  expect_same([](const Tensors& in) { return swiglu(in[0], in[1]); },
+              [](const Tensors& in) { return silu(in[0]) * in[1]; },
+              {randn({3, 19}), randn({3, 19})});
+  expect_same([](const Tensors& in) { return add_linear(in[0].transpose(), in[1], in[2]); },
+              [](const Tensors& in) { return in[0].transpose() + linear(in[1], in[2]); },
+              {randn({2, 19, 7}), randn({2, 7, 5}), randn({19, 5})});
+  EXPECT_ERROR(add_linear(ones({2}), ones({3, 4}), ones({2, 4})), ShapeError, "the start (2");
+}
+
+// Several bands down and across, images that straddle them, and windows that reach past the
+// padding.
+TEST_F(DeviceKernels, ConvolutionMatchesItsFallbackAcrossBands) {
+  const std::vector<ConvOptions> all{{.padding = 1},
+                                     {.stride = {2, 3}, .padding = {0, 4}, .groups = 2},
+                                     {.padding = {5, 0}, .dilation = {2, 3}}};
+  for (const ConvOptions& options : all) {
+    expect_same_as_f64([&](const Tensors& in) { return conv2d(in[0], in[1], {}, options); },
+                       {randn({3, 12, 23, 47}) / 8, randn({4, 12 / options.groups, 3, 4})}, 1e-4);
+  }
 }
 
 TEST_F(DeviceKernels, BatchNormMatchesItsFallbackFarFromZero) {
@@ -364,8 +403,8 @@ TEST_F(DeviceKernels, RandomNumbersDependOnNeitherTargetNorThreads) {
   const Tensor normal = draw(randn);
   on_each_target_and_budget([&] {
     EXPECT_TRUE(same_bits(draw(rand, test_device()), uniform));
-    EXPECT_TRUE(
-        close(draw(randn, test_device()), normal));  // Not all targets have fused multiply-add.
+    const Tensor drawn = draw(randn, test_device());
+    EXPECT_TRUE(test_device().is_cpu() ? same_bits(drawn, normal) : close(drawn, normal));
   });
 }
 
@@ -373,7 +412,7 @@ TEST_F(DeviceKernels, RandomNumbersDependOnNeitherTargetNorThreads) {
 Tensor awkward_numbers() {
   constexpr float pi = std::numbers::pi_v<float>;
   const Tensor small = tensor({0.F, 0x1p-149F, 0x1p-126F, 0.4F, 1 - 0x1p-24F, 1.F, pi / 2, pi});
-  const Tensor large = tensor({87.3F, 88.7F, 88.8F, 103.F, 105.F, 29999.F, 30001.F, 8388607.5F});
+  const Tensor large = tensor({87.3F, 88.7F, 88.8F, 103.F, 105.F, 524287.F, 524289.F, 8388607.5F});
   const Tensor extreme = tensor({0x1p31F, 0x1.FFFFFEp127F, INFINITY, NAN});
   const Tensor magnitudes = exp(arange(-4120, 3540).to(DType::f64) / 40).to(DType::f32);
   const Tensor positive = cat({small, large, extreme, magnitudes, arange(2000) / 19});

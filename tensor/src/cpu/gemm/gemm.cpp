@@ -8,6 +8,7 @@
 
 #include <optional>
 
+#include "cpu/blocking.hpp"
 #include "cpu/gemm/tiles.hpp"
 #include "cpu/parallel.hpp"
 #include "troupe/tensor/creation.hpp"
@@ -17,17 +18,8 @@ namespace {
 
 using Floats = Matrix<float>;
 
-constexpr int64_t line_floats = 16;
 constexpr int64_t block_elements = 96 << 10;
 constexpr int64_t most_block_rows = block_elements / run_terms;
-
-int64_t pieces(int64_t size, int64_t piece) { return (size + piece - 1) / piece; }
-int64_t round_up(int64_t size, int64_t piece) { return pieces(size, piece) * piece; }
-
-/// The size of the fewest even pieces of at most about `most`, in whole `grain`s.
-int64_t even_piece(int64_t size, int64_t most, int64_t grain) {
-  return round_up(pieces(size, pieces(size, most)), grain);
-}
 
 /// The bytes before number `position` of a line, or before its block.
 int64_t bytes_before(DType dtype, int64_t position) {
@@ -46,10 +38,10 @@ Floats in_place(const Factor& x) {
 /// Memory for one thread's packed operands. Small products are too frequent to ask the pool.
 float* scratch(int64_t elements) {
   struct alignas(64) CacheLine {
-    std::array<float, line_floats> numbers;
+    std::array<float, cache_line_floats> numbers;
   };
   thread_local std::vector<CacheLine> memory;
-  memory.resize(std::max<size_t>(memory.size(), pieces(elements, line_floats)));
+  memory.resize(std::max<size_t>(memory.size(), pieces(elements, cache_line_floats)));
   return reinterpret_cast<float*>(memory.data());
 }
 
@@ -65,7 +57,7 @@ class BlockedProduct {
 
   void run() const {
     const int64_t panel_size = run_terms * kernels_->panel_width;
-    float* panel = scratch(panel_size + rows_ * (terms_ + line_floats));
+    float* panel = scratch(panel_size + rows_ * spread_stride(terms_));
     for (int64_t i = 0; i < a_.rows; i += rows_) {
       for (int64_t k = 0; k < a_.columns; k += terms_) {
         const Result result = (k > 0 ? result_.continued() : result_).part(i, 0, rows_, b_.columns);
@@ -77,14 +69,14 @@ class BlockedProduct {
 
  private:
   /// Whether lines lie so close together that they fill the caches evenly, as packed ones do.
-  static bool is_compact(const Factor& x) { return x.line_bytes <= 144 * int64_t{sizeof(float)}; }
+  static bool is_compact(const Factor& x) {
+    return x.line_bytes <= spread_stride(compact_columns) * int64_t{sizeof(float)};
+  }
 
   Floats block_of(const Factor& a, float* memory) const {
-    const bool is_read_often = b_.columns > 64;
+    const bool is_read_often = b_.columns > compact_columns;
     if (is_plain_f32(a) && (is_compact(a) || !is_read_often)) return in_place(a);
-    // An odd number of cache lines apart, so that a tile's rows fall in different cache sets.
-    const Floats packed{memory, a.rows, a.columns,
-                        (pieces(a.columns, line_floats) | 1) * line_floats};
+    const Floats packed{memory, a.rows, a.columns, spread_stride(a.columns)};
     kernels_->widen(packed, a);
     return packed;
   }

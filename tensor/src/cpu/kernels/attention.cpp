@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "cpu/backend.hpp"
+#include "cpu/blocking.hpp"
 #include "cpu/gemm/gemm.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/simd/simd.hpp"
@@ -112,7 +113,8 @@ class Heads {
     const auto compact = [&](Tensor& memory, const Tensor& heads) {
       const Floats x = Floats::of(heads, shared);
       if (queries_ <= block_width_) return x;
-      const Floats copy = matrix_in(memory, x.rows, x.columns + 16).part(0, 0, x.rows, x.columns);
+      const Floats copy =
+          matrix_in(memory, x.rows, spread_stride(x.columns)).part(0, 0, x.rows, x.columns);
       widen(copy, x);
       return copy;
     };
@@ -131,7 +133,7 @@ class Heads {
 
   /// The transpose of `x`, with columns of zeros up to a whole vector.
   Floats as_columns(Tensor& memory, const Floats& x) const {
-    const int64_t columns = (x.rows + simd_->width - 1) / simd_->width * simd_->width;
+    const int64_t columns = round_up(x.rows, simd_->width);
     const Floats result = matrix_in(memory, x.columns, columns);
     if (columns > x.rows) std::fill_n(result.data, result.rows * columns, 0.F);
     widen(result, x.transposed());

@@ -1,6 +1,6 @@
-// Convolution through oneDNN. Its fast kernels want the channels last or in blocks, so a tensor is
-// reordered on its way in or out. With the direct algorithm, the bits depend only on the values,
-// the shapes and the number of threads.
+// Convolution in bf16 on a processor that has instructions for it, through oneDNN. Its kernels want
+// the channels last or in blocks, so a tensor is reordered on its way in or out. The bits depend on
+// the processor and the threads.
 
 #include <algorithm>
 #include <map>
@@ -10,30 +10,12 @@
 
 #include "cpu/backend.hpp"
 #include "cpu/dnnl.hpp"
-#include "cpu/simd/simd.hpp"
 
 namespace troupe::cpu {
 namespace {
 
 using Format = dnnl::memory::format_tag;
 using Role = ConvolutionArgs::Part;
-
-bool is_intel() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("intel");
-#else
-  return false;
-#endif
-}
-
-/// By default, oneDNN 2 puts the channels in blocks. On an Ice Lake, its channels-last kernels are
-/// 1.6 times as fast, for a weight's gradient and for an output with at least 32 channels (two
-/// vectors). On a Zen 5 they are no faster, and the reordering costs more.
-bool is_faster_with_channels_last(const ConvolutionArgs& args, Role wanted, int64_t channels) {
-  return DNNL_VERSION_MAJOR < 3 && simd().width == 16 && is_intel() && args.groups == 1 &&
-         args.parts[0].dtype() == DType::f32 &&
-         (wanted == Role::weight || (wanted == Role::output && channels >= 32));
-}
 
 /// The layout of one part: Troupe's row-major layout if `plain`, and otherwise the layout that
 /// oneDNN is asked to compute in.
@@ -44,14 +26,8 @@ MemoryLayout layout_of(const ConvolutionArgs& args, Role role, bool plain) {
     sizes[0] /= args.groups;
     sizes.insert(sizes.begin(), args.groups);
   }
-  Format format = Format::any;
-  if (plain) {
-    format = sizes.size() == 4 ? Format::abcd : Format::abcde;
-  } else if (role != Role::weight &&
-             is_faster_with_channels_last(args, args.wanted, args.parts[Role::output].size(1))) {
-    format = Format::acdb;
-  }
-  return {sizes, dnnl_type(args.parts[role]), format};
+  const Format row_major = sizes.size() == 4 ? Format::abcd : Format::abcde;
+  return {sizes, dnnl_type(args.parts[role]), plain ? row_major : Format::any};
 }
 
 /// The implementation that oneDNN chooses.
@@ -158,41 +134,11 @@ class ConvolutionCache {
   std::map<std::vector<int64_t>, std::shared_ptr<const CompiledConvolution>> compiled_;
 };
 
-/// With a stride of 1, the input's gradient is itself a forward convolution: of the output's
-/// gradient with the mirrored weight. Returns that problem where it is the faster one.
-std::optional<ConvolutionArgs> as_forward(const ConvolutionArgs& args) {
-  const auto& [input, weight, output] = args.parts;
-  const auto can_mirror = [](const WindowAxis& axis) {
-    return axis.stride == 1 && axis.padding < axis.span();
-  };
-  if (args.wanted != Role::input || !std::ranges::all_of(args.window, can_mirror) ||
-      !is_faster_with_channels_last(args, Role::output, input.size(1))) {
-    return std::nullopt;
-  }
-  const int64_t outputs = weight.size(0);
-  const int64_t inputs = weight.size(1);
-  const int64_t taps = weight.size(2) * weight.size(3);
-  const Tensor mirrored = empty({inputs, outputs, weight.size(2), weight.size(3)});
-  const float* from = weight.data<float>();
-  auto* to = mirrored.data<float>();
-  for (int64_t o = 0; o < outputs; ++o) {
-    for (int64_t i = 0; i < inputs; ++i, from += taps) {
-      std::reverse_copy(from, from + taps, to + (i * outputs + o) * taps);
-    }
-  }
-  ConvolutionArgs forward = args;
-  forward.wanted = Role::output;
-  forward.parts = {output, mirrored, input};
-  for (WindowAxis& axis : forward.window) axis.padding = axis.span() - 1 - axis.padding;
-  return forward;
-}
-
 }  // namespace
 
-void convolution(const ConvolutionArgs& args) try {
+void primitive_convolution(const ConvolutionArgs& args) try {
   static auto* const cache = new ConvolutionCache;
-  const ConvolutionArgs problem = as_forward(args).value_or(args);
-  cache->find(problem)->run(problem);
+  cache->find(args)->run(args);
 } catch (const dnnl::error& error) {
   throw Error("convolution: oneDNN failed on {} with the weight {}: {}",
               args.parts[Role::input].shape(), args.parts[Role::weight].shape(), error.what());
