@@ -60,18 +60,22 @@ Weights adapter_of(const Weights& weights) {
   return adapter;
 }
 
+/// The largest magnitude among the finite elements.
+Tensor largest_finite(const Tensor& x) {
+  const Tensor largest = max(abs(x));
+  return isfinite(largest).item<bool>() ? largest : max(where(isfinite(x), abs(x), 0));
+}
+
 /// `tensor` as `dtype`. Reading it throws where rounding would turn a number into an infinity.
 LazyTensor stored_as(const std::string& name, const LazyTensor& tensor, DType dtype) {
   if (promote(tensor.dtype, dtype) == dtype) return converted(tensor, dtype);
   return map_rows(tensor, tensor.shape, dtype, [name, dtype](const Tensor& rows) {
-    const Tensor stored = rows.to(dtype);
-    const Tensor overflows = isfinite(rows) != isfinite(stored);
-    if (!any(overflows).item<bool>()) return stored;
+    const Tensor largest = largest_finite(rows);
+    if (isfinite(largest.to(dtype)).item<bool>()) return rows.to(dtype);
     throw InputError(
         "cannot save '{}' as {}: it has a value of magnitude {:g}, which is too large for that "
         "type; save it as {}",
-        name, dtype, max(where(overflows, abs(rows), 0)).item(),
-        dtype == DType::f16 ? "bf16 or f32" : "f32");
+        name, dtype, largest.item(), dtype == DType::f16 ? "bf16 or f32" : "f32");
   });
 }
 
