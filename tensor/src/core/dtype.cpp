@@ -8,7 +8,11 @@
 namespace troupe {
 
 // The compiler's own half type does the rounding, in hardware where there is any.
+#ifdef __aarch64__
+using Float16 = __fp16;
+#else
 __extension__ using Float16 = _Float16;
+#endif
 
 Half::Half(float value) : bits(std::bit_cast<uint16_t>(static_cast<Float16>(value))) {}
 

@@ -13,16 +13,23 @@ namespace {
 
 using Floats = Matrix<float>;
 
-/// Runs are too short to repay a call of memcpy.
-void copy_pixels(float* to, const float* from, int64_t count, int64_t step) {
+/// `to` has contiguous rows, which are too short to repay a call of memcpy.
+void copy_pixels(const Floats to, const Floats from) {
   constexpr int64_t piece = 4;
-  if (step != 1 || count < piece) {
-    for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
+  const int64_t last = to.columns - piece;
+  if (from.column_stride != 1 || last < 0) {
+    for (int64_t j = 0; j < to.columns; ++j) {
+      for (int64_t i = 0; i < to.rows; ++i) to.row(i)[j] = from(i, j);
+    }
     return;
   }
-  const int64_t last = count - piece;
-  for (int64_t i = 0; i < last; i += piece) std::memcpy(to + i, from + i, piece * sizeof(float));
-  std::memcpy(to + last, from + last, piece * sizeof(float));
+  for (int64_t i = 0; i < to.rows; ++i) {
+    float* target = to.row(i);
+    const float* source = from.row(i);
+    for (int64_t j = 0; j < last; j += piece)
+      std::memcpy(target + j, source + j, piece * sizeof(float));
+    std::memcpy(target + last, source + last, piece * sizeof(float));
+  }
 }
 
 }  // namespace
@@ -93,31 +100,32 @@ Floats Lowering::output_row(int64_t columns) const {
           geometry_->line_stride};
 }
 
-void Lowering::each_input_run(const Band& band, int64_t row, const auto& visit) const {
-  const int64_t y = band.first_row * geometry_->down.stride - geometry_->down.padding + row;
-  const Shape& shape = geometry_->input.shape();
-  if (y < 0 || y >= shape[2]) return;
+bool Lowering::each_input_run(const Band& band, int64_t row, const auto& visit) const {
+  const ConvolutionGeometry& g = *geometry_;
+  const int64_t y = band.first_row * g.down.stride - g.down.padding + row;
+  const Shape& shape = g.input.shape();
+  if (y < 0 || y >= shape[2]) return false;
   const int64_t plane = shape[2] * shape[3];
-  float* pixels =
-      geometry_->input.data<float>() + band.group * geometry_->channels * plane + y * shape[3];
-  float* place = line(row);
-  for (int64_t channel = 0; channel < geometry_->channels; ++channel, pixels += plane) {
-    for (const std::vector<Run>& runs : input_runs_) {
-      for (const Run& run : runs) visit(pixels + run.offset, place + run.column, run.count);
-      place += geometry_->line_stride;
+  float* pixels = g.input.data<float>() + band.group * g.channels * plane + y * shape[3];
+  for (float* place = line(row); const std::vector<Run>& runs : input_runs_) {
+    for (const Run& run : runs) {
+      visit(Floats{pixels + run.offset, g.channels, run.count, plane, g.across.stride},
+            Floats{place + run.column, g.channels, run.count, g.across.size * g.line_stride});
     }
+    place += g.line_stride;
   }
+  return true;
 }
 
 void Lowering::each_output_run(const Band& band, int64_t y, const auto& visit) const {
-  const Shape& shape = geometry_->output.shape();
+  const ConvolutionGeometry& g = *geometry_;
+  const Shape& shape = g.output.shape();
   const int64_t plane = shape[2] * shape[3];
-  float* pixels = geometry_->output.data<float>() + band.group * geometry_->filters * plane +
-                  (band.first_row + y) * shape[3];
-  const Floats row = output_row(band.columns);
-  for (int64_t filter = 0; filter < geometry_->filters; ++filter, pixels += plane) {
-    for (const Run& run : output_runs_)
-      visit(pixels + run.offset, row.row(filter) + run.column, run.count);
+  float* pixels =
+      g.output.data<float>() + band.group * g.filters * plane + (band.first_row + y) * shape[3];
+  for (const Run& run : output_runs_) {
+    visit(Floats{pixels + run.offset, g.filters, run.count, plane},
+          output_row(band.columns).part(0, run.column, g.filters, run.count));
   }
 }
 
@@ -132,20 +140,33 @@ void Lowering::each_stack(int64_t y, int64_t columns, const auto& visit) const {
 
 void Lowering::lower(const Band& band) {
   find_runs(band);
-  for (int64_t row = 0; row < geometry_->input_rows(band.rows); ++row) {
-    std::fill(line(row), line(row + 1), 0.F);
-    each_input_run(
-        band, row,
-        [step = geometry_->across.stride](const float* pixels, float* line, int64_t count) {
-          copy_pixels(line, pixels, count, step);
-        });
+  const ConvolutionGeometry& g = *geometry_;
+  const int64_t end = round_up(band.columns, simd().width);
+  float zero = 0;
+  for (int64_t row = 0; row < g.input_rows(band.rows); ++row) {
+    if (!each_input_run(band, row, [](const Floats& pixels, const Floats& places) {
+          copy_pixels(places, pixels);
+        })) {
+      std::fill(line(row), line(row + 1), 0.F);
+      continue;
+    }
+    // Between the runs lies padding.
+    for (float* place = line(row); const std::vector<Run>& runs : input_runs_) {
+      const auto clear = [&](int64_t first, int64_t stop) {
+        copy_pixels({place + first, g.channels, stop - first, g.across.size * g.line_stride},
+                    {&zero, 0, 0, 0, 0});
+      };
+      int64_t done = 0;
+      for (const Run& run : runs) clear(std::exchange(done, run.column + run.count), run.column);
+      clear(done, end);
+      place += g.line_stride;
+    }
   }
 }
 
 Floats Lowering::read_output_row(const Band& band, int64_t y) const {
-  each_output_run(band, y, [](const float* pixels, float* line, int64_t count) {
-    copy_pixels(line, pixels, count, 1);
-  });
+  each_output_run(band, y,
+                  [](const Floats& pixels, const Floats& places) { copy_pixels(places, pixels); });
   return output_row(band.columns);
 }
 
@@ -159,9 +180,7 @@ void Lowering::write_output(const Band& band, const Floats& weights) {
       gemm(result, weights.part(0, tap, geometry_->filters, lines.rows), lines);
       result = result.continued();
     });
-    each_output_run(band, y, [](float* pixels, const float* line, int64_t count) {
-      copy_pixels(pixels, line, count, 1);
-    });
+    each_output_run(band, y, copy_pixels);
   }
 }
 
@@ -186,11 +205,11 @@ void Lowering::add_input_gradient(const Band& band, const Floats& weights) {
     });
   }
   for (int64_t row = 0; row < geometry_->input_rows(band.rows); ++row) {
-    each_input_run(
-        band, row,
-        [step = geometry_->across.stride](float* pixels, const float* line, int64_t count) {
-          for (int64_t i = 0; i < count; ++i) pixels[i * step] += line[i];
-        });
+    each_input_run(band, row, [](const Floats& pixels, const Floats& places) {
+      for (int64_t i = 0; i < pixels.rows; ++i) {
+        for (int64_t j = 0; j < pixels.columns; ++j) pixels(i, j) += places.row(i)[j];
+      }
+    });
   }
 }
 

@@ -67,9 +67,10 @@ class Lowering {
   float* line(int64_t row) const;
   Matrix<float> output_row(int64_t columns) const;
 
-  /// Calls `visit(pixels, place in a line, count)` for the runs of one lowered row.
-  void each_input_run(const Band& band, int64_t row, const auto& visit) const;
-  /// The same for row `y` of the band's output.
+  /// Calls `visit(pixels, places)` for the runs of one lowered row. Both have a row for each
+  /// channel. Returns false if the row lies in the padding.
+  bool each_input_run(const Band& band, int64_t row, const auto& visit) const;
+  /// The same for row `y` of the band's output, and each filter.
   void each_output_run(const Band& band, int64_t y, const auto& visit) const;
   /// Calls `visit(first tap, lines)` for the lines under output row `y`. They are one matrix, or
   /// one for each row of a dilated window.

@@ -36,14 +36,12 @@ using Sums = std::array<std::array<Lanes, Vectors>, Rows>;
 template <int Rows, int Vectors>
 HWY_INLINE Sums<Rows, Vectors> add_terms(const Matrix<float>& a, int64_t first_row,
                                          const Matrix<float>& b) {
-  Sums<Rows, Vectors> sums;
-#pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = 0;
+  Sums<Rows, Vectors> sums{};
   const float* numbers = a.row(first_row);
   const int64_t terms = b.rows;
   // Not unrolled, since GCC would then spill the sums, and the loop costs nothing beside them.
   for (int64_t k = 0; k < terms; ++k) {
-    std::array<Lanes, Vectors> across;
+    std::array<Lanes, Vectors> across{};
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) across[v] = Whole{v * width}.load(b.row(k));
 #pragma GCC unroll 6

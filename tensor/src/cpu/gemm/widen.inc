@@ -163,7 +163,7 @@ HWY_INLINE SquareOfVectors transpose(SquareOfVectors x) {
 template <class Read>
 HWY_INLINE SquareOfVectors read_transposed(const std::byte* lines, int64_t line_bytes,
                                            int64_t position) {
-  SquareOfVectors square;
+  SquareOfVectors square{};
 #pragma GCC unroll 8
   for (int64_t n = 0; n < side; ++n) {
     square[n] = Read::vector(side_tag, lines + n * line_bytes, position);

@@ -6,8 +6,6 @@
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-#undef TROUPE_IS_AVX512
-#define TROUPE_IS_AVX512 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
 #undef TROUPE_IS_PLAIN
 #define TROUPE_IS_PLAIN (HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128)
 
@@ -18,7 +16,9 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 struct Lanes {
   hn::Vec<decltype(tag)> v;
 
-  Lanes() = default;
+  /// Zero, for arrays. Write those with braces, or `std::array` constructs them outside this
+  /// instruction set.
+  HWY_INLINE Lanes() : v(hn::Zero(tag)) {}
   HWY_INLINE Lanes(decltype(v) vector) : v(vector) {}
   HWY_INLINE Lanes(double x) : v(hn::Set(tag, static_cast<float>(x))) {}
 };
@@ -88,7 +88,7 @@ struct Whole {
 struct Rest {
   int64_t first, count;
 
-#if TROUPE_IS_AVX512
+#if HWY_ARCH_X86 && !TROUPE_IS_PLAIN
   HWY_INLINE Lanes load(const float* x) const {
     return hn::MaskedLoad(hn::FirstN(tag, count), tag, x + first);
   }
@@ -127,8 +127,7 @@ template <class Term>
 HWY_INLINE float sum_of(int64_t n, const Term& term) {
   constexpr int64_t partials = 32;
   constexpr int64_t chains = partials / width;
-  std::array<Lanes, chains> sums;
-  sums.fill(0);
+  std::array<Lanes, chains> sums{};
   int64_t i = 0;
   for (; !TROUPE_IS_PLAIN && i + partials <= n; i += partials) {
 #pragma GCC unroll 8

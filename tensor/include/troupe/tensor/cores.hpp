@@ -1,0 +1,9 @@
+#pragma once
+
+namespace troupe {
+
+/// The physical cores that this process can keep busy, within its affinity mask and its control
+/// group's quota; at least 1.
+int available_cores();
+
+}  // namespace troupe
