@@ -2,11 +2,12 @@
 
     chat         LoRA on conversations, against `transformers` and PEFT without padding
     small, gpt2  speed and memory, against PyTorch's best eager pipeline and its best mode of all
-    long         speed at 1,024 tokens, against PyTorch's best eager pipeline
+    long         the same as small, at 1,024 tokens
     unet         speed of the U-Net example, against eager PyTorch
     idle         each stage's idle share, with and without tied embeddings
     start        the time from the launch to the first step
     attention    how attention's memory grows from 512 to 1,024 tokens
+    length       time and memory at ten times the usual length of sequence
     tcp          what TCP and TLS cost, in place of shared memory
 
 Whole runs give the memory and choose PyTorch's finalists. The ratios of speed come from a final, in
@@ -33,7 +34,7 @@ from race import Contender, best_two, print_table, race, spread
 from turns import take_turns
 from workloads import WORKLOADS
 
-STEPS = {"small": 5, "gpt2": 2, "long": 2}  # Timed in each run.
+STEPS = {"small": 5, "gpt2": 2, "long": 2, "small-x10": 1}  # Timed in each run.
 TURNS = {"chat": 8, "small": 12, "gpt2": 6, "long": 4}
 Options = argparse.Namespace
 
@@ -129,14 +130,6 @@ def against_every_mode(workload: str, args: Options) -> None:
     print_idle(workload, own)
 
 
-def long_sequences(args: Options) -> None:
-    own, eager = troupe(args, "long"), list(pipelines(args, "long")[0].values())
-    race([[own], eager], args.rounds)
-    print_table([own, *eager], "tokens/s")
-    ratio = final(args, "long", [own, *best_two(eager)])
-    print(f"speed over PyTorch's best eager pipeline: {ratio:.2f}")
-
-
 def unet(args: Options) -> None:
     own = Contender("Troupe", partial(runs.run_troupe_unet, args.bin / "unet"))
     peers = [
@@ -172,6 +165,14 @@ def attention(args: Options) -> None:
     print(f"growth from 512 to 1,024 tokens: {long / short:.2f}")
 
 
+def length(args: Options) -> None:
+    usual, longer = troupe(args, "small"), troupe(args, "small-x10")
+    race([[usual], [longer]], args.rounds)
+    for workload, own in (("small", usual), ("small-x10", longer)):
+        tokens = WORKLOADS[workload].seq
+        print(f"{tokens} tokens: {own.speed():.0f} tokens/s, {own.peak_mib():.0f} MiB")
+
+
 def tcp(args: Options) -> None:
     shared, networked = troupe(args, "small"), troupe(args, "small", "--transport=tcp")
     print(f"speed lost: {1 - 1 / final(args, 'small', [shared, networked]):.1%}")
@@ -181,11 +182,12 @@ COMPARISONS: dict[str, Callable[[Options], None]] = {
     "chat": lambda args: chat.compare(args.bin / "troupe", args.text, args.turns or TURNS["chat"]),
     "small": partial(against_every_mode, "small"),
     "gpt2": partial(against_every_mode, "gpt2"),
-    "long": long_sequences,
+    "long": partial(against_every_mode, "long"),
     "unet": unet,
     "idle": idle,
     "start": start,
     "attention": attention,
+    "length": length,
     "tcp": tcp,
 }
 

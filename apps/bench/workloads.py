@@ -49,6 +49,9 @@ WORKLOADS = {
     "tiny": Workload(layers=2, width=32, heads=2, vocab=256, positions=16, seq=16, batch=8),
     "small": Workload(layers=8, width=384, heads=6, vocab=8192, positions=128, seq=128, batch=16),
     "long": Workload(layers=8, width=384, heads=6, vocab=8192, positions=1024, seq=1024, batch=8),
+    "small-x10": Workload(
+        layers=8, width=384, heads=6, vocab=8192, positions=1280, seq=1280, batch=16
+    ),
     "gpt2": Workload(layers=12, width=768, heads=12, vocab=50257, positions=1024, seq=128, batch=8),
     "gpt2-gpu": Workload(
         layers=12, width=768, heads=12, vocab=50257, positions=1024, seq=1024, batch=32

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <mutex>
 
-#include <sched.h>
-
 #include "cluster/node_process.hpp"
 #include "net/credentials.hpp"
+#include "troupe/tensor/cores.hpp"
 
 namespace troupe {
 namespace {
@@ -30,9 +29,7 @@ int count_workers(const ClusterOptions& options) {
 }  // namespace
 
 int default_stage_count(int threads) {
-  cpu_set_t cores;
-  if (::sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;
-  return std::max(1, CPU_COUNT(&cores) / std::max(threads, 1));
+  return std::max(1, available_cores() / std::max(threads, 1));
 }
 
 struct Cluster::Place {
@@ -43,6 +40,9 @@ struct Cluster::Place {
 
 Cluster::Cluster(const ClusterOptions& options)
     : options_(options), places_(count_workers(options)) {
+  if (options.nodes.empty() && options.threads == 0 && options.node.threads == 0) {
+    options_.threads = std::max(1, available_cores() / size());
+  }
   // A fault in them is reported once, and not by each process.
   Credentials::load(options.node.credentials);
   if (options.nodes.empty() && !options.in_process) {

@@ -19,8 +19,8 @@ std::vector<std::string> node_arguments(const NodeOptions& options) {
   std::vector<std::string> arguments{
       "node", "--listen=127.0.0.1:0",
       fmt::format("--transport={}", options.shared_memory ? "auto" : "tcp"),
-      fmt::format("--threads={}", options.threads),
       fmt::format("--patience={}", std::chrono::duration<double>(options.patience).count())};
+  if (options.threads > 0) arguments.push_back(fmt::format("--threads={}", options.threads));
   if (!options.credentials.empty()) {
     arguments.push_back("--credentials=" + options.credentials.string());
   }

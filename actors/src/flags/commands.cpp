@@ -97,7 +97,7 @@ void Command::cluster_options(ClusterOptions& options) {
               [&options](const std::string& text) { options.nodes = parse_nodes(text); });
   alternatives("--stages", "--nodes");
   option(
-      "--threads", "N", "Compute threads per stage (default: the node's own, which is 1)",
+      "--threads", "N", "Compute threads per stage (default: a share of its machine's cores)",
       [&options](const std::string& text) { options.threads = parse<int>(text, thread_counts); });
   node_options(options.node);
 }
@@ -109,7 +109,9 @@ void Program::add_node_command() {
   node.option("--listen", "[H:]P",
               "Where to listen; without a host, on loopback alone (default: a free port there)",
               [address](const std::string& text) { *address = parse_listening(text); });
-  node.option("--threads", options->threads, thread_counts, "Compute threads per stage");
+  node.option(
+      "--threads", "N", "Compute threads per stage (default: a share of the cores)",
+      [options](const std::string& text) { options->threads = parse<int>(text, thread_counts); });
   node.node_options(*options);
   node.example("--listen 0.0.0.0:7000 --credentials keys");
   node.action([options, address] { serve(*options, *address); });

@@ -11,6 +11,7 @@
 #include "node/endpoint.hpp"
 #include "node/status.hpp"
 #include "streams/stream_actor.hpp"
+#include "troupe/tensor/cores.hpp"
 
 namespace troupe {
 
@@ -53,8 +54,7 @@ struct Node::Impl {
 };
 
 Node::Node(const NodeOptions& options) {
-  if (options.threads < 1)
-    throw InputError("a node needs at least 1 thread, not {}", options.threads);
+  if (options.threads < 0) throw InputError("a node cannot have {} threads", options.threads);
   actors::adapt_to_limits();
   impl_ = std::make_unique<Impl>(*this, options);
   try {
@@ -81,9 +81,9 @@ HostPort Node::listen(const HostPort& address) try {
   const auto admit = [impl](actors::AuthenticatedPeer peer) {
     caf::anon_send(impl->endpoint(), actors::AddConnection{{}, std::move(peer)});
   };
-  const auto report = [impl] {
+  const auto report = [impl, threads = stage_threads(1)] {
     return actors::status_packet(impl->active_jobs, std::chrono::steady_clock::now() - impl->start,
-                                 impl->options.threads);
+                                 threads);
   };
   const std::scoped_lock lock(impl_->listeners_mutex);
   impl_->listeners.emplace_back(
@@ -134,7 +134,14 @@ NodeId Node::connect(const HostPort& address, const std::stop_token& stop) try {
 
 StreamPtr Node::new_stream(int threads, Device device) {
   if (threads < 0) throw InputError("a stream cannot have {} threads", threads);
-  return actors::spawn_stream(exchange(), threads == 0 ? impl_->options.threads : threads, device);
+  return actors::spawn_stream(exchange(),
+                              threads == 0 ? std::max(impl_->options.threads, 1) : threads, device);
+}
+
+int Node::stage_threads(int stages) const {
+  if (impl_->options.threads > 0) return impl_->options.threads;
+  // Nodes that were pinned to different cores each keep all of their own.
+  return std::clamp(machine_cores() / std::max(stages, 1), 1, available_cores());
 }
 
 }  // namespace troupe

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <climits>
 #include <fstream>
+#include <numeric>
 #include <set>
 
 #include <fmt/format.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include "cpu/control_groups.hpp"
 #include "troupe/tensor/cores.hpp"
@@ -52,6 +54,12 @@ int available_cores() {
     if (CPU_ISSET(processor, &mask)) allowed.push_back(processor);
   }
   return cpu::cores_among("/", allowed);
+}
+
+int machine_cores() {
+  std::vector<int> all(std::max(::sysconf(_SC_NPROCESSORS_ONLN), 1L));
+  std::iota(all.begin(), all.end(), 0);
+  return cpu::cores_among("/", all);
 }
 
 }  // namespace troupe

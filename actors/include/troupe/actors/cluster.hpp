@@ -16,7 +16,8 @@ struct ClusterOptions {
   std::vector<HostPort> nodes;
   /// Hosts all `stages` in this process, each on a thread of its own.
   bool in_process = false;
-  /// Compute threads per stage. 0 takes each node's own setting, which is 1 for a local one.
+  /// Compute threads per stage. 0 takes each node's own setting, or else shares each machine's
+  /// cores among its stages.
   int threads = 0;
   /// For the driver's node and the local ones.
   NodeOptions node;

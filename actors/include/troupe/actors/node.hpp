@@ -16,8 +16,9 @@ class Exchange;
 struct NodeOptions {
   /// A folder; by default the user's own, which is made at first use.
   std::filesystem::path credentials;
-  /// The thread budget of a stream for which none is given.
-  int threads = 1;
+  /// The thread budget of a stream for which none is given. With 0 that is 1, and a pipeline's
+  /// stage takes its share of the machine's cores.
+  int threads = 0;
   /// Whether tensors may use shared memory, rather than TLS, to reach a peer on the same host.
   bool shared_memory = true;
   /// How long connecting may take, and how long a peer may be silent before it counts as lost.
@@ -50,6 +51,8 @@ class Node {
 
   /// An asynchronous stream: an actor with a thread of its own. 0 threads takes the node's.
   StreamPtr new_stream(int threads = 0, Device device = {});
+  /// The threads for one of `stages` stages on this machine: the node's setting, or a fair share.
+  int stage_threads(int stages) const;
 
   // These two are Troupe's own, and not part of the compatibility promise.
 

@@ -6,4 +6,7 @@ namespace troupe {
 /// group's quota; at least 1.
 int available_cores();
 
+/// The same for the whole machine, whatever the affinity mask.
+int machine_cores();
+
 }  // namespace troupe

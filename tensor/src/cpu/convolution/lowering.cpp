@@ -13,22 +13,27 @@ namespace {
 
 using Floats = Matrix<float>;
 
-/// `to` has contiguous rows, which are too short to repay a call of memcpy.
-void copy_pixels(const Floats to, const Floats from) {
-  constexpr int64_t piece = 4;
-  const int64_t last = to.columns - piece;
-  if (from.column_stride != 1 || last < 0) {
-    for (int64_t j = 0; j < to.columns; ++j) {
-      for (int64_t i = 0; i < to.rows; ++i) to.row(i)[j] = from(i, j);
-    }
-    return;
+/// Copies `Piece` columns at a time. The last piece may overlap the one before.
+template <int64_t Piece>
+void copy_in_pieces(const Floats to, const Floats from) {
+  for (int64_t next = 0; next < to.columns; next += Piece) {
+    const int64_t j = std::min(next, to.columns - Piece);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < to.rows; ++i)
+      std::memcpy(to.row(i) + j, &from(i, j), Piece * sizeof(float));
   }
-  for (int64_t i = 0; i < to.rows; ++i) {
-    float* target = to.row(i);
-    const float* source = from.row(i);
-    for (int64_t j = 0; j < last; j += piece)
-      std::memcpy(target + j, source + j, piece * sizeof(float));
-    std::memcpy(target + last, source + last, piece * sizeof(float));
+}
+
+/// `to` has contiguous rows, which are too short to repay a call of memcpy.
+void copy_pixels(const Floats& to, const Floats& from) {
+  if (from.column_stride != 1 || to.columns < 4) {
+    copy_in_pieces<1>(to, from);
+  } else if (to.columns < 8) {
+    copy_in_pieces<4>(to, from);
+  } else if (to.columns < 16) {
+    copy_in_pieces<8>(to, from);
+  } else {
+    copy_in_pieces<16>(to, from);
   }
 }
 
