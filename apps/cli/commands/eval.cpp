@@ -45,7 +45,8 @@ void eval(const EvalFlags& flags) {
   require_flag(!flags.model.empty(), "eval", "--model");
   require_flag(!flags.data.paths.empty(), "eval", "--data");
   flags.check_devices();
-  const lm::ModelFolder model = open_model(flags.model);
+  lm::ModelFolder model = open_model(flags.model);
+  model.config.quantization = flags.quantization;
   DataReader reader(flags.data, model);
   const lm::Corpus corpus = reader.read(flags.data.paths, lm::DataOptions::Split::test);
   const lm::SampleLengths lengths = choose_lengths(flags.seq, 256, model.config);
@@ -62,6 +63,7 @@ void eval(const EvalFlags& flags) {
   warn_if_untrained(model);
 
   PipeOptions options = flags.pipe_options(model.weights);
+  options.frozen = {"*"};
   options.loss = lm::packed_loss;
   options.costs = lm::training_costs(model.config, samples.total_work());
   ClusterOptions stages = flags.cluster;

@@ -91,7 +91,8 @@ void generate(const GenerateFlags& flags) {
   // First, since a file opened later could take descriptor 0 if standard input is closed.
   const std::string given = read_prompt(flags);
   flags.check_devices();
-  const lm::ModelFolder model = open_model(flags.model);
+  lm::ModelFolder model = open_model(flags.model);
+  model.config.quantization = flags.quantization;
   const lm::TextFormat format = read_text_format(model, flags.chat_format);
   const lm::GenerationConfig settings = model.generation_config();
   const lm::Ids prompt = encode_prompt(flags, format, given);
@@ -122,6 +123,7 @@ void generate(const GenerateFlags& flags) {
 
   Cluster cluster(for_generating(flags));
   PipeOptions options = flags.pipe_options(model.weights);
+  options.frozen = {"*"};
   // Only memory is worth balancing among stages that never work at once.
   options.costs = parameter_costs(lm::make_model(model.config));
   Pipe pipe(cluster, lm::model_spec(model.config), options);

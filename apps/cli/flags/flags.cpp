@@ -37,6 +37,14 @@ std::vector<int> parse_balance(std::string_view text) {
   }
 }
 
+lm::Quantization parse_quantization(std::string_view text) {
+  using enum lm::Quantization;
+  for (const lm::Quantization quantization : {none, int8, int4}) {
+    if (text == to_string(quantization)) return quantization;
+  }
+  throw InputError("'{}' is not int8, int4 or none", text);
+}
+
 std::vector<std::string> parse_names(const std::string& text) {
   std::vector<std::string> names(1);
   for (const char c : text) {
@@ -63,9 +71,15 @@ void StageFlags::add_to(Command& command) {
                  [this](const std::string& text) { devices = Devices::parse(text); });
   command.option("--precision", "TYPE", "fp32 (the default), or bf16 with fp32 weights",
                  [this](const std::string& text) { precision = parse_precision(text); });
+  command.option("--quantize", "TYPE", "Hold frozen weights in blocks of int8 or int4, on the CPU",
+                 [this](const std::string& text) { quantization = parse_quantization(text); });
 }
 
 void StageFlags::check_devices() const {
+  if (devices.is_cuda() && quantization != lm::Quantization::none) {
+    throw InputError("--quantize {} works only on the CPU; leave it out, or use --device cpu",
+                     to_string(quantization));
+  }
   if (cluster.nodes.empty()) devices.local_stages();
 }
 
@@ -78,6 +92,10 @@ int StageFlags::stages(int on_cpu) const {
 
 PipeOptions StageFlags::pipe_options(const Weights& weights) const {
   return {.weights = weights, .devices = devices, .precision = precision.value_or(Precision::fp32)};
+}
+
+Weights StageFlags::kept_as_stored(const Weights& weights) const {
+  return devices.is_cuda() ? Weights() : weights;
 }
 
 void TrainFlags::add_to(Command& command) {
@@ -142,7 +160,7 @@ void TrainFlags::add_to(Command& command) {
   std::vector<std::string> schedule_names{"auto"};
   for (const schedules::Named& named : schedules::all()) schedule_names.push_back(named.name);
   command.option("--schedule", schedule, schedule_names, "The order of a step's work");
-  command.option("--recompute", recompute, {"never", "except-last", "always"},
+  command.option("--recompute", recompute, {"auto", "never", "except-last", "always"},
                  "Run forward passes again, to keep less");
   command.flag("--graphs", graphs, "Replay the training passes from captured graphs");
   command.option(

@@ -9,6 +9,7 @@
 
 #include "flags/data_flags.hpp"
 #include "troupe/actors/program.hpp"
+#include "troupe/lm/config.hpp"
 #include "troupe/pipeline/pipe.hpp"
 
 namespace troupe::cli {
@@ -20,14 +21,18 @@ struct StageFlags {
   ClusterOptions cluster;
   Devices devices;
   std::optional<Precision> precision;
+  lm::Quantization quantization = lm::Quantization::none;
 
   void add_to(Command& command);
-  /// Throws an `InputError` if local stages could not have their devices.
+  /// Throws an `InputError` if local stages could not have their devices, or could not quantize on
+  /// them.
   void check_devices() const;
   /// For each replica: what the flags say, or else its share of the GPUs or of `on_cpu`.
   int stages(int on_cpu) const;
   /// For a pipe that computes so, and starts from `weights`.
   PipeOptions pipe_options(const Weights& weights) const;
+  /// For costs: `weights` if the stages keep frozen weights in their stored type, or else none.
+  Weights kept_as_stored(const Weights& weights) const;
 };
 
 /// What `train` and `plan` were told. An empty optional has a default that depends on the rest.
@@ -47,7 +52,7 @@ struct TrainFlags : StageFlags {
   std::string settings;  ///< Those that were given, as --config reads them.
 
   std::string schedule = "auto";
-  std::string recompute = "never";
+  std::string recompute = "auto";
   bool graphs = false;
   std::string balance = "estimate";
   std::vector<int> layers_per_partition;  ///< If `--balance` gave a list.

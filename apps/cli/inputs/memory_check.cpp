@@ -1,76 +1,99 @@
 #include "inputs/memory_check.hpp"
 
+#include <numeric>
+
+#include "inputs/memory_estimate.hpp"
 #include "troupe/tensor/storage.hpp"
 
 namespace troupe::cli {
 namespace {
 
-/// `costs`, with an estimate of the activations that each layer keeps for a microbatch of `tokens`
-/// tokens. The layers are the embedding, each block's attention and MLP, and the head.
-std::vector<Cost> with_activations(std::vector<Cost> costs, const lm::ModelConfig& config,
-                                   int64_t tokens) {
-  const int64_t attention = 6 * config.width;
-  const int64_t mlp =
-      2 * config.width + (config.family == lm::Family::gpt2 ? 2 : 4) * config.inner_width;
-  const int64_t logits =
-      2 * config.vocabulary * std::min(tokens, lm::logit_chunk_rows(config.vocabulary));
-  const int64_t head = 2 * config.width + logits / std::max<int64_t>(tokens, 1);
-  for (size_t layer = 1; layer < costs.size(); ++layer) {
-    const int64_t block = layer % 2 == 1 ? attention : mlp;
-    const auto floats = static_cast<double>(layer + 1 == costs.size() ? head : block);
-    costs[layer].activation_bytes = static_cast<int64_t>(
-        std::min(floats * static_cast<double>(tokens) * sizeof(float), 0x1p48));
+/// What a run asks of one machine or GPU.
+struct Demand {
+  int64_t needed = 0;
+  int64_t free = 0;  // 0 if it is not known.
+
+  int64_t excess() const { return free > 0 ? std::max<int64_t>(needed - free, 0) : 0; }
+};
+
+std::vector<Demand> demands_of(const MemoryEstimate& estimate, const Recipe& recipe,
+                               const std::vector<Capacity>& stages) {
+  if (shares_this_machine(recipe)) {
+    const int64_t replica = std::reduce(estimate.stages.begin(), estimate.stages.end());
+    return {{replica * recipe.cluster.replicas, available_memory()}};
   }
-  return costs;
+  std::vector<Demand> demands(stages.size());
+  for (size_t i = 0; i < stages.size(); ++i) demands[i] = {estimate.stages[i], stages[i].bytes};
+  return demands;
 }
 
-std::string remedy_for(const TrainFlags& flags, const Recipe& recipe, bool state_fits) {
+Plan plan_with(Recompute recompute, const Recipe& recipe, const std::vector<Capacity>& stages) {
+  if (shares_this_machine(recipe) && recompute == recipe.pipe.recompute) return recipe.plan;
+  PlanOptions options = recipe.plan_options();
+  options.recompute = recompute;
+  return make_plan(recipe.pipe.costs, stages, options);
+}
+
+std::string remedy_for(const Recipe& recipe, bool state_fits) {
   if (state_fits) {
     return fmt::format(
         "most of it is activations: use {}more --microbatches, or a smaller --batch or --seq",
-        flags.recompute == "always" ? "" : "--recompute always, ");
+        recipe.pipe.recompute == Recompute::always ? "" : "--recompute always, ");
+  }
+  const lm::ModelConfig& config = recipe.model.config;
+  std::string_view smaller;
+  if (config.lora.rank == 0) {
+    smaller = recipe.model.weights.empty() ? "" : ", or --lora-rank 8";
+  } else if (config.quantization != lm::Quantization::int4 && !recipe.pipe.devices.is_cuda()) {
+    smaller = ", or --quantize int4";
   }
   return fmt::format("the weights and their optimizer alone do not fit: use {}more --nodes{}",
-                     recipe.cluster.replicas > 1 ? "fewer --replicas, or " : "",
-                     recipe.model.weights.empty() || recipe.model.config.lora.rank > 0
-                         ? ""
-                         : ", or --lora-rank 8");
+                     recipe.cluster.replicas > 1 ? "fewer --replicas, or " : "", smaller);
 }
 
 }  // namespace
 
+bool shares_this_machine(const Recipe& recipe) {
+  return recipe.cluster.nodes.empty() && !recipe.pipe.devices.is_cuda();
+}
+
+Recompute choose_recompute(const TrainFlags& flags, const Recipe& recipe,
+                           const std::vector<Capacity>& stages) {
+  if (flags.recompute != "auto") return recipe.pipe.recompute;
+  const MemoryEstimator estimator(recipe);
+  Recompute best = Recompute::never;
+  int64_t to_beat = INT64_MAX;
+  for (const Recompute mode : {Recompute::never, Recompute::except_last, Recompute::always}) {
+    const MemoryEstimate estimate = estimator.estimate(plan_with(mode, recipe, stages), mode);
+    int64_t excess = 0;
+    for (const Demand& demand : demands_of(estimate, recipe, stages)) excess += demand.excess();
+    if (excess == 0) return mode;
+    if (excess >= to_beat) continue;
+    // A mode that does not fit either must come clearly closer, to be worth its time.
+    to_beat = excess - excess / 10;
+    best = mode;
+  }
+  return best;
+}
+
 std::vector<std::string> memory_warnings(const TrainFlags& flags, const Recipe& recipe,
                                          Cluster& cluster) {
   const std::vector<Capacity> stages = survey(cluster, flags.devices);
-  const bool share_memory = recipe.cluster.nodes.empty() && !flags.devices.is_cuda();
-  PlanOptions options = recipe.plan_options();
-  const Plan plan = share_memory ? recipe.plan : make_plan(recipe.pipe.costs, stages, options);
-  options.schedule = plan.schedule;
-  options.balance = plan.balance;
+  const Recompute recompute = recipe.pipe.recompute;
+  const Plan plan = plan_with(recompute, recipe, stages);
+  const MemoryEstimator estimator(recipe);
+  const std::vector demands = demands_of(estimator.estimate(plan, recompute), recipe, stages);
 
-  const auto peaks = [&](int64_t tokens) {
-    const auto costs = with_activations(recipe.pipe.costs, recipe.model.config, tokens);
-    std::vector<int64_t> bytes(share_memory ? 1 : stages.size());
-    const Timeline timeline = make_plan(costs, stages, options).timeline;
-    for (size_t i = 0; const Timeline::Stage& stage : timeline.stages) {
-      bytes[share_memory ? 0 : i++] +=
-          stage.peak_bytes * (share_memory ? recipe.cluster.replicas : 1);
-    }
-    return bytes;
-  };
-  const std::vector<int64_t> state = peaks(0);
-  const std::vector<int64_t> needed = peaks(std::max(
-      recipe.usual_work().tokens / recipe.microbatches, recipe.training_samples.longest()));
-
+  const bool is_shared = shares_this_machine(recipe);
   std::vector<std::string> warnings;
-  for (size_t i = 0; i < needed.size(); ++i) {
-    const int64_t free = share_memory ? available_memory() : stages[i].bytes;
-    if (free <= 0 || needed[i] <= free) continue;
-    warnings.push_back(
-        fmt::format("warning: {} about {} MiB, and {} has {} MiB free; {}",
-                    share_memory ? "the stages need" : fmt::format("stage {} needs", i),
-                    needed[i] >> 20, share_memory ? "this machine" : cluster.workers().at(i).name,
-                    free >> 20, remedy_for(flags, recipe, state[i] <= free)));
+  for (size_t i = 0; i < demands.size(); ++i) {
+    if (demands[i].excess() == 0) continue;
+    const Demand state = demands_of(estimator.without_activations(plan), recipe, stages)[i];
+    warnings.push_back(fmt::format("warning: {} about {} MiB, and {} has {} MiB free; {}",
+                                   is_shared ? "the stages need" : fmt::format("stage {} needs", i),
+                                   demands[i].needed >> 20,
+                                   is_shared ? "this machine" : cluster.workers().at(i).name,
+                                   demands[i].free >> 20, remedy_for(recipe, state.excess() == 0)));
   }
   return warnings;
 }

@@ -8,6 +8,7 @@
 #include "console/progress.hpp"
 #include "inputs/data_summary.hpp"
 #include "inputs/inputs.hpp"
+#include "inputs/memory_check.hpp"
 #include "troupe/lm/packed_batch.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/losses.hpp"
@@ -40,6 +41,11 @@ lm::ModelFolder read_model(const TrainFlags& flags) {
   lm::ModelFolder model = open_model(flags.model);
   if (flags.began_at_random) model.weights.clear();
   choose_lora(flags, model);
+  model.config.quantization = flags.quantization;
+  if (flags.quantization != lm::Quantization::none && model.config.lora.rank == 0) {
+    throw InputError("--quantize {} is for frozen weights; add --lora-rank 8, or leave it out",
+                     to_string(flags.quantization));
+  }
   if (lm::ModelConfig& config = model.config; flags.dropout) {
     config.embedding_dropout = config.attention_dropout = config.residual_dropout = *flags.dropout;
     if (config.lora.rank > 0) config.lora.dropout = *flags.dropout;
@@ -116,8 +122,8 @@ int choose_microbatches(const TrainFlags& flags, const lm::Samples& samples, int
 }
 
 Recompute recompute_mode(const std::string& name) {
-  if (name == "never") return Recompute::never;
-  return name == "always" ? Recompute::always : Recompute::except_last;
+  if (name == "always") return Recompute::always;
+  return name == "except-last" ? Recompute::except_last : Recompute::never;
 }
 
 /// Unless the flags imply a count: no more stages than microbatches, which would only wait, or than
@@ -131,6 +137,26 @@ int choose_stages(const TrainFlags& flags, const lm::ModelConfig& config, int mi
   }
   return flags.stages(std::min({default_stage_count(flags.cluster.threads), microbatches,
                                 static_cast<int>(config.layers) * flags.cluster.replicas}));
+}
+
+/// A frozen table that both ends of the model use costs no time on two stages, so the planner is
+/// blind to its second copy. ZB-V puts both ends on one stage, which for a large table is worth a
+/// slightly longer step.
+std::optional<Plan> plan_with_one_table(const Recipe& recipe) {
+  constexpr int64_t large_table = 1 << 27;
+  constexpr double longest_step = 1.05;
+  const lm::ModelConfig& config = recipe.model.config;
+  PlanOptions options = recipe.plan_options();
+  const bool has_two_copies =
+      config.tied && config.lora.rank > 0 && recipe.plan.placement.back() != 0;
+  if (!has_two_copies || config.vocabulary * config.width < large_table || options.schedule ||
+      !options.balance.empty() || config.layers < recipe.cluster.stages) {
+    return {};
+  }
+  options.schedule = schedules::zb_v;
+  Plan folded = make_plan(recipe.pipe.costs, std::vector<Capacity>(recipe.cluster.stages), options);
+  if (folded.timeline.duration > longest_step * recipe.plan.timeline.duration) return {};
+  return folded;
 }
 
 }  // namespace
@@ -148,6 +174,7 @@ Recipe::Recipe(const TrainFlags& flags)
       loader(training, {batch, !flags.no_shuffle, static_cast<uint64_t>(flags.seed)}),
       sample_tokens(
           flags.sample.value_or(flags.data.paths.empty() && flags.model.empty() ? 400 : 0)),
+      saves(!flags.out.empty()),
       steps(choose_steps(flags, model, loader)),
       cluster(flags.cluster),
       pipe(flags.pipe_options(model.weights)) {
@@ -172,16 +199,32 @@ Recipe::Recipe(const TrainFlags& flags)
   pipe.recovery = flags.recovery;
   if (cluster.stages == 0) cluster.stages = choose_stages(flags, model.config, pipe.microbatches);
 
-  const Model layers = lm::make_model(model.config);
   if (flags.balance == "time") {
-    pipe.costs = measured_costs(layers, usual_microbatch(), std::max(cluster.threads, 1));
+    pipe.costs = timed_costs(flags);
   } else {
     const lm::Workload work = usual_work();
-    pipe.costs = flags.balance == "parameters"
-                     ? parameter_costs(layers, work.tokens / microbatches)
-                     : lm::training_costs(model.config, work, microbatches);
+    const Weights stored = flags.kept_as_stored(model.weights);
+    pipe.costs =
+        flags.balance == "parameters"
+            ? parameter_costs(lm::make_model(model.config), work.tokens / microbatches, stored)
+            : lm::training_costs(model.config, work, microbatches, stored);
   }
   // Nodes may change the cuts, but not whether there are any that work.
+  const std::vector<Capacity> alike(cluster.stages);
+  plan = make_plan(pipe.costs, alike, plan_options());
+  if (!shares_this_machine(*this)) return;
+  if (const auto folded = plan_with_one_table(*this)) {
+    plan = *folded;
+    pipe.schedule = plan.schedule;
+  }
+  fit_memory(flags, alike);
+}
+
+void Recipe::fit_memory(const TrainFlags& flags, const std::vector<Capacity>& stages) {
+  const Recompute chosen = choose_recompute(flags, *this, stages);
+  if (chosen == pipe.recompute) return;
+  pipe.recompute = chosen;
+  recomputes_to_fit = true;
   plan = make_plan(pipe.costs, std::vector<Capacity>(cluster.stages), plan_options());
 }
 
@@ -204,6 +247,25 @@ Batch Recipe::usual_microbatch() const {
     samples.push_back({zeros({length}, DType::i64), targets});
   }
   return lm::PackedBatch::pack(samples).to_batch();
+}
+
+// The blocks are alike, so the second stands for all later ones. The first may need no gradient for
+// its input.
+std::vector<Cost> Recipe::timed_costs(const TrainFlags& flags) const {
+  lm::ModelConfig shortened = model.config;
+  shortened.layers = std::min<int64_t>(shortened.layers, 2);
+  std::vector<Cost> costs =
+      measured_costs(lm::make_model(shortened), usual_microbatch(), std::max(cluster.threads, 1),
+                     flags.kept_as_stored(model.weights));
+  const std::vector block(costs.end() - 3, costs.end() - 1);
+  for (int64_t i = shortened.layers; i < model.config.layers; ++i) {
+    costs.insert(costs.end() - 1, block.begin(), block.end());
+  }
+  for (int next = 1; Cost & cost : costs) {
+    for (Cost::Delivery& delivery : cost.deliveries) delivery.to = next;
+    ++next;
+  }
+  return costs;
 }
 
 std::vector<std::string> Recipe::description() const {
@@ -234,6 +296,11 @@ std::vector<std::string> Recipe::description() const {
                       : fmt::format("{} with batches of {}: {} {}",
                                     count_of(steps, "step", "steps"), batch, epochs,
                                     epochs == 1 ? "epoch" : "epochs"));
+  if (recomputes_to_fit) {
+    lines.push_back(fmt::format(
+        "using --recompute {}, since the activations would not fit in the free memory otherwise",
+        pipe.recompute == Recompute::always ? "always" : "except-last"));
+  }
   return lines;
 }
 

@@ -27,12 +27,18 @@ struct Recipe {
   Loader loader;
 
   int64_t sample_tokens;
+  bool saves;
 
   int64_t steps;
   std::function<double(int64_t)> lr;
   ClusterOptions cluster;
   PipeOptions pipe;
   Plan plan;  ///< For stages that are all alike.
+  bool recomputes_to_fit = false;
+
+  /// Turns recomputation on, if the flags leave that open and the run would not fit `stages`
+  /// without. Making a recipe does this already for stages that share this machine.
+  void fit_memory(const TrainFlags& flags, const std::vector<Capacity>& stages);
 
   /// For one replica.
   PlanOptions plan_options() const;
@@ -42,6 +48,8 @@ struct Recipe {
   lm::Workload usual_work() const;
   /// An average microbatch, for timing the layers.
   Batch usual_microbatch() const;
+  /// Each layer's cost for that microbatch, timed on this machine's CPU.
+  std::vector<Cost> timed_costs(const TrainFlags& flags) const;
   /// What the run reads, and how often, for the user.
   std::vector<std::string> description() const;
 };

@@ -23,31 +23,36 @@ void drop_followers(std::vector<nn::NamedTensor>& tensors) {
 
 }  // namespace
 
-BuiltLayer::BuiltLayer(const Model& model, int index, uint64_t seed, bool initialize, Device device)
+BuiltLayer::BuiltLayer(const Model& model, int index, uint64_t seed, const NameFilter& is_given,
+                       Device device)
     : index_(index), spec_(model.layers.at(index)) {
   {
     const nn::SkipInit untouched;
     build(seed);
   }
-  if (initialize) fill(seed);
+  const auto needs_values = [&](const std::string& name) { return !is_given || !is_given(name); };
+  if (std::ranges::any_of(tensors_, needs_values, &nn::NamedTensor::name)) fill(seed, needs_values);
   if (device.is_cpu()) return;
   for (const nn::NamedTensor& named : tensors_) {
     const Tensor& x = named.tensor;
-    x.set_data(initialize ? x.detach().to(device) : empty(x.shape(), {x.dtype(), device}));
+    x.set_data(needs_values(named.name) ? x.detach().to(device)
+                                        : empty(x.shape(), {x.dtype(), device}));
   }
 }
 
 // Initializes the parameters, each keyed by its full name. A constructor that adjusts its
 // parameters needs their values before those names are known. Such a layer is built again, with
 // random numbers that are keyed by the layer's name.
-void BuiltLayer::fill(uint64_t seed) {
+void BuiltLayer::fill(uint64_t seed, const NameFilter& needs_values) {
   const auto adjusted = [](const nn::NamedTensor& named) {
     return named.is_parameter() && named.tensor.storage()->version() > 0;
   };
   if (std::ranges::any_of(tensors_, adjusted)) {
     build(seed);
-  } else {
-    for (const nn::NamedTensor& named : tensors_) named.initialize(seed);
+    return;
+  }
+  for (const nn::NamedTensor& named : tensors_) {
+    if (needs_values(named.name)) named.initialize(seed);
   }
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "troupe/pipeline/chain.hpp"
@@ -12,9 +14,11 @@ namespace troupe {
 /// One layer of a model, in memory.
 class BuiltLayer {
  public:
-  /// Unless `initialize`, the parameters' memory stays untouched. Initial values are drawn on the
-  /// CPU, so they are the same on every device.
-  BuiltLayer(const Model& model, int index, uint64_t seed, bool initialize = true,
+  using NameFilter = std::function<bool(const std::string& name)>;
+
+  /// The memory of the parameters for which `is_given` holds stays untouched. The others' initial
+  /// values are drawn on the CPU, so they are the same on every device.
+  BuiltLayer(const Model& model, int index, uint64_t seed, const NameFilter& is_given = {},
              Device device = {});
 
   int index() const { return index_; }
@@ -29,7 +33,7 @@ class BuiltLayer {
 
  private:
   void build(uint64_t seed);
-  void fill(uint64_t seed);
+  void fill(uint64_t seed, const NameFilter& needs_values);
 
   int index_;
   LayerSpec spec_;

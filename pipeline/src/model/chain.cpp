@@ -1,5 +1,7 @@
 #include "troupe/pipeline/chain.hpp"
 
+#include <algorithm>
+
 #include "model/built_layer.hpp"
 #include "model/inventory.hpp"
 #include "model/wiring.hpp"
@@ -10,6 +12,9 @@ namespace troupe {
 Chain::Chain(const Model& model, uint64_t seed) {
   const pipeline::Wiring checked(model);
   const pipeline::Inventory inventory = pipeline::take_inventory(model);
+  if (std::ranges::any_of(inventory, &pipeline::TensorInfo::asks_for_blocks)) {
+    throw InputError("a Chain cannot hold quantized weights; run the model in a Pipe");
+  }
   for (int i = 0; i < std::ssize(model.layers); ++i) layers_.emplace_back(model, i, seed);
   for (const pipeline::TensorInfo& info : inventory) {
     const std::vector<nn::NamedTensor>& own = layers_[info.owner.layer].tensors();

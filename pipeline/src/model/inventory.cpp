@@ -29,11 +29,36 @@ void join(Inventory& all, const Positions& positions, const Model::Tie& tie) {
     throw InputError("'{}' is {}{}, so it cannot be tied to '{}', which is {}{}", tie.follower,
                      follower.dtype, follower.shape, tie.leader, leader.dtype, leader.shape);
   }
+  leader.holding = std::min(leader.holding, follower.holding);
   leader.uses.push_back(std::exchange(follower.uses, {}).front());
   std::ranges::sort(leader.uses, {}, [](const TensorInfo::Use& use) { return use.fields(); });
 }
 
+Holding holding_of(const LayerSpec& layer, const nn::NamedTensor& named) {
+  const bool is_matrix =
+      named.is_parameter() && named.tensor.rank() == 2 && named.tensor.dtype() == DType::f32;
+  return is_matrix && layer.holding ? layer.holding(named.name) : Holding::as_built;
+}
+
+DType held_type(const TensorInfo& info, const Weights& stored) {
+  if (info.trained || info.holding == Holding::as_built) return info.dtype;
+  if (info.asks_for_blocks() && info.shape.back() % quantization_block == 0) {
+    return info.holding == Holding::q8 ? DType::q8 : DType::q4;
+  }
+  const auto found = stored.find(info.owner.name);
+  const DType type = found == stored.end() ? info.dtype : found->second.dtype;
+  return type == DType::f16 || type == DType::bf16 ? type : info.dtype;
+}
+
 }  // namespace
+
+int64_t TensorInfo::held_bytes() const {
+  return shape.product() / (is_quantized(held) ? quantization_block : 1) * size_of(held);
+}
+
+void narrow_frozen(Inventory& inventory, const Weights& stored) {
+  for (TensorInfo& info : inventory) info.held = held_type(info, stored);
+}
 
 Inventory take_inventory(const Model& model) {
   if (model.layers.empty()) throw InputError("the model has no layers");
@@ -41,7 +66,7 @@ Inventory take_inventory(const Model& model) {
   Positions positions;
   std::set<std::string> layer_names;
   for (int index = 0; index < std::ssize(model.layers); ++index) {
-    const BuiltLayer layer(model, index, 0, false);
+    const BuiltLayer layer(model, index, 0, [](const std::string&) { return true; });
     if (!layer_names.insert(layer.spec().name).second) {
       throw InputError("the model has two layers called '{}'", layer.spec().name);
     }
@@ -50,12 +75,13 @@ Inventory take_inventory(const Model& model) {
         throw InputError("the model has two tensors called '{}'", named.name);
       }
       const TensorInfo::Use use{index, named.name};
-      all.push_back({use,
-                     {use},
-                     named.tensor.shape(),
-                     named.tensor.dtype(),
-                     named.is_parameter(),
-                     named.is_parameter() && named.tensor.requires_grad()});
+      all.push_back({.owner = use,
+                     .uses = {use},
+                     .shape = named.tensor.shape(),
+                     .dtype = named.tensor.dtype(),
+                     .is_parameter = named.is_parameter(),
+                     .trained = named.is_parameter() && named.tensor.requires_grad(),
+                     .holding = holding_of(layer.spec(), named)});
     }
   }
   for (const Model::Tie& tie : model.ties) join(all, positions, tie);

@@ -23,8 +23,15 @@ struct TensorInfo {
   bool is_parameter = false;
   bool trained = false;
   bool given = false;  ///< The driver will send the initial values.
+  Holding holding = Holding::as_built;
+  /// The type in a stage's memory. Outside the stage, the tensor always has `shape` and `dtype`.
+  DType held = dtype;
 
-  TROUPE_FIELDS(owner, uses, shape, dtype, is_parameter, trained, given)
+  TROUPE_FIELDS(owner, uses, shape, dtype, is_parameter, trained, given, holding, held)
+
+  bool is_narrowed() const { return held != dtype; }
+  bool asks_for_blocks() const { return holding == Holding::q8 || holding == Holding::q4; }
+  int64_t held_bytes() const;
 };
 
 /// A model's tensors, in the order in which the gradient norm adds up.
@@ -33,5 +40,8 @@ using Inventory = std::vector<TensorInfo>;
 /// Builds each layer in turn, without touching its parameters' memory. Throws an `InputError` for
 /// an empty model, a name that is used twice, or a tie that does not fit.
 Inventory take_inventory(const Model& model);
+
+/// Sets `held` for the frozen tensors, for stages on the CPU that start from `stored`.
+void narrow_frozen(Inventory& inventory, const Weights& stored);
 
 }  // namespace troupe::pipeline

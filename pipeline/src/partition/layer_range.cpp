@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/held_weights.hpp"
 #include "model/loss_sum.hpp"
 #include "troupe/tensor/creation.hpp"
 
@@ -23,20 +24,15 @@ class ChangeWatch {
   std::vector<std::pair<Tensor, uint64_t>> versions_;
 };
 
-bool is_given(const Job& job, int layer) {
-  return std::ranges::all_of(job.inventory, [&](const TensorInfo& info) {
-    return info.given || std::ranges::count(info.uses, layer, &TensorInfo::Use::layer) == 0;
-  });
-}
-
 }  // namespace
 
 LayerRange::LayerRange(const Job& job, const Model& model, int partition)
     : wiring_(model),
       device_(job.mesh.devices[job.placement[partition]]),
       precision_(job.precision) {
+  layers_.reserve(job.balance[partition]);
   for (int layer = job.first_layer(partition); layer < job.first_layer(partition + 1); ++layer) {
-    layers_.emplace_back(model, layer, job.seed, !is_given(job, layer), device_);
+    layers_.push_back(build_held(model, layer, job.inventory, job.seed, device_));
   }
   if (partition + 1 == std::ssize(job.placement)) loss_ = find_loss(job.loss);
 }

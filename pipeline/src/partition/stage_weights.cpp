@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "model/held_weights.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/indexing.hpp"
+#include "troupe/tensor/quantize.hpp"
 #include "troupe/tensor/row_gradient.hpp"
 
 namespace troupe::pipeline {
@@ -38,8 +40,10 @@ Tensor sum_terms(std::vector<TiedTerm> terms, const Tensor& weight, bool shared)
 
 }  // namespace
 
-Tensor host_copy(const Tensor& x) {
-  return x.device().is_cpu() ? x.detach().clone() : x.to_host(x.dtype());
+Tensor host_copy(const Tensor& x, std::optional<DType> dtype) {
+  if (is_quantized(x.dtype())) return dequantize(x);
+  const DType type = dtype.value_or(x.dtype());
+  return x.device().is_cpu() ? empty(x.shape(), type).copy_(x.detach()) : x.to_host(type);
 }
 
 StageWeights::StageWeights(const Job& job, const Model& model, int stage,
@@ -61,8 +65,8 @@ StageWeights::StageWeights(const Job& job, const Model& model, int stage,
     if (layers.contains(owner)) {
       held.tensor.set_data(layers.at(owner)->tensor(name));
     } else if (!info.given) {
-      held.tensor.set_data(
-          BuiltLayer(model, owner, job.seed).tensor(name).detach().to(job.mesh.devices[stage]));
+      const BuiltLayer leader = build_held(model, owner, job.inventory, job.seed);
+      held.tensor.set_data(leader.tensor(name).detach().to(job.mesh.devices[stage]));
     }
     for (const Tensor& handle : held.handles) {
       if (!handle.defined()) continue;
@@ -92,6 +96,13 @@ optim::State& StageWeights::state_of(const Held& held) {
 void StageWeights::assign(int tensor, const Tensor& value, const std::string& slot,
                           std::optional<int64_t> updates) {
   const Held& held = held_.at(tensor);
+  if (const TensorInfo& info = job_->inventory[tensor]; info.is_narrowed()) {
+    const Tensor narrow = narrowed(info, value);
+    for (const Tensor& handle : held.handles) {
+      if (handle.defined()) handle.set_data(narrow);
+    }
+    return;
+  }
   if (slot.empty()) held.tensor.detach().copy_(value.detach());
   if (!job_->inventory[tensor].trained) return;
   if (!slot.empty()) {
@@ -100,6 +111,10 @@ void StageWeights::assign(int tensor, const Tensor& value, const std::string& sl
   } else if (updates) {
     state_of(held).steps = *updates;
   }
+}
+
+Tensor StageWeights::fetch(int tensor) const {
+  return host_copy(held_.at(tensor).tensor, job_->inventory[tensor].dtype);
 }
 
 std::pair<std::vector<StateItem>, Tensors> StageWeights::state() {

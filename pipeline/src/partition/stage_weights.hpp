@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "model/built_layer.hpp"
@@ -10,8 +11,8 @@
 
 namespace troupe::pipeline {
 
-/// Contiguous, and never the same memory.
-Tensor host_copy(const Tensor& x);
+/// Contiguous, and never the same memory. Quantized blocks become f32.
+Tensor host_copy(const Tensor& x, std::optional<DType> dtype = {});
 
 /// One stage's parameters and buffers, and its optimizer. Only the stage's stream touches it.
 ///
@@ -26,8 +27,9 @@ class StageWeights {
   /// `slot` is as in `StateItem`.
   void assign(int tensor, const Tensor& value, const std::string& slot,
               std::optional<int64_t> updates);
-  Tensor fetch(int tensor) const { return host_copy(held_.at(tensor).tensor); }
-  /// The tensors that this stage owns and their optimizer's state, each where it lies.
+  Tensor fetch(int tensor) const;
+  /// The tensors that this stage owns and their optimizer's state, each where it lies and in
+  /// the type that it is held in.
   std::pair<std::vector<StateItem>, Tensors> state();
   /// Tied ones, whose gradients are whole only after `sum_ties`, are under -1.
   std::map<int, Tensors> trained_by_layer() const;

@@ -3,8 +3,7 @@
 #include <chrono>
 #include <cmath>
 
-#include "model/built_layer.hpp"
-#include "model/inventory.hpp"
+#include "model/held_weights.hpp"
 #include "model/wiring.hpp"
 #include "troupe/actors/boundary.hpp"
 #include "troupe/pipeline/plan.hpp"
@@ -73,6 +72,12 @@ std::pair<Cost, Flow> try_layer(const BuiltLayer& layer, Flow flow) {
   return {cost, std::move(flow)};
 }
 
+pipeline::Inventory held_inventory(const Model& model, const Weights& stored) {
+  pipeline::Inventory inventory = pipeline::take_inventory(model);
+  pipeline::narrow_frozen(inventory, stored);
+  return inventory;
+}
+
 /// `update` is the time that the optimizer takes for one element.
 std::vector<Cost> costs_by_size(const pipeline::Inventory& inventory, size_t layers,
                                 double update) {
@@ -88,7 +93,7 @@ std::vector<Cost> costs_by_size(const pipeline::Inventory& inventory, size_t lay
       cost.input_gradient += work;
       cost.weight_gradient += trained;
       // A trained weight has a gradient and, under AdamW, two moments.
-      cost.state_bytes += elements * size_of(info.dtype) * (info.trained ? 4 : 1);
+      cost.state_bytes += info.held_bytes() * (info.trained ? 4 : 1);
       if (use.layer != info.owner.layer && update * trained > cost.tied_update) {
         cost.tied_to = info.owner.layer;
         cost.tied_update = update * trained;
@@ -132,15 +137,15 @@ double time_update(const pipeline::Inventory& inventory) {
 
 }  // namespace
 
-std::vector<Cost> parameter_costs(const Model& model, int64_t rows) {
+std::vector<Cost> parameter_costs(const Model& model, int64_t rows, const Weights& stored) {
   // The norm and AdamW move 32 bytes per element, in the time of about this many multiplications.
   constexpr double update = 128;
-  return costs_by_size(pipeline::take_inventory(model), model.layers.size(),
+  return costs_by_size(held_inventory(model, stored), model.layers.size(),
                        rows > 0 ? update / static_cast<double>(rows) : 0);
 }
 
-std::vector<Cost> estimated_costs(const Model& model, int64_t rows) {
-  std::vector<Cost> costs = parameter_costs(model, rows);
+std::vector<Cost> estimated_costs(const Model& model, int64_t rows, const Weights& stored) {
+  std::vector<Cost> costs = parameter_costs(model, rows, stored);
   for (size_t i = 0; i < costs.size(); ++i) {
     if (const std::optional<double> hint = model.layers[i].cost) {
       Cost& cost = costs[i];
@@ -152,16 +157,17 @@ std::vector<Cost> estimated_costs(const Model& model, int64_t rows) {
   return costs;
 }
 
-std::vector<Cost> measured_costs(const Model& model, const Batch& microbatch, int threads) {
+std::vector<Cost> measured_costs(const Model& model, const Batch& microbatch, int threads,
+                                 const Weights& stored) {
   const auto wires = pipeline::Wiring(model).wires(false);
   const ThreadBudgetScope budget(threads);
-  const pipeline::Inventory inventory = pipeline::take_inventory(model);
+  const pipeline::Inventory inventory = held_inventory(model, stored);
   std::vector<Cost> costs = costs_by_size(inventory, model.layers.size(), time_update(inventory));
   const GradMode recording(true);
   Flow flow{microbatch};
   for (int index = 0; index < std::ssize(costs); ++index) {
     Cost& cost = costs[index];
-    const BuiltLayer layer(model, index, 0);
+    const BuiltLayer layer = pipeline::build_for_timing(model, index, inventory);
     auto [best, output] = try_layer(layer, flow);
     for (int trial = 1; trial < timing_trials; ++trial) {
       const Cost again = try_layer(layer, flow).first;

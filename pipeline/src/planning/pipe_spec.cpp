@@ -33,29 +33,33 @@ void refuse_misnamed(const Inventory& inventory, const Weights& weights) {
   }
 }
 
+void check_quantized(const Inventory& inventory, const Devices& devices) {
+  for (const TensorInfo& info : inventory) {
+    if (!info.asks_for_blocks()) continue;
+    if (devices.is_cuda()) {
+      throw InputError("'{}' is to be quantized, which only stages on the CPU can do",
+                       info.owner.name);
+    }
+    if (info.trained) {
+      throw InputError("'{}' is to be quantized, so it cannot be trained; freeze it, or use LoRA",
+                       info.owner.name);
+    }
+  }
+}
+
 Job describe(const ModelSpec& spec, const Model& model, const PipeOptions& options) {
   Job job{.model = spec,
-          .inventory = take_inventory(model),
+          .inventory = inventory_under(model, options),
           .loss = options.loss,
           .groups = options.groups,
           .seed = options.seed,
           .recompute = options.recompute,
           .graphs = options.graphs,
           .precision = options.precision};
-  for (const std::string& pattern : options.frozen) expect_match(job.inventory, pattern);
   for (const ParameterGroup& group : job.groups) expect_match(job.inventory, group.pattern);
   job.groups.push_back({"*", options.optimizer});
   for (const ParameterGroup& group : job.groups) group.optimizer.make();
   find_loss(job.loss);
-
-  for (TensorInfo& info : job.inventory) {
-    const std::string& name = info.owner.name;
-    info.trained &= std::ranges::none_of(
-        options.frozen, [&](const std::string& pattern) { return matches(pattern, name); });
-    info.given = options.weights.contains(name);
-    if (info.given) find_weight(options.weights, name, info.shape);
-  }
-  refuse_misnamed(job.inventory, options.weights);
   return job;
 }
 
@@ -72,11 +76,29 @@ void expect_room(const Plan& plan, const std::vector<Capacity>& stages) {
 
 }  // namespace
 
+Inventory inventory_under(const Model& model, const PipeOptions& options) {
+  Inventory inventory = take_inventory(model);
+  for (const std::string& pattern : options.frozen) expect_match(inventory, pattern);
+  for (TensorInfo& info : inventory) {
+    const std::string& name = info.owner.name;
+    info.trained &= std::ranges::none_of(
+        options.frozen, [&](const std::string& pattern) { return matches(pattern, name); });
+    info.given = options.weights.contains(name);
+    if (info.given) find_weight(options.weights, name, info.shape);
+  }
+  refuse_misnamed(inventory, options.weights);
+  check_quantized(inventory, options.devices);
+  if (!options.devices.is_cuda()) narrow_frozen(inventory, options.weights);
+  return inventory;
+}
+
 PipeSpec::PipeSpec(const ModelSpec& spec, const Model& model, const PipeOptions& options,
                    int threads)
     : wiring(model),
       job(describe(spec, model, options)),
-      costs(options.costs.empty() ? estimated_costs(model) : options.costs),
+      costs(options.costs.empty()
+                ? estimated_costs(model, 0, options.devices.is_cuda() ? Weights() : options.weights)
+                : options.costs),
       wishes{options.microbatches, options.schedule, options.balance, options.recompute},
       devices(options.devices),
       clip(options.clip) {

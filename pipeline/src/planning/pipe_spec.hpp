@@ -12,6 +12,9 @@ class TooFewNodes : public NodeError {
   using NodeError::NodeError;
 };
 
+/// The model's tensors, as a pipe with these options trains, loads and holds them.
+Inventory inventory_under(const Model& model, const PipeOptions& options);
+
 /// What a pipe is, wherever its stages run. Making one checks the user's options.
 struct PipeSpec {
   PipeSpec(const ModelSpec& spec, const Model& model, const PipeOptions& options, int threads);

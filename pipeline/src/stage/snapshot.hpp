@@ -10,8 +10,8 @@ namespace troupe::pipeline {
 /// holds back that step's update until it has read the state. Any thread may call it.
 class Snapshot {
  public:
-  /// No work may be pending on the tensors.
-  void take(uint64_t id, Tensors tensors);
+  /// No work may be pending on the tensors. Each is read in its item's type and shape.
+  void take(uint64_t id, std::vector<StateItem> items, Tensors tensors);
   /// The elements, in host memory; undefined if a later snapshot has replaced the one asked for.
   /// Each tensor is read once, in order.
   Tensor read(const ReadChunk& request);
@@ -19,6 +19,7 @@ class Snapshot {
  private:
   std::mutex mutex_;
   uint64_t id_ = 0;
+  std::vector<StateItem> items_;
   Tensors tensors_;  // Undefined once they are read.
 };
 

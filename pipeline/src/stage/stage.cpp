@@ -41,7 +41,7 @@ Stage::Stage(Exchange& exchange, Job job, int index)
 // The node may now be idle for long, so it does not hold on to the job's memory.
 Stage::~Stage() {
   replica_sum_.reset();
-  snapshot_.take(0, {});
+  snapshot_.take(0, {}, {});
   contents_ = {};
   try {
     release_cached_memory(device());

@@ -171,7 +171,7 @@ class StageActor final : public StageMember {
     for_good("taking a snapshot", [&stage = stage(), id](Contents& c) {
       stage.compute_stream()->synchronize();
       auto [items, tensors] = c.weights->state();
-      stage.snapshot().take(id, std::move(tensors));
+      stage.snapshot().take(id, items, std::move(tensors));
       stage.reply(Captured{id, stage.index(), std::move(items)});
     });
   }

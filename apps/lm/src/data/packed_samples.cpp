@@ -49,13 +49,17 @@ int64_t PackedSamples::source(int64_t index) const {
   return size_ == samples_->size() ? index : index * samples_->size() / size_;
 }
 
-Example PackedSamples::collect(const std::vector<int64_t>& indices) const {
+std::vector<std::vector<size_t>> PackedSamples::shares(const std::vector<int64_t>& indices) const {
   std::vector<double> costs;
   costs.reserve(indices.size());
   for (const int64_t index : indices)
     costs.push_back(forward_cost(config_, samples_->work(source(index))));
+  return deal(costs, microbatches_);
+}
+
+Example PackedSamples::collect(const std::vector<int64_t>& indices) const {
   std::vector<Batch> microbatches;
-  for (const std::vector<size_t>& share : deal(costs, microbatches_)) {
+  for (const std::vector<size_t>& share : shares(indices)) {
     std::vector<Example> samples;
     samples.reserve(share.size());
     for (const size_t position : share) samples.push_back(get(indices[position]));
@@ -68,6 +72,15 @@ Workload PackedSamples::work(const std::vector<int64_t>& indices) const {
   Workload sum;
   for (const int64_t index : indices) sum += samples_->work(source(index));
   return sum;
+}
+
+std::vector<Workload> PackedSamples::dealt_work(const std::vector<int64_t>& indices) const {
+  std::vector<Workload> microbatches;
+  for (const std::vector<size_t>& share : shares(indices)) {
+    Workload& sum = microbatches.emplace_back();
+    for (const size_t position : share) sum += samples_->work(source(indices[position]));
+  }
+  return microbatches;
 }
 
 }  // namespace troupe::lm

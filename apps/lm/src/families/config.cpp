@@ -49,6 +49,11 @@ std::string_view to_string(Family family) {
   return family == Family::llama ? "llama" : "qwen2";
 }
 
+std::string_view to_string(Quantization quantization) {
+  if (quantization == Quantization::none) return "none";
+  return quantization == Quantization::int8 ? "int8" : "int4";
+}
+
 double Lora::scale() const {
   return alpha / (rank_stabilized ? std::sqrt(rank) : static_cast<double>(rank));
 }

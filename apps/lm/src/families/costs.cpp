@@ -32,7 +32,7 @@ double forward_cost(const ModelConfig& config, const Workload& work) {
 }
 
 std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work,
-                                 int64_t microbatches) {
+                                 int64_t microbatches, const Weights& stored) {
   Model model = make_model(config);
   const auto overhead = static_cast<double>(attention_overhead(config, attended_length(work)));
   for (int64_t block = 0; block < config.layers; ++block) {
@@ -42,7 +42,7 @@ std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work
                              static_cast<double>(work.labels) /
                              static_cast<double>(std::max<int64_t>(work.tokens, 1));
   std::vector<Cost> costs =
-      estimated_costs(model, std::max<int64_t>(work.tokens / microbatches, 1));
+      estimated_costs(model, std::max<int64_t>(work.tokens / microbatches, 1), stored);
   // Attention's backward pass takes twice its forward pass, also where the weights are frozen.
   for (int64_t block = 0; block < config.layers; ++block) {
     Cost& cost = costs[1 + 2 * block];

@@ -25,8 +25,7 @@ void tie_head(Weights& weights, const ModelConfig& config, std::string_view para
   const auto head = weights.extract(fmt::format("{}.{}", head_module, parameter));
   if (head.empty()) return;
   const auto [kept, is_alone] = weights.try_emplace(embedding, head.mapped());
-  if (is_alone || equal(kept->second.read().to(DType::f32), head.mapped().read().to(DType::f32)))
-    return;
+  if (is_alone || equal(kept->second.read(), head.mapped().read())) return;
   throw InputError("'{}' differs from '{}', to which it is tied; set tie_word_embeddings to false",
                    head.key(), embedding);
 }

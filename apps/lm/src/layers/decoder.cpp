@@ -9,6 +9,22 @@
 #include "troupe/tensor/ops.hpp"
 
 namespace troupe::lm {
+namespace {
+
+Holding holding_of(const ModelConfig& config, const std::string& name) {
+  const auto is_weight_of = [&](std::string_view module) {
+    return name.ends_with(fmt::format("{}.weight", module));
+  };
+  const bool is_table = is_weight_of(config.embedding_module()) || is_weight_of(head_module);
+  if (!is_table && std::ranges::none_of(config.projections(), is_weight_of)) {
+    return Holding::as_built;
+  }
+  if (config.quantization == Quantization::none) return Holding::as_stored;
+  // Errors in a table reach the logits undiluted, so a table keeps eight bits.
+  return config.quantization == Quantization::int4 && !is_table ? Holding::q4 : Holding::q8;
+}
+
+}  // namespace
 
 Tensor Layout::positions(const Tensor& x) const {
   if (packed_positions.defined()) return packed_positions;
@@ -107,6 +123,7 @@ void describe(LayerSpec& layer, const ModelConfig& config, std::string prefix,
               int64_t multiplications_per_token) {
   layer.prefix = std::move(prefix);
   layer.cost = static_cast<double>(multiplications_per_token);
+  layer.holding = [config](const std::string& name) { return holding_of(config, name); };
   if (config.lora.rank == 0) return;
   layer.build = [build = std::move(layer.build)] {
     std::unique_ptr<nn::Module> module = build();

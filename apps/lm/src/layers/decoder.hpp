@@ -92,8 +92,8 @@ class Head final : public DecoderLayer {
 /// Ties the head to the embedding, if the config says so.
 void tie_tables(Model& model, const ModelConfig& config);
 
-/// Sets a layer's prefix for parameter names and its cost, and under LoRA freezes all but its
-/// adapters.
+/// Sets a layer's prefix for parameter names, its cost and how its frozen weights are held. Under
+/// LoRA it freezes all but the layer's adapters.
 void describe(LayerSpec& layer, const ModelConfig& config, std::string prefix,
               int64_t multiplications_per_token);
 

@@ -14,7 +14,7 @@ TokenTable::TokenTable(const ModelConfig& config, std::vector<int64_t> trained_t
 }
 
 Tensor TokenTable::look_up(const Tensor& ids) const {
-  Tensor rows = embedding(ids, weight_);
+  Tensor rows = table_rows(ids);
   if (!trained_rows_.defined()) return rows;
   const UsePrecision exact(Precision::fp32);
   const Tensor trained = trained_ids();
@@ -36,8 +36,11 @@ Tensor TokenTable::trained_ids() const {
   return stack(ids);
 }
 
-Tensor TokenTable::change(const Tensor& ids) const {
-  return trained_rows_ - embedding(ids, weight_);
+Tensor TokenTable::change(const Tensor& ids) const { return trained_rows_ - table_rows(ids); }
+
+Tensor TokenTable::table_rows(const Tensor& ids) const {
+  const Tensor rows = embedding(ids, weight_);
+  return weight_.requires_grad() ? rows : rows.to(promote(rows.dtype(), DType::f32));
 }
 
 }  // namespace troupe::lm

@@ -24,6 +24,8 @@ class TokenTable final : public nn::Module {
   Tensor trained_ids() const;
   /// The adapter's rows minus those that they replace.
   Tensor change(const Tensor& ids) const;
+  /// The table's own rows. A frozen table may be held in a narrow type, which is widened.
+  Tensor table_rows(const Tensor& ids) const;
 
   std::vector<int64_t> trained_tokens_;
   Tensor weight_;

@@ -23,6 +23,15 @@ class BatchLayer : public nn::Module {
   virtual Batch forward(const Batch& input) = 0;
 };
 
+/// How a pipe's stage on the CPU holds a frozen f32 matrix. A layer may choose other than
+/// `as_built` for one that it reads only as the weight of `linear`, `affine` or `embedding`.
+enum class Holding : uint8_t {
+  as_built,
+  as_stored,  ///< In f16 or bf16, if `PipeOptions::weights` has it so. That changes no result.
+  q8,         ///< In blocks, if its rows divide into them, and otherwise `as_stored`.
+  q4,
+};
+
 /// How to build one layer. A pipeline may be cut between any two.
 struct LayerSpec {
   std::string name;
@@ -32,6 +41,8 @@ struct LayerSpec {
   Skips skips;
   /// Its work relative to the other layers'; by default its number of parameters.
   std::optional<double> cost;
+  /// For each parameter, by its full name; by default `as_built`.
+  std::function<Holding(const std::string& name)> holding;
 };
 
 /// A row of layers that are not built yet, so that each node can build only its own.

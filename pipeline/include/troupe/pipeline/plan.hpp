@@ -15,9 +15,11 @@ namespace troupe {
 /// parameters; or timed here, one layer at a time, on a microbatch like those that will come.
 /// Only the last knows the activations' sizes. The first two count multiplications per row, such
 /// as a token. They leave out the optimizer unless they are told how many `rows` a microbatch has.
-std::vector<Cost> estimated_costs(const Model& model, int64_t rows = 0);
-std::vector<Cost> parameter_costs(const Model& model, int64_t rows = 0);
-std::vector<Cost> measured_costs(const Model& model, const Batch& microbatch, int threads = 1);
+/// `stored` is not read: its types tell how stages on the CPU will hold the frozen weights.
+std::vector<Cost> estimated_costs(const Model& model, int64_t rows = 0, const Weights& stored = {});
+std::vector<Cost> parameter_costs(const Model& model, int64_t rows = 0, const Weights& stored = {});
+std::vector<Cost> measured_costs(const Model& model, const Batch& microbatch, int threads = 1,
+                                 const Weights& stored = {});
 
 /// What one stage has to work with.
 struct Capacity {

@@ -65,6 +65,12 @@ inline bool is_lora(std::string_view name) {
 
 inline constexpr std::string_view head_module = "lm_head";
 
+/// How the frozen projections and token tables are held: as they are stored, or in blocks. Under
+/// `int4` the token tables are in int8.
+enum class Quantization : uint8_t { none, int8, int4 };
+
+std::string_view to_string(Quantization quantization);
+
 /// A language model's shape. The defaults are the small built-in GPT, whose tokens are bytes.
 struct ModelConfig {
   int64_t vocabulary = 256;
@@ -85,6 +91,9 @@ struct ModelConfig {
 
   Family family = Family::gpt2;
   Lora lora;
+  /// For a `Pipe` on the CPU, with LoRA or with all parameters frozen. It is no part of a saved
+  /// model. It is left out of `TROUPE_FIELDS`, and `model_spec` puts it in the spec's name.
+  Quantization quantization = Quantization::none;
 
   // These are for the Llama family.
 

@@ -42,7 +42,7 @@ double forward_cost(const ModelConfig& config, const Workload& work);
 
 /// `estimated_costs`, for microbatches that share `work` evenly.
 std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work,
-                                 int64_t microbatches = 1);
+                                 int64_t microbatches = 1, const Weights& stored = {});
 
 /// How many rows of logits the head makes at a time for a packed batch: enough for a product to run
 /// at full speed on that device.

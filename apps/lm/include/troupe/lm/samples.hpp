@@ -69,9 +69,13 @@ class PackedSamples final : public Dataset {
   Example collect(const std::vector<int64_t>& indices) const override;
 
   Workload work(const std::vector<int64_t>& indices) const;
+  /// The work of each microbatch that `collect` makes.
+  std::vector<Workload> dealt_work(const std::vector<int64_t>& indices) const;
 
  private:
   int64_t source(int64_t index) const;
+  /// For each microbatch, positions in `indices`.
+  std::vector<std::vector<size_t>> shares(const std::vector<int64_t>& indices) const;
 
   const Samples* samples_;
   ModelConfig config_;
