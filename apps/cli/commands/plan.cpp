@@ -36,6 +36,7 @@ void plan(const TrainFlags& given) {
   if (!shares_this_machine(recipe)) {
     Cluster cluster(recipe.cluster);
     stages = survey(cluster, flags.devices);
+    recipe.fit_memory(flags, stages);
     chosen = make_plan(options.costs, stages, recipe.plan_options());
   }
   for (const std::string& line : recipe.description()) say(printable(line));

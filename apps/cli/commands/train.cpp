@@ -39,7 +39,7 @@ void check_logs(const TrainFlags& flags) {
 
 class Trainer {
  public:
-  Trainer(const TrainFlags& flags, const lm::SaveOptions& saving, const Recipe& recipe,
+  Trainer(const TrainFlags& flags, const lm::SaveOptions& saving, Recipe& recipe,
           const CheckpointOptions& checkpoints)
       : flags_(&flags),
         saving_(saving),
@@ -64,7 +64,9 @@ class Trainer {
 
  private:
   PipeOptions prepare_pipe(const CheckpointOptions& checkpoints) {
-    for (const std::string& line : memory_warnings(*flags_, *recipe_, cluster_))
+    const std::vector<Capacity> stages = survey(cluster_, flags_->devices);
+    if (!shares_this_machine(*recipe_)) recipe_->fit_memory(*flags_, stages);
+    for (const std::string& line : memory_warnings(*recipe_, cluster_, stages))
       recorder_.note(line);
     PipeOptions options = recipe_->pipe;
     options.checkpoints = checkpoints;
@@ -192,7 +194,7 @@ class Trainer {
 
   const TrainFlags* flags_;
   lm::SaveOptions saving_;
-  const Recipe* recipe_;
+  Recipe* recipe_;
   Recorder recorder_;
   Cluster cluster_;
   Pipe pipe_;
@@ -213,7 +215,7 @@ void train(const TrainFlags& given, SaveFlags saving) try {
   TrainFlags flags = completed(given);
   if (const auto saved = resumed_checkpoint(flags)) saving.inherit(saved->notes, flags.settings);
   check_logs(flags);
-  const Recipe recipe = read_recipe(flags);
+  Recipe recipe = read_recipe(flags);
   const CheckpointOptions checkpoints = prepare_checkpoints(flags, saving, recipe);
   Trainer(flags, saving.options(), recipe, checkpoints).run();
 } catch (const ChangedSource& change) {

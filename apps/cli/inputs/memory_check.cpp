@@ -76,9 +76,8 @@ Recompute choose_recompute(const TrainFlags& flags, const Recipe& recipe,
   return best;
 }
 
-std::vector<std::string> memory_warnings(const TrainFlags& flags, const Recipe& recipe,
-                                         Cluster& cluster) {
-  const std::vector<Capacity> stages = survey(cluster, flags.devices);
+std::vector<std::string> memory_warnings(const Recipe& recipe, const Cluster& cluster,
+                                         const std::vector<Capacity>& stages) {
   const Recompute recompute = recipe.pipe.recompute;
   const Plan plan = plan_with(recompute, recipe, stages);
   const MemoryEstimator estimator(recipe);

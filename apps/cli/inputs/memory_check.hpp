@@ -16,7 +16,7 @@ Recompute choose_recompute(const TrainFlags& flags, const Recipe& recipe,
                            const std::vector<Capacity>& stages);
 
 /// A line for each machine or GPU that the run is estimated not to fit, with what would help.
-std::vector<std::string> memory_warnings(const TrainFlags& flags, const Recipe& recipe,
-                                         Cluster& cluster);
+std::vector<std::string> memory_warnings(const Recipe& recipe, const Cluster& cluster,
+                                         const std::vector<Capacity>& stages);
 
 }  // namespace troupe::cli

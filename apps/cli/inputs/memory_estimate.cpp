@@ -13,7 +13,7 @@ namespace {
 /// A node's code, links and kernels' buffers.
 constexpr int64_t node_overhead = 44 << 20;
 /// What the driver gains when it starts: its links, and the tensors that are on their way.
-constexpr int64_t driver_overhead = 20 << 20;
+constexpr int64_t driver_overhead = 32 << 20;
 
 /// Of this process; 0 if that is not known.
 int64_t resident_bytes() {
@@ -23,13 +23,9 @@ int64_t resident_bytes() {
   return resident * ::sysconf(_SC_PAGESIZE);
 }
 
-/// The driver holds what it has read so far, and one weight at a time on its way to a stage, or
-/// from there to the saved model.
+/// The driver holds what it has read so far, and one trained weight at a time while it saves.
 int64_t driver_bytes(const Recipe& recipe) {
   int64_t largest = 0;
-  for (const auto& [name, tensor] : recipe.model.weights) {
-    largest = std::max(largest, tensor.shape.product() * size_of(tensor.dtype));
-  }
   if (const lm::ModelConfig& config = recipe.model.config; recipe.saves && config.lora.rank == 0) {
     for (const auto& [name, shape] : tensor_shapes(lm::make_model(config))) {
       largest = std::max(largest, shape.product() * size_of(DType::f32));

@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "troupe/tensor/lazy_rows.hpp"
+
 namespace troupe::pipeline {
 namespace {
 
@@ -156,7 +158,7 @@ void Deployment::load_next() {
     finish();
   } else if (const uint64_t id = round_.read_id = out_->new_id();
              round_.loaded >= load.from_checkpoint) {
-    out_->emit(ReadWeight{id, load.weights, load.items[round_.loaded].name});
+    out_->emit(ReadWeight{id, load.weights, load.items[round_.loaded].name, round_.loaded_rows});
   } else {
     out_->emit(ReadItem{id, round_.loaded});
   }
@@ -169,15 +171,21 @@ void Deployment::receive(const ReadDone& read) {
     finish();
     return;
   }
-  const StateItem& item = round_.load.items[round_.loaded++];
+  const StateItem& item = round_.load.items[round_.loaded];
   Assign assign{spec_->positions.at(item.name), read.tensor, item.slot};
-  if (round_.loaded <= round_.load.from_checkpoint) assign.updates = item.updates;
+  assign.first_row = round_.loaded_rows;
+  if (round_.loaded < round_.load.from_checkpoint) assign.updates = item.updates;
   for (const Job& job : jobs_) {
     for (const int stage : job.stages_of(job.inventory[assign.tensor])) {
       out_->send(job.stage_address(stage), assign);
     }
   }
-  round_.unconfirmed_bytes += item.bytes();
+  round_.unconfirmed_bytes += read.tensor.bytes();
+  round_.loaded_rows += row_count(read.tensor.shape());
+  if (round_.loaded_rows >= row_count(item.shape)) {
+    ++round_.loaded;
+    round_.loaded_rows = 0;
+  }
   load_next();
 }
 

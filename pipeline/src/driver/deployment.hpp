@@ -100,6 +100,7 @@ class Deployment {
     std::vector<double> squared_norms;  // By tensor.
     LoadState load;
     size_t loaded = 0;
+    int64_t loaded_rows = 0;  // Of the next item.
     int64_t unconfirmed_bytes = 0;
     uint64_t read_id = 0;
   };

@@ -100,6 +100,7 @@ struct ReadWeight {
   uint64_t id = 0;
   std::shared_ptr<const Weights> weights;
   std::string name;
+  int64_t first_row = 0;  ///< The answer has the next piece, or all the rows.
 };
 
 /// For the caller's thread, where users' code runs. A `StepResult` is that of a replayed step.

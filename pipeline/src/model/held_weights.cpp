@@ -29,12 +29,20 @@ void set_frozen(const Tensor& parameter, const Tensor& value) {
 
 }  // namespace
 
-Tensor narrowed(const TensorInfo& info, const Tensor& value) try {
-  Tensor narrow = frozen_copy(value, info.held);
-  if (is_quantized(info.held) || value.dtype() == info.held || equal(narrow, value.detach())) {
-    return narrow;
+Tensor room_for(const TensorInfo& info, const Tensor& rows) {
+  if (is_quantized(info.held)) {
+    return empty({info.shape[0], info.shape[1] / quantization_block}, info.held);
   }
-  return frozen_copy(value, info.dtype);
+  const bool is_exact =
+      rows.dtype() == info.held || (rows.shape() == info.shape && equal(rows.to(info.held), rows));
+  return frozen_copy(zeros({}).expand(info.shape), is_exact ? info.held : info.dtype);
+}
+
+void set_rows(const TensorInfo& info, const Tensor& held, const Tensor& rows,
+              int64_t first_row) try {
+  const Tensor place =
+      held.rank() == 0 ? held.detach() : held.detach().narrow(0, first_row, rows.size(0));
+  place.copy_(is_quantized(held.dtype()) ? quantize(rows, held.dtype()) : rows.detach());
 } catch (const InputError& error) {
   throw InputError("the tensor '{}': {}", info.owner.name, error.what());
 }
@@ -47,7 +55,8 @@ BuiltLayer build_held(const Model& model, int index, const Inventory& inventory,
   for (const auto& [name, info] : tensors) {
     if (!info->is_narrowed()) continue;
     const Tensor& weight = layer.tensor(name);
-    set_frozen(weight, info->given ? zeros({}).expand(info->shape) : narrowed(*info, weight));
+    // Only blocks narrow a weight that is not given.
+    set_frozen(weight, info->given ? zeros({}).expand(info->shape) : quantize(weight, info->held));
   }
   return layer;
 }

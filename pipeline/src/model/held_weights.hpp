@@ -9,8 +9,12 @@
 
 namespace troupe::pipeline {
 
-/// A copy of `value` as a stage holds it. A value that 16 bits would round stays wide.
-Tensor narrowed(const TensorInfo& info, const Tensor& value);
+/// New memory for a narrowed weight, given its first rows or all. A weight that 16 bits might round
+/// stays wide.
+Tensor room_for(const TensorInfo& info, const Tensor& rows);
+
+/// Stores `rows` in `held`, from `first_row` on, and quantizes them if `held` has blocks.
+void set_rows(const TensorInfo& info, const Tensor& held, const Tensor& rows, int64_t first_row);
 
 /// Builds a layer as a stage holds it. A narrowed weight that is `given` has no memory yet.
 BuiltLayer build_held(const Model& model, int index, const Inventory& inventory, uint64_t seed,

@@ -94,17 +94,17 @@ optim::State& StageWeights::state_of(const Held& held) {
 }
 
 void StageWeights::assign(int tensor, const Tensor& value, const std::string& slot,
-                          std::optional<int64_t> updates) {
+                          std::optional<int64_t> updates, int64_t first_row) {
   const Held& held = held_.at(tensor);
-  if (const TensorInfo& info = job_->inventory[tensor]; info.is_narrowed()) {
-    const Tensor narrow = narrowed(info, value);
+  const TensorInfo& info = job_->inventory[tensor];
+  if (info.is_narrowed() && first_row == 0) {
+    const Tensor room = room_for(info, value);
     for (const Tensor& handle : held.handles) {
-      if (handle.defined()) handle.set_data(narrow);
+      if (handle.defined()) handle.set_data(room);
     }
-    return;
   }
-  if (slot.empty()) held.tensor.detach().copy_(value.detach());
-  if (!job_->inventory[tensor].trained) return;
+  if (slot.empty()) set_rows(info, held.tensor, value, first_row);
+  if (!info.trained) return;
   if (!slot.empty()) {
     state_of(held).tensors[slot] =
         empty(value.shape(), {value.dtype(), held.tensor.device()}).copy_(value);

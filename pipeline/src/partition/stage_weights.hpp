@@ -24,9 +24,9 @@ class StageWeights {
   StageWeights(const Job& job, const Model& model, int stage,
                const std::map<int, const BuiltLayer*>& layers);
 
-  /// `slot` is as in `StateItem`.
+  /// `slot` is as in `StateItem`, and `first_row` as in `Assign`.
   void assign(int tensor, const Tensor& value, const std::string& slot,
-              std::optional<int64_t> updates);
+              std::optional<int64_t> updates, int64_t first_row);
   Tensor fetch(int tensor) const;
   /// The tensors that this stage owns and their optimizer's state, each where it lies and in
   /// the type that it is held in.

@@ -150,12 +150,19 @@ void DriverClient::serve(Notice& notice) {
                           });
                         },
                         [&](const ReadWeight& wanted) {
-                          read(wanted.id, [&](ReadDone& done) {
-                            done.tensor =
-                                wanted.weights->at(wanted.name).read().detach().to(Device{});
-                          });
+                          read(wanted.id,
+                               [&](ReadDone& done) { done.tensor = read_piece(wanted); });
                         }},
              notice);
+}
+
+Tensor DriverClient::read_piece(const ReadWeight& wanted) {
+  const LazyTensor& weight = wanted.weights->at(wanted.name);
+  const int64_t first = wanted.first_row;
+  const RowReader rows = first == 0 ? open_rows(weight, wanted.name) : std::exchange(rows_, {});
+  const int64_t count = piece_rows(weight.shape, weight.dtype, first);
+  if (first + count < row_count(weight.shape)) rows_ = rows;
+  return rows(first, count).detach().to(Device{});
 }
 
 void DriverClient::read(uint64_t id, const std::function<void(ReadDone&)>& fill) {

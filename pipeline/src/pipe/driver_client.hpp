@@ -4,6 +4,7 @@
 
 #include "pipe/driver_actor.hpp"
 #include "troupe/actors/interrupt.hpp"
+#include "troupe/tensor/lazy_rows.hpp"
 
 namespace troupe::pipeline {
 
@@ -45,6 +46,7 @@ class DriverClient {
   void send_weights(const std::shared_ptr<const Weights>& weights, int64_t kept_bytes);
   bool can_repeat_load(int64_t kept_bytes) const;
   void serve(Notice& notice);
+  Tensor read_piece(const ReadWeight& wanted);
   void read(uint64_t id, const std::function<void(ReadDone&)>& fill);
 
   Cluster* cluster_;
@@ -53,6 +55,7 @@ class DriverClient {
   std::function<void(const PipeEvent&)> on_event_;
   std::function<void(const StepResult&)> on_replay_;
   WeightSource source_;
+  RowReader rows_;  // Of a weight that is partly sent.
   CheckpointStore store_;
   std::optional<troupe::detail::DeferInterrupts> interrupts_;
   caf::scoped_actor self_;

@@ -20,23 +20,14 @@ class StageMemory {
 
   int64_t peak() const { return peak_; }
 
-  /// A tensor arrives whole, in its stored type, and in the order of the names.
-  void load(const Weights& stored) {
-    std::map<std::string, const pipeline::TensorInfo*> own;
+  void load() {
     for (const pipeline::TensorInfo& info : job_->inventory) {
-      if (std::ranges::count(job_->stages_of(info), stage_) > 0) own[info.owner.name] = &info;
-    }
-    int64_t moments = 0;
-    for (const auto& [name, info] : own) {
-      held_ += info->held_bytes();
-      reach(info->given ? info->shape.product() * size_of(stored.at(name).dtype) : 0);
-      if (!info->trained) continue;
-      moments += 2 * info->held_bytes();
-      for (const auto& use : info->uses) {
-        if (is_dense(use)) unmade_gradients_[use.layer] += info->held_bytes();
+      if (std::ranges::count(job_->stages_of(info), stage_) == 0) continue;
+      held_ += info.held_bytes() * (info.trained ? 3 : 1);  // AdamW keeps two moments.
+      for (const auto& use : info.uses) {
+        if (info.trained && is_dense(use)) unmade_gradients_[use.layer] += info.held_bytes();
       }
     }
-    held_ += moments;
   }
 
   void perform(const Action& action) {
@@ -108,7 +99,7 @@ std::vector<int64_t> peak_tensor_bytes(const Model& model, const PipeOptions& op
   peaks.reserve(plan.timeline.stages.size());
   for (int stage = 0; const Timeline::Stage& work : plan.timeline.stages) {
     StageMemory memory(job, stage++, microbatches);
-    memory.load(options.weights);
+    memory.load();
     for (const Timeline::Span& span : work.spans) memory.perform(span.action);
     memory.sum_ties();
     peaks.push_back(memory.peak());

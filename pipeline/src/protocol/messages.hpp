@@ -85,7 +85,8 @@ struct Assign {
   Tensor value;
   std::string slot;  ///< As in `StateItem`.
   std::optional<int64_t> updates;
-  TROUPE_MESSAGE("pipeline.assign", tensor, value, slot, updates)
+  int64_t first_row = 0;  ///< A large weight comes in pieces, a few rows at a time and in order.
+  TROUPE_MESSAGE("pipeline.assign", tensor, value, slot, updates, first_row)
 };
 
 /// List your state, for `ReadChunk`. Answered by `Captured`. Nothing is copied, so the driver must

@@ -46,7 +46,8 @@ class StageActor final : public StageMember {
         [this](const Commit& commit) { end_step(commit); },
         [this](const Assign& assign) {
           in_turn("loading", [assign](Contents& c) {
-            c.weights->assign(assign.tensor, assign.value, assign.slot, assign.updates);
+            c.weights->assign(assign.tensor, assign.value, assign.slot, assign.updates,
+                              assign.first_row);
           });
         },
         [this](const Capture& capture) { take_snapshot(capture.snapshot); },

@@ -131,6 +131,10 @@ DLManagedTensor* to_dlpack(const Tensor& tensor) {
   if (tensor.requires_grad()) {
     throw Error("to_dlpack: gradients do not cross to other libraries; detach() the tensor first");
   }
+  if (is_quantized(tensor.dtype())) {
+    throw TypeError("to_dlpack: DLPack has no type for {}; dequantize() the tensor first",
+                    tensor.dtype());
+  }
   const Device device = tensor.device();
   refuse_capture(device, "export a tensor", "return it, and export it then");
   current_stream(device)->synchronize();

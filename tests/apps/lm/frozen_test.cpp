@@ -141,6 +141,23 @@ TEST_P(FrozenWeights, BlocksCannotBeTrained) {
   EXPECT_ERROR(Chain(lm::make_model(config), 0), InputError, "run the model in a Pipe");
 }
 
+TEST(LargeWeight, ArrivesInPiecesAsIfItCameWhole) {
+  lm::ModelConfig config = narrow_model(lm::Family::llama);
+  config.vocabulary = 33'000;  // Just over one piece.
+  const Weights stored{{"model.embed_tokens.weight",
+                        LazyTensor::of(randn({config.vocabulary, config.width}).to(DType::bf16))}};
+  const auto& [name, table] = *stored.begin();
+  Cluster cluster({.stages = 1, .in_process = true});
+  for (const Quantization quantization : {Quantization::none, Quantization::int8}) {
+    config.quantization = quantization;
+    Pipe pipe(cluster, lm::model_spec(config), {.frozen = {"*"}, .weights = stored});
+    EXPECT_TRUE(same_bits(pipe.weights().at(name).read(),
+                          quantization == Quantization::none
+                              ? table.read().to(DType::f32)
+                              : dequantize(quantize(table.read(), DType::q8))));
+  }
+}
+
 TEST(Blocks, CrossALink) {
   const Tensor blocks = quantize(randn({3, 64}), DType::q4).slice(1, 1);
   EXPECT_TRUE(same_bits(dequantize(decode<Tensor>(encode(blocks))), dequantize(blocks)));
