@@ -78,10 +78,6 @@ void check_prompt(const lm::Ids& prompt, const lm::ModelConfig& config) {
 /// Stages take turns when generating, so on the CPU the default is one stage with all the cores.
 ClusterOptions for_generating(const StageFlags& flags) {
   ClusterOptions cluster = flags.cluster;
-  if (cluster.stages == 0 && cluster.nodes.empty() && cluster.threads == 0 &&
-      !flags.devices.is_cuda()) {
-    cluster.threads = default_stage_count(1);
-  }
   cluster.stages = flags.stages(1);
   return cluster;
 }

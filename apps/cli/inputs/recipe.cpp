@@ -10,6 +10,7 @@
 #include "inputs/inputs.hpp"
 #include "inputs/memory_check.hpp"
 #include "troupe/lm/packed_batch.hpp"
+#include "troupe/tensor/cores.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/losses.hpp"
 
@@ -254,9 +255,10 @@ Batch Recipe::usual_microbatch() const {
 std::vector<Cost> Recipe::timed_costs(const TrainFlags& flags) const {
   lm::ModelConfig shortened = model.config;
   shortened.layers = std::min<int64_t>(shortened.layers, 2);
-  std::vector<Cost> costs =
-      measured_costs(lm::make_model(shortened), usual_microbatch(), std::max(cluster.threads, 1),
-                     flags.kept_as_stored(model.weights));
+  const int threads =
+      cluster.threads > 0 ? cluster.threads : std::max(available_cores() / cluster.stages, 1);
+  std::vector<Cost> costs = measured_costs(lm::make_model(shortened), usual_microbatch(), threads,
+                                           flags.kept_as_stored(model.weights));
   const std::vector block(costs.end() - 3, costs.end() - 1);
   for (int64_t i = shortened.layers; i < model.config.layers; ++i) {
     costs.insert(costs.end() - 1, block.begin(), block.end());

@@ -25,6 +25,7 @@ void NodeSurvey::ask(int stage) {
   const Cluster::Worker& worker = mesh_->workers[stage];
   const std::vector<Device>& list = devices_.list();
   request_.stage = stage;
+  request_.stages_on_host = mesh_->stages_on_host(stage);
   if (devices_.is_cuda()) {
     request_.wraps = list.empty();
     request_.device = list.empty() ? Device{Device::Kind::cuda, worker.place_on_host}

@@ -30,6 +30,11 @@ int Mesh::stage_on(NodeId node) const {
   return found == workers.end() ? -1 : static_cast<int>(found - workers.begin());
 }
 
+int Mesh::stages_on_host(int stage) const {
+  const auto host_of = [](const Cluster::Worker& worker) { return worker.address.host; };
+  return static_cast<int>(std::ranges::count(workers, host_of(workers[stage]), host_of));
+}
+
 bool Mesh::on_two_gpus(int stage, int other) const {
   return stage >= 0 && other >= 0 && devices[stage].is_cuda() && gpus[stage] != gpus[other];
 }

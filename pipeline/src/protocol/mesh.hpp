@@ -37,6 +37,8 @@ struct Mesh {
   std::set<NodeId> nodes() const;
   /// The first stage on `node`, or -1.
   int stage_on(NodeId node) const;
+  /// How many stages share the host of `stage`, itself included, as far as addresses tell.
+  int stages_on_host(int stage) const;
   bool uses_gpus() const { return devices.front().is_cuda(); }
   /// Whether the two stages compute on different GPUs. A negative stage is the driver.
   bool on_two_gpus(int stage, int other) const;

@@ -38,9 +38,10 @@ struct Survey {
   uint64_t epoch = 0;
   int stage = 0;
   int threads = 0;
+  int stages_on_host = 1;
   Device device;
   bool wraps = false;  ///< A number past the machine's last GPU starts again at its first.
-  TROUPE_MESSAGE("pipeline.survey", driver, epoch, stage, threads, device, wraps)
+  TROUPE_MESSAGE("pipeline.survey", driver, epoch, stage, threads, stages_on_host, device, wraps)
 };
 
 /// Answered by `Done`, once the stage is built.

@@ -168,7 +168,10 @@ class Host final : public caf::event_based_actor {
   }
 
   void measure(const Survey& survey) {
-    exchange_->node().new_stream(survey.threads)->enqueue([exchange = exchange_, survey] {
+    Node& node = exchange_->node();
+    const int threads =
+        survey.threads > 0 ? survey.threads : node.stage_threads(survey.stages_on_host);
+    node.new_stream(threads)->enqueue([exchange = exchange_, survey] {
       try {
         exchange->send(survey.driver, answer(survey));
       } catch (...) {

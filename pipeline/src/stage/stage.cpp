@@ -23,13 +23,17 @@ std::string current_cause(bool fatal) {
   }
 }
 
+int thread_count(const Node& node, const Job& job, int stage) {
+  return job.threads > 0 ? job.threads : node.stage_threads(job.mesh.stages_on_host(stage));
+}
+
 }  // namespace
 
 Stage::Stage(Exchange& exchange, Job job, int index)
     : exchange_(&exchange),
       job_(std::move(job)),
       index_(index),
-      compute_(exchange.node().new_stream(job_.threads, device())),
+      compute_(exchange.node().new_stream(thread_count(exchange.node(), job_, index), device())),
       router_(exchange, job_, index, compute_,
               [this](uint64_t epoch, const std::string& what, std::function<void()> work) {
                 return task(

@@ -9,8 +9,8 @@
 
 namespace troupe {
 
-/// The type of a tensor's elements. The 16-bit types compute in f32 and round the result. An element
-/// of `q8` or `q4` is a whole block of quantized weights; see quantize.hpp.
+/// The type of a tensor's elements. The 16-bit types compute in f32 and round the result. An
+/// element of `q8` or `q4` is a whole block of quantized weights; see quantize.hpp.
 enum class DType : uint8_t { boolean, u8, i32, i64, f16, bf16, f32, f64, q8, q4 };
 
 constexpr bool is_floating(DType dtype) { return dtype >= DType::f16 && dtype <= DType::f64; }
