@@ -35,7 +35,7 @@ install(EXPORT troupe NAMESPACE troupe:: FILE troupe-targets.cmake DESTINATION "
 configure_package_config_file(cmake/troupe-config.cmake.in package/troupe-config.cmake
   INSTALL_DESTINATION "${package_folder}" PATH_VARS plugin_folder)
 write_basic_package_version_file(package/troupe-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES cmake/FindCAF.cmake cmake/FindDNNL.cmake cmake/ImportLibrary.cmake
+install(FILES cmake/FindCAF.cmake cmake/ImportLibrary.cmake
   "${PROJECT_BINARY_DIR}/package/troupe-config.cmake"
   "${PROJECT_BINARY_DIR}/package/troupe-config-version.cmake" DESTINATION "${package_folder}")
 

@@ -1,4 +1,3 @@
-find_package(DNNL MODULE REQUIRED)
 find_package(fmt 9 REQUIRED GLOBAL)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED GLOBAL)
@@ -11,7 +10,7 @@ troupe_import_library(XXHASH xxhash REQUIRED)
 troupe_library(tensor)
 target_link_libraries(troupe_tensor
   PUBLIC fmt::fmt Threads::Threads
-  PRIVATE DNNL::dnnl hwy::hwy $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> OpenMP::OpenMP_CXX
+  PRIVATE hwy::hwy $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> OpenMP::OpenMP_CXX
     troupe::imported_xxhash ${CMAKE_DL_LIBS})
 target_include_directories(troupe_tensor SYSTEM PRIVATE "${DLPACK_INCLUDE_DIR}" "${KISSFFT_INCLUDE_DIR}")
 

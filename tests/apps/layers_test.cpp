@@ -31,7 +31,7 @@ TEST(Layers, IncludeOnlyWhatTheyMayKnow) {
       banned.emplace_back("../");  // The only way to another target's private headers.
       if (path.find("/include/") != std::string::npos &&
           path.find("/actors/caf") == std::string::npos) {
-        banned.insert(banned.end(), {"caf/", "troupe/actors/caf", "oneapi/", "hwy/"});
+        banned.insert(banned.end(), {"caf/", "troupe/actors/caf", "hwy/"});
       }
       std::istringstream text(read_file(entry.path()));
       for (std::string line; std::getline(text, line);) {

@@ -2,20 +2,7 @@
 
 #include "cpu/digests.hpp"
 
-#include "cpu/backend.hpp"
 #include "cpu/simd/simd.hpp"
-
-// oneDNN is left out of this program. It serves only processors with x86's bf16 instructions.
-namespace troupe::cpu {
-bool has_bf16() { return false; }
-void primitive_matmul(const Tensor& /*out*/, const Tensor& /*a*/, const Tensor& /*b*/,
-                      bool /*accumulate*/) {
-  throw Error("matmul: built without oneDNN");
-}
-void primitive_convolution(const ConvolutionArgs& /*args*/) {
-  throw Error("convolution: built without oneDNN");
-}
-}  // namespace troupe::cpu
 
 int main() try {
   fmt::print("vectors of {} floats\n", troupe::cpu::simd().width);

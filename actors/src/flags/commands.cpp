@@ -109,9 +109,10 @@ void Program::add_node_command() {
   node.option("--listen", "[H:]P",
               "Where to listen; without a host, on loopback alone (default: a free port there)",
               [address](const std::string& text) { *address = parse_listening(text); });
-  node.option(
-      "--threads", "N", "Compute threads per stage (default: a share of the cores)",
-      [options](const std::string& text) { options->threads = parse<int>(text, thread_counts); });
+  node.option("--threads", "N", "Compute threads per stage (default: a share of the cores)",
+              [options](const std::string& text) {
+                options->threads = Command::parse<int>(text, thread_counts);
+              });
   node.node_options(*options);
   node.example("--listen 0.0.0.0:7000 --credentials keys");
   node.action([options, address] { serve(*options, *address); });

@@ -71,7 +71,8 @@ fmt::memory_buffer describe(Shortage shortage) {
   std::_Exit(1);  // Other threads still use what static destructors would destroy.
 }
 
-/// oneDNN does not check every allocation, so a full address space can show as a bad access.
+/// A full address space shows as a bad access where a stack cannot grow, or a library does not
+/// check an allocation.
 void on_bad_access(int number) {
   if (address_space_is_full()) exit_for(Shortage::memory);
   static_cast<void>(std::signal(number, SIG_DFL));

@@ -2,7 +2,7 @@
 
 #include "core/capture.hpp"
 #include "cpu/arguments.hpp"
-#include "cpu/free_memory.hpp"
+#include "cpu/machine/free_memory.hpp"
 #include "cpu/pool.hpp"
 #include "cpu/recorder.hpp"
 
@@ -50,11 +50,7 @@ class CpuFusedKernels final : public FusedKernels {
     submit_widened<cpu::cross_entropy_backward>({grad_logits}, args, grad, grad_logits);
   }
   void convolution(const ConvolutionArgs& args) override {
-    if (args.parts[0].dtype() == DType::bf16 && has_bf16()) {
-      submit<cpu::primitive_convolution>(args);
-    } else {
-      submit_widened<cpu::convolution>({args.parts[args.wanted]}, args);
-    }
+    submit_widened<cpu::convolution>({args.parts[args.wanted]}, args);
   }
   void adamw(const AdamWArgs& args) override { submit<cpu::adamw>(args); }
   void sum_of_squares(const Tensor& x, const Tensor& out) override {
@@ -108,10 +104,6 @@ class CpuBackend final : public Backend {
     submit<cpu::matmul>(out, a, b, accumulate);
   }
   bool project(const ProjectionArgs& args) override {
-    // With bf16 instructions, it is faster to round a copy of the weight and use those.
-    if (args.x.dtype() == DType::bf16 && has_bf16() && !is_quantized(args.weight.dtype())) {
-      return false;
-    }
     submit<cpu::project>(args);
     return true;
   }

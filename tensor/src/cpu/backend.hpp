@@ -10,9 +10,6 @@ Backend& backend();
 /// kept where captured kernels cannot overwrite them, and each replay starts from a fresh copy.
 Tensor host_filled(const Shape& shape, DType dtype, const std::function<void(const Tensor&)>& fill);
 
-/// Whether the processor has bf16 instructions that oneDNN uses.
-bool has_bf16();
-
 // The kernels behind the CPU back end. They have the contracts of `Backend` and `FusedKernels`, but
 // run at once.
 
@@ -25,11 +22,6 @@ void project(const ProjectionArgs& args);
 void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index);
 void scatter_add(const Tensor& out, int dim, const Tensor& index, const Tensor& source);
 void fft(const Tensor& signal, const Tensor& spectrum, bool inverse);
-
-// These go through oneDNN, and take f32, or bf16 if `has_bf16`. No operand is empty.
-
-void primitive_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
-void primitive_convolution(const ConvolutionArgs& args);
 
 // These take f32.
 

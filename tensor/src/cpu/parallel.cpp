@@ -8,7 +8,7 @@
 
 namespace troupe {
 
-// OpenMP keeps this setting per calling thread, and oneDNN obeys it too.
+// OpenMP keeps this setting per calling thread.
 int thread_budget() { return omp_get_max_threads(); }
 
 void set_thread_budget(int threads) {

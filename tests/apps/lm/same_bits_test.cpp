@@ -34,8 +34,8 @@ std::string digest_after_training(lm::Family family, const ClusterOptions& layou
 }
 
 void expect_recorded_digests(const ClusterOptions& layout) {
-  EXPECT_EQ(digest_after_training(lm::Family::gpt2, layout), "D0");
-  EXPECT_EQ(digest_after_training(lm::Family::llama, layout), "D1");
+  EXPECT_EQ(digest_after_training(lm::Family::gpt2, layout), "11d1157fa9940ccb");
+  EXPECT_EQ(digest_after_training(lm::Family::llama, layout), "bde2ba8cbe34c42c");
 }
 
 TEST(SameWeights, OnEveryInstructionSet) {

@@ -226,7 +226,7 @@ TEST(Snapshot, GivesChunksOfAMatrixWithGapsAndNothingToAnEarlierReader) {
   const Tensor padded = arange(40).view({4, 10}).slice(1, 0, 7);
   const Tensor expected = padded.clone().view({28});
   pipeline::Snapshot snapshot;
-  snapshot.take(2, {padded});
+  snapshot.take(2, {{.dtype = DType::i64, .shape = padded.shape()}}, {padded});
   EXPECT_TRUE(same_bits(snapshot.read({2, 0, 0, 0, 9}), expected.slice(0, 0, 9)));
   EXPECT_FALSE(snapshot.read({1, 0, 0, 0, 28}).defined());
   EXPECT_TRUE(same_bits(snapshot.read({2, 1, 0, 9, 6}), expected.slice(0, 9, 15)));

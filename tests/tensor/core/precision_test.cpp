@@ -108,14 +108,13 @@ TEST(DevicePrecision, ModuleChangesItsTypeAndItsDeviceSeparately) {
   EXPECT_EQ(layer.weight.device(), test_device());
 }
 
-// In f32 too, which is how a processor without bf16 checks the layouts that oneDNN is given.
-TEST(Precision, PrimitiveOfOneDnnTakesEveryLayout) {
+TEST(Precision, ProductTakesEveryLayout) {
   const auto matrices = [](int64_t rows, int64_t columns, bool by_columns, DType type) {
     const Tensor x =
         rounded(by_columns ? randn({2, columns, rows + 1}) : randn({2, rows, columns + 1}));
     return x.to(type).slice(2, 1);
   };
-  for (const DType dtype : {DType::f32, cpu::has_bf16() ? DType::bf16 : DType::f32}) {
+  for (const DType dtype : {DType::f32, DType::bf16}) {
     for (int bits = 0; bits < 256; ++bits) {
       const auto bit = [bits](int i) { return (bits >> i & 1) != 0; };
       const auto size = [&](int side) { return bit(side) ? 1 : side + (bit(7) ? 67 : 3); };
@@ -127,7 +126,7 @@ TEST(Precision, PrimitiveOfOneDnnTakesEveryLayout) {
       const Tensor b = operand(1, 2, 4, dtype);
       const Tensor out = operand(0, 2, 5, DType::f32);
       const Tensor expected = matmul(a.to(DType::f64), b.to(DType::f64)) + out * bit(6);
-      cpu::primitive_matmul(out, a, b, bit(6));
+      cpu::matmul(out, a, b, bit(6));
       EXPECT_TRUE(close(out, expected, 1e-5, 1e-5)) << "case " << bits;
     }
   }

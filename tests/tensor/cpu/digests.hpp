@@ -1,8 +1,8 @@
 #pragma once
 
-// Work that passes through every f32 kernel of the CPU, with the checksums of its results. They are
-// the same on every processor. A change to a kernel's order of operations changes them, and then
-// they are recorded anew. This needs no GoogleTest, so that tests/neon can build it too.
+// Work that passes through every f32 and bf16 kernel of the CPU, with the checksums of its results.
+// They are the same on every processor. A change to a kernel's order of operations changes them,
+// and then they are recorded anew. This needs no GoogleTest, so that tests/neon can build it too.
 
 #include <functional>
 #include <string>
@@ -35,6 +35,11 @@ inline Tensors products() {
   all.push_back(linear(in[0].slice(0, 0, 1).slice(1, 3), in[0].slice(1, 3)));
   all.push_back(affine(in[0].slice(0, 0, 1).slice(1, 3), in[1].slice(0, 3)));
   return all;
+}
+
+inline Tensors products_in_bf16() {
+  const UsePrecision bf16(Precision::bf16);
+  return products();
 }
 
 /// A weight of `dtype` with random levels, and scales or values near 1.
@@ -107,6 +112,7 @@ struct Workload {
 
 inline const std::vector<Workload> workloads{
     {"products", products, "21ad8c8b4be4e018"},
+    {"products in bf16", products_in_bf16, "8fc70364ca68dce2"},
     {"stored weights", stored_weights, "b20f7c3b30427035"},
     {"transformer", transformer, "b854f260eaf9762f"},
     {"functions and sums", functions_and_sums, "6c12c46dd13bfbc2"},

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
-#include "cpu/cores.hpp"
-#include "cpu/free_memory.hpp"
+#include "cpu/machine/cores.hpp"
+#include "cpu/machine/free_memory.hpp"
 #include "support/files.hpp"
 
 namespace troupe::test {

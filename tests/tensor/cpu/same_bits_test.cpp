@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "cpu/backend.hpp"
 #include "cpu/digests.hpp"
 #include "cpu/targets.hpp"
 #include "support/expect.hpp"
@@ -56,6 +57,34 @@ TEST_F(SameBits, ProductAddsItsTermsInTheStatedOrder) {
       EXPECT_TRUE(same_bits(linear(a, weight), expected));
       EXPECT_TRUE(same_bits(linear(a[1], weight), expected[1])) << "a row alone";
     }
+  });
+}
+
+// Where the processor has instructions for bf16, this compares them with the f32 loops.
+TEST_F(SameBits, Bf16ProductIsThatOfItsFactorsInF32) {
+  const auto both_layouts = [](int64_t rows, int64_t columns) {
+    return Tensors{randn({rows, columns}).to(DType::bf16),
+                   randn({columns, rows}).to(DType::bf16).transpose()};
+  };
+  for (const int64_t terms : {1, 2, 33, 257, 700}) {
+    for (const Tensor& a : both_layouts(terms == 33 ? 401 : 19, terms)) {
+      for (const Tensor& b : both_layouts(terms, 149)) {
+        const Tensor product = empty({a.size(0), b.size(1)});
+        cpu::matmul(product, a, b, false);
+        EXPECT_TRUE(same_bits(product, matmul(a.to(DType::f32), b.to(DType::f32)))) << terms;
+      }
+    }
+  }
+}
+
+TEST_F(SameBits, OnlyBf16ProductsTakeSubnormalNumbersForZeros) {
+  const auto product = [](double x, double y, DType dtype) {
+    return matmul(full({16, 2}, x, dtype), full({2, 16}, y, dtype))[0][0].item<float>();
+  };
+  on_each_instruction_set([&] {
+    EXPECT_EQ(product(0x1p-130, 0x1p100, DType::bf16), 0);
+    EXPECT_EQ(product(0x1p-65, 0x1p-65, DType::bf16), 0);
+    EXPECT_EQ(product(0x1p-65, 0x1p-65, DType::f32), 0x1p-129F);
   });
 }
 

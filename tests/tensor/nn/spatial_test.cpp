@@ -38,7 +38,7 @@ struct ConvolutionCase {
   }
 };
 
-/// Channels lie below, at and past oneDNN's blocks of 8 and 16, and the 32 that go channels last.
+/// Channels lie below, at and past the vectors' widths and their multiples.
 ConvolutionCase random_convolution(unsigned seed) {
   std::mt19937 random(seed);
   const auto pick = [&](std::initializer_list<int64_t> among) {

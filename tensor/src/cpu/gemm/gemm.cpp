@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "cpu/blocking.hpp"
+#include "cpu/gemm/flush_to_zero.hpp"
 #include "cpu/gemm/tiles.hpp"
 #include "cpu/parallel.hpp"
 #include "troupe/tensor/creation.hpp"
@@ -50,14 +51,16 @@ class BlockedProduct {
  public:
   BlockedProduct(const Result& result, const Factor& a, const Factor& b)
       : result_(result),
+        pairs_(gains_by_pairs(a, b) ? kernels_->pairs : nullptr),
         a_(a),
         b_(b),
         rows_(even_piece(a.rows, most_block_rows, 2 * tile_height)),
         terms_(even_piece(a.columns, most_block_rows / rows_ * run_terms, run_terms)) {}
 
   void run() const {
-    const int64_t panel_size = run_terms * kernels_->panel_width;
-    float* panel = scratch(panel_size + rows_ * spread_stride(terms_));
+    const int64_t panel_size = room_for(run_terms, kernels_->panel_width);
+    const int64_t block_size = room_for(rows_, terms_);
+    float* panel = scratch(panel_size + block_size);
     for (int64_t i = 0; i < a_.rows; i += rows_) {
       for (int64_t k = 0; k < a_.columns; k += terms_) {
         const Result result = (k > 0 ? result_.continued() : result_).part(i, 0, rows_, b_.columns);
@@ -68,12 +71,41 @@ class BlockedProduct {
   }
 
  private:
+  /// Pairing an operand costs as much as a few products with it.
+  static bool gains_by_pairs(const Factor& a, const Factor& b) {
+    return a.is_bf16() && b.is_bf16() && std::min(a.rows, b.columns) >= 16;
+  }
+
+  /// The floats for a packed operand. Pairs are made in a second place, in either layout.
+  int64_t room_for(int64_t rows, int64_t columns) const {
+    return spread_stride(rows) * spread_stride(columns) * (pairs_ != nullptr ? 2 : 1);
+  }
+
+  /// `x` with each two rows as one row of pairs, laid out as `x` is, in `memory`.
+  Factor paired(Factor x, float* memory, float padding) const {
+    x.rounded = false;
+    const Factor stored = x.by_columns ? x.transposed() : x;
+    Floats lines{memory, stored.rows, stored.columns, spread_stride(stored.columns)};
+    Floats pairs = lines;
+    if (x.dtype == DType::f32) {
+      lines = in_place(stored);
+    } else {
+      kernels_->widen(lines, stored);
+    }
+    (x.by_columns ? pairs.columns : pairs.rows) = pieces(x.rows, 2);
+    (x.by_columns ? pairs_->pair_columns : pairs_->pair_rows)(pairs, lines, padding);
+    return x.by_columns ? Factor(pairs).transposed() : pairs;
+  }
+
   /// Whether lines lie so close together that they fill the caches evenly, as packed ones do.
   static bool is_compact(const Factor& x) {
     return x.line_bytes <= spread_stride(compact_columns) * int64_t{sizeof(float)};
   }
 
-  Floats block_of(const Factor& a, float* memory) const {
+  Floats block_of(Factor a, float* memory) const {
+    if (pairs_ != nullptr) {
+      a = paired(a.transposed(), memory + room_for(rows_, terms_) / 2, 0.F).transposed();
+    }
     const bool is_read_often = b_.columns > compact_columns;
     if (is_plain_f32(a) && (is_compact(a) || !is_read_often)) return in_place(a);
     const Floats packed{memory, a.rows, a.columns, spread_stride(a.columns)};
@@ -81,7 +113,10 @@ class BlockedProduct {
     return packed;
   }
 
-  Floats panel_of(const Factor& b, float* memory) const {
+  Floats panel_of(Factor b, float* memory) const {
+    // The product of the two paddings is -0, which changes no sum.
+    if (pairs_ != nullptr)
+      b = paired(b, memory + room_for(run_terms, kernels_->panel_width) / 2, -0.F);
     const bool is_whole = b.columns % kernels_->vector_width == 0;
     if (is_plain_f32(b) && !b.by_columns && is_whole && is_compact(b)) return in_place(b);
     const Floats packed{memory, b.rows, b.columns, round_up(b.columns, kernels_->vector_width)};
@@ -93,6 +128,9 @@ class BlockedProduct {
 
   void multiply_block(const Result& result, const Floats& a, const Factor& b, float* panel) const {
     const int64_t width = kernels_->panel_width;
+    const auto [multiply, terms_per_float] = pairs_ != nullptr
+                                                 ? std::pair(pairs_->multiply_panel, 2)
+                                                 : std::pair(kernels_->multiply_panel, 1);
     for (int64_t j = 0; j < b.columns; j += width) {
       for (int64_t k = 0; k < b.rows; k += run_terms) {
         const auto [next_k, next_j] =
@@ -101,23 +139,28 @@ class BlockedProduct {
         if (next_j < b.columns && !is_compact(b)) {
           next = {b.part(next_k, next_j, run_terms, width), pieces(a.rows, tile_height)};
         }
-        kernels_->multiply_panel((k > 0 ? result.continued() : result).part(0, j, a.rows, width),
-                                 a.part(0, k, a.rows, run_terms),
-                                 panel_of(b.part(k, j, run_terms, width), panel), next);
+        multiply((k > 0 ? result.continued() : result).part(0, j, a.rows, width),
+                 a.part(0, k / terms_per_float, a.rows, run_terms / terms_per_float),
+                 panel_of(b.part(k, j, run_terms, width), panel), next);
       }
     }
   }
 
   const TileKernels* kernels_ = &tile_kernels();
   Result result_;
+  const PairKernels* pairs_;  // Null if the terms stay single.
   Factor a_, b_;
   int64_t rows_, terms_;  // The size of a block.
 };
 
 void multiply_share(const Result& result, const Factor& a, const Factor& b) {
+  std::optional<FlushToZero> flush;
+  if (a.is_bf16() && b.is_bf16()) flush.emplace();
   int64_t done = 0;
-  if (a.rows == 1 && !a.by_columns && is_plain_f32(a) && !b.rounded) {
-    done = tile_kernels().multiply_one_row(result, in_place(a).data, b);
+  if (a.rows == 1 && !b.rounded) {
+    const Floats row{scratch(a.columns), 1, a.columns, a.columns};
+    widen(row, a);
+    done = tile_kernels().multiply_one_row(result, row.data, b);
   }
   if (done == b.columns) return;
   BlockedProduct(result.part(0, done, a.rows, b.columns), a, b.part(0, done, b.rows, b.columns))

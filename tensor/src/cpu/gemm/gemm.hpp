@@ -2,7 +2,8 @@
 
 // The matrix product. A result's terms add in runs of 256: each run from zero and in order, by
 // fused multiply-adds, and then the runs in order. Nothing else decides its bits: not the vector
-// width, the threads, the operands' layouts, nor the other rows and columns.
+// width, the threads, the operands' layouts, nor the other rows and columns. A product of two bf16
+// factors takes subnormal numbers for zeros, as the processors' instructions for bf16 do.
 
 #include <cstddef>
 
@@ -27,6 +28,7 @@ struct Factor {
   /// Likewise for matrix number `index` of those in `x`'s last two dimensions.
   static Factor of(const Tensor& x, int64_t index = 0);
 
+  bool is_bf16() const { return dtype == DType::bf16 || rounded; }
   int64_t lines() const { return by_columns ? columns : rows; }
   int64_t line_length() const { return by_columns ? rows : columns; }
 

@@ -67,8 +67,6 @@ void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate
     plain_matmul<double>(out, a, b, accumulate);
   } else if (out.dtype() == DType::i64) {
     plain_matmul<int64_t>(out, a, b, accumulate);
-  } else if (a.dtype() == DType::bf16 && has_bf16()) {
-    primitive_matmul(out, a, b, accumulate);
   } else {
     in_f32(out, accumulate, [&](const Tensor& sums) {
       each_matrix(sums, a.size(-1), [&](int64_t i) {

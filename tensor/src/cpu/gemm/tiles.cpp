@@ -24,6 +24,9 @@ namespace {
 #include "cpu/simd/lanes.inc"
 #include "cpu/gemm/widen.inc"
 #include "cpu/gemm/one_row.inc"
+#if HWY_TARGET == HWY_AVX3
+#include "cpu/gemm/pairs.inc"
+#endif
 // clang-format on
 
 // A tile takes three quarters of the registers: AVX2 has 16, and AVX-512 and NEON have 32.
@@ -33,7 +36,11 @@ constexpr int64_t panel_width = tile_vectors * width;
 template <int Rows, int Vectors>
 using Sums = std::array<std::array<Lanes, Vectors>, Rows>;
 
-template <int Rows, int Vectors>
+struct SingleTerms {
+  static HWY_INLINE Lanes add(Lanes a, Lanes b, Lanes sum) { return fused(a, b, sum); }
+};
+
+template <class Terms, int Rows, int Vectors>
 HWY_INLINE Sums<Rows, Vectors> add_terms(const Matrix<float>& a, int64_t first_row,
                                          const Matrix<float>& b) {
   Sums<Rows, Vectors> sums{};
@@ -48,7 +55,7 @@ HWY_INLINE Sums<Rows, Vectors> add_terms(const Matrix<float>& a, int64_t first_r
     for (int i = 0; i < Rows; ++i) {
       const Lanes down = hn::Set(tag, numbers[i * a.row_stride + k * a.column_stride]);
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) sums[i][v] = fused(down, across[v], sums[i][v]);
+      for (int v = 0; v < Vectors; ++v) sums[i][v] = Terms::add(down, across[v], sums[i][v]);
     }
   }
   return sums;
@@ -64,10 +71,10 @@ HWY_NOINLINE void write_ragged(const Result& result, const float* sums) {
   }
 }
 
-template <int Rows, int Vectors>
+template <class Terms, int Rows, int Vectors>
 HWY_NOINLINE void multiply_tile(const Result& result, const Matrix<float>& a,
                                 const Matrix<float>& b, int64_t first_row) {
-  const Sums<Rows, Vectors> sums = add_terms<Rows, Vectors>(a, first_row, b);
+  const Sums<Rows, Vectors> sums = add_terms<Terms, Rows, Vectors>(a, first_row, b);
   const auto [out, start, factor] = result;
   if (out.columns < Vectors * width) {
     std::array<float, Rows * panel_width> kept;
@@ -93,14 +100,16 @@ HWY_NOINLINE void multiply_tile(const Result& result, const Matrix<float>& a,
 }
 
 /// Indexed by (vectors - 1) * tile_height + rows - 1.
+template <class Terms>
 constexpr auto tiles = []<int... N>(std::integer_sequence<int, N...>) {
-  return std::array{multiply_tile<N % tile_height + 1, N / tile_height + 1>...};
+  return std::array{multiply_tile<Terms, N % tile_height + 1, N / tile_height + 1>...};
 }(std::make_integer_sequence<int, tile_height * tile_vectors>{});
 
+template <class Terms>
 void multiply_panel(const Result& result, const Matrix<float>& a, const Matrix<float>& b,
                     Prefetcher& next) {
   const Matrix<float> out = result.out;
-  const auto* const kernels = &tiles[(out.columns - 1) / width * tile_height];
+  const auto* const kernels = &tiles<Terms>[(out.columns - 1) / width * tile_height];
   for (int64_t first = 0; first < out.rows;) {
     // The last two tiles share their rows evenly, since a low one waits for its own sums.
     const int64_t left = out.rows - first;
@@ -115,9 +124,17 @@ void multiply_panel(const Result& result, const Matrix<float>& a, const Matrix<f
   }
 }
 
+const PairKernels* pair_kernels() {
+#if HWY_TARGET == HWY_AVX3
+  static constexpr PairKernels instance{pair_rows, pair_columns, multiply_panel<PairedTerms>};
+  if (pairs_are_faster()) return &instance;
+#endif
+  return nullptr;
+}
+
 const TileKernels* kernels() {
-  static constexpr TileKernels instance{width, panel_width, widen, multiply_panel,
-                                        multiply_one_row};
+  static const TileKernels instance{
+      width, panel_width, widen, multiply_panel<SingleTerms>, multiply_one_row, pair_kernels()};
   return &instance;
 }
 

@@ -35,6 +35,21 @@ class Prefetcher {
   int64_t lines_ = 0, lines_per_call_ = 0, next_line_ = 0;
 };
 
+/// Computes one run of terms for at most `panel_width` columns. `b` has contiguous rows, which can
+/// be read to the end of their last vector. Each tile calls `next.fetch_some()`.
+using MultiplyPanel = void (*)(const Result& result, const Matrix<float>& a, const Matrix<float>& b,
+                               Prefetcher& next);
+
+/// For factors whose terms are in pairs of bf16; see pairs.inc.
+struct PairKernels {
+  /// Rounds `from`, and joins its terms. `to` may be the same memory with the same stride. The
+  /// number `padding` completes an odd last pair.
+  using Join = void (*)(Matrix<float> to, Matrix<float> from, float padding);
+
+  Join pair_rows, pair_columns;
+  MultiplyPanel multiply_panel;
+};
+
 /// The product's inner loops, compiled for one instruction set.
 struct TileKernels {
   int64_t vector_width;
@@ -42,13 +57,11 @@ struct TileKernels {
 
   /// `widen`, on one thread.
   void (*widen)(const Matrix<float>& to, const Factor& from);
-  /// Computes one run of terms for at most `panel_width` columns. `b` has contiguous rows, which
-  /// can be read to the end of their last vector. Each tile calls `next.fetch_some()`.
-  void (*multiply_panel)(const Result& result, const Matrix<float>& a, const Matrix<float>& b,
-                         Prefetcher& next);
+  MultiplyPanel multiply_panel;
   /// The whole product for one row, `a`, but only for as many of the first columns as suit the
   /// vectors. It returns their number, which may be 0.
   int64_t (*multiply_one_row)(const Result& result, const float* a, const Factor& b);
+  const PairKernels* pairs;  ///< Null unless the processor is faster with them.
 };
 
 /// The loops for the best instruction set that this processor has.

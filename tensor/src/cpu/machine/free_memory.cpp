@@ -1,11 +1,11 @@
-#include "cpu/free_memory.hpp"
+#include "cpu/machine/free_memory.hpp"
 
 #include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include "cpu/control_groups.hpp"
+#include "cpu/machine/control_groups.hpp"
 
 namespace troupe::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "cpu/control_groups.hpp"
+#include "cpu/machine/control_groups.hpp"
 
 #include <fstream>
 #include <string>

@@ -1,4 +1,4 @@
-#include "cpu/cores.hpp"
+#include "cpu/machine/cores.hpp"
 
 #include <algorithm>
 #include <climits>
@@ -10,7 +10,7 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "cpu/control_groups.hpp"
+#include "cpu/machine/control_groups.hpp"
 #include "troupe/tensor/cores.hpp"
 
 namespace troupe {
