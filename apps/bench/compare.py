@@ -206,6 +206,17 @@ def preload(library: Path) -> None:
     os.environ["LD_PRELOAD"] = f"{path} {os.environ.get('LD_PRELOAD', '')}"
 
 
+def check_mkl() -> None:
+    """A new MKL may ask for the vendor in another way, which would flatter Troupe unnoticed."""
+    product = [sys.executable, "-c", "import torch; torch.eye(64) @ torch.eye(64)"]
+    lines = runs.output_of(product, {**os.environ, "MKL_VERBOSE": "1"})
+    if "Intel(R) Architecture processors" in "".join(line for line, _, _ in lines):
+        raise SystemExit(
+            "bench: PyTorch's MKL uses its generic kernels in spite of the preloaded library; "
+            "update apps/bench/mkl_any_vendor.cpp, or accept that with --stock-mkl"
+        )
+
+
 def main() -> None:
     form = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser("./run bench", description=__doc__, formatter_class=form)
@@ -228,6 +239,8 @@ def main() -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # Every contender inherits it.
     if not args.stock_mkl:
         preload(args.bin / "libmkl_any_vendor.so")
+        if importlib.util.find_spec("torch"):
+            check_mkl()
     try:
         for name in names:
             print(f"\n== {name}", flush=True)
