@@ -1,6 +1,7 @@
 // Batch normalization and max pooling, one channel or one plane at a time, so that the passes over
 // it stay in the cache.
 
+#include <bit>
 #include <cmath>
 
 #include "cpu/backend.hpp"
@@ -35,6 +36,29 @@ double over_planes(const Matrix<float>& x, const auto& term) {
 std::pair<int64_t, int64_t> covered_at(const WindowAxis& along, int64_t stop, int64_t length) {
   const int64_t first = stop * along.stride - along.padding;
   return {std::max<int64_t>(first, 0), std::min(first + along.size, length)};
+}
+
+/// An integer in the order of the floats, with NaN above all. Integers are compared without a
+/// branch, which on pixels would be mispredicted half the time.
+int32_t rank_of(float x) {
+  const auto bits = std::bit_cast<int32_t>(x);
+  const int32_t magnitude = bits & INT32_MAX;
+  const int32_t sign = bits >> 31;
+  return magnitude > 0x7F80'0000 ? INT32_MAX : (magnitude ^ sign) - sign;
+}
+
+int64_t first_largest(const float* plane, int64_t width, std::pair<int64_t, int64_t> rows,
+                      std::pair<int64_t, int64_t> columns) {
+  int64_t winner = 0;
+  int32_t best = INT32_MIN;
+  for (int64_t start = rows.first * width; start < rows.second * width; start += width) {
+    for (int64_t pixel = start + columns.first; pixel < start + columns.second; ++pixel) {
+      const int32_t rank = rank_of(plane[pixel]);
+      winner += static_cast<int64_t>(rank > best) * (pixel - winner);
+      best = std::max(best, rank);
+    }
+  }
+  return winner;
 }
 
 }  // namespace
@@ -97,30 +121,20 @@ void max_pool(const Tensor& images, const Window& window, const Tensor& out, con
   const int64_t width = images.size(3);
   const int64_t stops_down = out.size(2);
   const int64_t stops_across = out.size(3);
-  const auto pool_row = [&](int64_t row) {
-    const float* plane = images.data<float>() + row / stops_down * height * width;
-    float* values = out.data<float>() + row * stops_across;
-    int64_t* winners = pixels.data<int64_t>() + row * stops_across;
-    const auto [top, bottom] = covered_at(window[0], row % stops_down, height);
-    for (int64_t stop = 0; stop < stops_across; ++stop) {
-      const auto [left, right] = covered_at(window[1], stop, width);
-      int64_t winner = top * width + left;
-      float best = plane[winner];
-      for (int64_t i = top * width; i < bottom * width; i += width) {
-        for (int64_t pixel = i + left; pixel < i + right; ++pixel) {
-          // In arithmetic, since a branch on the pixels would be mispredicted half the time.
-          const auto wins = static_cast<int64_t>(!(plane[pixel] <= best)) &
-                            static_cast<int64_t>(!std::isnan(best));
-          winner += wins * (pixel - winner);
-          best = plane[winner];
-        }
-      }
-      values[stop] = best;
-      winners[stop] = winner;
-    }
-  };
+  std::vector<std::pair<int64_t, int64_t>> columns(stops_across);
+  for (int64_t stop = 0; auto& covered : columns) covered = covered_at(window[1], stop++, width);
   parallel_for(out.numel() / stops_across, 4 * width, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) pool_row(row);
+    const float* planes = images.data<float>();
+    float* value = out.data<float>() + begin * stops_across;
+    int64_t* pixel = pixels.data<int64_t>() + begin * stops_across;
+    for (int64_t row = begin; row < end; ++row) {
+      const float* plane = planes + row / stops_down * height * width;
+      const auto rows = covered_at(window[0], row % stops_down, height);
+      for (const auto& covered : columns) {
+        *pixel = first_largest(plane, width, rows, covered);
+        *value++ = plane[*pixel++];
+      }
+    }
   });
 }
 
