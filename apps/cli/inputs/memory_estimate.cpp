@@ -12,8 +12,9 @@ namespace {
 
 /// A node's code, links and kernels' buffers.
 constexpr int64_t node_overhead = 44 << 20;
-/// What the driver gains when it starts: its links, and the tensors that are on their way.
+/// What the driver gains when it starts: its threads, and each link's tensors on their way.
 constexpr int64_t driver_overhead = 32 << 20;
+constexpr int64_t link_overhead = 8 << 20;
 
 /// Of this process; 0 if that is not known.
 int64_t resident_bytes() {
@@ -31,7 +32,7 @@ int64_t driver_bytes(const Recipe& recipe) {
       largest = std::max(largest, shape.product() * size_of(DType::f32));
     }
   }
-  return resident_bytes() + driver_overhead + largest;
+  return resident_bytes() + driver_overhead + recipe.cluster.stages * link_overhead + largest;
 }
 
 int64_t total_tokens(const std::vector<lm::Workload>& microbatches) {

@@ -108,11 +108,13 @@ int64_t choose_steps(const TrainFlags& flags, const lm::ModelFolder& model, cons
 }
 
 /// It depends only on the data and the batch, since it changes how gradients round. Matrix products
-/// lose speed below about 192 rows. Each replica needs one, though.
+/// lose speed below about 192 rows, but with under four microbatches a pipeline loses more, and
+/// holds the activations of the whole batch. Each replica needs one.
 int choose_microbatches(const TrainFlags& flags, const lm::Samples& samples, int64_t batch) {
   const int replicas = flags.cluster.replicas;
   const int64_t tokens = batch * (samples.total_work().tokens / samples.size());
-  const auto usual = static_cast<int>(std::clamp<int64_t>(tokens / 192, 1, 8));
+  const auto usual = static_cast<int>(
+      std::max(std::clamp<int64_t>(tokens / 192, 1, 8), std::min<int64_t>(tokens / 128, 4)));
   const auto count = static_cast<int>(
       std::min<int64_t>(flags.microbatches.value_or(std::max(usual, replicas)), batch));
   if (count < replicas) {
