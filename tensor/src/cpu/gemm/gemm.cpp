@@ -102,12 +102,21 @@ class BlockedProduct {
     return x.line_bytes <= spread_stride(compact_columns) * int64_t{sizeof(float)};
   }
 
+  /// A panel that outgrows the first-level cache is no nearer once it is packed. The second level
+  /// holds lines as they lie, unless they are whole pages apart and so compete for a few sets.
+  bool is_fast_in_place(const Factor& x) const {
+    constexpr int64_t first_level_floats = 8 << 10;
+    constexpr int64_t page_bytes = 4 << 10;
+    const bool has_large_panels = run_terms * kernels_->panel_width > first_level_floats;
+    return is_compact(x) || (has_large_panels && !x.by_columns && x.line_bytes % page_bytes != 0);
+  }
+
   Floats block_of(Factor a, float* memory) const {
     if (pairs_ != nullptr) {
       a = paired(a.transposed(), memory + room_for(rows_, terms_) / 2, 0.F).transposed();
     }
     const bool is_read_often = b_.columns > compact_columns;
-    if (is_plain_f32(a) && (is_compact(a) || !is_read_often)) return in_place(a);
+    if (is_plain_f32(a) && (is_fast_in_place(a) || !is_read_often)) return in_place(a);
     const Floats packed{memory, a.rows, a.columns, spread_stride(a.columns)};
     kernels_->widen(packed, a);
     return packed;
@@ -118,7 +127,7 @@ class BlockedProduct {
     if (pairs_ != nullptr)
       b = paired(b, memory + room_for(run_terms, kernels_->panel_width) / 2, -0.F);
     const bool is_whole = b.columns % kernels_->vector_width == 0;
-    if (is_plain_f32(b) && !b.by_columns && is_whole && is_compact(b)) return in_place(b);
+    if (is_plain_f32(b) && !b.by_columns && is_whole && is_fast_in_place(b)) return in_place(b);
     const Floats packed{memory, b.rows, b.columns, round_up(b.columns, kernels_->vector_width)};
     // What an earlier product left in the spare lanes could be subnormal, and so slow.
     if (!is_whole) std::fill_n(memory, b.rows * packed.row_stride, 0.F);
