@@ -54,14 +54,18 @@ def translation_units(build: Path) -> dict[str, tuple[set[Path], str]]:
         for entry in json.loads(database.read_text())
         if Path(entry["file"]).exists() and not entry["file"].endswith("/kernels.cu")
     ]
+    gcc_headers = output_of("g++", "-print-file-name=include").strip()  # For omp.h.
+    for entry in entries:
+        entry["command"] += f" -idirafter {gcc_headers}"
     commands = {entry["file"]: entry["command"].replace(str(ROOT), "") for entry in entries}
-    database = build / "linted_commands.json"  # Without sources that only a build generates.
+    database = build / "linted" / database.name  # Without sources that only a build generates.
+    database.parent.mkdir(exist_ok=True)
     database.write_text(json.dumps(entries))
 
     scan = output_of(
-        "clang-scan-deps-19", "-format=experimental-full", f"-compilation-database={database}"
+        "clang-scan-deps-22", "-format=experimental-full", f"-compilation-database={database}"
     )
-    version = output_of("clang-tidy-19", "--version")
+    version = output_of("clang-tidy-22", "--version")
     units = {}
     for unit in json.loads(scan)["translation-units"]:
         name = unit["commands"][0]["input-file"]
@@ -97,7 +101,7 @@ def check_cpp(build: Path, files: list[Path]) -> bool:
         flags = ["--extra-arg=-Wno-unknown-warning-option"]  # The commands are written for GCC.
         if "/emulator.dir/" in name or "/gpu/emulator/" in name:  # It defines NVIDIA's functions.
             flags.append("--checks=-readability-inconsistent-declaration-parameter-name")
-        clean = passes("clang-tidy-19", "--quiet", *flags, "-p", build, name)
+        clean = passes("clang-tidy-22", "--quiet", *flags, "-p", build / "linted", name)
         if clean:
             stamps[name].touch()
         return clean

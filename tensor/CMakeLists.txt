@@ -29,5 +29,8 @@ set_source_files_properties(
 set_source_files_properties(
   src/cpu/gemm/tiles.cpp PROPERTIES
   COMPILE_OPTIONS -O2 SKIP_UNITY_BUILD_INCLUSION ON)
+# Tracking the scope of each vector in these inlined loops would take most of their compile time.
+set_property(SOURCE src/cpu/gemm/tiles.cpp src/cpu/simd/simd.cpp APPEND PROPERTY COMPILE_OPTIONS
+  $<$<BOOL:${TROUPE_SANITIZE}>:-fno-sanitize-address-use-after-scope>)
 # Sanitized tests spend most of their time here, in small functions that -O1 inlines.
 target_compile_options(troupe_tensor PRIVATE $<$<BOOL:${TROUPE_SANITIZE}>:-O1>)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import random
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from race import spread
-from runs import HERE, WARMUP, RunError
+from runs import HERE, WARMUP, Command, RunError
 from turns import Step, take_turns
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -43,8 +45,9 @@ def print_row(name: str, steps: list[Step], own: list[Step]) -> float:
     return statistics.median(ratios)
 
 
-def compare(program: Path, text: Path | None, turns: int) -> None:
-    """Without `text`, the chats are made of Troupe's manual."""
+@contextlib.contextmanager
+def commands(program: Path, text: Path | None, turns: int) -> Iterator[tuple[Command, Command]]:
+    """Troupe's and the peer's. Without `text`, the chats are made of Troupe's manual."""
     files = [text] if text else sorted(HERE.parents[1].glob("docs/*.md"))
     with tempfile.TemporaryDirectory() as folder:
         chats, steps = Path(folder, "chats.jsonl"), WARMUP + turns
@@ -52,11 +55,28 @@ def compare(program: Path, text: Path | None, turns: int) -> None:
         write_chats(words, chats, max(200, BATCH * steps))
         shared = [f"--batch={BATCH}", f"--steps={steps}"]
         troupe = [program, "train", f"--model={MODEL}", f"--data={chats}", f"--lora-rank={RANK}"]
-        troupe += [*shared, "--no-shuffle", "--metrics=/dev/stdout"]
         peer = [sys.executable, HERE / "torch_chat_peer.py", MODEL, chats, f"--rank={RANK}"]
-        own, lean = take_turns([troupe, [*peer, *shared]], turns)
+        yield [*troupe, *shared, "--no-shuffle", "--metrics=/dev/stdout"], [*peer, *shared]
 
+
+def print_heading(turns: int) -> None:
     print(f"{f'{turns} steps each, in turn':<24}{'tokens/s':<22}{'ratio':<22}{'first loss':<12}MiB")
+
+
+def compare_formats(program: Path, text: Path | None, turns: int) -> None:
+    """A ratio over 1 is the default's lead."""
+    flags = ["--quantize=none", "--quantize=int8", "--quantize=int4", "--precision=bf16"]
+    with commands(program, text, turns) as (troupe, _):
+        taken = take_turns([[*troupe, flag] for flag in flags], turns)
+    print_heading(turns)
+    for flag, steps in zip(flags, taken, strict=True):
+        print_row(flag, steps, taken[0])
+
+
+def compare(program: Path, text: Path | None, turns: int) -> None:
+    with commands(program, text, turns) as both:
+        own, lean = take_turns(both, turns)
+    print_heading(turns)
     print_row("Troupe", own, own)
     ratio = print_row("PyTorch, lean", lean, own)
     if [step.report["tokens"] for step in own] != [step.report["tokens"] for step in lean]:

@@ -4,6 +4,7 @@
     small, gpt2  speed and memory, against PyTorch's best eager pipeline and its best mode of all
     long         the same as small, at 1,024 tokens
     unet         speed of the U-Net example, against eager PyTorch
+    formats      what --quantize and --precision bf16 do to the speed of chat
     idle         each stage's idle share, with and without tied embeddings
     start        the time from the launch to the first step
     attention    how attention's memory grows from 512 to 1,024 tokens
@@ -184,6 +185,9 @@ COMPARISONS: dict[str, Callable[[Options], None]] = {
     "gpt2": partial(against_every_mode, "gpt2"),
     "long": partial(against_every_mode, "long"),
     "unet": unet,
+    "formats": lambda args: chat.compare_formats(
+        args.bin / "troupe", args.text, args.turns or TURNS["chat"]
+    ),
     "idle": idle,
     "start": start,
     "attention": attention,

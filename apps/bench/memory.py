@@ -161,7 +161,9 @@ def main() -> None:
 
     print(f"{'':<12}  {'MiB':>6}  {'of file':>7}  {'planned':>7}")
     for name, mib in measured.items():
-        plan = f"{predicted[name]:>7}  {predicted[name] / mib - 1:+.0%}" if name in predicted else ""
+        plan = (
+            f"{predicted[name]:>7}  {predicted[name] / mib - 1:+.0%}" if name in predicted else ""
+        )
         print(f"{name:<12}  {mib:>6.0f}  {mib / file_mib:>7.2f}  {plan}")
 
 

@@ -46,7 +46,7 @@ void eval(const EvalFlags& flags) {
   require_flag(!flags.data.paths.empty(), "eval", "--data");
   flags.check_devices();
   lm::ModelFolder model = open_model(flags.model);
-  model.config.quantization = flags.quantization;
+  set_quantization(model.config, flags.quantization);
   DataReader reader(flags.data, model);
   const lm::Corpus corpus = reader.read(flags.data.paths, lm::DataOptions::Split::test);
   const lm::SampleLengths lengths = choose_lengths(flags.seq, 256, model.config);

@@ -88,7 +88,7 @@ void generate(const GenerateFlags& flags) {
   const std::string given = read_prompt(flags);
   flags.check_devices();
   lm::ModelFolder model = open_model(flags.model);
-  model.config.quantization = flags.quantization;
+  set_quantization(model.config, flags.quantization);
   const lm::TextFormat format = read_text_format(model, flags.chat_format);
   const lm::GenerationConfig settings = model.generation_config();
   const lm::Ids prompt = encode_prompt(flags, format, given);

@@ -133,8 +133,7 @@ class Trainer {
   }
 
   void save_trained() try { save(pipe_.weights()); } catch (const InputError& error) {
-    throw InputError("{}; --resume saves the run again, and takes another --save-dtype",
-                     error.what());
+    throw InputError("{}; the checkpoint is kept, and --resume saves it again", error.what());
   }
 
   void save(const Weights& weights, const std::string& which = "") {

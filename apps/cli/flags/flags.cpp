@@ -154,9 +154,8 @@ void TrainFlags::add_to(Command& command) {
   command.option("--sample", sample, {0, 1e6}, "Print N tokens that the trained model writes");
 
   StageFlags::add_to(command);
-  command.option(
-      "--microbatches", microbatches, {1, 4096},
-      "Parts of a batch, over all replicas (default: up to 8, of about 192 tokens or more)");
+  command.option("--microbatches", microbatches, {1, 4096},
+                 "Parts of a batch, over all replicas (default: up to 8, of at least 128 tokens)");
   std::vector<std::string> schedule_names{"auto"};
   for (const schedules::Named& named : schedules::all()) schedule_names.push_back(named.name);
   command.option("--schedule", schedule, schedule_names, "The order of a step's work");

@@ -23,6 +23,15 @@ lm::ModelFolder open_model(const std::string& name) {
   return model;
 }
 
+void set_quantization(lm::ModelConfig& config, lm::Quantization quantization) {
+  config.quantization = quantization;
+  if (quantization == lm::Quantization::none || config.width % quantization_block == 0) return;
+  say(
+      fmt::format("warning: --quantize leaves most weights as they are, since the model's width of "
+                  "{} is no multiple of {}",
+                  config.width, quantization_block));
+}
+
 lm::TextFormat read_text_format(const lm::ModelFolder& model, const ChatFlags& flags) {
   lm::TextFormat format = model.text_format();
   flags.check_tokenizer(model.lacks_tokenizer(), model.config.vocabulary);

@@ -20,6 +20,9 @@ void require_flag(bool given, std::string_view command, std::string_view flag);
 /// Opens a folder or a name on the Hub. An empty `name` gives the built-in model.
 lm::ModelFolder open_model(const std::string& name);
 
+/// Warns if the model's rows do not divide into blocks.
+void set_quantization(lm::ModelConfig& config, lm::Quantization quantization);
+
 /// Throws an `InputError` if trained weights have lost their tokenizer.
 lm::TextFormat read_text_format(const lm::ModelFolder& model, const ChatFlags& flags);
 

@@ -42,7 +42,7 @@ lm::ModelFolder read_model(const TrainFlags& flags) {
   lm::ModelFolder model = open_model(flags.model);
   if (flags.began_at_random) model.weights.clear();
   choose_lora(flags, model);
-  model.config.quantization = flags.quantization;
+  set_quantization(model.config, flags.quantization);
   if (flags.quantization != lm::Quantization::none && model.config.lora.rank == 0) {
     throw InputError("--quantize {} is for frozen weights; add --lora-rank 8, or leave it out",
                      to_string(flags.quantization));

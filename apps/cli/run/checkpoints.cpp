@@ -92,6 +92,7 @@ Facts identity_of(const TrainFlags& flags, const Recipe& recipe) {
                 {"--data", describe_data(recipe.data.all)},
                 {"--frozen-tokens", fmt::to_string(flags.frozen_tokens)},
                 {"--no-shuffle", fmt::to_string(flags.no_shuffle)},
+                {"--quantize", std::string(to_string(flags.quantization))},
                 {"--seed", fmt::to_string(flags.seed)},
                 {"--seq", describe_lengths(recipe.data)},
                 {"--val-fraction", fmt::to_string(flags.val_fraction)}});

@@ -7,6 +7,8 @@ namespace troupe::cli {
 namespace {
 
 DType parse_dtype(std::string_view text) {
+  if (text == "fp32") return DType::f32;  // As --precision spells it.
+  if (text == "fp16") return DType::f16;
   for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
     if (text == to_string(dtype)) return dtype;
   }

@@ -54,7 +54,7 @@ std::vector<Capacity> NodeSurvey::capacities() const {
     } else if (!worker.is_local) {
       // So short a test cannot tell a small difference from noise.
       speed = speed > 0.7 * fastest ? 1 : speed / fastest;
-      bytes /= std::ranges::count(mesh_->workers, worker.node, &Cluster::Worker::node);
+      bytes /= mesh_->stages_on_host(stage);
     }
     Capacity& position = least[mesh_->position_of(stage)];
     position = {std::min(position.speed, speed), std::min(position.bytes, bytes)};

@@ -34,7 +34,7 @@ LazyTensor lazy_rows(const Shape& shape, DType dtype, std::function<RowReader()>
 
 LazyTensor lazy_rows(const Shape& shape, DType dtype, std::shared_ptr<const InputFile> file,
                      int64_t position) {
-  const RowReader read = [=, file = std::move(file)](int64_t first, int64_t count) {
+  RowReader read = [=, file = std::move(file)](int64_t first, int64_t count) {
     refuse_capture({}, "read a file", "read it beforehand");
     // Through u8, because a bool that is neither 0 nor 1 is undefined behaviour.
     const Tensor host = empty(with_rows(shape, count), dtype == DType::boolean ? DType::u8 : dtype);

@@ -135,6 +135,22 @@ TEST_F(RunStorage, TheSavedTypeIsTrueLastsOverAResumeAndNeverOverflows) {
   EXPECT_EQ(config["torch_dtype"], "bfloat16");
 }
 
+TEST_F(RunStorage, AModelIsSavedWithItsTokenizerAfterItsFolderHasGone) {
+  fs::copy(reference("llama"), folder / "llama");
+  const lm::ModelFolder model = lm::ModelFolder::read(folder / "llama");
+  fs::remove_all(folder / "llama");
+  model.write(folder / "saved", model.weights);
+  EXPECT_EQ(read_file(folder / "saved/tokenizer.json"),
+            read_file(reference("llama/tokenizer.json")));
+}
+
+TEST_F(RunStorage, AQuantizeThatHasChangedOrDoesNothingIsNamed) {
+  const Outcome first = run_troupe(train(base, "--steps 1 --lora-rank 2 --quantize int8"));
+  EXPECT_THAT(first.err, HasSubstr("width of 21 is no multiple of 32"));
+  const Outcome second = run_troupe(train(base, "--steps 2 --lora-rank 2 --resume"));
+  EXPECT_THAT(second.err, HasSubstr("'--quantize' has changed, from int8 to none"));
+}
+
 TEST_F(RunStorage, ShardsAndSingleFilesReplaceEachOther) {
   const auto merge = [&](const std::string& flags) {
     succeed(words("merge --overwrite " + flags,
@@ -145,8 +161,11 @@ TEST_F(RunStorage, ShardsAndSingleFilesReplaceEachOther) {
   const lm::ModelFolder whole = merge("");
   const auto bytes = static_cast<double>(file_size(folder / "merged/model.safetensors"));
   write_file(folder / "merged/model-00001-of-00009.safetensors.0123abcd.part", "left by a kill");
+  const fs::path bystander = folder / "merged/model-0.5b-backup.safetensors";
+  write_file(bystander, "no shard");
 
   const lm::ModelFolder divided = merge(fmt::format("--max-shard-size {}KB", bytes * 0.8e-3));
+  EXPECT_TRUE(fs::remove(bystander));
   EXPECT_THAT(weight_files("merged"),
               ElementsAre("model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors",
                           "model.safetensors.index.json"));

@@ -79,9 +79,9 @@ TEST_P(Families, SavedModelIsTheSameModelWithItsTokenizer) {
   train(model, text, "--seq 37 --lr 0 --min-lr 0");
   EXPECT_EQ(loss_of(out), loss_of(model));
   const lm::ModelFolder original = lm::ModelFolder::read(model);
-  EXPECT_THAT(original.companions, testing::Contains(model / "tokenizer.json"));
-  for (const std::filesystem::path& file : original.companions) {
-    EXPECT_EQ(read_file(out / file.filename()), read_file(file));
+  EXPECT_TRUE(original.companions.contains("tokenizer.json"));
+  for (const auto& [name, file] : original.companions) {
+    EXPECT_EQ(read_file(out / name), read_file(model / name));
   }
 }
 

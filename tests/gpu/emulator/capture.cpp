@@ -13,7 +13,7 @@
 
 namespace troupe::emulator {
 
-struct Condition {
+struct Condition {  // NOLINT(misc-use-internal-linkage): the structs of CUDA below have one.
   bool has_node = false;
   std::optional<bool> value;  // Set anew for each run of its node.
 };

@@ -402,9 +402,17 @@ TEST_F(Recovery, ReplicasShareANodeRatherThanChangeTheirNumber) {
   EXPECT_TRUE(is_undisturbed(pipe, 2));
 }
 
+TEST_F(Recovery, NodesOnOneHostShareItsMemory) {
+  const RunningNodes nodes(2);
+  Cluster cluster({.nodes = nodes.addresses});
+  const auto half = static_cast<double>(available_memory()) / 2;
+  for (const Capacity& stage : survey(cluster)) EXPECT_NEAR(stage.bytes, half, half / 2);
+}
+
 TEST_F(Recovery, ItStopsWhereTheRestCannotHoldTheModel) {
   keep_checkpoints(2);
   RunningNodes nodes(2);
+  nodes.addresses[1].host = "localhost";  // So that each counts as a machine of its own.
   Cluster cluster({.nodes = nodes.addresses, .node = {.patience = 2s}});
   options.recovery.wait_for_nodes = 1s;
   options.costs.assign(6, {.state_bytes = survey(cluster).front().bytes / 4});

@@ -106,9 +106,10 @@ Tensor values_of(const Tensor& weight) {
     const auto* q4 = reinterpret_cast<const Q4Block*>(bytes);
     values.data<float>()[n] =
         weight.dtype() == DType::q8
-            ? float(q8->scale) * float(q8->levels[i])
-            : float(q4->scale) *
-                  float(q4_levels[i < 16 ? q4->codes[i] % 16 : q4->codes[i - 16] / 16]);
+            ? static_cast<float>(q8->scale) * static_cast<float>(q8->levels[i])
+            : static_cast<float>(q4->scale) *
+                  static_cast<float>(
+                      q4_levels[i < 16 ? q4->codes[i] % 16 : q4->codes[i - 16] / 16]);
   }
   return values;
 }

@@ -87,9 +87,7 @@ void refuse_outside_link(const fs::path& file, const fs::path& folder) {
 void add_companions(ModelFolder& model, const fs::path& folder) {
   for (const char* name : companion_files) {
     if (!is_present(folder / name)) continue;
-    std::erase_if(model.companions,
-                  [&](const fs::path& path) { return companion_name(path) == name; });
-    model.companions.push_back(InputFile(folder / name).path());
+    model.companions[name] = std::make_shared<const InputFile>(folder / name);
     refuse_outside_link(folder / name, folder);
   }
 }
@@ -176,9 +174,8 @@ ModelFolder ModelFolder::open(const std::string& model, const Hub& hub) {
 }
 
 bool ModelFolder::has_tokenizer() const {
-  return std::ranges::any_of(companions, [](const fs::path& path) {
-    return path.stem() == "tokenizer" || path.filename() == "vocab.json";
-  });
+  return companions.contains("tokenizer.json") || companions.contains("tokenizer.model") ||
+         companions.contains("vocab.json");
 }
 
 bool ModelFolder::lacks_tokenizer() const {
@@ -194,8 +191,9 @@ void ModelFolder::note_byte_tokens() {
 }
 
 GenerationConfig ModelFolder::generation_config() const {
-  const auto file = std::ranges::find(companions, "generation_config.json", companion_name);
-  return file == companions.end() ? GenerationConfig() : GenerationConfig::read(*file);
+  const auto file = companions.find("generation_config.json");
+  return file == companions.end() ? GenerationConfig()
+                                  : GenerationConfig::read(file->second->path());
 }
 
 TextFormat ModelFolder::text_format() const {

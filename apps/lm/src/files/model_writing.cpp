@@ -74,7 +74,7 @@ LazyTensor stored_as(const std::string& name, const LazyTensor& tensor, DType dt
     if (isfinite(largest.to(dtype)).item<bool>()) return rows.to(dtype);
     throw InputError(
         "cannot save '{}' as {}: it has a value of magnitude {:g}, which is too large for that "
-        "type; save it as {}",
+        "type; use --save-dtype {}",
         name, dtype, largest.item(), dtype == DType::f16 ? "bf16 or f32" : "f32");
   });
 }
@@ -91,10 +91,7 @@ TextFiles text_files_of(const ModelFolder& model, DType dtype) {
   Json config = parse_object(format_config(model.config, parse_object(model.config_text)));
   config["dtype"] = config["torch_dtype"] = name_in_pytorch(dtype);
   TextFiles files{{config_file, config.dump(2) + "\n"}};
-  for (const fs::path& source : model.companions) {
-    const InputFile file(source);
-    files[companion_name(source)] = file.read(0, file.size());
-  }
+  for (const auto& [name, file] : model.companions) files[name] = file->read(0, file->size());
   if (model.chat_format) add_chat_settings(*model.chat_format, files);
   if (model.config.lora.rank > 0) {
     files.erase(config_file);

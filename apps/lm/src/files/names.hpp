@@ -28,10 +28,4 @@ inline constexpr std::array companion_files{"tokenizer.json",
                                             "special_tokens_map.json",
                                             "generation_config.json"};
 
-/// The name under which `path` is listed in `companion_files`.
-inline std::string companion_name(const std::filesystem::path& path) {
-  return path.native().ends_with(tool_template_file) ? tool_template_file
-                                                     : path.filename().string();
-}
-
 }  // namespace troupe::lm

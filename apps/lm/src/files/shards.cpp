@@ -124,7 +124,9 @@ std::string format_index(const Shards& shards) {
 }
 
 bool is_shard_name(std::string_view name) {
-  return name.starts_with("model-0") && name.ends_with(".safetensors");
+  std::string without_digits(name);
+  std::erase_if(without_digits, [](char c) { return c >= '0' && c <= '9'; });
+  return name.starts_with("model-0") && without_digits == "model--of-.safetensors";
 }
 
 }  // namespace troupe::lm

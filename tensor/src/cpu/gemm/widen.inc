@@ -30,7 +30,9 @@ struct ReadF32 {
 };
 
 struct ReadF16 {
-  static float one(const std::byte* line, int64_t j) { return float(elements<Half>(line)[j]); }
+  static float one(const std::byte* line, int64_t j) {
+    return static_cast<float>(elements<Half>(line)[j]);
+  }
   template <class D>
   static HWY_INLINE auto vector(D d, const std::byte* line, int64_t j) {
     return widen_halves(d, hn::LoadU(hn::Rebind<uint16_t, D>(), elements<uint16_t>(line) + j));
@@ -38,7 +40,9 @@ struct ReadF16 {
 };
 
 struct ReadBf16 {
-  static float one(const std::byte* line, int64_t j) { return float(elements<BFloat16>(line)[j]); }
+  static float one(const std::byte* line, int64_t j) {
+    return static_cast<float>(elements<BFloat16>(line)[j]);
+  }
   template <class D>
   static HWY_INLINE auto vector(D d, const std::byte* line, int64_t j) {
     const auto bits = hn::LoadU(hn::Rebind<uint16_t, D>(), elements<uint16_t>(line) + j);
@@ -49,7 +53,8 @@ struct ReadBf16 {
 struct ReadQ8 {
   static float one(const std::byte* line, int64_t j) {
     const Q8Block& block = elements<Q8Block>(line)[j / quantization_block];
-    return float(block.scale) * static_cast<float>(block.levels[j % quantization_block]);
+    return static_cast<float>(block.scale) *
+           static_cast<float>(block.levels[j % quantization_block]);
   }
   template <class D>
   static HWY_INLINE auto vector(D d, const std::byte* line, uint64_t j) {
@@ -65,7 +70,7 @@ struct ReadQ4 {
   static float one(const std::byte* line, int64_t j) {
     const Q4Block& block = elements<Q4Block>(line)[j / quantization_block];
     const int code = block.codes[j % half] >> (j / half % 2 * 4) & 15;
-    return float(block.scale) * static_cast<float>(q4_levels[code]);
+    return static_cast<float>(block.scale) * static_cast<float>(q4_levels[code]);
   }
   template <class D>
   static HWY_INLINE auto vector(D d, const std::byte* line, uint64_t j) {

@@ -11,7 +11,7 @@ HWY_INLINE Integers integers(int32_t x) { return hn::Set(integer_tag, x); }
 /// Adding this to a small number rounds it to an integer, which the sum's low bits then hold.
 constexpr double rounder = 0x1.8p23;
 /// log 2 in two parts. The first is so short that its product with an exponent is exact.
-constexpr double log2_high = 0.693359375;
+constexpr double log2_high = 355.0 / 512;
 constexpr double log2_low = std::numbers::ln2 - log2_high;
 
 /// Horner's rule, from the highest power's coefficient down.
@@ -37,7 +37,7 @@ template <double (*Slow)(double)>
 HWY_INLINE Lanes patched(Lanes x, Mask valid, Lanes fast) {
   if (HWY_LIKELY(all(valid))) return fast;
   return select(valid, fast,
-                lanewise([](float a, float) { return static_cast<float>(Slow(a)); }, x, x));
+                lanewise([](float a, float) { return static_cast<float>(Slow(double{a})); }, x, x));
 }
 
 /// exp(x) = 2^n exp(r), with r within half of log 2.

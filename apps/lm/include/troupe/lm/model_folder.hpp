@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +11,7 @@
 #include "troupe/lm/hub.hpp"
 #include "troupe/lm/models.hpp"
 #include "troupe/lm/text_format.hpp"
+#include "troupe/tensor/file.hpp"
 #include "troupe/tensor/weights.hpp"
 
 namespace troupe::lm {
@@ -23,8 +26,9 @@ struct ModelFolder {
   Weights weights;
   /// config.json as it was read, so that settings which mean nothing here are written back.
   std::string config_text = "{}";
-  /// The tokenizer's and generation's files, which are passed on as they are.
-  std::vector<std::filesystem::path> companions;
+  /// The tokenizer's and generation's files, by name, which are passed on as they are. They stay
+  /// open, so that a long run can save them even if their folder has gone.
+  std::map<std::string, std::shared_ptr<const InputFile>> companions;
   /// Where the full model is, which for an adapter is its base: an absolute path, or a name on the
   /// Hub.
   std::string origin;
