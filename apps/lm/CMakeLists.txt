@@ -13,3 +13,9 @@ target_link_libraries(troupe_lm
   PRIVATE CURL::libcurl $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> OpenSSL::Crypto
     ZLIB::ZLIB troupe::imported_archive troupe::imported_csv troupe::imported_icuuc
     troupe::imported_pcre2-8 troupe::imported_utf8proc)
+
+# Each file in src/families/ defines a function of its own name.
+file(GLOB families CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/src/families" src/families/*.cpp)
+list(JOIN families "," families)
+string(REPLACE ".cpp" "" families "${families}")
+target_compile_definitions(troupe_lm PRIVATE "TROUPE_FAMILIES=${families}")

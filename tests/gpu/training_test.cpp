@@ -143,11 +143,22 @@ TEST_F(CudaTraining, GptInBf16FromGraphsStaysNearTheCpuUnderEverySchedule) {
 }
 
 TEST_F(CudaTraining, LlamaWithGroupedHeadsMatchesTheCpuUnderEverySchedule) {
-  expect_as_on_cpu_under_every_schedule(language_task({.activation = "silu",
-                                                       .family = lm::Family::llama,
-                                                       .key_value_heads = 1,
-                                                       .head_width = 8}),
-                                        true);
+  expect_as_on_cpu_under_every_schedule(
+      language_task(
+          {.activation = "silu", .family = "llama", .key_value_heads = 1, .head_width = 8}),
+      true);
+}
+
+TEST_F(CudaTraining, WindowsNormedHeadsAndParallelBlocksMatchTheCpu) {
+  for (const auto& [family, settings] :
+       {std::pair("gemma3_text", R"({"sliding_window": 5, "sliding_window_pattern": 2})"),
+        {"gpt_neox", R"({"rotary_pct": 0.5})"}}) {
+    SCOPED_TRACE(family);
+    expect_as_on_cpu_under_every_schedule(
+        packed_task(
+            {.family = family, .settings = settings, .key_value_heads = 1, .head_width = 8}),
+        true);
+  }
 }
 
 TEST_F(CudaTraining, UnetOnTwoThreadsMatchesTheCpuUnderEverySchedule) {

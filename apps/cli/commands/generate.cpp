@@ -112,6 +112,7 @@ void generate(const GenerateFlags& flags) {
   lm::Detokenizer detokenizer(format.tokenizer);
   lm::SampleOptions sampling = flags.sampling.options(settings, std::ssize(prompt));
   sampling.context = model.config.positions;
+  sampling.short_context = model.config.short_context();
   sampling.stops = format.stops();
   sampling.on_token = [&](int64_t id) {
     if (std::ranges::count(sampling.stops, id) == 0) emit(detokenizer.add(id));

@@ -183,7 +183,8 @@ class Trainer {
     const lm::SampleOptions options{.tokens = recipe_->sample_tokens,
                                     .context = recipe_->training_samples.longest(),
                                     .seed = recipe_->pipe.seed,
-                                    .cache = true};
+                                    .cache = true,
+                                    .short_context = recipe_->model.config.short_context()};
     std::string text;
     for (const int64_t id : lm::sample(pipe_, {start}, options)) {
       text += recipe_->data.format.tokenizer.bytes_of(id);

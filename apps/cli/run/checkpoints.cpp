@@ -53,30 +53,6 @@ std::string describe_adapter(const lm::ModelFolder& model) {
   return describe_weights(adapter);
 }
 
-/// The model's settings that its tensors' shapes do not show. Each setting has its own entry, in
-/// place of the pipe's checksum of them all, so that a checkpoint stays valid when a later version
-/// adds a setting.
-Facts describe_model(const lm::ModelConfig& c) {
-  const lm::Rotary& r = c.rotary;
-  return {
-      {"model settings", "as listed"},
-      {"the model's family", std::string(to_string(c.family))},
-      {"the model's heads", fmt::format("{} and {}", c.heads, c.key_value_heads)},
-      {"the model's activation", c.activation},
-      {"the model's dropout",
-       fmt::format("{}, {} and {}", c.embedding_dropout, c.attention_dropout, c.residual_dropout)},
-      {"the model's norm epsilon", fmt::to_string(c.norm_eps)},
-      {"the model's attention scaling",
-       fmt::format("{} and {}", c.scale_by_head_width, c.scale_by_depth)},
-      {"the model's padding token", fmt::to_string(c.padding_id)},
-      {"the model's rotary positions",
-       fmt::format("{}, {}, {}, {}, {} and {}", r.base, static_cast<int>(r.scaling), r.factor,
-                   r.low_turns, r.high_turns, r.original_positions)},
-      {"the adapter's scale and dropout",
-       c.lora.rank > 0 ? fmt::format("{} and {}", c.lora.scale(), c.lora.dropout) : "none"},
-  };
-}
-
 std::string describe_lengths(const TrainingData& data) {
   const lm::SampleLengths& lengths = data.lengths;
   if (data.all.stream.size() == 0) return fmt::to_string(lengths.record);
@@ -86,16 +62,15 @@ std::string describe_lengths(const TrainingData& data) {
 }
 
 Facts identity_of(const TrainFlags& flags, const Recipe& recipe) {
-  Facts facts = describe_model(recipe.model.config);
-  facts.insert({{"loss", "cross_entropy"},
-                {"--batch", fmt::to_string(recipe.batch)},
-                {"--data", describe_data(recipe.data.all)},
-                {"--frozen-tokens", fmt::to_string(flags.frozen_tokens)},
-                {"--no-shuffle", fmt::to_string(flags.no_shuffle)},
-                {"--quantize", std::string(to_string(flags.quantization))},
-                {"--seed", fmt::to_string(flags.seed)},
-                {"--seq", describe_lengths(recipe.data)},
-                {"--val-fraction", fmt::to_string(flags.val_fraction)}});
+  Facts facts{{"loss", "cross_entropy"},
+              {"--batch", fmt::to_string(recipe.batch)},
+              {"--data", describe_data(recipe.data.all)},
+              {"--frozen-tokens", fmt::to_string(flags.frozen_tokens)},
+              {"--no-shuffle", fmt::to_string(flags.no_shuffle)},
+              {"--quantize", std::string(to_string(flags.quantization))},
+              {"--seed", fmt::to_string(flags.seed)},
+              {"--seq", describe_lengths(recipe.data)},
+              {"--val-fraction", fmt::to_string(flags.val_fraction)}};
   if (recipe.model.config.lora.rank > 0) facts[first_adapter] = describe_adapter(recipe.model);
   if (const lm::ChatTemplate& chat = recipe.data.format.chat; recipe.data.has_conversations()) {
     // A template's file may move, and the data's checksum already covers the text that it renders.

@@ -42,6 +42,16 @@ struct QueryBlock {
   }
 };
 
+/// Hides the keys before each query's window.
+__global__ void attention_window_kernel(QueryBlock block, int64_t window, Span<float> scores) {
+  each_row(block.heads * block.rows, [&](int64_t row) {
+    each_pack(block.keys_seen(row) - window, [&](int64_t j, int64_t left) {
+      store(scores, {row * block.pitch() + j, left},
+            Pack<float>{-INFINITY, -INFINITY, -INFINITY, -INFINITY});
+    });
+  });
+}
+
 template <class T>
 __global__ void attention_weights_kernel(QueryBlock block, Span<const float> scores,
                                          Span<T> weights, Span<float> normalizers) {
@@ -134,7 +144,7 @@ class StackedAttention {
     for (int64_t first = 0; first < query_.size(1); first += block_rows_) {
       Work work(out.device());
       const QueryBlock block = block_at(work, first);
-      const Tensor scores = pairs(block, query_, key_, args_.scale);
+      const Tensor scores = scores_of(block);
       const Tensor weights = reused(block, scores);
       start(work, "attention", attention_weights_kernel<T>,
             teams_for(block.heads * block.rows, block.width), block, work.reads<float>(scores),
@@ -155,7 +165,7 @@ class StackedAttention {
     for (int64_t first = last; first >= 0; first -= block_rows_) {
       Work work(grad.device());
       const QueryBlock block = block_at(work, first);
-      const Tensor scores = pairs(block, query_, key_, args_.scale);
+      const Tensor scores = scores_of(block);
       const Tensor grad_weights = pairs(block, grad, value_, 1);
       const Tensor weights = reused(block, scores);
       const Tensor grad_scores = reused(block, grad_weights);
@@ -208,6 +218,16 @@ class StackedAttention {
     const Tensor products = table(block, DType::f32);
     gemm(products, of_queries(block, a), of_keys(block, b).transpose(), false, scale);
     return products;
+  }
+
+  Tensor scores_of(const QueryBlock& block) const {
+    const Tensor scores = pairs(block, query_, key_, args_.scale);
+    if (args_.window == 0) return scores;
+    Work work(scores.device());
+    start(work, "attention", attention_window_kernel,
+          teams_for(block.heads * block.rows, block.width), block, args_.window,
+          work.writes<float>(scores));
+    return scores;
   }
 
   /// Memory for a kernel's results, in the inputs' type. In f32 the results overwrite `products`,

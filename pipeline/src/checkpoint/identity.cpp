@@ -17,9 +17,11 @@ std::string checksum_of(const Parcel& parcel) {
 }  // namespace
 
 Facts identity_of(const Job& job, Facts given) {
-  given.insert({{"model", job.model.name},
-                {"model settings", checksum_of(job.model.settings)},
-                {"loss", job.loss},
+  const ModelSpec& model = job.model;
+  given.merge(model.identity.empty()
+                  ? Facts{{"model", model.name}, {"model settings", checksum_of(model.settings)}}
+                  : Facts(model.identity));
+  given.insert({{"loss", job.loss},
                 {"optimizer", job.groups.back().optimizer.type},
                 {"seed", std::to_string(job.seed)}});
   return given;

@@ -50,6 +50,9 @@ void check(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOpt
   if (std::isnan(options.dropout) || options.dropout < 0 || options.dropout > 1) {
     throw InputError("attention: the dropout {} is not between 0 and 1", options.dropout);
   }
+  if (options.window < 0 || (options.window > 0 && !options.causal)) {
+    throw InputError("attention: the window {} must be positive, and needs causal", options.window);
+  }
   if (!options.lengths.empty()) check_lengths(q, k, options);
   expect_floating("attention", q);
 }
@@ -96,7 +99,10 @@ Tensor composed(const Tensor& q, const Tensor& k, const Tensor& v, const Attenti
   Tensor scores = matmul(q.to(wide), with_heads(k.to(wide), q.size(1)).transpose()) * scale;
   if (options.causal) {
     const Tensor all_pairs = ones({q.size(2), k.size(2)}, {DType::boolean, q.device()});
-    scores = where(tril(all_pairs, k.size(2) - q.size(2)), scores, hidden);
+    const int64_t own_key = k.size(2) - q.size(2);
+    scores = where(tril(all_pairs, own_key), scores, hidden);
+    if (options.window > 0)
+      scores = where(tril(all_pairs, own_key - options.window), hidden, scores);
   }
 
   Tensor weights;
@@ -160,6 +166,7 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
         .normalizers = empty({part.size(0), part.size(1), part.size(2), 2},
                              {compute_type(type), query.device()}),
         .causal = options.causal,
+        .window = options.window < run.of(inputs.key).size(2) ? options.window : 0,
         .scale = scale,
         .dropout = options.dropout,
         .draw = options.dropout > 0 ? next_draw(query.device()) : RandomDraw{},

@@ -71,6 +71,9 @@ TEST(Resume, ChangedDataOrAChangedModelIsRefusedByName) {
   fs::copy(reference_gpt2(), folder / "model");
   patch_json(folder / "model/config.json", {{"activation_function", "relu"}});
   refused({"--model", folder / "model"}, "'the model's activation' has changed");
+  patch_json(folder / "model/config.json",
+             {{"activation_function", "gelu_new"}, {"scale_attn_weights", false}});
+  refused({"--model", folder / "model"}, "'the model's scale_attn_weights' has changed");
   expect_one_line(tiny_run(out, "--steps 4"), 2, "pass --resume or --overwrite");
 
   const Outcome longer = run_troupe(tiny_run(out, "--steps 5 --resume"));

@@ -113,7 +113,7 @@ TEST(Gpt2, EveryScheduleStageCountAndRecomputeModeGivesTheSameBits) {
     Cluster cluster({.stages = stages});
     for (const auto& [name, schedule] : schedules::all()) {
       for (const Recompute mode : {Recompute::never, Recompute::except_last, Recompute::always}) {
-        Pipe pipe(cluster, {"gpt2", config},
+        Pipe pipe(cluster, lm::model_spec(config),
                   {.microbatches = 3, .clip = 0.5, .schedule = schedule, .recompute = mode});
         for (int step = 0; step < 2; ++step) pipe.train_step(ids.slice(1, 0, -1), ids.slice(1, 1));
         for (const auto& [key, lazy] : pipe.weights()) {
@@ -138,7 +138,7 @@ TEST_F(Train, ValidationLossIsThatOfTheSavedModelOnAllTheHeldOutEnd) {
       << "998 tokens make 52 samples, in 8 batches";
 
   const lm::ModelFolder saved = lm::ModelFolder::read(out);
-  Chain model(lm::make_gpt2(saved.config));
+  Chain model(lm::make_model(saved.config));
   model.load(saved.weights);
   const Tensor held_out = lm::Tokens::open(tokens, 101).read(998, 17 * 19 + 1);
   const Tensor logits = model.forward(held_out.slice(0, 0, -1).view({17, 19})).tensor();

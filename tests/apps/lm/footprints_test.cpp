@@ -14,13 +14,13 @@ namespace {
 TEST(Footprints, AreWhatTheLayersKeep) {
   constexpr int64_t tokens = 64;
   const Batch microbatch = lm::PackedBatch::pack({{arange(tokens), arange(tokens)}}).to_batch();
-  for (const lm::Family family : {lm::Family::gpt2, lm::Family::llama}) {
-    const std::string target = family == lm::Family::gpt2 ? "c_attn" : "v_proj";
+  for (const std::string family : {"gemma3_text", "gpt2", "gpt_neox", "llama", "phi3", "qwen3"}) {
+    const std::string target = lm::ModelConfig{.family = family}.projections().front();
     for (const lm::Lora& lora :
          {lm::Lora{}, lm::Lora{.rank = 8}, lm::Lora{.rank = 8, .dropout = 0.1},
           lm::Lora{.rank = 8, .targets = {target}}}) {
       const lm::ModelConfig config{.layers = 2,
-                                   .activation = family == lm::Family::gpt2 ? "gelu_new" : "silu",
+                                   .activation = family.starts_with("g") ? "gelu_new" : "silu",
                                    .family = family,
                                    .lora = lora,
                                    .key_value_heads = 2};
@@ -31,7 +31,7 @@ TEST(Footprints, AreWhatTheLayersKeep) {
       for (const int layer : {3, 4}) {
         const auto kept = static_cast<double>(measured[layer].activation_bytes);
         EXPECT_NEAR(counted[layer].kept, kept, 0.07 * kept)
-            << to_string(family) << ", layer " << layer << ", rank " << lora.rank << ", dropout "
+            << family << ", layer " << layer << ", rank " << lora.rank << ", dropout "
             << lora.dropout << ", " << lora.targets.size() << " targets";
       }
     }

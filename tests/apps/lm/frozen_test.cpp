@@ -17,13 +17,13 @@ namespace {
 using lm::Quantization;
 
 /// Its inner width does not divide into blocks.
-lm::ModelConfig narrow_model(lm::Family family) {
+lm::ModelConfig narrow_model(const std::string& family) {
   return {.width = 64,
           .inner_width = 80,
           .layers = 1,
           .heads = 2,
           .activation = "silu",
-          .tied = family != lm::Family::qwen2,
+          .tied = family != "qwen2",
           .family = family,
           .key_value_heads = 2};
 }
@@ -61,7 +61,7 @@ Batch packed_text(int64_t tokens) {
   return Batch::dealt({lm::PackedBatch::pack({{ids, ids + 3}}).to_batch()});
 }
 
-class FrozenWeights : public testing::TestWithParam<lm::Family> {
+class FrozenWeights : public testing::TestWithParam<std::string> {
  protected:
   struct Trained {
     Weights weights;
@@ -103,8 +103,8 @@ class FrozenWeights : public testing::TestWithParam<lm::Family> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Tiny, FrozenWeights,
-                         testing::Values(lm::Family::gpt2, lm::Family::llama, lm::Family::qwen2),
-                         [](const auto& test) { return std::string(to_string(test.param)); });
+                         testing::Values("gemma3_text", "gpt2", "gpt_neox", "llama", "qwen2"),
+                         [](const auto& test) { return test.param; });
 
 TEST_P(FrozenWeights, StoredTypeSavesMemoryAndChangesNoBit) {
   for (const DType type : {DType::bf16, DType::f16}) {
@@ -142,7 +142,7 @@ TEST_P(FrozenWeights, BlocksCannotBeTrained) {
 }
 
 TEST(LargeWeight, ArrivesInPiecesAsIfItCameWhole) {
-  lm::ModelConfig config = narrow_model(lm::Family::llama);
+  lm::ModelConfig config = narrow_model("llama");
   config.vocabulary = 33'000;  // Just over one piece.
   const Weights stored{{"model.embed_tokens.weight",
                         LazyTensor::of(randn({config.vocabulary, config.width}).to(DType::bf16))}};
@@ -178,7 +178,7 @@ class QuantizeFlag : public testing::Test {
 
   TempDir folder;
   std::filesystem::path model = folder / "model";
-  lm::ModelFolder base{.config = narrow_model(lm::Family::llama)};
+  lm::ModelFolder base{.config = narrow_model("llama")};
   Weights stored = random_weights(base.config, DType::bf16);
 };
 

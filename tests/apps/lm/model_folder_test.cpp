@@ -111,8 +111,9 @@ TEST_F(ModelFolders, WeightsThatDoNotFitAreNeverPassedOver) {
 
 TEST_F(ModelFolders, LlamaSettingsThatAreNotSupportedAreRefusedByName) {
   for (const auto& [setting, cause] : std::vector<std::pair<std::string, std::string>>{
-           {R"("rope_scaling": {"rope_type": "yarn"})", R"(rope_scaling is "yarn")"},
-           {R"("rope_parameters": {"type": "dynamic"})", R"(rope_parameters is "dynamic")"},
+           {R"("rope_scaling": {"rope_type": "axial"})", R"(rope_type is "axial")"},
+           {R"("rope_parameters": {"type": "longrope"})",
+            "short_factor has 0 numbers, but must have 64"},
            {R"("rope_scaling": {"rope_type": "llama3", "factor": 8})", "low_freq_factor is null"},
            {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5"},
            {R"("rope_interleaved": true)", "rope_interleaved is true"},

@@ -12,7 +12,7 @@ namespace troupe::test {
 namespace {
 
 /// The microbatches are large enough for eight threads to share a product.
-std::string digest_after_training(lm::Family family, const ClusterOptions& layout) {
+std::string digest_after_training(const std::string& family, const ClusterOptions& layout) {
   const lm::ModelConfig config{.vocabulary = 67,
                                .positions = 48,
                                .width = 48,
@@ -34,8 +34,8 @@ std::string digest_after_training(lm::Family family, const ClusterOptions& layou
 }
 
 void expect_recorded_digests(const ClusterOptions& layout) {
-  EXPECT_EQ(digest_after_training(lm::Family::gpt2, layout), "11d1157fa9940ccb");
-  EXPECT_EQ(digest_after_training(lm::Family::llama, layout), "bde2ba8cbe34c42c");
+  EXPECT_EQ(digest_after_training("gpt2", layout), "11d1157fa9940ccb");
+  EXPECT_EQ(digest_after_training("llama", layout), "bde2ba8cbe34c42c");
 }
 
 TEST(SameWeights, OnEveryInstructionSet) {

@@ -149,6 +149,22 @@ TEST_F(DeviceKernels, CausalAttentionMatchesItsFallbackWithFewerQueriesThanKeys)
   expect_attention_as_f64(67, 131, {.causal = true});
 }
 
+TEST_F(DeviceKernels, AttentionInAWindowMatchesItsFallback) {
+  for (const int64_t window : {1, 7, 40, 131}) {
+    expect_attention_as_f64(131, 131, {.causal = true, .window = window});
+  }
+  expect_attention_as_f64(1, 70, {.causal = true, .window = 9});
+  expect_attention_as_f64(67, 131, {.causal = true, .dropout = 0.25, .window = 35});
+}
+
+TEST(DeviceAttention, WindowHoldsThatManyKeys) {
+  const Tensor alike = zeros({1, 1, 4, 1}).to(test_device());
+  const Tensor values = tensor({1.F, 3.F, 7.F, 15.F}).view({1, 1, 4, 1}).to(test_device());
+  EXPECT_TRUE(close(attention(alike, alike, values, {.causal = true, .window = 2}).flatten(),
+                    tensor({1.F, 2.F, 5.F, 11.F})));
+  EXPECT_ERROR(attention(alike, alike, values, {.window = 2}), InputError, "needs causal");
+}
+
 TEST_F(DeviceKernels, AttentionDropsTheSameWeightsAsItsFallback) {
   expect_attention_as_f64(5, 7, {.dropout = 0.5});
   expect_attention_as_f64(5, 7, {.dropout = 1});

@@ -213,7 +213,7 @@ struct Codec<std::map<K, V>> {
 
 /// A pair, a tuple or an array.
 template <class T>
-concept TupleLike = requires { std::tuple_size<T>::value; };
+concept TupleLike = requires { sizeof(std::tuple_size<T>); };
 
 template <TupleLike T>
 struct Codec<T> {

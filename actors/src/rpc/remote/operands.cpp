@@ -8,12 +8,13 @@ namespace {
 // Structured bindings, so that a new option does not compile until it is sent too.
 
 void each_option(AttentionOptions& options, const auto& visit) {
-  auto& [causal, dropout, scale, mask, lengths] = options;
+  auto& [causal, dropout, scale, mask, lengths, window] = options;
   visit("causal", causal);
   visit("dropout", dropout);
   visit("scale", scale);
   visit("mask", mask);
   visit("lengths", lengths);
+  visit("window", window);
 }
 
 void each_option(ConvOptions& options, const auto& visit) {

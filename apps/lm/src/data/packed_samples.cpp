@@ -38,10 +38,10 @@ std::vector<std::vector<size_t>> deal(const std::vector<double>& costs, int coun
   return microbatches;
 }
 
-PackedSamples::PackedSamples(const Samples& samples, ModelConfig config, int microbatches,
+PackedSamples::PackedSamples(const Samples& samples, const ModelConfig& config, int microbatches,
                              int64_t most)
     : samples_(&samples),
-      config_(std::move(config)),
+      cost_(config),
       microbatches_(microbatches),
       size_(std::min(most, samples.size())) {}
 
@@ -52,8 +52,7 @@ int64_t PackedSamples::source(int64_t index) const {
 std::vector<std::vector<size_t>> PackedSamples::shares(const std::vector<int64_t>& indices) const {
   std::vector<double> costs;
   costs.reserve(indices.size());
-  for (const int64_t index : indices)
-    costs.push_back(forward_cost(config_, samples_->work(source(index))));
+  for (const int64_t index : indices) costs.push_back(cost_(samples_->work(source(index))));
   return deal(costs, microbatches_);
 }
 

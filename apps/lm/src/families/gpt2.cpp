@@ -1,95 +1,79 @@
+// GPT-2, which has learned positions, and stores its projections as [in, out].
+
 #include <cmath>
 
-#include "layers/activation.hpp"
-#include "layers/decoder.hpp"
-#include "troupe/lm/models.hpp"
-#include "troupe/tensor/ops.hpp"
+#include "settings/common_blocks.hpp"
 
-namespace troupe::lm {
-namespace {
+namespace troupe::lm::families {
 
-Projection::Options expansion(const ModelConfig& config, int64_t out) {
-  return {config.width, out, true, config.init_deviation};
+Family gpt2() {
+  const auto describe = [](const ModelConfig& config, const Json& settings) {
+    const int64_t width = config.width;
+    // What adds to the residual stream starts smaller, so that its variance does not grow with
+    // depth.
+    const double shallow = 1 / std::sqrt(2 * config.layers);
+    BlockSpec block{.dropout = config.residual_dropout};
+    AttentionSpec& attention = block.attention;
+    attention.norm_before = "ln_1";
+    attention.inputs = {{"attn.c_attn", width, 3 * width, true}};
+    attention.output = {"attn.c_proj", width, width, true, shallow};
+    attention.heads = attention.key_value_heads = config.heads;
+    attention.head_width = width_of_a_head(config);
+    block.mlp.norm_before = "ln_2";
+    block.mlp.inputs = {{"mlp.c_fc", width, config.inner_width, true}};
+    block.mlp.output = {"mlp.c_proj", config.inner_width, width, true, shallow};
+
+    Architecture model{.conventions = {Conventions::Norm::layer, true},
+                       .body = "transformer",
+                       .embedding = {"wte", "wpe", 1, config.embedding_dropout},
+                       .block_list = "h",
+                       .last_norm = "ln_f"};
+    const double scale =
+        setting(settings, "scale_attn_weights", true) ? 1 / std::sqrt(attention.head_width) : 1;
+    const bool by_depth = setting(settings, "scale_attn_by_inverse_layer_idx", false);
+    for (int64_t i = 0; i < config.layers; ++i) {
+      attention.scale = by_depth ? scale / static_cast<double>(i + 1) : scale;
+      model.blocks.push_back(block);
+    }
+    return model;
+  };
+  // `transformers` accepts the usual names too, and prefers them.
+  const auto respell = [](Json& config) {
+    for (const auto& [usual, own] : {std::pair("hidden_size", "n_embd"),
+                                     {"max_position_embeddings", "n_positions"},
+                                     {"num_attention_heads", "n_head"},
+                                     {"num_hidden_layers", "n_layer"}}) {
+      if (config.contains(usual)) config[own] = config[usual];
+    }
+  };
+  return {.class_prefix = "GPT2",
+          .head_class = "LMHeadModel",
+          .defaults = {.vocabulary = 50257,
+                       .positions = 1024,
+                       .width = 768,
+                       .inner_width = 0,
+                       .layers = 12,
+                       .heads = 12,
+                       .embedding_dropout = 0.1,
+                       .attention_dropout = 0.1,
+                       .residual_dropout = 0.1,
+                       .family = "gpt2"},
+          .keys = {.positions = "n_positions",
+                   .width = "n_embd",
+                   .inner_width = "n_inner",
+                   .layers = "n_layer",
+                   .heads = "n_head",
+                   .activation = "activation_function",
+                   .embedding_dropout = "embd_pdrop",
+                   .attention_dropout = "attn_pdrop",
+                   .residual_dropout = "resid_pdrop",
+                   .norm_eps = "layer_norm_epsilon",
+                   .key_value_heads = nullptr,
+                   .head_width = nullptr,
+                   .padding_id = nullptr},
+          .settings = {"scale_attn_weights", "scale_attn_by_inverse_layer_idx"},
+          .respell = respell,
+          .describe = describe};
 }
 
-/// The options of a projection that adds to the residual stream. Its weights start smaller, so that
-/// the stream's variance does not grow with depth.
-Projection::Options contraction(const ModelConfig& config, int64_t in) {
-  return {in, config.width, true, config.init_deviation / std::sqrt(2 * config.layers)};
-}
-
-class Gpt2Embedding final : public DecoderLayer {
- public:
-  using DecoderLayer::DecoderLayer;
-
- protected:
-  Tensor apply(const Tensor& ids, const Layout& layout) override {
-    check_ids(ids, layout);
-    return dropout(tokens_.look_up(ids) + embedding(layout.positions(ids), places_),
-                   config.embedding_dropout, is_training());
-  }
-
- private:
-  TokenTable& tokens_ = add_embedding("wte");
-  Tensor places_ = add_parameter("wpe.weight", {config.positions, config.width},
-                                 nn::init::normal(config.init_deviation));
-};
-
-class Gpt2Attention final : public SelfAttention {
- public:
-  Gpt2Attention(const ModelConfig& config, int64_t block) : SelfAttention(config) {
-    if (config.scale_by_head_width) scale_ /= std::sqrt(config.width / config.heads);
-    if (config.scale_by_depth) scale_ /= static_cast<double>(block + 1);
-  }
-
- protected:
-  Tensor apply(const Tensor& x, const Layout& layout) override {
-    const Tensors qkv =
-        unbind(expand_(norm_(x)).view({x.size(0), x.size(1), 3, config.heads, -1}), 2);
-    const Tensor mixed = attend(qkv[0], qkv[1], qkv[2], layout, scale_);
-    return x + dropout(contract_(mixed), config.residual_dropout, is_training());
-  }
-
- private:
-  nn::Layer& norm_ = add_norm("ln_1");
-  nn::Layer& expand_ = add_projection("attn.c_attn", expansion(config, 3 * config.width));
-  nn::Layer& contract_ = add_projection("attn.c_proj", contraction(config, config.width));
-  double scale_ = 1;
-};
-
-class Gpt2Mlp final : public DecoderLayer {
- public:
-  using DecoderLayer::DecoderLayer;
-
- protected:
-  Tensor apply(const Tensor& x, const Layout&) override {
-    return x +
-           dropout(contract_(activate_(expand_(norm_(x)))), config.residual_dropout, is_training());
-  }
-
- private:
-  nn::Layer& norm_ = add_norm("ln_2");
-  nn::Layer& expand_ = add_projection("mlp.c_fc", expansion(config, config.inner_width));
-  nn::Layer& contract_ = add_projection("mlp.c_proj", contraction(config, config.inner_width));
-  Activation activate_ = find_activation(config.activation);
-};
-
-}  // namespace
-
-Model make_gpt2(const ModelConfig& config) {
-  config.check();
-  Model model;
-  describe(model.add<Gpt2Embedding>("embedding", config), config, "transformer", 16 * config.width);
-  for (int64_t i = 0; i < config.layers; ++i) {
-    const std::string block = fmt::format("transformer.h.{}", i);
-    describe(model.add<Gpt2Attention>(fmt::format("attention {}", i), config, i), config, block,
-             attention_products(config) + attention_overhead(config));
-    describe(model.add<Gpt2Mlp>(fmt::format("mlp {}", i), config), config, block,
-             mlp_products(config));
-  }
-  describe(model.add<Head>("head", config, "transformer.ln_f"), config, "", head_products(config));
-  tie_tables(model, config);
-  return model;
-}
-
-}  // namespace troupe::lm
+}  // namespace troupe::lm::families

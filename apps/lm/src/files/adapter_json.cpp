@@ -48,7 +48,8 @@ void parse_trained_tokens(const Json& tables, Lora& lora) {
   }
   for (const auto& [name, ids] : tables.items()) {
     const bool is_head = name == head_module;
-    if (!is_head && !name.ends_with("embed_tokens") && !name.ends_with("wte")) {
+    if (!is_head && !name.ends_with("embed_tokens") && !name.ends_with("wte") &&
+        !name.ends_with("embed_in")) {
       throw InputError("{} is neither the embedding nor the head", excerpt(name));
     }
     (is_head ? lora.head_tokens : lora.embedding_tokens) = parse_token_ids(ids);
@@ -106,7 +107,7 @@ std::string format_adapter(const ModelConfig& config, const std::string& base) {
             {"lora_dropout", lora.dropout},
             {"use_rslora", lora.rank_stabilized},
             {"target_modules", lora.targets.empty() ? config.projections() : lora.targets},
-            {"fan_in_fan_out", config.family == Family::gpt2},
+            {"fan_in_fan_out", config.has_transposed_weights()},
             {"bias", "none"},
             {"inference_mode", true}};
   if (const Json tokens = format_trained_tokens(config); !tokens.is_null()) {

@@ -8,6 +8,7 @@
 #include "files/config_json.hpp"
 #include "files/names.hpp"
 #include "files/shards.hpp"
+#include "settings/family.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "troupe/tensor/reductions.hpp"
 #include "troupe/tensor/safetensors.hpp"
@@ -34,18 +35,20 @@ void tie_head(Weights& weights, const ModelConfig& config, std::string_view para
 /// prefix, files from PEFT or `torch.compile` have an extra prefix, and old files carry constants
 /// that Troupe computes itself.
 Weights in_own_names(const Weights& stored, const ModelConfig& config) {
-  const std::string prefix = config.family == Family::gpt2 ? "transformer." : "model.";
+  const std::string prefix = architecture_of(config).body + ".";
+  const std::string stored_head = find_family(config.family).stored_head + ".";
   Weights weights;
   for (const auto& [key, tensor] : stored) {
     std::string name = key;
-    if (name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
-        name.ends_with("rotary_emb.inv_freq")) {
+    if (name.ends_with(".attn.bias") || name.ends_with(".attention.bias") ||
+        name.ends_with(".masked_bias") || name.ends_with("rotary_emb.inv_freq")) {
       continue;
     }
     if (!is_floating(tensor.dtype)) throw InputError("the tensor '{}' is {}", name, tensor.dtype);
     for (const std::string_view wrapper : {"base_model.model.", "_orig_mod."}) {
       if (name.starts_with(wrapper)) name.erase(0, wrapper.size());
     }
+    if (name.starts_with(stored_head)) name.replace(0, stored_head.size() - 1, head_module);
     if (!name.starts_with(prefix) && !name.starts_with("lm_head.")) name.insert(0, prefix);
     if (!weights.emplace(name, tensor).second) throw InputError("it has '{}' twice", name);
   }
@@ -203,6 +206,7 @@ TextFormat ModelFolder::text_format() const {
 ModelFolder ModelFolder::merged() const {
   ModelFolder result = *this;
   result.config.lora = {};
+  const bool transposed = config.has_transposed_weights();
   std::erase_if(result.weights, [](const auto& entry) { return is_lora(entry.first); });
   for (auto& [name, weight] : result.weights) {
     const std::string projection = name.substr(0, name.rfind('.') + 1);
@@ -210,7 +214,7 @@ ModelFolder ModelFolder::merged() const {
     if (name.ends_with(".weight") && down != weights.end()) {
       weight.read = [base = weight.read, down = down->second.read,
                      up = weights.at(projection + std::string(lora_b)).read,
-                     scale = config.lora.scale(), transposed = config.family == Family::gpt2] {
+                     scale = config.lora.scale(), transposed] {
         const Tensor change = matmul(up().to(DType::f32), down().to(DType::f32)) * scale;
         return base().to(DType::f32) + (transposed ? change.transpose() : change);
       };

@@ -11,6 +11,7 @@
 #include "files/config_json.hpp"
 #include "files/names.hpp"
 #include "files/shards.hpp"
+#include "settings/family.hpp"
 #include "troupe/lm/saving.hpp"
 #include "troupe/tensor/lazy_rows.hpp"
 #include "troupe/tensor/ops.hpp"
@@ -58,6 +59,14 @@ Weights adapter_of(const Weights& weights) {
     if (is_lora(name)) adapter["base_model.model." + name] = tensor;
   }
   return adapter;
+}
+
+Weights in_stored_names(Weights weights, const ModelConfig& config) {
+  if (auto head = weights.extract(fmt::format("{}.weight", head_module))) {
+    head.key() = find_family(config.family).stored_head + ".weight";
+    weights.insert(std::move(head));
+  }
+  return weights;
 }
 
 /// The largest magnitude among the finite elements.
@@ -135,7 +144,7 @@ void save_model(const ModelFolder& model, const fs::path& folder, const Weights&
                 const SaveOptions& options) {
   TextFiles files = text_files_of(model, options.dtype);
   const bool is_adapter = model.config.lora.rank > 0;
-  Weights weights = is_adapter ? adapter_of(trained) : trained;
+  Weights weights = is_adapter ? adapter_of(trained) : in_stored_names(trained, model.config);
   for (auto& [name, tensor] : weights) tensor = stored_as(name, tensor, options.dtype);
   const Shards shards = is_adapter ? Shards{{adapter_weights_file, weights}}
                                    : divide_into_shards(weights, options.shard_bytes);

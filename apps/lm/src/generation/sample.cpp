@@ -54,7 +54,8 @@ std::vector<int64_t> sample(Pipe& pipe, std::vector<int64_t> prompt, const Sampl
     const Tensor context = tensor(ids).slice(0, -options.context).unsqueeze(0);
     // Once the context window has slid past the start, every token has a new position, so the cache
     // cannot be used.
-    const bool goes_on = drawn > 0 && context.numel() == std::ssize(ids);
+    const bool goes_on = drawn > 0 && context.numel() == std::ssize(ids) &&
+                         context.numel() != options.short_context + 1;
     const int64_t cached = goes_on ? context.numel() - 1 : 0;
     const Batch input = options.cache ? Batch{context.slice(1, cached), cached} : Batch(context);
     const Tensor logits = pipe.predict(input)[0].tensor()[0][-1];

@@ -6,11 +6,11 @@
 
 namespace troupe::lm {
 
-Projection::Projection(const ModelConfig& config, std::string_view name, const Options& options)
-    : transposed_(config.family == Family::gpt2), lora_(config.lora) {
-  const auto [in, out, biased, deviation] = options;
+Projection::Projection(const ModelConfig& config, const LinearSpec& spec, bool transposed)
+    : transposed_(transposed), lora_(config.lora) {
+  const auto& [name, in, out, biased, deviation_factor] = spec;
   weight_ = add_parameter("weight", transposed_ ? Shape{in, out} : Shape{out, in},
-                          nn::init::normal(deviation));
+                          nn::init::normal(config.init_deviation * deviation_factor));
   if (biased) bias_ = add_parameter("bias", {out}, nn::init::constant(0));
   if (!lora_.adapts(name)) return;
   // As in PEFT. With B at zero, the adapted model starts out as its base.

@@ -1,24 +1,16 @@
 #pragma once
 
-#include <cstdint>
-#include <string_view>
-
+#include "layers/architecture.hpp"
 #include "troupe/lm/config.hpp"
 #include "troupe/tensor/module.hpp"
 
 namespace troupe::lm {
 
-/// A linear layer that LoRA may adapt. Its weight is [in, out] in a GPT-2, and [out, in] elsewhere.
+/// A linear layer that LoRA may adapt.
 class Projection final : public nn::Layer {
  public:
-  struct Options {
-    int64_t in = 0;
-    int64_t out = 0;
-    bool biased = false;
-    double deviation = 0;
-  };
-
-  Projection(const ModelConfig& config, std::string_view name, const Options& options);
+  /// `transposed` is as in `Conventions`.
+  Projection(const ModelConfig& config, const LinearSpec& spec, bool transposed);
 
   Tensor forward(const Tensor& x) override;
 

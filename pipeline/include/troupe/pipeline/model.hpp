@@ -72,6 +72,9 @@ struct Model {
 /// The names and shapes under which the model is saved. It touches no parameter's memory.
 std::map<std::string, Shape> tensor_shapes(const Model& model);
 
+/// Named facts about a run, such as {"data", "a checksum"}.
+using Facts = std::map<std::string, std::string>;
+
 /// A registered model's name and settings: all that a node needs to build it.
 struct ModelSpec {
   ModelSpec() = default;
@@ -85,6 +88,10 @@ struct ModelSpec {
   std::string name;
   std::string type;
   Parcel settings;
+  /// What a resumed run must share with its checkpoint. By default that is the name and a checksum
+  /// of the settings, so that a field that is added to them makes earlier checkpoints unusable.
+  /// Only the driver has it.
+  Facts identity;
 
   TROUPE_FIELDS(name, type, settings.body, settings.tensors)
 };

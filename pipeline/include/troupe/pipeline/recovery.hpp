@@ -10,13 +10,11 @@
 #include <string>
 #include <vector>
 
+#include "troupe/pipeline/model.hpp"
 #include "troupe/tensor/error.hpp"
 #include "troupe/tensor/weights.hpp"
 
 namespace troupe {
-
-/// Named facts about a run, such as {"data", "a checksum"}.
-using Facts = std::map<std::string, std::string>;
 
 /// A checkpoint is of another model or other data than the run that would resume it.
 class ChangedRun : public InputError {

@@ -23,6 +23,8 @@ struct AttentionOptions {
   /// only the keys of its own sequence, and no work is spent on other sequences. Lengths cannot be
   /// combined with a mask.
   std::vector<int64_t> lengths;
+  /// A causal query sees only this many keys, its own the last; 0 for all.
+  int64_t window = 0;
 };
 
 /// softmax(scale * query key^T) value, each [batch, heads, time, features]. In f32 or bf16 without

@@ -45,6 +45,7 @@ struct AttentionArgs {
   Tensor out;
   Tensor normalizers;  ///< [batch, heads, queries, 2], wide: each a `Normalizer`
   bool causal = false;
+  int64_t window = 0;  ///< As in `AttentionOptions`, and less than the keys.
   double scale = 1;
   double dropout = 0;
   RandomDraw draw;  ///< Covers [batch, heads, queries, keys]; unused without dropout.

@@ -1,6 +1,6 @@
 // Attention, one head and one block of queries at a time. Only a block's scores exist at once, and
-// a causal block skips the keys after its last query. Backward recomputes the weights from the
-// saved normalizers, and the dropout mask from the draw.
+// a causal block skips the keys after its last query and before its first window. Backward
+// recomputes the weights from the saved normalizers, and the dropout mask from the draw.
 //
 // Scores have a row for each key and a column for each query. So a product reads the keys where
 // they lie, and a softmax runs down the lanes of a vector without ever adding across them.
@@ -21,9 +21,12 @@ using Floats = Matrix<float>;
 
 constexpr int64_t widest_block = 64;
 
-/// The queries [first, first + count), and the keys [0, keys) that any of them sees.
+/// The queries [first, first + count), and the keys [first_key, first_key + keys) that any of them
+/// sees.
 struct QueryBlock {
-  int64_t first, count, keys;
+  int64_t first, count, first_key, keys;
+
+  Floats keys_in(const Floats& x) const { return x.slice(first_key, keys); }
 };
 
 /// How many query heads share one head of keys and values.
@@ -57,23 +60,29 @@ class Heads {
       }
       if (args_->dropout > 0) multiply(weights, dropout_mask(head, block));
       gemm({out.slice(first, block.count)}, used(weights, block).transposed(),
-           value_.slice(0, block.keys));
+           block.keys_in(value_));
     }
   }
 
-  // Starts from the last block. That block sees every key, so it can overwrite the gradients of the
-  // keys and values, unless an earlier head of the group has written them.
+  // Starts from the last block. That block overwrites the gradients of the keys and values that it
+  // sees, unless an earlier head of the group has written them.
   void backward(int64_t head, const Tensor& grad_out, const AttentionInputs& grads) {
     load_keys(head);
     const int64_t group = group_size(*args_);
     const Floats query = Floats::of(args_->inputs.query, head);
     const Floats normalizers = Floats::of(args_->normalizers, head);
     const int64_t last = (queries_ - 1) / block_width_ * block_width_;
+    if (head % group == 0) {
+      for (const Tensor& sums : {grads.key, grads.value}) {
+        const Floats unseen = Floats::of(sums, head / group).slice(0, first_key_seen(last));
+        for (int64_t i = 0; i < unseen.rows; ++i) std::fill_n(unseen.row(i), unseen.columns, 0.F);
+      }
+    }
     for (int64_t first = last; first >= 0; first -= block_width_) {
       const QueryBlock block = block_at(first);
       const Floats grad = Floats::of(grad_out, head).slice(first, block.count);
       const Floats weights = scores(block, query);
-      const Floats grad_scores = times_columns(grad_scores_, value_.slice(0, block.keys), grad, 1);
+      const Floats grad_scores = times_columns(grad_scores_, block.keys_in(value_), grad, 1);
       for (int64_t i = 0; i < weights.columns; ++i) {
         peaks_[i] = i < block.count ? normalizers(first + i, 0) : 0;
         log_masses_[i] = i < block.count ? normalizers(first + i, 1) : 0;
@@ -84,13 +93,13 @@ class Heads {
       if (mask.data != nullptr) multiply(weights, mask);
 
       const auto shared = [&](const Tensor& sums, float scale) {
-        const Floats rows = Floats::of(sums, head / group).slice(0, block.keys);
+        const Floats rows = block.keys_in(Floats::of(sums, head / group));
         return Result{rows, first != last || head % group != 0 ? rows : Floats{}, scale};
       };
       gemm(shared(grads.value, 1), used(weights, block), grad);
       gemm(shared(grads.key, scale_), used(grad_scores, block), query.slice(first, block.count));
       gemm({.out = Floats::of(grads.query, head).slice(first, block.count), .scale = scale_},
-           used(grad_scores, block).transposed(), key_.slice(0, block.keys));
+           used(grad_scores, block).transposed(), block.keys_in(key_));
     }
   }
 
@@ -126,9 +135,14 @@ class Heads {
     return args_->causal ? keys_ - queries_ + query + 1 : keys_;
   }
 
+  int64_t first_key_seen(int64_t query) const {
+    return args_->window > 0 ? std::max<int64_t>(keys_seen(query) - args_->window, 0) : 0;
+  }
+
   QueryBlock block_at(int64_t first) const {
     const int64_t count = std::min(block_width_, queries_ - first);
-    return {first, count, keys_seen(first + count - 1)};
+    const int64_t first_key = first_key_seen(first);
+    return {first, count, first_key, keys_seen(first + count - 1) - first_key};
   }
 
   /// The transpose of `x`, with columns of zeros up to a whole vector.
@@ -149,11 +163,16 @@ class Heads {
   }
 
   Floats scores(const QueryBlock& block, const Floats& query) {
-    const Floats result = times_columns(scores_, key_.slice(0, block.keys),
-                                        query.slice(block.first, block.count), scale_);
-    const int64_t seen_by_all = keys_seen(block.first);
-    for (int64_t key = seen_by_all; key < block.keys; ++key) {
-      std::fill_n(result.row(key), key - seen_by_all + 1, -std::numeric_limits<float>::infinity());
+    const Floats result =
+        times_columns(scores_, block.keys_in(key_), query.slice(block.first, block.count), scale_);
+    constexpr float hidden = -std::numeric_limits<float>::infinity();
+    const int64_t seen_by_first = keys_seen(block.first) - block.first_key;
+    for (int64_t key = seen_by_first; key < block.keys; ++key) {
+      std::fill_n(result.row(key), key - seen_by_first + 1, hidden);
+    }
+    for (int64_t i = 1; args_->window > 0 && i < block.count; ++i) {
+      const int64_t passed = first_key_seen(block.first + i) - block.first_key;
+      if (passed > 0) std::fill_n(result.row(passed - 1) + i, block.count - i, hidden);
     }
     return result;
   }
@@ -163,7 +182,7 @@ class Heads {
     const Floats by_query = matrix_in(draws_, block.count, block.keys);
     for (int64_t i = 0; i < block.count; ++i) {
       simd_->uniform(by_query.row(i), RandomSequence(args_->draw),
-                     (head * queries_ + block.first + i) * keys_, block.keys);
+                     (head * queries_ + block.first + i) * keys_ + block.first_key, block.keys);
     }
     simd_->to_dropout_mask(by_query.data, static_cast<float>(args_->dropout),
                            block.count * block.keys);

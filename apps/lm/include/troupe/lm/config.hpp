@@ -9,27 +9,6 @@
 
 namespace troupe::lm {
 
-/// Qwen2 is Llama with biases on its queries, keys and values.
-enum class Family : uint8_t { gpt2, llama, qwen2 };
-
-/// As the model_type of a config.json.
-std::string_view to_string(Family family);
-
-/// Rotary position embeddings (RoPE). Scaling divides frequencies by `factor`: all of them under
-/// `linear`, and under `llama3` only the frequencies that make few turns in `original_positions`.
-struct Rotary {
-  enum class Scaling : uint8_t { none, linear, llama3 };
-
-  double base = 10000;
-  Scaling scaling = Scaling::none;
-  double factor = 1;
-  double low_turns = 1;   ///< A frequency with at most this many turns is scaled in full.
-  double high_turns = 4;  ///< A frequency with at least this many turns is not scaled.
-  int64_t original_positions = 8192;
-
-  TROUPE_FIELDS(base, scaling, factor, low_turns, high_turns, original_positions)
-};
-
 /// Low-rank adaptation: each target's weight W acts as W + scale B A, and only A and B are trained.
 struct Lora {
   int64_t rank = 0;  ///< 0 for none.
@@ -40,11 +19,9 @@ struct Lora {
   /// all.
   std::vector<std::string> targets;
   /// Tokens whose rows are trained in full, in the embedding and in a head that is not tied to it.
-  /// They are left out of `TROUPE_FIELDS`, and `model_spec` sends them separately, since
-  /// checkpoints hold a checksum of those fields.
   std::vector<int64_t> embedding_tokens, head_tokens;
 
-  TROUPE_FIELDS(rank, alpha, dropout, rank_stabilized, targets)
+  TROUPE_FIELDS(rank, alpha, dropout, rank_stabilized, targets, embedding_tokens, head_tokens)
 
   /// `alpha` over the rank, or over its square root.
   double scale() const;
@@ -80,42 +57,42 @@ struct ModelConfig {
   int64_t layers = 4;
   int64_t heads = 4;
   std::string activation = "gelu_new";  ///< As `transformers` names it.
-  double embedding_dropout = 0;         ///< GPT-2 only.
+  double embedding_dropout = 0;         ///< Where the family has one.
   double attention_dropout = 0;
-  double residual_dropout = 0;  ///< GPT-2 only.
+  double residual_dropout = 0;  ///< Where the family has one.
   double norm_eps = 1e-5;
   double init_deviation = 0.02;
-  bool tied = true;                 ///< Whether the output head is the token embedding.
-  bool scale_by_head_width = true;  ///< GPT-2 only.
-  bool scale_by_depth = false;      ///< GPT-2 only.
+  bool tied = true;  ///< Whether the output head is the token embedding.
 
-  Family family = Family::gpt2;
+  std::string family = "gpt2";  ///< The model_type of a config.json.
+  /// The family's other settings, as a JSON object with the keys of config.json, such as
+  /// `{"rope_theta": 500000}`.
+  std::string settings = "{}";
   Lora lora;
   /// For a `Pipe` on the CPU, with LoRA or with all parameters frozen. It is no part of a saved
-  /// model. It is left out of `TROUPE_FIELDS`, and `model_spec` puts it in the spec's name.
+  /// model.
   Quantization quantization = Quantization::none;
 
-  // These are for the Llama family.
-
-  int64_t key_value_heads = 4;
-  int64_t head_width = 32;
-  bool attention_bias = false;
-  bool mlp_bias = false;
-  int64_t padding_id = -1;  ///< Looking this token up gives its embedding no gradient.
-  Rotary rotary;
+  int64_t key_value_heads = 4;  ///< Where the family lets heads share their keys and values.
+  int64_t head_width = 32;      ///< Likewise; otherwise the heads divide the width.
+  int64_t padding_id = -1;      ///< Looking this token up gives its embedding no gradient.
 
   TROUPE_FIELDS(vocabulary, positions, width, inner_width, layers, heads, activation,
                 embedding_dropout, attention_dropout, residual_dropout, norm_eps, init_deviation,
-                tied, scale_by_head_width, scale_by_depth, family, lora, key_value_heads,
-                head_width, attention_bias, mlp_bias, padding_id, rotary)
+                tied, family, settings, lora, quantization, key_value_heads, head_width, padding_id)
 
-  /// Throws an `InputError` for sizes that do not fit together, or an unknown activation or target.
+  /// Throws an `InputError` for sizes that do not fit together, a bad setting, or an unknown
+  /// family, activation or target.
   void check() const;
 
   /// The projections of a block, which LoRA can adapt.
   std::vector<std::string> projections() const;
   /// The module of the token embedding, such as "model.embed_tokens". The head's is `head_module`.
   std::string embedding_module() const;
+  /// Whether a projection's weight is [in, out], and not [out, in].
+  bool has_transposed_weights() const;
+  /// The length beyond which a text's positions all rotate differently, as under longrope; or 0.
+  int64_t short_context() const;
 };
 
 }  // namespace troupe::lm

@@ -16,11 +16,7 @@
 
 namespace troupe::lm {
 
-/// These throw what `ModelConfig::check` does.
-Model make_gpt2(const ModelConfig& config);
-Model make_llama(const ModelConfig& config);
-
-/// Calls `make_gpt2` or `make_llama`, by the config's family.
+/// Throws what `ModelConfig::check` does.
 Model make_model(const ModelConfig& config);
 /// The same model as a spec for a `Pipe`, which needs `register_models`.
 ModelSpec model_spec(const ModelConfig& config);
@@ -38,7 +34,16 @@ struct Workload {
 };
 
 /// About how long a forward pass of the whole model takes, counted in multiplications.
-double forward_cost(const ModelConfig& config, const Workload& work);
+class ForwardCost {
+ public:
+  explicit ForwardCost(const ModelConfig& config);
+
+  double operator()(const Workload& work) const;
+
+ private:
+  int64_t width_, blocks_, head_products_;
+  double block_products_ = 0;  // Of all the blocks.
+};
 
 /// `estimated_costs`, for microbatches that share `work` evenly.
 std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work,
@@ -48,7 +53,7 @@ std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work
 /// at full speed on that device.
 int64_t logit_chunk_rows(int64_t vocabulary, Device device = {});
 
-/// Registers the models as "gpt2" and "llama", and the loss `packed_loss`. Call it once, at the
+/// Registers the language model, and the loss `packed_loss`. Call it once, at the
 /// start of `main`.
 void register_models();
 

@@ -26,6 +26,8 @@ struct SampleOptions {
   std::vector<int64_t> stops;
   /// Makes the stages keep a key-value cache, which the models of `models.hpp` support.
   bool cache = false;
+  /// `ModelConfig::short_context`. The cache is filled anew when the text grows past it.
+  int64_t short_context = 0;
   /// Called with each id as it is drawn, on the caller's thread.
   std::function<void(int64_t id)> on_token;
 };

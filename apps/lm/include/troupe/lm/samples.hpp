@@ -61,7 +61,7 @@ std::vector<std::vector<size_t>> deal(const std::vector<double>& costs, int coun
 class PackedSamples final : public Dataset {
  public:
   /// Uses at most `most` of the samples, evenly spread.
-  PackedSamples(const Samples& samples, ModelConfig config, int microbatches,
+  PackedSamples(const Samples& samples, const ModelConfig& config, int microbatches,
                 int64_t most = INT64_MAX);
 
   int64_t size() const override { return size_; }
@@ -78,7 +78,7 @@ class PackedSamples final : public Dataset {
   std::vector<std::vector<size_t>> shares(const std::vector<int64_t>& indices) const;
 
   const Samples* samples_;
-  ModelConfig config_;
+  ForwardCost cost_;
   int microbatches_;
   int64_t size_;
 };

@@ -6,7 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "layers/activation.hpp"
-#include "troupe/tensor/error.hpp"
+#include "settings/family.hpp"
 
 namespace troupe::lm {
 namespace {
@@ -17,18 +17,22 @@ bool is_named(std::string_view projection, std::string_view target) {
   return fmt::format(".{}", projection).ends_with(fmt::format(".{}", target));
 }
 
-void check_llama(const ModelConfig& config) {
-  if (config.key_value_heads < 1 || config.heads % config.key_value_heads != 0) {
-    throw InputError("{} heads do not divide among {} key-value heads", config.heads,
-                     config.key_value_heads);
+void check_size(int64_t rows, int64_t columns) {
+  if (static_cast<double>(rows) * static_cast<double>(columns) <= max_matrix_elements) return;
+  throw InputError("a weight of {} by {} is over the limit of 2^34 elements", rows, columns);
+}
+
+/// Those of all the blocks.
+std::vector<LinearSpec> projections_of(const Architecture& model) {
+  std::vector<LinearSpec> all;
+  for (const BlockSpec& block : model.blocks) {
+    for (const SublayerSpec* layer :
+         std::array<const SublayerSpec*, 2>{&block.attention, &block.mlp}) {
+      all.insert(all.end(), layer->inputs.begin(), layer->inputs.end());
+      all.push_back(layer->output);
+    }
   }
-  if (config.head_width < 2 || config.head_width % 2 != 0) {
-    throw InputError("rotary positions need heads of an even width, not {}", config.head_width);
-  }
-  if (const Rotary& rotary = config.rotary; rotary.high_turns <= rotary.low_turns) {
-    throw InputError("high_freq_factor {} must be above low_freq_factor {}", rotary.high_turns,
-                     rotary.low_turns);
-  }
+  return all;
 }
 
 void check_trained_tokens(std::vector<int64_t> ids, int64_t vocabulary) {
@@ -43,11 +47,6 @@ void check_trained_tokens(std::vector<int64_t> ids, int64_t vocabulary) {
 }
 
 }  // namespace
-
-std::string_view to_string(Family family) {
-  if (family == Family::gpt2) return "gpt2";
-  return family == Family::llama ? "llama" : "qwen2";
-}
 
 std::string_view to_string(Quantization quantization) {
   if (quantization == Quantization::none) return "none";
@@ -64,15 +63,17 @@ bool Lora::adapts(std::string_view projection) const {
 }
 
 void ModelConfig::check() const {
-  if (heads < 1 || (family == Family::gpt2 && width % heads != 0)) {
-    throw InputError("the width {} does not divide into {} heads", width, heads);
+  if (layers < 1 || heads < 1)
+    throw InputError("a model cannot have {} layers and {} heads", layers, heads);
+  const Architecture model = architecture_of(*this);
+  const int64_t shared = model.blocks.front().attention.key_value_heads;
+  if (shared < 1 || heads % shared != 0) {
+    throw InputError("{} heads do not divide among {} key-value heads", heads, shared);
   }
-  if (family != Family::gpt2) check_llama(*this);
-  const int64_t rows = std::max({vocabulary, inner_width, 3 * width,
-                                 family == Family::gpt2 ? positions : heads * head_width});
-  if (static_cast<double>(rows) * static_cast<double>(width) > max_matrix_elements) {
-    throw InputError("a weight of {} by {} is over the limit of 2^34 elements", rows, width);
-  }
+  check_size(vocabulary, width);
+  if (!model.embedding.positions.empty()) check_size(positions, width);
+  for (const LinearSpec& projection : projections_of(model))
+    check_size(projection.out, projection.in);
   find_activation(activation);
   check_trained_tokens(lora.embedding_tokens, vocabulary);
   check_trained_tokens(lora.head_tokens, vocabulary);
@@ -88,14 +89,29 @@ void ModelConfig::check() const {
   }
 }
 
-std::string ModelConfig::embedding_module() const {
-  return family == Family::gpt2 ? "transformer.wte" : "model.embed_tokens";
+std::vector<std::string> ModelConfig::projections() const {
+  std::vector<std::string> names;
+  for (const LinearSpec& projection : projections_of(architecture_of(*this))) {
+    if (std::ranges::count(names, projection.name) == 0) names.push_back(projection.name);
+  }
+  return names;
 }
 
-std::vector<std::string> ModelConfig::projections() const {
-  if (family == Family::gpt2) return {"attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"};
-  return {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj",
-          "mlp.gate_proj",    "mlp.up_proj",      "mlp.down_proj"};
+std::string ModelConfig::embedding_module() const {
+  const Architecture model = architecture_of(*this);
+  return model.body + "." + model.embedding.tokens;
+}
+
+bool ModelConfig::has_transposed_weights() const {
+  return architecture_of(*this).conventions.transposed;
+}
+
+int64_t ModelConfig::short_context() const {
+  for (const BlockSpec& block : architecture_of(*this).blocks) {
+    const std::optional<Rotary>& rotary = block.attention.rotary;
+    if (rotary && rotary->scaling == Rotary::Scaling::longrope) return rotary->original_positions;
+  }
+  return 0;
 }
 
 }  // namespace troupe::lm

@@ -3,7 +3,8 @@
 
 #include <algorithm>
 
-#include "layers/decoder.hpp"
+#include "model/products.hpp"
+#include "settings/family.hpp"
 #include "troupe/lm/models.hpp"
 #include "troupe/pipeline/plan.hpp"
 
@@ -24,19 +25,28 @@ Workload& Workload::operator+=(const Workload& other) {
   return *this;
 }
 
-double forward_cost(const ModelConfig& config, const Workload& work) {
-  const auto block = static_cast<double>(attention_products(config) + mlp_products(config) +
-                                         attention_overhead(config, attended_length(work)));
-  return block * static_cast<double>(config.layers) * static_cast<double>(work.tokens) +
-         static_cast<double>(head_products(config)) * static_cast<double>(work.labels);
+ForwardCost::ForwardCost(const ModelConfig& config)
+    : width_(config.width), blocks_(config.layers), head_products_(head_products(config)) {
+  for (const BlockSpec& block : architecture_of(config).blocks) {
+    block_products_ += static_cast<double>(products_of(block.attention) + products_of(block.mlp));
+  }
+}
+
+double ForwardCost::operator()(const Workload& work) const {
+  const auto overhead = static_cast<double>(attention_overhead(width_, attended_length(work)));
+  return (block_products_ + overhead * static_cast<double>(blocks_)) *
+             static_cast<double>(work.tokens) +
+         static_cast<double>(head_products_) * static_cast<double>(work.labels);
 }
 
 std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work,
                                  int64_t microbatches, const Weights& stored) {
   Model model = make_model(config);
-  const auto overhead = static_cast<double>(attention_overhead(config, attended_length(work)));
+  const auto overhead =
+      static_cast<double>(attention_overhead(config.width, attended_length(work)));
   for (int64_t block = 0; block < config.layers; ++block) {
-    model.layers[1 + 2 * block].cost = static_cast<double>(attention_products(config)) + overhead;
+    *model.layers[1 + 2 * block].cost +=
+        overhead - static_cast<double>(attention_overhead(config.width));
   }
   model.layers.back().cost = static_cast<double>(head_products(config)) *
                              static_cast<double>(work.labels) /

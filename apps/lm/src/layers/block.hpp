@@ -1,0 +1,78 @@
+#pragma once
+
+// The two layers of a block. In a parallel block, the attention layer hands on its input and its
+// own term side by side, as [batch, time, 2 * width].
+
+#include "layers/activation.hpp"
+#include "layers/decoder.hpp"
+
+namespace troupe::lm {
+
+/// Causal attention, with a key-value cache for generating.
+class AttentionLayer final : public DecoderLayer {
+ public:
+  AttentionLayer(const ModelConfig& config, Conventions conventions, const BlockSpec& block)
+      : DecoderLayer(config, conventions),
+        spec_(block.attention),
+        parallel_(block.parallel),
+        dropout_(block.dropout) {}
+
+ protected:
+  Tensor apply(const Tensor& x, const Layout& layout) override;
+
+ private:
+  /// Writing the same position twice does no harm, so a pass may be repeated.
+  class Cache {
+   public:
+    /// Stores `x` [batch, heads, time, head width] at `position`, and returns the cache up to the
+    /// end of `x`.
+    Tensor extend(const Tensor& x, int64_t position);
+
+   private:
+    Tensor store_;
+    int64_t length_ = 0;
+  };
+
+  /// The query, the key and the value, each [batch, time, heads, head width].
+  Tensors project_heads(const Tensor& x);
+  /// From those to [batch, time, heads * head width].
+  Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Layout& layout);
+
+  AttentionSpec spec_;
+  bool parallel_;
+  double dropout_;
+  nn::Layer& norm_before_ = add_norm(spec_.norm_before, config.width);
+  std::vector<nn::Layer*> inputs_ = add_projections(spec_.inputs);
+  nn::Layer& query_norm_ = add_norm(spec_.query_norm, spec_.head_width);
+  nn::Layer& key_norm_ = add_norm(spec_.key_norm, spec_.head_width);
+  nn::Layer& output_ = add_projection(spec_.output);
+  nn::Layer& norm_after_ = add_norm(spec_.norm_after, config.width);
+  Cache keys_, values_;
+};
+
+class MlpLayer final : public DecoderLayer {
+ public:
+  MlpLayer(const ModelConfig& config, Conventions conventions, const BlockSpec& block)
+      : DecoderLayer(config, conventions),
+        spec_(block.mlp),
+        parallel_(block.parallel),
+        dropout_(block.dropout) {}
+
+ protected:
+  Tensor apply(const Tensor& x, const Layout& layout) override;
+
+ private:
+  /// What the layer adds to `x`.
+  Tensor term(const Tensor& x);
+
+  MlpSpec spec_;
+  bool parallel_;
+  double dropout_;
+  nn::Layer& norm_before_ = add_norm(spec_.norm_before, config.width);
+  std::vector<nn::Layer*> inputs_ = add_projections(spec_.inputs);
+  nn::Layer& output_ = add_projection(spec_.output);
+  nn::Layer& norm_after_ = add_norm(spec_.norm_after, config.width);
+  Activation activate_ = find_activation(config.activation);
+};
+
+}  // namespace troupe::lm

@@ -1,0 +1,148 @@
+"""Makes a tiny model of each dense family, and records what `transformers` makes of it.
+
+    make_families.py            writes families/
+    make_families.py PROGRAM    has that `troupe` train each, and loads the result in `transformers`
+
+The models' tokens are bytes. Between them they use every kind of rotary positions and of window.
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import peer
+import torch
+import transformers as tf
+from make_llamas import perturbed
+
+HERE = Path(__file__).resolve().parent
+TEXT = HERE / "text/sample.txt"
+SEQ, SHORT_SEQ, BATCH, STEPS, LR = 37, 16, 3, 10, 3e-3
+SHARED = {
+    "vocab_size": 257,
+    "hidden_size": 24,
+    "intermediate_size": 19,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 80,
+    "bos_token_id": None,
+    "eos_token_id": None,
+    "pad_token_id": ord("e"),
+}
+GROUPED = {"num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 10}
+LONGROPE = {"type": "longrope", "short_factor": [1, 1.3, 2], "long_factor": [1.5, 3, 7]}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 20}
+
+# Those in AS_VERSION_5 are rewritten by `transformers`, and the others stay as they are spelled here.
+MODELS: dict[str, dict[str, Any]] = {
+    "gemma3_text": {
+        **GROUPED,
+        "query_pre_attn_scalar": 7,
+        "rope_theta": 300.0,
+        "rope_local_base_freq": 30.0,
+        "rope_scaling": {"rope_type": "linear", "factor": 2.0},
+        "sliding_window": 5,
+        "sliding_window_pattern": 2,
+    },
+    "gpt_neox": {"rotary_pct": 0.5, "rotary_emb_base": 50},
+    "gpt_neox-sequential": {
+        "use_parallel_residual": False,
+        "attention_bias": False,
+        "rotary_pct": 0.35,
+        "rotary_emb_base": 70,
+    },
+    "mistral": {
+        **GROUPED,
+        "sliding_window": 7,
+        "rope_scaling": {"rope_type": "dynamic", "factor": 2.0},
+    },
+    "phi3": {
+        "num_key_value_heads": 1,
+        "partial_rotary_factor": 0.5,
+        "original_max_position_embeddings": 20,
+        "rope_theta": 50.0,
+        "rope_scaling": LONGROPE,
+        "sliding_window": 11,
+    },
+    "qwen3": {
+        **GROUPED,
+        "attention_bias": True,
+        "rope_theta": 50.0,
+        "rope_scaling": YARN,
+        "use_sliding_window": True,
+        "sliding_window": 9,
+        "max_window_layers": 2,
+    },
+    "smollm3": {
+        **GROUPED,
+        "no_rope_layer_interval": 2,
+        "use_sliding_window": True,
+        "sliding_window": 6,
+    },
+}
+AS_VERSION_5 = {"gemma3_text", "gpt_neox-sequential", "qwen3"}
+
+
+def load(folder: Path) -> Any:
+    model, report = tf.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    if any(report.values()):
+        sys.exit(f"{folder}: {report}")
+    model.generation_config.use_cache = False
+    return model
+
+
+def batches(seq: int) -> list[peer.Batch]:
+    return peer.stream_batches(list(TEXT.read_bytes()), seq, BATCH)
+
+
+def write(name: str, folder: Path) -> None:
+    settings = json.dumps({"model_type": name.partition("-")[0], **SHARED, **MODELS[name]})
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(settings + "\n")
+    torch.manual_seed(0)
+    model = tf.AutoModelForCausalLM.from_config(tf.AutoConfig.from_pretrained(folder))
+    perturbed(model).half().save_pretrained(folder)
+    (folder / "generation_config.json").unlink()
+    if name not in AS_VERSION_5:
+        (folder / "config.json").write_text(settings + "\n")
+    expected = {
+        "short_loss": peer.mean_loss(load(folder), batches(SHORT_SEQ)),
+        "greedy": peer.greedy(load(folder), list(b"The ferry left"), 30),
+        "steps": peer.train(load(folder), batches(SEQ)[:STEPS], LR),
+    }
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+def check(program: str, folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as out:
+        data = [f"--data={TEXT}", f"--seq={SEQ}"]
+        train = [program, "train", f"--model={folder}", *data, "--steps=3", f"--out={out}"]
+        subprocess.run([*train, "--lr=0.01"], check=True, capture_output=True)
+        evaluate = [program, "eval", f"--model={out}", *data, "--json"]
+        own = json.loads(subprocess.run(evaluate, check=True, capture_output=True).stdout)["loss"]
+        gap = abs(own - peer.mean_loss(load(Path(out)), batches(SEQ)))
+    print(f"{folder.name}: the losses differ by {gap:.1e}")
+    if gap > 1e-5:
+        sys.exit(1)
+
+
+def main() -> None:
+    for name in MODELS:
+        folder = HERE / "families" / name
+        if len(sys.argv) > 1:
+            check(sys.argv[1], folder)
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+            write(name, folder)
+
+
+if __name__ == "__main__":
+    main()
