@@ -39,7 +39,7 @@ GROUPED = {"num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 10}
 LONGROPE = {"type": "longrope", "short_factor": [1, 1.3, 2], "long_factor": [1.5, 3, 7]}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 20}
 
-# Those in AS_VERSION_5 are rewritten by `transformers`, and the others stay as they are spelled here.
+# Those in AS_VERSION_5 are rewritten by `transformers`, and the others stay as spelled here.
 MODELS: dict[str, dict[str, Any]] = {
     "gemma3_text": {
         **GROUPED,

@@ -65,8 +65,10 @@ void Simulation::start_driver(bool on_all_nodes) {
   const auto places = std::make_shared<std::vector<Cluster::Worker>>();
   const auto left = std::make_shared<int>(setup.nodes);
   for (int machine = 0; machine < setup.nodes; ++machine) {
-    places->push_back(
-        {.name = fmt::format("node {}", machine), .is_local = setup.is_local, .place = machine});
+    places->push_back({.address = {fmt::format("machine{}", machine)},
+                       .name = fmt::format("node {}", machine),
+                       .is_local = setup.is_local,
+                       .place = machine});
     if (setup.is_local) nodes.start(machine);
     world.dial(driver_machine(), machine, [=, this](NodeId reached) {
       if (on_all_nodes || dependable.contains(machine)) (*places)[machine].node = reached;

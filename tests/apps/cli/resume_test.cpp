@@ -73,7 +73,7 @@ TEST(Resume, ChangedDataOrAChangedModelIsRefusedByName) {
   refused({"--model", folder / "model"}, "'the model's activation' has changed");
   patch_json(folder / "model/config.json",
              {{"activation_function", "gelu_new"}, {"scale_attn_weights", false}});
-  refused({"--model", folder / "model"}, "'the model's scale_attn_weights' has changed");
+  refused({"--model", folder / "model"}, "'the model's attention scale' has changed");
   expect_one_line(tiny_run(out, "--steps 4"), 2, "pass --resume or --overwrite");
 
   const Outcome longer = run_troupe(tiny_run(out, "--steps 5 --resume"));

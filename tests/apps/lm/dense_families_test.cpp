@@ -101,6 +101,17 @@ TEST(LongRope, EachPackedTextChoosesItsOwnFactors) {
                "fill the cache anew");
 }
 
+TEST(FamilyIdentity, FollowsWhatIsComputedAndNotHowItIsSpelled) {
+  const auto identity = [](const char* settings, int64_t positions = 256) {
+    return lm::model_spec({.positions = positions, .family = "qwen3", .settings = settings})
+        .identity;
+  };
+  EXPECT_EQ(identity("{}"), identity(R"({"rope_theta": 10000, "use_sliding_window": false})"));
+  const char* yarn =
+      R"({"rope_scaling": {"type": "yarn", "original_max_position_embeddings": 64}})";
+  EXPECT_NE(identity(yarn), identity(yarn, 512));
+}
+
 TEST(FamilySettings, WhatIsLeftOutTakesTheFamilysOwnDefault) {
   const TempDir folder;
   const auto read = [&](const std::string& text) {
@@ -114,6 +125,9 @@ TEST(FamilySettings, WhatIsLeftOutTakesTheFamilysOwnDefault) {
   EXPECT_EQ(read(R"({"model_type": "gemma3_text", "pad_token_id": null})").padding_id, -1);
   EXPECT_ERROR(read(R"({"model_type": "qwen3", "layer_types": ["full_attention"]})"), InputError,
                "layer_types has 1 entries for 32 layers");
+  EXPECT_ERROR(read(R"({"model_type": "gemma3_text",
+                        "rope_parameters": {"sliding_attention": {"type": "linear"}}})"),
+               InputError, R"(type is "linear")");
   EXPECT_ERROR(read(R"({"model_type": "gemma3_text", "final_logit_softcapping": 30})"), InputError,
                "final_logit_softcapping is 30");
 }

@@ -30,13 +30,19 @@ Family gemma3_text() {
     return model;
   };
   const auto respell = [](Json& config) {
+    refuse_unless(config, "attn_logit_softcapping", nullptr);
     refuse_unless(config, "final_logit_softcapping", nullptr);
     refuse_unless(config, "use_bidirectional_attention", false);
     const Json by_type = member(config, "rope_parameters");
+    if (!by_type.is_null() && !by_type.is_object())
+      throw InputError("rope_parameters is not an object");
     const Json& local = member(by_type, "sliding_attention");
-    refuse_unless(local, "rope_type", "default");
+    for (const char* key : {"rope_type", "type"}) refuse_unless(local, key, "default");
     if (local.contains("rope_theta")) config["rope_local_base_freq"] = local["rope_theta"];
-    config["rope_parameters"] = member(by_type, "full_attention");
+    const Json& global = member(by_type, "full_attention");
+    if (global.contains("rope_theta")) config["rope_theta"] = global["rope_theta"];
+    config["rope_parameters"] = global;
+    config.erase("original_max_position_embeddings");  // It counts only inside the scaling.
     respell_rotary(config);
   };
   return {.class_prefix = "Gemma3",

@@ -47,7 +47,7 @@ void parse_trained_tokens(const Json& tables, Lora& lora) {
     return;
   }
   for (const auto& [name, ids] : tables.items()) {
-    const bool is_head = name == head_module;
+    const bool is_head = name == head_module || name == "embed_out";
     if (!is_head && !name.ends_with("embed_tokens") && !name.ends_with("wte") &&
         !name.ends_with("embed_in")) {
       throw InputError("{} is neither the embedding nor the head", excerpt(name));

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
 #include "layers/block.hpp"
 #include "layers/ends.hpp"
 #include "model/products.hpp"
@@ -50,10 +52,37 @@ void tie_tables(Model& model, const ModelConfig& config) {
   if (!config.lora.embedding_tokens.empty()) tie(lora_rows);
 }
 
-/// The settings that the tensors' shapes do not show.
+/// What `describe` says of each block, once if that is the same for all.
+std::string by_block(const Architecture& model, const auto& describe) {
+  std::vector<std::string> each;
+  each.reserve(model.blocks.size());
+  for (const BlockSpec& block : model.blocks) each.push_back(describe(block));
+  if (std::ranges::count(each, each.front()) == std::ssize(each)) return each.front();
+  return fmt::format("{}", fmt::join(each, ", "));
+}
+
+std::string describe_rotary(const BlockSpec& block) {
+  if (!block.attention.rotary) return "none";
+  const Rotary& r = *block.attention.rotary;
+  const std::string plain = fmt::format("{} features at base {}", r.width, r.base);
+  if (r.scaling == Rotary::Scaling::none) return fmt::format("({})", plain);
+  return fmt::format(
+      "({}, scaled by {})", plain,
+      Json::array({static_cast<int>(r.scaling), r.factor, r.amplitude, r.original_positions,
+                   r.low_turns, r.high_turns, r.whole_bounds, r.short_factors, r.long_factors})
+          .dump());
+}
+
+/// What the model computes that its tensors' shapes do not show, however its config spells that.
 Facts identity_of(const ModelConfig& c) {
   const bool is_quantized = c.quantization != Quantization::none;
-  Facts facts{
+  const Architecture model = architecture_of(c);
+  const auto window = [](const BlockSpec& b) { return fmt::to_string(b.attention.window); };
+  const auto order = [](const BlockSpec& b) { return b.parallel ? "parallel" : "sequential"; };
+  const auto scale = [](const BlockSpec& b) {
+    return b.attention.scale ? fmt::to_string(*b.attention.scale) : std::string("the usual");
+  };
+  return {
       {"the model's family",
        is_quantized ? fmt::format("{} in {}", c.family, to_string(c.quantization)) : c.family},
       {"the model's heads", fmt::format("{} and {}", c.heads, c.key_value_heads)},
@@ -65,12 +94,11 @@ Facts identity_of(const ModelConfig& c) {
       {"the adapter's scale and dropout",
        c.lora.rank > 0 ? fmt::format("{} and {}", c.lora.scale(), c.lora.dropout) : "none"},
       {"the adapter's tokens", Json::array({c.lora.embedding_tokens, c.lora.head_tokens}).dump()},
+      {"the model's attention scale", by_block(model, scale)},
+      {"the model's blocks", by_block(model, order)},
+      {"the model's rotation", by_block(model, describe_rotary)},
+      {"the model's windows", by_block(model, window)},
   };
-  const Json settings = parse_object(c.settings);
-  for (const std::string& key : find_family(c.family).settings) {
-    facts["the model's " + key] = settings.contains(key) ? settings[key].dump() : "the default";
-  }
-  return facts;
 }
 
 }  // namespace

@@ -46,7 +46,10 @@ void assign_windows(Architecture& model, const Json& settings, int64_t window,
     if (!types.empty() && types[i] != "sliding_attention") {
       throw InputError("layer_types has {}, which is not supported", excerpt(types[i]));
     }
-    if (window == 0) throw InputError("block {} has sliding_attention, but no window is set", i);
+    if (window == 0)
+      throw InputError(
+          "block {} has sliding_attention, but sliding_window is null or use_sliding_window false",
+          i);
     model.blocks[i].attention.window = window;
   }
 }

@@ -5,13 +5,6 @@
 #include <fmt/ranges.h>
 
 namespace troupe::lm {
-namespace families {
-
-// The build defines this macro as the names of the files in families/, with commas between them.
-using Definition = Family();
-Definition TROUPE_FAMILIES;
-
-}  // namespace families
 
 const Family& find_family(const std::string& name) {
   using namespace families;  // NOLINT(google-build-using-namespace)

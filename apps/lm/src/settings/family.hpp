@@ -36,8 +36,7 @@ struct Family {
   /// from the other sizes.
   ModelConfig defaults;
   Keys keys;
-  /// The other keys that the family reads. `ModelConfig::settings` keeps them, a saved model has
-  /// them, and a run cannot be resumed after one has changed.
+  /// The other keys that the family reads. `ModelConfig::settings` keeps them for `describe`.
   std::vector<std::string> settings;
   /// Rewrites config.json in one spelling, the one that all versions of `transformers` read.
   void (*respell)(Json& config) = nullptr;
@@ -45,6 +44,14 @@ struct Family {
   Architecture (*describe)(const ModelConfig& config, const Json& settings) = nullptr;
   std::string stored_head{head_module};  ///< What the weights' files call the head.
 };
+
+namespace families {
+
+// The build defines this macro as the names of the files in families/, with commas between them.
+using Definition = Family();
+Definition TROUPE_FAMILIES;
+
+}  // namespace families
 
 /// Throws an `InputError` that lists the families, if none has that `model_type`.
 const Family& find_family(const std::string& name);
