@@ -110,6 +110,11 @@ TEST(FamilyIdentity, FollowsWhatIsComputedAndNotHowItIsSpelled) {
   const char* yarn =
       R"({"rope_scaling": {"type": "yarn", "original_max_position_embeddings": 64}})";
   EXPECT_NE(identity(yarn), identity(yarn, 512));
+
+  // A tied head trains the embedding's rows, whether or not the adapter lists them again.
+  EXPECT_EQ(
+      lm::model_spec({.lora = {.rank = 1, .embedding_tokens = {3}}}).identity,
+      lm::model_spec({.lora = {.rank = 1, .embedding_tokens = {3}, .head_tokens = {3}}}).identity);
 }
 
 TEST(FamilySettings, WhatIsLeftOutTakesTheFamilysOwnDefault) {

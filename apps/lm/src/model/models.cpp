@@ -77,12 +77,14 @@ std::string describe_rotary(const BlockSpec& block) {
 Facts identity_of(const ModelConfig& c) {
   const bool is_quantized = c.quantization != Quantization::none;
   const Architecture model = architecture_of(c);
+  const auto& head_tokens = c.tied ? c.lora.embedding_tokens : c.lora.head_tokens;
   const auto window = [](const BlockSpec& b) { return fmt::to_string(b.attention.window); };
   const auto order = [](const BlockSpec& b) { return b.parallel ? "parallel" : "sequential"; };
   const auto scale = [](const BlockSpec& b) {
     return b.attention.scale ? fmt::to_string(*b.attention.scale) : std::string("the usual");
   };
   return {
+      // The blocks go with the family, since a checkpoint of format 1 has that fact to compare.
       {"the model's family",
        is_quantized ? fmt::format("{} in {}", c.family, to_string(c.quantization)) : c.family},
       {"the model's heads", fmt::format("{} and {}", c.heads, c.key_value_heads)},
@@ -93,7 +95,7 @@ Facts identity_of(const ModelConfig& c) {
       {"the model's padding token", fmt::to_string(c.padding_id)},
       {"the adapter's scale and dropout",
        c.lora.rank > 0 ? fmt::format("{} and {}", c.lora.scale(), c.lora.dropout) : "none"},
-      {"the adapter's tokens", Json::array({c.lora.embedding_tokens, c.lora.head_tokens}).dump()},
+      {"the adapter's tokens", Json::array({c.lora.embedding_tokens, head_tokens}).dump()},
       {"the model's attention scale", by_block(model, scale)},
       {"the model's blocks", by_block(model, order)},
       {"the model's rotation", by_block(model, describe_rotary)},
