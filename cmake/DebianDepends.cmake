@@ -17,8 +17,8 @@ string(REPLACE "shlibs:Depends=" "" to_run "${to_run}")
 
 # What troupe-config.cmake looks for.
 set(to_link libarchive-dev libcaf-dev libcsv-dev "libcurl4-openssl-dev | libcurl-dev"
-  libfmt-dev libhwy-dev libicu-dev libpcre2-dev libssl-dev libtomlplusplus-dev libutf8proc-dev
-  libxxhash-dev zlib1g-dev)
+  libfmt-dev libhwy-dev libicu-dev libonig-dev libssl-dev libtomlplusplus-dev libutf8proc-dev
+  libxxhash-dev nlohmann-json3-dev zlib1g-dev)
 list(JOIN to_link ", " to_link)
 
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "${to_run}, ${to_link}")

@@ -6,7 +6,7 @@ set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/troupe")
 set(plugin_folder "${CMAKE_INSTALL_LIBDIR}/troupe")
 
 set(components "")
-foreach(name tensor actors pipeline lm testing)
+foreach(name tensor actors pipeline lm cli testing)
   if(TARGET troupe_${name})
     list(APPEND components ${name})
     get_target_property(folder troupe_${name} SOURCE_DIR)

@@ -23,7 +23,8 @@ target_link_options(troupe_tensor INTERFACE
 # Integer tensors wrap around on overflow, as they do in PyTorch.
 target_compile_options(troupe_tensor PRIVATE -fwrapv)
 set_source_files_properties(
-  src/cpu/kernels/convert.cpp src/cpu/kernels/reduce.cpp src/cpu/simd/simd.cpp PROPERTIES
+  src/cpu/kernels/convert.cpp src/cpu/kernels/recurrence.cpp src/cpu/kernels/reduce.cpp
+  src/cpu/simd/simd.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>" SKIP_UNITY_BUILD_INCLUSION ON)
 # Unoptimized, this would make a debug build's training a hundred times slower.
 set_source_files_properties(

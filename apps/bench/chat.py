@@ -46,16 +46,16 @@ def print_row(name: str, steps: list[Step], own: list[Step]) -> float:
 
 
 @contextlib.contextmanager
-def commands(program: Path, text: Path | None, turns: int) -> Iterator[tuple[Command, Command]]:
+def commands(program: Path, text: Path | None, turns: int, model: str = MODEL, batch: int = BATCH) -> Iterator[tuple[Command, Command]]:
     """Troupe's and the peer's. Without `text`, the chats are made of Troupe's manual."""
     files = [text] if text else sorted(HERE.parents[1].glob("docs/*.md"))
     with tempfile.TemporaryDirectory() as folder:
         chats, steps = Path(folder, "chats.jsonl"), WARMUP + turns
         words = [word for file in files for word in file.read_text().split()]
-        write_chats(words, chats, max(200, BATCH * steps))
-        shared = [f"--batch={BATCH}", f"--steps={steps}"]
-        troupe = [program, "train", f"--model={MODEL}", f"--data={chats}", f"--lora-rank={RANK}"]
-        peer = [sys.executable, HERE / "torch_chat_peer.py", MODEL, chats, f"--rank={RANK}"]
+        write_chats(words, chats, max(200, batch * steps))
+        shared = [f"--batch={batch}", f"--steps={steps}"]
+        troupe = [program, "train", f"--model={model}", f"--data={chats}", f"--lora-rank={RANK}"]
+        peer = [sys.executable, HERE / "torch_chat_peer.py", model, chats, f"--rank={RANK}"]
         yield [*troupe, *shared, "--no-shuffle", "--metrics=/dev/stdout"], [*peer, *shared]
 
 

@@ -4,6 +4,8 @@
     small, gpt2  speed and memory, against PyTorch's best eager pipeline and its best mode of all
     long         the same as small, at 1,024 tokens
     unet         speed of the U-Net example, against eager PyTorch
+    qwen3_moe    chat, on a model of random weights with experts
+    qwen3_5_text chat, on one with Gated DeltaNet
     formats      what --quantize and --precision bf16 do to the speed of chat
     idle         each stage's idle share, with and without tied embeddings
     start        the time from the launch to the first step
@@ -19,6 +21,7 @@ runs this, and chat also needs `transformers` and PEFT, and downloads its model.
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib.util
 import os
 import statistics
@@ -30,6 +33,7 @@ from functools import partial
 from pathlib import Path
 
 import chat
+import families
 import runs
 from race import Contender, best_two, print_table, race, spread
 from turns import take_turns
@@ -179,12 +183,17 @@ def tcp(args: Options) -> None:
     print(f"speed lost: {1 - 1 / final(args, 'small', [shared, networked]):.1%}")
 
 
+def compare_family(family: str, args: argparse.Namespace) -> None:
+    families.compare(family, args.bin / "troupe", args.text, args.turns or 6)
+
+
 COMPARISONS: dict[str, Callable[[Options], None]] = {
     "chat": lambda args: chat.compare(args.bin / "troupe", args.text, args.turns or TURNS["chat"]),
     "small": partial(against_every_mode, "small"),
     "gpt2": partial(against_every_mode, "gpt2"),
     "long": partial(against_every_mode, "long"),
     "unet": unet,
+    **{family: functools.partial(compare_family, family) for family in families.SETTINGS},
     "formats": lambda args: chat.compare_formats(
         args.bin / "troupe", args.text, args.turns or TURNS["chat"]
     ),
@@ -237,7 +246,7 @@ def main() -> None:
         parser.error(f"there is no comparison '{unknown[0]}'; use {', '.join(COMPARISONS)}")
     if {"small", "gpt2", "long", "unet"} & set(names) and not importlib.util.find_spec("torch"):
         parser.error(f"{sys.executable} has no PyTorch; set PEER_PYTHON to a Python that does")
-    if "chat" in names and not importlib.util.find_spec("peft"):
+    if {"chat", *families.SETTINGS} & set(names) and not importlib.util.find_spec("peft"):
         parser.error(f"{sys.executable} has no PEFT; set PEER_PYTHON to a Python that does")
 
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # Every contender inherits it.

@@ -2,7 +2,8 @@
 
 It prints a JSON line after each step. `padded` pads each batch to its longest chat, as trainers do
 by default. `lean` is the fastest way that we found: one chat at a time, so without padding, and
-logits only where there is a label. Both take the chats in order.
+logits only where there is a label. `packed` puts all the chats end to end instead, which gives an
+expert more tokens at a time. All take the chats in order.
 """
 
 from __future__ import annotations
@@ -57,11 +58,38 @@ def lean_pass(model: Any, batch: list[Sample]) -> float:
     return total
 
 
+def packed_pass(model: Any, batch: list[Sample]) -> float:
+    base = model.get_base_model()
+    ids = torch.cat([ids[:-1] for ids, _ in batch])
+    labels = torch.cat([labels[1:] for _, labels in batch])
+    positions = torch.cat([torch.arange(len(ids) - 1) for ids, _ in batch])
+    output = base.model(input_ids=ids[None], position_ids=positions[None], use_cache=False)
+    learned = labels != IGNORED
+    loss = cross_entropy(base.lm_head(output.last_hidden_state[0, learned]), labels[learned])
+    loss.backward()
+    return float(loss.item())
+
+
+PASSES = {"padded": padded_pass, "lean": lean_pass, "packed": packed_pass}
+
+
+def lora_for(model: Any, rank: int) -> Any:
+    """On every projection, as in Troupe. "all-linear" would double the rank of experts' inputs."""
+    targets: dict[str, Any] = {"target_modules": "all-linear"}
+    if hasattr(model.config, "num_experts"):
+        targets = {
+            "target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"],
+            "target_parameters": ["experts.gate_up_proj", "experts.down_proj"],
+        }
+    return peft.LoraConfig(r=rank, lora_alpha=2 * rank, **targets)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("chats", type=Path)
-    parser.add_argument("--mode", choices=["padded", "lean"], default="lean")
+    parser.add_argument("--mode", choices=PASSES, default="lean")
+    parser.add_argument("--experts", help="an experts_implementation of transformers")
     parser.add_argument("--rank", type=int, default=16)
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--steps", type=int, default=4)
@@ -72,9 +100,8 @@ def main() -> None:
     libc.mallopt(-4, 0)
     torch.set_num_threads(2)
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.model)
-    base = transformers.AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
-    lora = peft.LoraConfig(r=args.rank, lora_alpha=2 * args.rank, target_modules="all-linear")
-    model = peft.get_peft_model(base, lora).train()
+    base = transformers.AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32, experts_implementation=args.experts)
+    model = peft.get_peft_model(base, lora_for(base, args.rank)).train()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=2e-4, fused=True)
     lines = args.chats.read_text().splitlines()[: args.batch * args.steps]
@@ -82,7 +109,7 @@ def main() -> None:
 
     for first in range(0, len(samples), args.batch):
         began, batch = time.perf_counter(), samples[first : first + args.batch]
-        loss = (lean_pass if args.mode == "lean" else padded_pass)(model, batch)
+        loss = PASSES[args.mode](model, batch)
         optimizer.step()
         optimizer.zero_grad()
         tokens = sum(len(ids) - 1 for ids, _ in batch)

@@ -6,10 +6,16 @@ add_custom_command(OUTPUT embedded_text.cpp
           -P "${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake"
   DEPENDS ${corpus} "${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake" VERBATIM)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_executable(troupe ${sources} embedded_text.cpp)
-troupe_settings(troupe)
-target_include_directories(troupe PRIVATE .)
-target_link_libraries(troupe PRIVATE troupe_bench troupe::lm nlohmann_json::nlohmann_json)
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+add_library(troupe_cli STATIC ${sources} embedded_text.cpp)
+add_library(troupe::cli ALIAS troupe_cli)
+set_target_properties(troupe_cli PROPERTIES EXPORT_NAME cli)
+troupe_settings(troupe_cli)
+target_include_directories(troupe_cli PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>" PRIVATE .)
+target_link_libraries(troupe_cli PUBLIC troupe::lm)
 set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/embedded_text.cpp"
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_executable(troupe main.cpp)
+troupe_settings(troupe)
+target_link_libraries(troupe PRIVATE troupe_bench troupe::cli)

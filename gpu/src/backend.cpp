@@ -59,6 +59,16 @@ class CudaFusedKernels final : public FusedKernels {
     issue(device_, gpu::cross_entropy_backward, args, grad, grad_logits);
   }
   void convolution(const ConvolutionArgs& args) override { issue(device_, gpu::convolution, args); }
+  void sort_into_groups(const Tensor& choices, const Groups& groups) override {
+    issue(device_, gpu::sort_into_groups, choices, groups);
+  }
+  void grouped_product(const GroupedProductArgs& args) override {
+    issue(device_, gpu::grouped_product, args);
+  }
+  void grouped_outer_product(const Tensor& sums, const Tensor& a, const Tensor& b,
+                             const Tensor& ends, bool accumulate) override {
+    issue(device_, gpu::grouped_outer_product, sums, a, b, ends, accumulate);
+  }
   void adamw(const AdamWArgs& args) override { issue(device_, gpu::adamw, args); }
   void sum_of_squares(const Tensor& x, const Tensor& out) override {
     issue(device_, gpu::sum_of_squares, x, out);

@@ -71,12 +71,19 @@ void MockHub::serve(const Listener& listener) {
     requests_.push_back(request);
     std::string answer =
         &listener == &hub_ ? answer_as_hub(request, path) : answer_as_store(request, path);
+    if (const size_t at = answer.find("Content-Length"); !behaviour_.tells_lengths)
+      answer[at] = 'X';
     if (request.starts_with("HEAD")) answer.resize(answer.find("\r\n\r\n") + 4);
     ::send(peer.get(), answer.data(), answer.size(), MSG_NOSIGNAL);
   }
 }
 
-std::string MockHub::answer_as_hub(const std::string& request, const std::string& path) const {
+std::string MockHub::answer_as_hub(const std::string& request, const std::string& path) {
+  if (std::vector<int>& statuses = behaviour_.statuses; !statuses.empty()) {
+    const int status = statuses.front();
+    statuses.erase(statuses.begin());
+    return response(status, status == 429 ? "Retry-After: 1\r\n" : "");
+  }
   const auto refusal = [](int status, const std::string& reason) {
     return response(status, "X-Error-Code: " + reason + "\r\n", "no");
   };
@@ -86,9 +93,11 @@ std::string MockHub::answer_as_hub(const std::string& request, const std::string
       request.find("Authorization: Bearer " + behaviour_.token + "\r\n") == std::string::npos) {
     return refusal(401, "GatedRepo");
   }
-  const std::string revision = std::filesystem::path(path).parent_path().filename();
-  const std::string name = std::filesystem::path(path).filename();
-  if (revision != "main" && revision != behaviour_.commit) return refusal(404, "RevisionNotFound");
+  const std::string rest = path.substr(path.find("/resolve/") + 9);
+  const std::string revision = rest.substr(0, rest.find('/'));
+  const std::string name = rest.substr(revision.size() + 1);
+  if (revision != behaviour_.branch && revision != behaviour_.commit)
+    return refusal(404, "RevisionNotFound");
   if (!exists(folder_ / name)) return refusal(404, "EntryNotFound");
 
   const std::string bytes = read_file(folder_ / name);

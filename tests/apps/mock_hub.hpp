@@ -20,7 +20,11 @@ class MockHub {
     size_t most_bytes = SIZE_MAX;  ///< The store hangs up after this many.
     bool takes_ranges = true;
     bool damages = false;
-    bool loses_files = false;  ///< The store answers 404.
+    bool loses_files = false;     ///< The store answers 404.
+    std::string branch = "main";  ///< As a URL spells it.
+    bool tells_lengths = true;
+    /// The Hub answers the next requests with these statuses. A 429 asks for a second's wait.
+    std::vector<int> statuses;
   };
 
   explicit MockHub(std::filesystem::path folder);
@@ -41,7 +45,7 @@ class MockHub {
   };
 
   void serve(const Listener& listener);
-  std::string answer_as_hub(const std::string& request, const std::string& path) const;
+  std::string answer_as_hub(const std::string& request, const std::string& path);
   std::string answer_as_store(const std::string& request, const std::string& path) const;
 
   std::filesystem::path folder_;

@@ -21,14 +21,16 @@ gtest_discover_tests(fuzz_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS apps T
 
 if(TROUPE_FUZZ)
   # Only the readers, which spares building the actors and the pipeline a second time.
-  set(patterns text/* tokenizer/* jinja/* chat/* rows/* files/*_json files/shards families/config
-    layers/activation data/columns data/document data/messages data/record data/record_encoder)
+  set(patterns text/* tokenizer/* jinja/* chat/* rows/* files/*_json files/shards families/* settings/*
+    adapters/adapter_json adapters/targets weights/stored_names model/config layers/activation
+    data/columns data/document data/messages data/record data/record_encoder)
   list(TRANSFORM patterns REPLACE "(.+)" "${lm}/src/\\1.cpp")
   file(GLOB readers ${patterns})
   add_executable(fuzzer ${readers})
   troupe_settings(fuzzer)
+  target_compile_definitions(fuzzer PRIVATE $<TARGET_PROPERTY:troupe_lm,COMPILE_DEFINITIONS>)
   target_include_directories(fuzzer PRIVATE $<TARGET_PROPERTY:fuzz_targets,INCLUDE_DIRECTORIES>)
   target_link_libraries(fuzzer PRIVATE fuzz_targets ${ARCHIVE_LIBRARY} ${CSV_LIBRARY}
-    ${ICUUC_LIBRARY} ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} z)
+    ${ICUUC_LIBRARY} ${ONIG_LIBRARY} ${UTF8PROC_LIBRARY} crypto z)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 endif()

@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "adapters/adapter_json.hpp"
 #include "data/document.hpp"
 #include "data/record_encoder.hpp"
-#include "files/adapter_json.hpp"
 #include "files/config_json.hpp"
 #include "files/shards.hpp"
 #include "troupe/tensor/losses.hpp"
@@ -35,8 +35,10 @@ void try_config(const Path& path) {
       insist(Path(file).filename() == file, "a shard is in the model's folder");
     }
   } else if (json.contains("r")) {
-    const lm::Adapter adapter = lm::parse_adapter(json);
-    lm::format_adapter({.lora = adapter.lora}, adapter.base);
+    const std::string base = lm::parse_adapter_base(json);
+    const lm::ModelConfig config = lm::parse_adapter(
+        json, {.layers = 2, .family = "qwen3_moe", .settings = R"({"mlp_only_layers": [0]})"});
+    lm::format_adapter(config, base);
   } else {
     const lm::ModelConfig config = lm::parse_config(json);
     const std::string written = lm::format_config(config, json);

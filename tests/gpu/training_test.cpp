@@ -161,6 +161,30 @@ TEST_F(CudaTraining, WindowsNormedHeadsAndParallelBlocksMatchTheCpu) {
   }
 }
 
+TEST_F(CudaTraining, ExpertsWithTheirRoutersLossMatchTheCpuFromGraphs) {
+  Task task = packed_task({.activation = "silu",
+                           .family = "qwen3_moe",
+                           .settings = R"({"num_experts": 3, "num_experts_per_tok": 2,
+                                           "moe_intermediate_size": 5, "output_router_logits": true})",
+                           .key_value_heads = 1,
+                           .head_width = 8});
+  task.options.graphs = true;
+  expect_as_on_cpu_under_every_schedule(task, true);
+}
+
+TEST_F(CudaTraining, DeltaNetUnderLoraMatchesTheCpu) {
+  expect_as_on_cpu_under_every_schedule(
+      packed_task({.activation = "silu",
+                   .family = "qwen3_5_text",
+                   .settings = R"({"full_attention_interval": 2, "linear_num_key_heads": 1,
+                                   "linear_num_value_heads": 2, "linear_key_head_dim": 5,
+                                   "linear_value_head_dim": 3})",
+                   .lora = {.rank = 2, .alpha = 4},
+                   .key_value_heads = 1,
+                   .head_width = 8}),
+      true);
+}
+
 TEST_F(CudaTraining, UnetOnTwoThreadsMatchesTheCpuUnderEverySchedule) {
   expect_as_on_cpu_under_every_schedule(image_task(), true);
 }

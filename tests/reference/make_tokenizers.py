@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import unicodedata
 from pathlib import Path
+from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
@@ -16,6 +17,9 @@ WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}DIGITS"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+SPACE = "\u2581"
+SPECIALS = ["<unk>", "<s>", "</s>"]
+BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 TEXTS = [
     SAMPLE,
     unicodedata.normalize("NFD", SAMPLE),
@@ -26,6 +30,8 @@ TEXTS = [
     "<|endoftext|>a<|begin_of_text|> <|im_start|>user\n<|im_end|<|im_end|><|eot_id|>",
     "a  <left> <right>  b tide tides _tide (tide) HARBOUR WALL <l<left>> x--y",
     " pencilled harbours",
+    "<s>a</s> <s> b\u2581c <unk>\u6f22\u5b57<0x41> \u2581\u2581 x\u00b2tide tide\u203f <left>tide",
+    "1234567 bees, a..b--c;;d <right> \n\n e",
 ]
 
 
@@ -92,9 +98,82 @@ def unusual() -> str:
     return str(tokenizer.to_str())
 
 
+def of_characters(model: models.Model, trainer: trainers.Trainer) -> dict[str, Any]:
+    """Trained on words that begin with their space, as SentencePiece does."""
+    tokenizer = Tokenizer(model)
+    tokenizer.pre_tokenizer = pre.Metaspace()
+    tokenizer.train_from_iterator([SAMPLE.encode("ascii", "ignore").decode(), "e" * 40], trainer)
+    return dict(json.loads(tokenizer.to_str()))
+
+
+def with_byte_fallback() -> Tokenizer:
+    trainer = trainers.BpeTrainer(vocab_size=300, special_tokens=SPECIALS, show_progress=False)
+    file = of_characters(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True), trainer)
+    vocabulary = file["model"]["vocab"]
+    for token in [*BYTES, SPACE * 2, SPACE * 4]:
+        vocabulary[token] = len(vocabulary)
+    file["model"]["merges"] += [[SPACE, SPACE], [SPACE * 2, SPACE * 2]]
+    tokenizer = Tokenizer.from_str(json.dumps({**file, "pre_tokenizer": None}))
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    steps = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1)])
+    return tokenizer
+
+
+def llama2() -> str:
+    """Phi-3's too."""
+    tokenizer = with_byte_fallback()
+    tokenizer.normalizer = norm.Sequence([norm.Prepend(SPACE), norm.Replace(" ", SPACE)])
+    tokenizer.add_tokens([AddedToken("<right>", rstrip=True, normalized=False), "<left>"])
+    return str(tokenizer.to_str())
+
+
+def mistral() -> str:
+    tokenizer = with_byte_fallback()
+    tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)
+    return str(tokenizer.to_str())
+
+
+def gemma() -> str:
+    tokenizer = with_byte_fallback()
+    tokenizer.normalizer = norm.Replace(" ", SPACE)
+    tokenizer.pre_tokenizer = pre.Split(" ", "merged_with_previous")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace(SPACE, " "), decoders.ByteFallback()])
+    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in ("\n\n", SPACE * 2)])
+    return str(tokenizer.to_str())
+
+
+def unigram() -> str:
+    """With tokens for only some bytes."""
+    options = {"special_tokens": SPECIALS, "unk_token": "<unk>", "show_progress": False}
+    file = of_characters(models.Unigram(), trainers.UnigramTrainer(vocab_size=300, **options))
+    file["model"]["vocab"] += [[token, 0.0] for token in BYTES[:0xE6]]
+    file["model"]["byte_fallback"] = True
+    tokenizer = Tokenizer.from_str(json.dumps(file))
+    tokenizer.normalizer = norm.Sequence([norm.NFKC(), norm.Replace(Regex(" {2,}"), " ")])
+    tokenizer.decoder = decoders.Sequence([decoders.Metaspace(), decoders.ByteFallback()])
+    return str(tokenizer.to_str())
+
+
+def splitting() -> str:
+    """With patterns that only Oniguruma reads so, every way to split, and a gap in the added ids."""
+    splits = [
+        pre.Split(Regex(r"\p{N}{1,3}+"), "isolated"),
+        pre.Split(Regex("[a-z&&[^e]]"), "merged_with_next"),
+        pre.Split(Regex("[.;]"), "contiguous"),
+        pre.Split(Regex("-*"), "merged_with_previous", invert=True),
+        pre.Punctuation(),
+        pre.ByteLevel(add_prefix_space=True, use_regex=False),
+    ]
+    file = json.loads(trained(split_as("+"), ["<s>"]).to_str())
+    file["added_tokens"][0]["id"] += 7
+    file["pre_tokenizer"] = json.loads(pre.Sequence(splits).__getstate__())
+    return json.dumps(file, ensure_ascii=False)
+
+
 def main() -> None:
     expected = {}
-    for make in (gpt2, llama, qwen2, unusual):
+    for make in (gpt2, llama, qwen2, unusual, llama2, mistral, gemma, unigram, splitting):
         file = make()
         (HERE / f"bpe/{make.__name__}.json").write_text(file + "\n")
         expected[make.__name__] = [Tokenizer.from_str(file).encode(text).ids for text in TEXTS]

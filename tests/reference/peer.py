@@ -46,6 +46,14 @@ def summed_loss(model: Any, batch: Batch) -> torch.Tensor:
     return torch.nn.functional.cross_entropy(logits, batch[1].flatten(), reduction="sum")
 
 
+def router_loss(model: Any, batch: Batch) -> Any:
+    """With each sample as a microbatch of its own."""
+    if not getattr(model.config, "output_router_logits", False):
+        return 0
+    losses = [model(ids[None]).aux_loss for ids in batch[0]]
+    return model.config.router_aux_loss_coef * torch.stack(losses).mean()
+
+
 def mean_loss(model: Any, batches: list[Batch]) -> float:
     with torch.no_grad():
         total = sum(float(summed_loss(model, batch)) for batch in batches)
@@ -70,9 +78,11 @@ def train(model: Any, batches: list[Batch], lr: float) -> list[dict[str, float]]
     history = []
     for batch in batches:
         loss = summed_loss(model.eval(), batch) / (batch[1] != IGNORED).sum()
+        loss = loss + router_loss(model, batch)
         loss.backward()
         # PyTorch's own norm adds in f32, which loses digits over an embedding's many elements.
-        norm = torch.stack([p.grad.double().norm() for p in trained]).norm().float()
+        reached = [p.grad.double().norm() for p in trained if p.grad is not None]
+        norm = torch.stack(reached).norm().float()
         torch.nn.utils.clip_grads_with_norm_(trained, 1.0, norm)
         optimizer.step()
         optimizer.zero_grad()

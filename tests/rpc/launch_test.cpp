@@ -30,6 +30,12 @@ TEST(Placement, WithoutARankAProcessStartsTheOthers) {
                         {"ENVIRONMENT", "BATCH"}})
                   .starts_others)
       << "a batch script, without srun";
+  EXPECT_TRUE(place_in({{"SLURM_PROCID", "0"},
+                        {"SLURM_STEP_NUM_TASKS", "1"},
+                        {"SLURM_JOB_NODELIST", "a"},
+                        {"SLURM_STEP_ID", "4294967290"}})
+                  .starts_others)
+      << "the shell of salloc";
 }
 
 TEST(Placement, TorchrunsVariablesComeFirstAndItsOwnPortIsLeftAlone) {

@@ -109,7 +109,7 @@ void generate(const GenerateFlags& flags) {
     fmt::print("{}", on_terminal ? without_controls(piece) : piece);
     if (std::fflush(stdout) != 0) throw Error("cannot write the result: {}", system_message(errno));
   };
-  lm::Detokenizer detokenizer(format.tokenizer);
+  lm::Detokenizer detokenizer(format.tokenizer, flags.is_chat() || given.empty());
   lm::SampleOptions sampling = flags.sampling.options(settings, std::ssize(prompt));
   sampling.context = model.config.positions;
   sampling.short_context = model.config.short_context();

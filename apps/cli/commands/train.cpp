@@ -90,7 +90,7 @@ class Trainer {
     const bool adapts = recipe_->model.config.lora.rank > 0;
     int64_t parameters = 0;
     for (const auto& [name, tensor] : pipe_.weights()) {
-      if (!adapts || lm::is_lora(name)) parameters += tensor.shape.product();
+      if (!adapts || recipe_->model.config.lora.trains(name)) parameters += tensor.shape.product();
     }
     const std::string subject =
         fmt::format("{:.3g}M {}parameters, from {} weights, on {}",

@@ -138,11 +138,16 @@ void TrainFlags::add_to(Command& command) {
   command.option("--clip", clip, {}, "The largest gradient norm; 0 for no limit (default: 1)");
   command.option("--dropout", dropout, fractions, "In place of the model's own rates");
 
+  command.option("--router-loss", router_loss, {0, 1e6},
+                 "The weight of the experts' load-balancing loss (default: the model's own)");
   command.option("--lora-rank", lora_rank, {1, 4096}, "Train only a LoRA adapter of this rank");
   command.option("--lora-alpha", lora_alpha, {1e-6, 1e6},
                  "Its scale times its rank (default: twice the rank)");
   command.list_option("--lora-targets", "NAMES", "What it adapts, as q_proj,v_proj (default: all)",
                       [this](const std::string& text) { lora_targets = parse_names(text); });
+  command.list_option("--lora-modules-to-save", "NAMES",
+                      "Modules to train in full beside it, as norm,lm_head",
+                      [this](const std::string& text) { lora_saved = parse_names(text); });
   command.flag("--frozen-tokens", frozen_tokens,
                "Under LoRA, do not teach a base model the chat's tokens");
 

@@ -62,13 +62,13 @@ struct TrainFlags : StageFlags {
   std::optional<std::chrono::duration<double>> max_time;
   int64_t seed = 0;
 
-  std::optional<double> lr, min_lr, dropout;
+  std::optional<double> lr, min_lr, dropout, router_loss;
   std::optional<int64_t> warmup;
   std::optional<double> beta1, beta2, weight_decay, clip;
 
   std::optional<int64_t> lora_rank;
   std::optional<double> lora_alpha;
-  std::vector<std::string> lora_targets;
+  std::vector<std::string> lora_targets, lora_saved;
   bool frozen_tokens = false;
 
   bool no_shuffle = false;

@@ -18,8 +18,9 @@ namespace troupe::cli {
 namespace {
 
 void choose_lora(const TrainFlags& flags, lm::ModelFolder& model) {
-  lm::Lora& lora = model.config.lora;
-  const bool has_details = flags.lora_alpha || !flags.lora_targets.empty();
+  const lm::Lora& lora = model.config.lora;
+  const bool has_details =
+      flags.lora_alpha || !flags.lora_targets.empty() || !flags.lora_saved.empty();
   if (lora.rank > 0 && (has_details || flags.lora_rank.value_or(lora.rank) != lora.rank)) {
     throw InputError(
         "{} is an adapter of rank {}, which keeps its settings; leave out the --lora flags, or "
@@ -27,14 +28,14 @@ void choose_lora(const TrainFlags& flags, lm::ModelFolder& model) {
         flags.model, lora.rank);
   }
   if (has_details && !flags.lora_rank) {
-    throw InputError("--lora-alpha and --lora-targets need --lora-rank");
+    throw InputError("--lora-alpha, --lora-targets and --lora-modules-to-save need --lora-rank");
   }
   if (lora.rank > 0 || !flags.lora_rank) return;
   if (model.weights.empty()) throw InputError("--lora-rank needs a --model with trained weights");
-  lora = {.rank = *flags.lora_rank,
-          .alpha = flags.lora_alpha.value_or(2 * *flags.lora_rank),
-          .targets = flags.lora_targets};
-  model.config.check();
+  model.add_adapter({.rank = *flags.lora_rank,
+                     .alpha = flags.lora_alpha.value_or(2 * *flags.lora_rank),
+                     .targets = flags.lora_targets,
+                     .saved_modules = flags.lora_saved});
 }
 
 lm::ModelFolder read_model(const TrainFlags& flags) {
@@ -47,6 +48,7 @@ lm::ModelFolder read_model(const TrainFlags& flags) {
     throw InputError("--quantize {} is for frozen weights; add --lora-rank 8, or leave it out",
                      to_string(flags.quantization));
   }
+  if (flags.router_loss) model.config.set_router_loss(*flags.router_loss);
   if (lm::ModelConfig& config = model.config; flags.dropout) {
     config.embedding_dropout = config.attention_dropout = config.residual_dropout = *flags.dropout;
     if (config.lora.rank > 0) config.lora.dropout = *flags.dropout;
@@ -252,24 +254,11 @@ Batch Recipe::usual_microbatch() const {
   return lm::PackedBatch::pack(samples).to_batch();
 }
 
-// The blocks are alike, so the second stands for all later ones. The first may need no gradient for
-// its input.
 std::vector<Cost> Recipe::timed_costs(const TrainFlags& flags) const {
-  lm::ModelConfig shortened = model.config;
-  shortened.layers = std::min<int64_t>(shortened.layers, 2);
   const int threads =
       cluster.threads > 0 ? cluster.threads : std::max(available_cores() / cluster.stages, 1);
-  std::vector<Cost> costs = measured_costs(lm::make_model(shortened), usual_microbatch(), threads,
-                                           flags.kept_as_stored(model.weights));
-  const std::vector block(costs.end() - 3, costs.end() - 1);
-  for (int64_t i = shortened.layers; i < model.config.layers; ++i) {
-    costs.insert(costs.end() - 1, block.begin(), block.end());
-  }
-  for (int next = 1; Cost & cost : costs) {
-    for (Cost::Delivery& delivery : cost.deliveries) delivery.to = next;
-    ++next;
-  }
-  return costs;
+  return lm::timed_training_costs(model.config, usual_microbatch(), threads,
+                                  flags.kept_as_stored(model.weights));
 }
 
 std::vector<std::string> Recipe::description() const {

@@ -49,7 +49,7 @@ std::string describe_weights(const Weights& weights) {
 std::string describe_adapter(const lm::ModelFolder& model) {
   if (model.base_location.empty()) return "none";
   Weights adapter = model.weights;
-  std::erase_if(adapter, [](const auto& named) { return !lm::is_lora(named.first); });
+  std::erase_if(adapter, [&](const auto& named) { return !model.config.lora.holds(named.first); });
   return describe_weights(adapter);
 }
 
@@ -99,7 +99,7 @@ void accept_earlier_tokens(const CheckpointSummary& saved, const Recipe& recipe,
 int64_t model_bytes(const lm::ModelConfig& config, DType dtype) {
   int64_t bytes = 0;
   for (const auto& [name, shape] : tensor_shapes(lm::make_model(config))) {
-    if (config.lora.rank == 0 || lm::is_lora(name)) bytes += shape.product() * size_of(dtype);
+    if (config.lora.rank == 0 || config.lora.holds(name)) bytes += shape.product() * size_of(dtype);
   }
   return bytes;
 }

@@ -25,7 +25,7 @@ std::string hub_commit(const lm::ModelFolder& model) {
 }
 
 std::string frozen_source(const lm::ModelFolder& model, const std::filesystem::path& out) {
-  if (model.config.lora.rank == 0) return "";
+  if (model.config.lora.rank == 0 || !model.config.lora.replaced_weights.empty()) return "";
   const lm::ModelFolder base{.location = base_folder(model)};
   if (!out.empty() && base.is_stored_in(out)) return "";
   const std::string commit = hub_commit(model);

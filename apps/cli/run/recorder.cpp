@@ -52,14 +52,12 @@ void Recorder::step(const StepResult& result) {
   const double rate = static_cast<double>(tokens) / took.count();
   std::vector<double> idle(result.stages.size());
   std::ranges::transform(result.stages, idle.begin(), &StageProfile::idle_share);
-  add_metrics({{"step", result.step},
-               {"loss", result.loss},
-               {"grad_norm", result.grad_norm},
-               {"lr", result.lr},
-               {"step_s", took.count()},
-               {"tokens", tokens},
-               {"tokens_per_s", rate},
-               {"idle", idle}});
+  nlohmann::ordered_json record{{"step", result.step},           {"loss", result.loss},
+                                {"grad_norm", result.grad_norm}, {"lr", result.lr},
+                                {"step_s", took.count()},        {"tokens", tokens},
+                                {"tokens_per_s", rate},          {"idle", idle}};
+  for (const auto& [name, value] : result.metrics) record[name] = value;
+  add_metrics(record);
   history_.add_step(result.step, result.loss, rate);
   usage_.add(result, tokens, took);
   progress_.step(result.step, result.loss, tokens, took, now - start_);

@@ -29,6 +29,10 @@ void attention_backward(const AttentionArgs& args, const Tensor& grad,
 void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses);
 void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
                             const Tensor& grad_logits);
+void sort_into_groups(const Tensor& choices, const Groups& groups);
+void grouped_product(const GroupedProductArgs& args);
+void grouped_outer_product(const Tensor& sums, const Tensor& a, const Tensor& b, const Tensor& ends,
+                           bool accumulate);
 void adamw(const AdamWArgs& args);
 void sum_of_squares(const Tensor& x, const Tensor& out);
 

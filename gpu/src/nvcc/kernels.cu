@@ -5,6 +5,7 @@
 #include "kernels/copy.cu"
 #include "kernels/cross_entropy.cu"
 #include "kernels/dense_map.cu"
+#include "kernels/groups.cu"
 #include "kernels/indexing.cu"
 #include "kernels/integer_matmul.cu"
 #include "kernels/map.cu"

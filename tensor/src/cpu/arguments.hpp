@@ -23,6 +23,17 @@ inline auto tensor_fields(CrossEntropyArgs& x) {
   return std::tie(x.logits, x.targets, x.normalizers);
 }
 inline auto tensor_fields(ConvolutionArgs& x) { return std::tie(x.parts); }
+inline auto tensor_fields(Groups& x) { return std::tie(x.choices, x.choosers, x.ends); }
+inline auto tensor_fields(GroupedProductArgs& x) {
+  return std::tie(x.out, x.rows, x.weights, x.ends, x.start);
+}
+inline auto tensor_fields(CausalFilterArgs& x) { return std::tie(x.x, x.taps); }
+inline auto tensor_fields(DeltaRuleInputs& x) {
+  return std::tie(x.query, x.key, x.value, x.log_decay, x.strength);
+}
+inline auto tensor_fields(DeltaRuleArgs& x) {
+  return std::tie(x.query, x.key, x.value, x.decay, x.strength, x.errors, x.state);
+}
 inline auto tensor_fields(AdamWArgs& x) {
   return std::tie(x.parameter, x.grad, x.mean, x.mean_square, x.scalars, x.grad_rows);
 }

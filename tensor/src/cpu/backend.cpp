@@ -52,6 +52,16 @@ class CpuFusedKernels final : public FusedKernels {
   void convolution(const ConvolutionArgs& args) override {
     submit_widened<cpu::convolution>({args.parts[args.wanted]}, args);
   }
+  void sort_into_groups(const Tensor& choices, const Groups& groups) override {
+    submit<cpu::sort_into_groups>(choices, groups);
+  }
+  void grouped_product(const GroupedProductArgs& args) override {
+    submit<cpu::grouped_product>(args);
+  }
+  void grouped_outer_product(const Tensor& sums, const Tensor& a, const Tensor& b,
+                             const Tensor& ends, bool accumulate) override {
+    submit<cpu::grouped_outer_product>(sums, a, b, ends, accumulate);
+  }
   void adamw(const AdamWArgs& args) override { submit<cpu::adamw>(args); }
   void sum_of_squares(const Tensor& x, const Tensor& out) override {
     submit<cpu::sum_of_squares>(x, out);
@@ -73,6 +83,20 @@ class CpuImageKernels final : public ImageKernels {
   }
 };
 
+class CpuRecurrenceKernels final : public RecurrenceKernels {
+ public:
+  void causal_filter(const CausalFilterArgs& args, const Tensor& out) override {
+    submit<cpu::causal_filter>(args, out);
+  }
+  void delta_rule(const DeltaRuleArgs& args, const Tensor& out) override {
+    submit<cpu::delta_rule>(args, out);
+  }
+  void delta_rule_backward(const DeltaRuleArgs& args, const Tensor& grad,
+                           const DeltaRuleInputs& grads) override {
+    submit<cpu::delta_rule_backward>(args, grad, grads);
+  }
+};
+
 class CpuBackend final : public Backend {
  public:
   DeviceInfo info() override { return {"cpu", free_memory()}; }
@@ -91,6 +115,9 @@ class CpuBackend final : public Backend {
   }
   ImageKernels* image_kernels(DType dtype) override {
     return dtype == DType::f32 ? &images_ : nullptr;
+  }
+  RecurrenceKernels* recurrence_kernels(DType dtype) override {
+    return dtype == DType::f32 ? &recurrences_ : nullptr;
   }
 
   void copy(const Tensor& out, const Operand& source) override { submit<cpu::copy>(out, source); }
@@ -153,6 +180,7 @@ class CpuBackend final : public Backend {
   StreamPtr stream_ = direct_stream({}, nullptr);
   CpuFusedKernels fused_;
   CpuImageKernels images_;
+  CpuRecurrenceKernels recurrences_;
 };
 
 // Never destroyed, since tensors with static lifetime go back to its pool after main returns.

@@ -40,6 +40,14 @@ void batch_norm(const BatchNormArgs& args, const Tensor& shift, const Tensor& ou
 void batch_norm_backward(const BatchNormArgs& args, const Tensor& grad, const Tensor& grad_x,
                          const Tensor& grad_affine);
 void max_pool(const Tensor& images, const Window& window, const Tensor& out, const Tensor& pixels);
+void sort_into_groups(const Tensor& choices, const Groups& groups);
+void grouped_product(const GroupedProductArgs& args);
+void grouped_outer_product(const Tensor& sums, const Tensor& a, const Tensor& b, const Tensor& ends,
+                           bool accumulate);
+void causal_filter(const CausalFilterArgs& args, const Tensor& out);
+void delta_rule(const DeltaRuleArgs& args, const Tensor& out);
+void delta_rule_backward(const DeltaRuleArgs& args, const Tensor& grad,
+                         const DeltaRuleInputs& grads);
 void adamw(const AdamWArgs& args);
 void sum_of_squares(const Tensor& x, const Tensor& out);
 

@@ -14,16 +14,20 @@ namespace {
 TEST(Footprints, AreWhatTheLayersKeep) {
   constexpr int64_t tokens = 64;
   const Batch microbatch = lm::PackedBatch::pack({{arange(tokens), arange(tokens)}}).to_batch();
-  for (const std::string family : {"gemma3_text", "gpt2", "gpt_neox", "llama", "phi3", "qwen3"}) {
+  for (const std::string family :
+       {"gemma3_text", "gpt2", "gpt_neox", "llama", "phi3", "qwen3", "qwen3_5_text", "qwen3_moe"}) {
     const std::string target = lm::ModelConfig{.family = family}.projections().front();
     for (const lm::Lora& lora :
          {lm::Lora{}, lm::Lora{.rank = 8}, lm::Lora{.rank = 8, .dropout = 0.1},
           lm::Lora{.rank = 8, .targets = {target}}}) {
-      const lm::ModelConfig config{.layers = 2,
-                                   .activation = family.starts_with("g") ? "gelu_new" : "silu",
-                                   .family = family,
-                                   .lora = lora,
-                                   .key_value_heads = 2};
+      const lm::ModelConfig config{
+          .layers = 2,
+          .activation = family.starts_with("g") ? "gelu_new" : "silu",
+          .family = family,
+          .settings =
+              R"({"num_experts": 8, "num_experts_per_tok": 2, "linear_num_key_heads": 2, "linear_num_value_heads": 4})",
+          .lora = lora,
+          .key_value_heads = 2};
       const Footprints counted =
           training_footprints(config, lm::Workload::of_sample(tokens, tokens));
       const std::vector<Cost> measured = measured_costs(lm::make_model(config), microbatch);

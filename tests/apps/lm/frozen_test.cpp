@@ -25,6 +25,8 @@ lm::ModelConfig narrow_model(const std::string& family) {
           .activation = "silu",
           .tied = family != "qwen2",
           .family = family,
+          .settings = R"({"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 32,
+                          "linear_num_key_heads": 1, "linear_num_value_heads": 1})",
           .key_value_heads = 2};
 }
 
@@ -47,7 +49,11 @@ Weights random_weights(const lm::ModelConfig& config, DType type) {
 /// In f32, the values that `--quantize` is documented to compute with.
 Weights rounded_to_blocks(const Weights& weights, Quantization quantization) {
   return mapped(weights, [&](const std::string& name, const Tensor& x) {
-    if (x.rank() < 2 || x.size(1) % 32 != 0 || name.ends_with("wpe.weight")) {
+    const auto is_named = [&](const char* module) {
+      return name.ends_with(fmt::format("{}.weight", module));
+    };
+    if (x.rank() < 2 || x.size(1) % 32 != 0 ||
+        std::ranges::any_of(std::array{"wpe", "gate", "in_proj_a", "in_proj_b"}, is_named)) {
       return x.to(DType::f32);
     }
     const bool is_table = x.size(0) == 256;
@@ -103,7 +109,8 @@ class FrozenWeights : public testing::TestWithParam<std::string> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Tiny, FrozenWeights,
-                         testing::Values("gemma3_text", "gpt2", "gpt_neox", "llama", "qwen2"),
+                         testing::Values("gemma3_text", "gpt2", "gpt_neox", "llama", "qwen2",
+                                         "qwen3_5_text", "qwen3_moe"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(FrozenWeights, StoredTypeSavesMemoryAndChangesNoBit) {

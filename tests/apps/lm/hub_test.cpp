@@ -154,6 +154,75 @@ TEST_F(Downloads, WithoutTheHubOnlyAWholeCopyWillDo) {
   EXPECT_THAT(server.take_requests(), testing::IsEmpty());
 }
 
+TEST_F(Downloads, BusyHubIsAskedAgainWhenItSays) {
+  server.behave({.statuses = {503, 408, 429}});
+  std::vector<std::string> notices;
+  hub.on_notice = [&](const std::string& line) { notices.push_back(line); };
+  expect_whole(hub.locate("org/name"));
+  EXPECT_THAT(notices, testing::Contains(testing::HasSubstr("status 429; trying again")));
+
+  server.behave({.statuses = {429}});
+  hub.cache = home / "other";
+  notices.clear();
+  hub.locate("org/name");
+  EXPECT_THAT(notices, testing::ElementsAre(testing::EndsWith("again in 1 s")));
+}
+
+TEST_F(Downloads, WholeCopyServesWhenTheHubRefuses) {
+  const std::filesystem::path snapshot = hub.locate("org/name");
+  for (const int status : {401, 403, 400, 503}) {
+    server.behave({.statuses = {status}});
+    EXPECT_EQ(hub.locate("org/name"), snapshot) << status;
+  }
+  server.take_requests();
+  EXPECT_EQ(hub.locate("org/name@" + snapshot.filename().string()), snapshot);
+  EXPECT_THAT(server.take_requests(), testing::IsEmpty()) << "a commit never changes";
+}
+
+// Permissions would not stop root, so files stand where the cache's folders should be.
+TEST_F(Downloads, CacheThatCannotBeWrittenServesWhatItHas) {
+  const std::filesystem::path snapshot = hub.locate("org/name");
+  for (const std::filesystem::path& folder : {root / ".no_exist", hub.cache / ".locks"}) {
+    remove_all(folder);
+    write_file(folder, "");
+  }
+  EXPECT_EQ(hub.locate("org/name"), snapshot);
+  write_file(root / "snapshots" / std::string(40, 'b'), "");
+  server.behave({.commit = std::string(40, 'b')});
+  EXPECT_EQ(hub.locate("org/name"), snapshot);
+}
+
+TEST_F(Downloads, BlobsMayBeSharedBetweenModels) {
+  const std::filesystem::path blob = canonical(hub.locate("org/name") / "tokenizer.json");
+  const std::filesystem::path shared = hub.cache / "blobs/cc" / std::string(64, 'c');
+  create_directories(shared.parent_path());
+  rename(blob, shared);
+  create_symlink(shared, blob);
+  EXPECT_TRUE(lm::ModelFolder::open("org/name", hub).has_tokenizer());
+}
+
+TEST_F(Downloads, MirrorMayLeaveOutLengthsAndABranchMayHaveSigns) {
+  server.behave({.branch = "v1%2Bchat%2Fx", .tells_lengths = false});
+  expect_whole(hub.locate("org/name@v1+chat/x"));
+  EXPECT_TRUE(exists(root / "refs/v1+chat/x"));
+}
+
+TEST_F(Downloads, UnknownArchitectureIsRefusedBeforeItsWeights) {
+  std::filesystem::copy(reference("llama"), home / "odd");
+  patch_json(home / "odd/config.json", {{"model_type", "mamba"}});
+  MockHub odd(home / "odd");
+  hub.endpoint = odd.endpoint();
+  EXPECT_ERROR(lm::ModelFolder::open("org/name", hub), InputError, "mamba");
+  EXPECT_THAT(odd.take_requests(), testing::Each(testing::Not(testing::HasSubstr("safetensors"))));
+}
+
+TEST(HubVariables, PathsMayNameOtherVariables) {
+  const Variable scratch("TROUPE_TEST_SCRATCH", "/scratch");
+  const Variable cache("HF_HUB_CACHE",
+                       "$TROUPE_TEST_SCRATCH/a${TROUPE_TEST_SCRATCH}/$TROUPE_UNSET");
+  EXPECT_EQ(lm::Hub::from_environment().cache, "/scratch/a/scratch/$TROUPE_UNSET");
+}
+
 TEST_F(Downloads, WhatIsNoModelIsRefusedByName) {
   EXPECT_ERROR(hub.locate("org/other"), InputError, "no open model of that name");
   EXPECT_ERROR(hub.locate("org/name@v9"), InputError, "has no revision v9");

@@ -1,7 +1,7 @@
 // Records end to end: dealing them, and a loss that needs no padding and no whole logits.
 
 #include "corpora.hpp"
-#include "layers/chunked_loss.hpp"
+#include "ends/chunked_loss.hpp"
 #include "support/devices.hpp"
 #include "support/expect.hpp"
 #include "troupe/lm/packed_batch.hpp"

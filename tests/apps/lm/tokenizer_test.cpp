@@ -9,7 +9,8 @@
 namespace troupe::test {
 namespace {
 
-constexpr std::array tokenizer_kinds{"gpt2", "llama", "qwen2", "unusual"};
+constexpr std::array tokenizer_kinds{"gpt2",    "llama", "qwen2",   "unusual",  "llama2",
+                                     "mistral", "gemma", "unigram", "splitting"};
 
 lm::Tokenizer small_tokenizer(const std::string& kind) {
   return lm::Tokenizer::read(reference("bpe/" + kind + ".json"));
@@ -49,7 +50,8 @@ TEST(Tokenizer, FileReadInPiecesGivesTheIdsOfTheWhole) {
       const size_t cut = tokenizer.find_cut(start);
       ASSERT_GT(cut, 0) << kind;
       lm::Ids apart = tokenizer.encode(start.substr(0, cut));
-      std::ranges::copy(tokenizer.encode(start.substr(cut)), std::back_inserter(apart));
+      std::ranges::copy(tokenizer.encode_continuation(start.substr(cut)),
+                        std::back_inserter(apart));
       ASSERT_TRUE(apart == tokenizer.encode(start)) << kind << " at " << cut;
     }
   }
@@ -58,15 +60,16 @@ TEST(Tokenizer, FileReadInPiecesGivesTheIdsOfTheWhole) {
 TEST(Tokenizer, OtherKindsAndSettingsAreRefusedByName) {
   const nlohmann::json gpt2 = read_json(reference("bpe/gpt2.json"));
   for (const auto& [changes, cause] : std::vector<std::pair<std::string, std::string>>{
-           {R"({"model": {"type": "WordPiece"}})", "the tokenizer is WordPiece"},
-           {R"({"model": {"type": "Unigram"}})", "the tokenizer is Unigram"},
-           {R"({"model": {"byte_fallback": true}})", "SentencePiece"},
+           {R"({"model": {"type": "WordPiece"}})", R"(the tokenizer is "WordPiece")"},
+           {R"({"model": {"type": "Unigram"}})", "Unigram after ByteLevel"},
            {R"({"model": {"dropout": 0.1}})", "dropout is 0.1"},
            {R"({"model": {"merges": ["x"]}})", R"("x" is not a pair)"},
            {R"({"model": {"merges": ["q q"]}})", R"("qq" is not in the vocabulary)"},
            {R"({"model": {"vocab": {"a": -1}}})", "id is -1"},
-           {R"({"pre_tokenizer": {"type": "Metaspace"}})", "without a ByteLevel"},
-           {R"({"normalizer": {"type": "Precompiled"}})", R"(normalizer "Precompiled")"},
+           {R"({"pre_tokenizer": {"type": "BertPreTokenizer"}})", "BertPreTokenizer"},
+           {R"({"normalizer": {"type": "Nmt"}})", R"(normalizer "Nmt")"},
+           {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "/w=="}})",
+            "damaged"},
            {R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
            {R"({"decoder": {"type": "CTC"}})", R"(decoder "CTC")"},
        }) {
@@ -75,6 +78,40 @@ TEST(Tokenizer, OtherKindsAndSettingsAreRefusedByName) {
     EXPECT_ERROR(lm::Tokenizer::parse(changed.dump()), InputError, cause);
   }
   EXPECT_ERROR(lm::Tokenizer().encode("caf\xE9"), InputError, "not valid UTF-8, at byte 3");
+}
+
+TEST(Tokenizer, TakesAddedTokensAndThePrefixSpaceFromItsConfig) {
+  const auto with = [](const std::string& kind, std::string_view settings) {
+    return lm::Tokenizer::read(reference("bpe/" + kind + ".json"), settings);
+  };
+  const lm::Tokenizer plain = small_tokenizer("gpt2");
+  const int64_t next = plain.size();
+  const lm::Tokenizer added = with("gpt2", R"({"pad_token": "<pad>", "added_tokens_decoder": {
+      "1000": {"content": "<b>", "lstrip": true}, "999": {"content": "<a>"}}})");
+  EXPECT_EQ(added.encode("<a> <b><pad>"), lm::Ids({next, next + 1, next + 2}));
+
+  EXPECT_EQ(with("gpt2", R"({"add_prefix_space": true})").encode("the"), plain.encode(" the"));
+  const char* generic = R"({"add_prefix_space": true, "tokenizer_class": "TokenizersBackend"})";
+  EXPECT_EQ(with("gpt2", generic).encode("the"), plain.encode("the"));
+  for (const char* kind : {"llama2", "mistral"}) {
+    const lm::Ids bare = with(kind, R"({"add_prefix_space": false})").encode("the");
+    EXPECT_EQ(bare, small_tokenizer(kind).encode_continuation("the"));
+    EXPECT_NE(bare, small_tokenizer(kind).encode("the"));
+  }
+}
+
+TEST(Detokenizer, DropsThePrefixSpaceOnlyAtTheStartOfAText) {
+  for (const std::string kind : {"llama2", "mistral", "gemma"}) {
+    const lm::Tokenizer tokenizer = small_tokenizer(kind);
+    const auto decoded = [&](bool starts_text) {
+      lm::Detokenizer decoder(tokenizer, starts_text);
+      std::string text;
+      for (const int64_t id : tokenizer.encode("the 港  tide\n")) text += decoder.add(id);
+      return text;
+    };
+    EXPECT_EQ(decoded(true), "the 港  tide\n");
+    EXPECT_EQ(decoded(false), (kind == "gemma" ? "" : " ") + decoded(true));
+  }
 }
 
 TEST(Detokenizer, GivesOnlyWholeCharacters) {

@@ -9,7 +9,7 @@ if(FETCH_FROM)
   FetchContent_Declare(troupe GIT_REPOSITORY "${FETCH_FROM}" GIT_TAG main)
   FetchContent_MakeAvailable(troupe)
 else()
-  find_package(troupe 0.1 REQUIRED COMPONENTS pipeline lm testing)
+  find_package(troupe 0.1 REQUIRED COMPONENTS pipeline lm cli testing)
   find_package(troupe REQUIRED)  # As a subproject might, again.
 endif()
 

@@ -9,9 +9,11 @@
 #include <vector>
 
 #include "troupe/tensor/checksum.hpp"
+#include "troupe/tensor/groups.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "troupe/tensor/optim.hpp"
 #include "troupe/tensor/quantize.hpp"
+#include "troupe/tensor/recurrence.hpp"
 #include "troupe/tensor/transformer.hpp"
 
 namespace troupe::test::digests {
@@ -97,6 +99,18 @@ inline Tensors images() {
   return trained(conv_transpose2d(max_pool2d(features, 2), in[3], {}, {.stride = 2}), in);
 }
 
+inline Tensors experts_and_recurrence() {
+  const Tensors in{leaf({70, 40}), leaf({9L * 148, 40}), leaf({148, 3}), leaf({1, 140, 1, 37}),
+                   leaf({1, 140, 4})};
+  const Groups groups = sort_into_groups(top_k_indices(in[0].slice(1, 0, 9), 2), 9);
+  const Tensor mixed = grouped_linear(index_select(in[0], 0, groups.choosers), in[1], groups);
+  const std::vector<int64_t> lengths{99, 41};
+  const Tensor values =
+      causal_convolution(mixed.unsqueeze(0), in[2], lengths).view({1, 140, 4, 37});
+  return trained(
+      gated_delta_rule({in[3], in[3] / 2, values, -square(in[4]), sigmoid(in[4])}, lengths), in);
+}
+
 struct Workload {
   const char* name;
   Tensors (*run)();
@@ -117,6 +131,7 @@ inline const std::vector<Workload> workloads{
     {"transformer", transformer, "b854f260eaf9762f"},
     {"functions and sums", functions_and_sums, "6c12c46dd13bfbc2"},
     {"images", images, "778271ad1f703819"},
+    {"experts and recurrence", experts_and_recurrence, "83e85fbb5bb4e3de"},
 };
 
 }  // namespace troupe::test::digests

@@ -74,11 +74,14 @@ std::optional<HostPort> launchers_rendezvous(const Environment& environment) {
   return HostPort{first_host(nodes), port_for(text("SLURM_JOB_ID") + "." + text("SLURM_STEP_ID"))};
 }
 
-/// Slurm also sets the job's variables for the batch script itself, which is a single process that
-/// no `srun` has started.
-bool is_batch_script(const Environment& environment) {
-  return environment("SLURM_JOB_NODELIST") && environment("ENVIRONMENT") == "BATCH" &&
-         !environment("SLURM_STEP_ID");
+/// Slurm also sets the job's variables for the batch script itself and for the shell of `salloc`.
+/// Each is a single process that no `srun` has started, in no step or in one with a reserved id.
+bool is_outside_srun(const Environment& environment) {
+  constexpr uint64_t first_reserved_step = 0xffff'fff0;
+  if (const auto step = environment("SLURM_STEP_ID")) {
+    return std::strtoull(step->c_str(), nullptr, 0) >= first_reserved_step;
+  }
+  return environment("SLURM_JOB_NODELIST") && environment("ENVIRONMENT") == "BATCH";
 }
 
 }  // namespace
@@ -95,7 +98,7 @@ Placement find_placement(const Options& options, const Environment& environment)
 
   for (const Launcher& launcher : launchers) {
     if (!environment(launcher.rank) || !environment(launcher.world_size)) continue;
-    if (std::string_view(launcher.rank).starts_with("SLURM") && is_batch_script(environment)) break;
+    if (std::string_view(launcher.rank).starts_with("SLURM") && is_outside_srun(environment)) break;
     const int launched = number_in(environment, launcher.world_size);
     if (!rank && size && *size != launched) {
       throw InputError("the world size is {}, but {} is {}", *size, launcher.world_size, launched);

@@ -27,8 +27,19 @@ Json read_if_present(const fs::path& path) {
   return is_present(path) ? read_object(path, max_tokenizer_config_bytes) : Json();
 }
 
-Tokenizer find_tokenizer(const Folders& folders) {
-  if (is_present(folders / "tokenizer.json")) return Tokenizer::read(folders / "tokenizer.json");
+/// Folders without added_tokens_decoder have their special tokens in a file of their own.
+Json with_special_tokens_map(const Folders& folders, const Json& settings) {
+  Json all = settings.is_null() ? Json::object() : settings;
+  if (all.contains("added_tokens_decoder")) return all;
+  if (const Json map = read_if_present(folders / "special_tokens_map.json"); !map.is_null())
+    all.update(map);
+  return all;
+}
+
+Tokenizer find_tokenizer(const Folders& folders, const Json& settings) {
+  if (const fs::path path = folders / "tokenizer.json"; is_present(path)) {
+    return Tokenizer::read(path, with_special_tokens_map(folders, settings).dump());
+  }
   for (const char* name : {"tokenizer.model", "vocab.json", "vocab.txt", "tokenizer_config.json"}) {
     if (!is_present(folders / name)) continue;
     throw InputError(
@@ -58,7 +69,8 @@ SpecialTokens find_special_tokens(const Folders& folders, const Json& settings) 
 void add_listed_stops(const fs::path& path, Ids& stops) {
   const Json file = read_if_present(path);
   // Iterating gives a list's elements, a number itself, and nothing for null.
-  for (const Json& id : member(file, "eos_token_id")) {
+  const bool is_nested = member(file, "eos_token_id").is_null();
+  for (const Json& id : member(is_nested ? member(file, "text_config") : file, "eos_token_id")) {
     stops.push_back(
         within(path.native(), [&] { return checked<int64_t>("eos_token_id", id, token_ids); }));
   }
@@ -76,8 +88,11 @@ ChatTemplate find_template(const Folders& folders, const Json& settings) {
     const fs::path for_tools = own.parent_path() / tool_template_file;
     return {own, read_template(own), is_present(for_tools) ? read_template(for_tools) : ""};
   }
-  ChatTemplate chat{folders / "tokenizer_config.json"};
-  for (const Json& entry : member(settings, "chat_template")) {
+  // Some multimodal models have the template only among their processor's files.
+  const bool is_listed = !member(settings, "chat_template").is_null();
+  ChatTemplate chat{folders / (is_listed ? "tokenizer_config.json" : "chat_template.json")};
+  const Json file = is_listed ? settings : read_if_present(chat.name);
+  for (const Json& entry : member(file, "chat_template")) {
     const Json& text = entry.is_object() ? member(entry, "template") : entry;
     if (!text.is_string()) continue;
     if (!entry.is_object() || member(entry, "name") == "default") chat.source = text;
@@ -91,7 +106,7 @@ ChatTemplate find_template(const Folders& folders, const Json& settings) {
 TextFormat TextFormat::read(const fs::path& folder, const fs::path& base) {
   const Folders folders{folder, base};
   const Json settings = read_if_present(folders / "tokenizer_config.json");
-  TextFormat format{.tokenizer = find_tokenizer(folders),
+  TextFormat format{.tokenizer = find_tokenizer(folders, settings),
                     .eos = {},
                     .named_stops = {},
                     .special_tokens = find_special_tokens(folders, settings)};

@@ -12,7 +12,8 @@ void read_document(const std::filesystem::path& path, const Tokenizer& tokenizer
   constexpr size_t max_word_bytes = 16 << 20;
   bool is_start = true;
   const auto encode = [&](std::string_view piece) {
-    take(std::exchange(is_start, false) ? tokenizer.encode_start(piece) : tokenizer.encode(piece));
+    take(std::exchange(is_start, false) ? tokenizer.encode_start(piece)
+                                        : tokenizer.encode_continuation(piece));
   };
   TextFile file(path);
   std::string text;

@@ -42,7 +42,8 @@ EncodedRecord RecordEncoder::encode_text(const std::string& text) const {
 EncodedRecord RecordEncoder::encode_completion(const Record& record) const {
   Ids ids = format_->tokenizer.encode_start(record.text);
   const size_t prompt = ids.size();
-  Ids completion = format_->tokenizer.encode(record.completion);
+  Ids completion = record.text.empty() ? format_->tokenizer.encode(record.completion)
+                                       : format_->tokenizer.encode_continuation(record.completion);
   end_with(format_->required_eos(), completion);
   ids.insert(ids.end(), completion.begin(), completion.end());
   if (ids.size() < 2) throw InputError("both the prompt and the completion are empty");

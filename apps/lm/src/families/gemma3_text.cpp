@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "settings/common_blocks.hpp"
+#include "troupe/lm/common_blocks.hpp"
 
 namespace troupe::lm::families {
 
@@ -63,7 +63,8 @@ Family gemma3_text() {
               with_rotary_keys({"attention_bias", "query_pre_attn_scalar", "rope_local_base_freq",
                                 "sliding_window", "sliding_window_pattern", "layer_types"}),
           .respell = respell,
-          .describe = describe};
+          .describe = describe,
+          .multimodal_types = {"gemma3"}};
 }
 
 }  // namespace troupe::lm::families

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "settings/common_blocks.hpp"
+#include "troupe/lm/common_blocks.hpp"
 
 namespace troupe::lm::families {
 
@@ -73,7 +73,8 @@ Family gpt2() {
                    .padding_id = nullptr},
           .settings = {"scale_attn_weights", "scale_attn_by_inverse_layer_idx"},
           .respell = respell,
-          .describe = describe};
+          .describe = describe,
+          .unused_weights = {"*.attn.bias", "*.masked_bias"}};
 }
 
 }  // namespace troupe::lm::families

@@ -1,6 +1,6 @@
 // GPT-NeoX and Pythia, whose attention and MLP both read the block's input.
 
-#include "settings/common_blocks.hpp"
+#include "troupe/lm/common_blocks.hpp"
 
 namespace troupe::lm::families {
 
@@ -60,7 +60,8 @@ Family gpt_neox() {
               {"attention_bias", "rotary_emb_base", "rotary_pct", "use_parallel_residual"}),
           .respell = respell,
           .describe = describe,
-          .stored_head = "embed_out"};
+          .stored_head = "embed_out",
+          .unused_weights = {"*.attention.bias", "*.masked_bias"}};
 }
 
 }  // namespace troupe::lm::families

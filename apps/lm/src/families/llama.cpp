@@ -1,6 +1,6 @@
 // Llama 2 and 3, and SmolLM2.
 
-#include "settings/common_blocks.hpp"
+#include "troupe/lm/common_blocks.hpp"
 
 namespace troupe::lm::families {
 
@@ -24,8 +24,8 @@ Family llama() {
                        .key_value_heads = 0,
                        .head_width = 0},
           .settings = with_rotary_keys({"attention_bias", "mlp_bias"}),
-          .respell = respell_rotary,
-          .describe = describe};
+          .describe = describe,
+          .multimodal_types = {"llava"}};
 }
 
 }  // namespace troupe::lm::families

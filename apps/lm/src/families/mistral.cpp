@@ -1,6 +1,6 @@
 // Mistral, whose blocks all have the same sliding window, or none.
 
-#include "settings/common_blocks.hpp"
+#include "troupe/lm/common_blocks.hpp"
 
 namespace troupe::lm::families {
 
@@ -30,7 +30,8 @@ Family mistral() {
                        .head_width = 0},
           .settings = with_rotary_keys({"sliding_window"}),
           .respell = respell,
-          .describe = describe};
+          .describe = describe,
+          .multimodal_types = {"mistral3"}};
 }
 
 }  // namespace troupe::lm::families

@@ -1,6 +1,6 @@
 // Phi-3 and Phi-4, which join the inputs of each layer into one projection.
 
-#include "settings/common_blocks.hpp"
+#include "troupe/lm/common_blocks.hpp"
 
 namespace troupe::lm::families {
 

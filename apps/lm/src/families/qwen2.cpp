@@ -1,6 +1,6 @@
 // Qwen2 and Qwen2.5, which have biases on the queries, keys and values.
 
-#include "settings/common_blocks.hpp"
+#include "troupe/lm/common_blocks.hpp"
 
 namespace troupe::lm::families {
 
@@ -25,7 +25,6 @@ Family qwen2() {
                        .head_width = 0},
           .settings = with_rotary_keys(
               {"use_sliding_window", "sliding_window", "max_window_layers", "layer_types"}),
-          .respell = respell_rotary,
           .describe = describe};
 }
 

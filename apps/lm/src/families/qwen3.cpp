@@ -1,6 +1,6 @@
 // Qwen3, which normalizes each head of the queries and the keys.
 
-#include "settings/common_blocks.hpp"
+#include "troupe/lm/common_blocks.hpp"
 
 namespace troupe::lm::families {
 
@@ -30,7 +30,6 @@ Family qwen3() {
                        .head_width = 128},
           .settings = with_rotary_keys({"attention_bias", "use_sliding_window", "sliding_window",
                                         "max_window_layers", "layer_types"}),
-          .respell = respell_rotary,
           .describe = describe};
 }
 

@@ -1,6 +1,6 @@
 // SmolLM3, in which every fourth block has no rotary positions.
 
-#include "settings/common_blocks.hpp"
+#include "troupe/lm/common_blocks.hpp"
 
 namespace troupe::lm::families {
 
@@ -40,7 +40,6 @@ Family smollm3() {
           .settings = with_rotary_keys({"attention_bias", "mlp_bias", "no_rope_layers",
                                         "no_rope_layer_interval", "use_sliding_window",
                                         "sliding_window", "layer_types"}),
-          .respell = respell_rotary,
           .describe = describe};
 }
 

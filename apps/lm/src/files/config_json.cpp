@@ -32,10 +32,33 @@ void each_field(const Keys& keys, auto& config, const auto& visit_present) {
 
 const Family& family_of(const Json& json) {
   // The first published models have no model_type, and are of the default family.
-  const auto type =
-      setting(json, "model_type", json.contains("n_embd") ? ModelConfig().family : "");
-  if (type.empty()) throw InputError("it has no model_type; for a GPT-2, that is \"gpt2\"");
+  const Family& usual = find_family(ModelConfig().family);
+  const auto type = setting<std::string>(json, "model_type", "");
+  if (type.empty() && json.contains(usual.keys.width)) return usual;
+  if (type.empty()) throw InputError("it has no model_type, such as \"{}\"", usual.defaults.family);
   return find_family(type);
+}
+
+const Family* family_inside(const Json& json) {
+  return find_family_inside(setting<std::string>(json, "model_type", ""));
+}
+
+/// The language model's settings, which in a multimodal model are a part of `json`.
+Json text_config_of(const Json& json) {
+  const Family* family = family_inside(json);
+  if (family == nullptr) return json;
+  for (const Json& name : list_member(json, "architectures")) {
+    const auto text = checked<std::string>("an architecture", name);
+    if (text.ends_with("ForConditionalGeneration") || text.ends_with("ForCausalLM")) continue;
+    throw InputError("the architecture is {}, which does not generate text", excerpt(name));
+  }
+  Json text = json.value("text_config", Json::object());
+  if (!text.is_object()) throw InputError("text_config is not an object");
+  text.emplace("model_type", family->defaults.family);
+  for (const char* key : {"tie_word_embeddings", "quantization_config", "auto_map"}) {
+    if (!member(json, key).is_null()) text[key] = json[key];
+  }
+  return text;
 }
 
 /// Refuses another head, and settings that would change what a family computes if it read them.
@@ -57,6 +80,7 @@ void refuse_unsupported(const Json& json, const Family& family) {
                                    {"quantization_config", nullptr},
                                    {"rope_interleaved", false},
                                    {"sliding_window", nullptr},
+                                   {"transformers_weights", "model.safetensors"},
                                    {"use_sliding_window", false}}) {
     if (!reads(key)) refuse_unless(json, key, usual);
   }
@@ -69,6 +93,7 @@ void refuse_unsupported(const Json& json, const Family& family) {
 }  // namespace
 
 ModelConfig parse_config(Json json) {
+  json = text_config_of(json);
   const Family& family = family_of(json);
   family.respell(json);
   refuse_unsupported(json, family);
@@ -97,9 +122,10 @@ ModelConfig parse_config(Json json) {
   return config;
 }
 
-std::string format_config(const ModelConfig& config, Json original) {
+std::string format_config(const ModelConfig& config, const Json& original, std::string_view dtype,
+                          bool keeps_other_parts) {
   const Family& family = find_family(config.family);
-  Json json = std::move(original);
+  Json json = text_config_of(original);
   family.respell(json);
   json.update(parse_object(config.settings));
   each_field(family.keys, config,
@@ -109,12 +135,17 @@ std::string format_config(const ModelConfig& config, Json original) {
   }
   json["model_type"] = config.family;
   json["architectures"] = {family.class_prefix + family.head_class};
-  json["dtype"] = json["torch_dtype"] = "float32";
+  json["dtype"] = json["torch_dtype"] = dtype;
   // Left out, these would take the family's defaults, which a smaller vocabulary may not have.
   for (const char* key : {"bos_token_id", "eos_token_id"}) {
     if (config.vocabulary < family.defaults.vocabulary) json.emplace(key, nullptr);
   }
-  return json.dump(2) + "\n";
+  if (!keeps_other_parts || family_inside(original) == nullptr) return json.dump(2) + "\n";
+  Json whole = original;
+  json.erase("architectures");
+  whole["text_config"] = json;
+  for (const char* key : {"dtype", "torch_dtype", "tie_word_embeddings"}) whole[key] = json[key];
+  return whole.dump(2) + "\n";
 }
 
 }  // namespace troupe::lm

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "files/adapter_json.hpp"
+#include "adapters/adapter_json.hpp"
+#include "files/adapting.hpp"
 #include "files/config_json.hpp"
 #include "files/names.hpp"
 #include "files/shards.hpp"
-#include "settings/family.hpp"
-#include "troupe/tensor/ops.hpp"
-#include "troupe/tensor/reductions.hpp"
 #include "troupe/tensor/safetensors.hpp"
+#include "weights/expert_weights.hpp"
+#include "weights/stored_names.hpp"
 
 namespace troupe::lm {
 namespace {
@@ -19,68 +19,21 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr auto byte_tokens_key = "troupe_byte_tokens";
-
-/// A tied weight may be stored under either name, or the same under both.
-void tie_head(Weights& weights, const ModelConfig& config, std::string_view parameter) {
-  const std::string embedding = fmt::format("{}.{}", config.embedding_module(), parameter);
-  const auto head = weights.extract(fmt::format("{}.{}", head_module, parameter));
-  if (head.empty()) return;
-  const auto [kept, is_alone] = weights.try_emplace(embedding, head.mapped());
-  if (is_alone || equal(kept->second.read(), head.mapped().read())) return;
-  throw InputError("'{}' differs from '{}', to which it is tied; set tie_word_embeddings to false",
-                   head.key(), embedding);
-}
-
-/// Renames stored weights to the model's own names. Files from a model without a head lack the
-/// prefix, files from PEFT or `torch.compile` have an extra prefix, and old files carry constants
-/// that Troupe computes itself.
-Weights in_own_names(const Weights& stored, const ModelConfig& config) {
-  const std::string prefix = architecture_of(config).body + ".";
-  const std::string stored_head = find_family(config.family).stored_head + ".";
-  Weights weights;
-  for (const auto& [key, tensor] : stored) {
-    std::string name = key;
-    if (name.ends_with(".attn.bias") || name.ends_with(".attention.bias") ||
-        name.ends_with(".masked_bias") || name.ends_with("rotary_emb.inv_freq")) {
-      continue;
-    }
-    if (!is_floating(tensor.dtype)) throw InputError("the tensor '{}' is {}", name, tensor.dtype);
-    for (const std::string_view wrapper : {"base_model.model.", "_orig_mod."}) {
-      if (name.starts_with(wrapper)) name.erase(0, wrapper.size());
-    }
-    if (name.starts_with(stored_head)) name.replace(0, stored_head.size() - 1, head_module);
-    if (!name.starts_with(prefix) && !name.starts_with("lm_head.")) name.insert(0, prefix);
-    if (!weights.emplace(name, tensor).second) throw InputError("it has '{}' twice", name);
-  }
-  if (config.tied) {
-    for (const std::string_view parameter : {std::string_view("weight"), lora_rows}) {
-      tie_head(weights, config, parameter);
-    }
-  }
-  return weights;
-}
-
-/// Adds `stored` to the model's weights, which must then be all that its config asks for.
-void add_weights(ModelFolder& model, const Weights& stored, const fs::path& config) {
-  within(fmt::format("the weights do not fit {}", config.string()), [&] {
-    Weights added = in_own_names(stored, model.config);
-    model.weights.merge(added);
-    if (!added.empty()) throw InputError("'{}' is no part of an adapter", added.begin()->first);
-    const std::map<std::string, Shape> wanted = tensor_shapes(make_model(model.config));
-    for (const auto& [name, shape] : wanted) find_weight(model.weights, name, shape);
-    for (const auto& [name, tensor] : model.weights) {
-      if (!wanted.contains(name)) throw InputError("the model has no tensor '{}'", name);
-    }
-  });
-}
+/// PEFT may list every module of every expert.
+constexpr int64_t max_adapter_settings_bytes = 16 << 20;
 
 /// The tokenizer's and generation's files are copied into the saved model, so a link must not bring
 /// in an unrelated file.
 void refuse_outside_link(const fs::path& file, const fs::path& folder) {
   const fs::path target = fs::canonical(file);
   const fs::path home = target.parent_path();
-  const bool is_in_hub_cache =
-      home.filename() == "blobs" && home.parent_path().filename().native().starts_with("models--");
+  // The cache keeps a file with its model, or as blobs/XX/HASH if models share it.
+  constexpr size_t hash_digits = 64;
+  const std::string name = target.filename();
+  const bool is_in_hub_cache = (home.filename() == "blobs" &&
+                                home.parent_path().filename().native().starts_with("models--")) ||
+                               (home.parent_path().filename() == "blobs" &&
+                                name.size() == hash_digits && home.filename() == name.substr(0, 2));
   if (is_in_hub_cache || *target.lexically_relative(fs::canonical(folder)).begin() != "..") return;
   throw InputError("{} is a link to {}, outside the model's folder; put a copy in its place",
                    file.string(), target.string());
@@ -95,25 +48,38 @@ void add_companions(ModelFolder& model, const fs::path& folder) {
   }
 }
 
+ModelConfig parse_config_in(const fs::path& path, const std::string& text) {
+  return within(path.native(), [&] { return parse_config(parse_object(text)); });
+}
+
 ModelFolder read_whole(const std::string& name, const fs::path& folder) {
   ModelFolder model{.origin = folder == name ? fs::canonical(folder).string() : name,
                     .location = folder};
   add_companions(model, folder);
   const fs::path config = folder / config_file;
   model.config_text = read_text(config, max_settings_bytes);
-  model.config =
-      within(config.native(), [&] { return parse_config(parse_object(model.config_text)); });
-  if (const Weights stored = read_stored_weights(folder); !stored.empty()) {
-    add_weights(model, stored, config);
-  }
+  model.config = parse_config_in(config, model.config_text);
+  const Weights stored = read_stored_weights(folder);
+  if (stored.empty()) return model;
+  within(fmt::format("the weights do not fit {}", config.string()), [&] {
+    model.weights = in_own_names(stored, model.config, model.other_parts);
+    if (model.config.tied) drop_tied_head(model.weights, model.config);
+    join_experts(model.weights, model.config);
+    check_weights(model.weights, model.config);
+  });
   return model;
 }
+
+struct Adapter {
+  Json settings;
+  std::string base;
+};
 
 std::optional<Adapter> adapter_in(const fs::path& folder) {
   const fs::path path = folder / adapter_config_file;
   if (!is_present(path)) return {};
-  const Json json = read_object(path);
-  return within(path.native(), [&] { return parse_adapter(json); });
+  const Json json = read_object(path, max_adapter_settings_bytes);
+  return Adapter{json, within(path.native(), [&] { return parse_adapter_base(json); })};
 }
 
 bool has_whole_weights(const fs::path& folder) {
@@ -139,12 +105,6 @@ fs::path locate_base(const fs::path& folder, const Adapter& adapter, const Hub& 
       [&] { return hub.locate(adapter.base, part, Hub::Organization::optional); });
 }
 
-Tensor with_rows(const Tensor& table, const std::vector<int64_t>& ids, const Tensor& rows) {
-  const Tensor result = empty(table.shape()).copy_(table);
-  for (int64_t i = 0; const int64_t id : ids) result[id].copy_(rows[i++]);
-  return result;
-}
-
 }  // namespace
 
 ModelFolder ModelFolder::read(const fs::path& folder) {
@@ -156,21 +116,26 @@ ModelFolder ModelFolder::read(const fs::path& folder) {
 }
 
 ModelFolder ModelFolder::open(const std::string& model, const Hub& hub) {
-  const fs::path folder = hub.locate(model);
+  Hub wary = hub;
+  wary.before_weights = [](const fs::path& config) {
+    parse_config_in(config, read_text(config, max_settings_bytes));
+  };
+  const fs::path folder = wary.locate(model);
   const std::optional<Adapter> adapter = adapter_in(folder);
   if (!adapter) return read_whole(model, folder);
 
   ModelFolder result =
       is_own_base(model, folder)
           ? read_whole(model, folder)
-          : read_whole(adapter->base, locate_base(folder, *adapter, hub, Hub::Part::base));
-  result.config.lora = adapter->lora;
+          : read_whole(adapter->base, locate_base(folder, *adapter, wary, Hub::Part::base));
   if (is_present(folder / "adapter_model.bin") && !is_present(folder / adapter_weights_file)) {
     throw InputError("the adapter in {} is a pickle; save it as {}", folder.string(),
                      adapter_weights_file);
   }
-  add_weights(result, read_safetensors(folder / adapter_weights_file),
-              folder / adapter_config_file);
+  const Weights stored = read_safetensors(folder / adapter_weights_file);
+  within(fmt::format("the base and the weights do not fit {}",
+                     (folder / adapter_config_file).string()),
+         [&] { apply_adapter(result, adapter->settings, stored); });
   add_companions(result, folder);
   result.base_location = std::exchange(result.location, folder);
   return result;
@@ -203,35 +168,6 @@ TextFormat ModelFolder::text_format() const {
   return location.empty() ? TextFormat() : TextFormat::read(location, base_location);
 }
 
-ModelFolder ModelFolder::merged() const {
-  ModelFolder result = *this;
-  result.config.lora = {};
-  const bool transposed = config.has_transposed_weights();
-  std::erase_if(result.weights, [](const auto& entry) { return is_lora(entry.first); });
-  for (auto& [name, weight] : result.weights) {
-    const std::string projection = name.substr(0, name.rfind('.') + 1);
-    const auto down = weights.find(projection + std::string(lora_a));
-    if (name.ends_with(".weight") && down != weights.end()) {
-      weight.read = [base = weight.read, down = down->second.read,
-                     up = weights.at(projection + std::string(lora_b)).read,
-                     scale = config.lora.scale(), transposed] {
-        const Tensor change = matmul(up().to(DType::f32), down().to(DType::f32)) * scale;
-        return base().to(DType::f32) + (transposed ? change.transpose() : change);
-      };
-    }
-    if (const auto rows = weights.find(projection + std::string(lora_rows));
-        rows != weights.end()) {
-      const Lora& lora = config.lora;
-      weight.read = [base = weight.read, rows = rows->second.read,
-                     ids = name.starts_with(head_module)
-                               ? lora.head_tokens
-                               : lora.embedding_tokens] { return with_rows(base(), ids, rows()); };
-    }
-    weight.dtype = DType::f32;
-  }
-  return result;
-}
-
 TokenizerFolder TokenizerFolder::open(const std::string& model, const Hub& hub) {
   const fs::path own = hub.locate(model, Hub::Part::without_weights);
   const std::optional<Adapter> adapter = adapter_in(own);
@@ -243,8 +179,11 @@ TokenizerFolder TokenizerFolder::open(const std::string& model, const Hub& hub) 
   const fs::path path = base / config_file;
   const bool is_tokenizer_alone = is_present(own / "tokenizer.json") && !is_present(path);
   const Json config = is_tokenizer_alone ? Json() : read_object(path);
-  const int64_t vocabulary = within(
-      path.native(), [&] { return setting(config, "vocab_size", size, {1, token_ids.high + 1}); });
+  int64_t vocabulary = within(path.native(), [&] {
+    return setting(config.contains("text_config") ? config["text_config"] : config, "vocab_size",
+                   size, {1, token_ids.high + 1});
+  });
+  if (adapter) vocabulary = std::max(vocabulary, size);  // It may hold larger tables.
   const bool is_trained = adapter || own != model || has_whole_weights(own);
   const bool has_tokenizer =
       is_present(own / "tokenizer.json") || is_present(base / "tokenizer.json");

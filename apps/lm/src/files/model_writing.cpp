@@ -6,16 +6,18 @@
 
 #include <algorithm>
 
-#include "files/adapter_json.hpp"
+#include "adapters/adapter_json.hpp"
+#include "adapters/adapter_weights.hpp"
 #include "files/chat_settings.hpp"
 #include "files/config_json.hpp"
 #include "files/names.hpp"
 #include "files/shards.hpp"
-#include "settings/family.hpp"
 #include "troupe/lm/saving.hpp"
 #include "troupe/tensor/lazy_rows.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "troupe/tensor/safetensors.hpp"
+#include "weights/expert_weights.hpp"
+#include "weights/stored_names.hpp"
 
 namespace troupe::lm {
 namespace {
@@ -53,20 +55,21 @@ std::vector<std::string> model_files_in(const fs::path& folder) {
   return names;
 }
 
-Weights adapter_of(const Weights& weights) {
+Weights stored_adapter(const ModelFolder& model, Weights trained) {
+  // A stage may have rounded the frozen ones.
+  for (const std::string& name : model.config.lora.replaced_weights)
+    trained[name] = model.weights.at(name);
   Weights adapter;
-  for (const auto& [name, tensor] : weights) {
-    if (is_lora(name)) adapter["base_model.model." + name] = tensor;
+  for (const auto& [name, tensor] :
+       in_stored_names(to_peft_form(trained, model.config), model.config, model.adapter_parts)) {
+    adapter["base_model.model." + name] = tensor;
   }
   return adapter;
 }
 
-Weights in_stored_names(Weights weights, const ModelConfig& config) {
-  if (auto head = weights.extract(fmt::format("{}.weight", head_module))) {
-    head.key() = find_family(config.family).stored_head + ".weight";
-    weights.insert(std::move(head));
-  }
-  return weights;
+Weights stored_model(const ModelFolder& model, Weights trained) {
+  split_experts(trained, model.config);
+  return in_stored_names(trained, model.config, model.other_parts);
 }
 
 /// The largest magnitude among the finite elements.
@@ -77,6 +80,7 @@ Tensor largest_finite(const Tensor& x) {
 
 /// `tensor` as `dtype`. Reading it throws where rounding would turn a number into an infinity.
 LazyTensor stored_as(const std::string& name, const LazyTensor& tensor, DType dtype) {
+  if (!is_floating(tensor.dtype)) return tensor;
   if (promote(tensor.dtype, dtype) == dtype) return converted(tensor, dtype);
   return map_rows(tensor, tensor.shape, dtype, [name, dtype](const Tensor& rows) {
     const Tensor largest = largest_finite(rows);
@@ -97,14 +101,16 @@ std::string_view name_in_pytorch(DType dtype) {
 
 /// Every file of the model but its weights and their index.
 TextFiles text_files_of(const ModelFolder& model, DType dtype) {
-  Json config = parse_object(format_config(model.config, parse_object(model.config_text)));
-  config["dtype"] = config["torch_dtype"] = name_in_pytorch(dtype);
-  TextFiles files{{config_file, config.dump(2) + "\n"}};
+  const bool is_multimodal = !model.other_parts.body.empty();
+  TextFiles files{{config_file, format_config(model.config, parse_object(model.config_text),
+                                              name_in_pytorch(dtype), is_multimodal)}};
   for (const auto& [name, file] : model.companions) files[name] = file->read(0, file->size());
   if (model.chat_format) add_chat_settings(*model.chat_format, files);
   if (model.config.lora.rank > 0) {
     files.erase(config_file);
-    files[adapter_config_file] = format_adapter(model.config, model.origin);
+    files[adapter_config_file] =
+        format_adapter(model.config, model.origin, model.adapter_parts.body,
+                       model.adapter_text.empty() ? Json() : parse_object(model.adapter_text));
   }
   return files;
 }
@@ -144,7 +150,7 @@ void save_model(const ModelFolder& model, const fs::path& folder, const Weights&
                 const SaveOptions& options) {
   TextFiles files = text_files_of(model, options.dtype);
   const bool is_adapter = model.config.lora.rank > 0;
-  Weights weights = is_adapter ? adapter_of(trained) : in_stored_names(trained, model.config);
+  Weights weights = is_adapter ? stored_adapter(model, trained) : stored_model(model, trained);
   for (auto& [name, tensor] : weights) tensor = stored_as(name, tensor, options.dtype);
   const Shards shards = is_adapter ? Shards{{adapter_weights_file, weights}}
                                    : divide_into_shards(weights, options.shard_bytes);

@@ -16,7 +16,8 @@ inline constexpr auto adapter_weights_file = "adapter_model.safetensors";
 inline constexpr auto chat_template_file = "chat_template.jinja";
 inline constexpr auto tool_template_file = "additional_chat_templates/tool_use.jinja";
 
-/// The *companions* of a model: its tokenizer's and generation's files.
+/// The *companions* of a model: the files of its tokenizer, its generation and any processor of
+/// images.
 inline constexpr std::array companion_files{"tokenizer.json",
                                             "tokenizer_config.json",
                                             "tokenizer.model",
@@ -26,6 +27,10 @@ inline constexpr std::array companion_files{"tokenizer.json",
                                             chat_template_file,
                                             tool_template_file,
                                             "special_tokens_map.json",
-                                            "generation_config.json"};
+                                            "generation_config.json",
+                                            "chat_template.json",
+                                            "preprocessor_config.json",
+                                            "processor_config.json",
+                                            "video_preprocessor_config.json"};
 
 }  // namespace troupe::lm

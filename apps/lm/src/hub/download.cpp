@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cerrno>
-#include <thread>
 
 #include <fcntl.h>
 #include <fmt/ranges.h>
@@ -10,6 +9,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "hub/retries.hpp"
 #include "troupe/tensor/file.hpp"
 
 namespace troupe::lm {
@@ -20,12 +20,23 @@ namespace fs = std::filesystem;
 constexpr size_t sha256_bytes = 32;
 
 [[noreturn]] void fail_to_cache(const fs::path& path) {
-  const int code = errno;
-  throw Error("cannot write {}: {}", path.string(), system_message(code));
+  throw fs::filesystem_error("cannot write", path, {errno, std::generic_category()});
 }
 
-Descriptor open_to_write(const fs::path& path) {
+// In a shared cache, another user may own a lock or a draft, and let others only read it.
+
+Descriptor take_lock(const fs::path& path) {
   fs::create_directories(path.parent_path());
+  Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  if (!file) file = Descriptor(::open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0666));
+  if (!file) fail_to_cache(path);
+  ::flock(file.get(), LOCK_EX);  // Some network file systems have no locks, and must do without.
+  return file;
+}
+
+Descriptor open_draft(const fs::path& path) {
+  fs::create_directories(path.parent_path());
+  if (::access(path.c_str(), W_OK) != 0) fs::remove(path);
   Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   if (!file) fail_to_cache(path);
   return file;
@@ -45,35 +56,32 @@ std::string sha256_of(const fs::path& path) {
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
-/// Downloads the rest of the file into `draft`. Only attempts that make no progress count toward
-/// giving up.
+/// Downloads the rest of the file into `draft`, or all of it if its size is not known.
 void complete(HttpClient& http, const Hub& hub, const RemoteFile& file, const fs::path& draft) {
-  constexpr int most_failures = 4;
-  const Descriptor out = open_to_write(draft);
+  const Descriptor out = open_draft(draft);
+  const int64_t size = file.size.value_or(INT64_MAX);
   int64_t done = ::lseek(out.get(), 0, SEEK_END);
   const auto store = [&](int64_t position, std::string_view bytes) {
-    if (position + std::ssize(bytes) > file.size) {
-      throw Error("{} is longer than the {} bytes that the Hub declared", file.url, file.size);
+    if (position + std::ssize(bytes) > size) {
+      throw Error("{} is longer than the {} bytes that the Hub declared", file.url, size);
     }
     errno = ENOSPC;  // What a short write means.
     if (::pwrite(out.get(), bytes.data(), bytes.size(), position) != std::ssize(bytes)) {
       fail_to_cache(draft);
     }
     done = std::max(done, position + std::ssize(bytes));
-    if (hub.on_progress && done < file.size) hub.on_progress(file.name, done, file.size);
+    if (hub.on_progress && file.size && done < size) hub.on_progress(file.name, done, size);
   };
-  for (int failures = 0; done < file.size;) {
-    const int64_t before = done;
+  for (Retries retries(hub); done < size;) {
+    if (!file.size && ::ftruncate(out.get(), done = 0) != 0) fail_to_cache(draft);
     try {
       const int status = http.get(file.url, done, hub.stall_timeout, store);
       if (status >= 300) throw Error("cannot fetch {}: the status is {}", file.url, status);
-      if (done < file.size) throw TransferError("{} ends after {} bytes", file.url, done);
+      if (!file.size) break;
+      if (done < size) throw TransferError("{} ends after {} bytes", file.url, done);
     } catch (const TransferError& error) {
-      failures = done > before ? 0 : failures + 1;
-      if (failures == most_failures) {
-        throw Error("{}; run the command again to go on from byte {}", error.what(), done);
-      }
-      std::this_thread::sleep_for(std::chrono::milliseconds(250 * failures * failures));
+      if (retries.wait_after(error, file.size ? done : 0)) continue;
+      throw Error("{}; run the command again to go on from byte {}", error.what(), done);
     }
   }
   if (::fsync(out.get()) != 0) fail_to_cache(draft);
@@ -83,19 +91,20 @@ void complete(HttpClient& http, const Hub& hub, const RemoteFile& file, const fs
 
 void download(HttpClient& http, const Hub& hub, const RemoteFile& file, const fs::path& blob,
               const fs::path& lock) {
-  const Descriptor held = open_to_write(lock);
-  ::flock(held.get(), LOCK_EX);  // Some network file systems have no locks, and must do without.
+  if (fs::exists(blob)) return;
+  const Descriptor held = take_lock(lock);
   if (fs::exists(blob)) return;
 
   const fs::path draft = blob.string() + ".incomplete";
   complete(http, hub, file, draft);
-  if (static_cast<int64_t>(fs::file_size(draft)) != file.size ||
+  const auto size = static_cast<int64_t>(fs::file_size(draft));
+  if (size != file.size.value_or(size) ||
       (file.etag.size() == 2 * sha256_bytes && sha256_of(draft) != file.etag)) {
     fs::remove(draft);
     throw Error("{} arrived damaged: its checksum is wrong; run the command again", file.url);
   }
   fs::rename(draft, blob);
-  if (hub.on_progress) hub.on_progress(file.name, file.size, file.size);
+  if (hub.on_progress) hub.on_progress(file.name, size, size);
 }
 
 }  // namespace troupe::lm

@@ -12,8 +12,8 @@ namespace troupe::lm {
 struct RemoteFile {
   std::string name;
   std::string url;
-  std::string etag;  ///< For a large file, its SHA-256.
-  int64_t size = 0;
+  std::string etag;             ///< For a large file, its SHA-256.
+  std::optional<int64_t> size;  ///< Some mirrors do not tell.
 };
 
 /// Makes `blob` a verified copy of `file`, unless it is there already. It resumes what an earlier

@@ -6,6 +6,7 @@
 
 #include <unistd.h>
 
+#include "text/pattern.hpp"
 #include "text/text_file.hpp"
 #include "text/unicode.hpp"
 #include "troupe/actors/terminal.hpp"
@@ -25,9 +26,25 @@ std::string variable(std::initializer_list<const char*> names, std::string fallb
   return fallback;
 }
 
+/// `text` with each $NAME and ${NAME} replaced, if that variable is set.
+std::string with_variables(const std::string& text) {
+  const Pattern reference(R"(\$\w+|\$\{\w+\})");
+  if (valid_length(text) != text.size()) return text;
+  std::string expanded;
+  reference.each_part(text, [&](Pattern::Match part, bool is_match) {
+    const std::string written = text.substr(part.begin, part.end - part.begin);
+    std::string name = written;
+    std::erase_if(name, [](char c) { return c == '$' || c == '{' || c == '}'; });
+    const char* value = is_match ? std::getenv(name.c_str()) : nullptr;
+    expanded += value != nullptr ? value : written;
+  });
+  return expanded;
+}
+
 fs::path path_variable(std::initializer_list<const char*> names, const fs::path& fallback) {
   const std::string path = variable(names, fallback);
-  return path.starts_with("~/") ? variable({"HOME"}, ".") + path.substr(1) : path;
+  const bool is_at_home = path == "~" || path.starts_with("~/");
+  return with_variables(is_at_home ? variable({"HOME"}, ".") + path.substr(1) : path);
 }
 
 bool is_on(std::initializer_list<const char*> names) {
@@ -77,6 +94,7 @@ Hub Hub::from_environment() {
   read_timeout("HF_HUB_ETAG_TIMEOUT", hub.answer_timeout);
   read_timeout("HF_HUB_DOWNLOAD_TIMEOUT", hub.stall_timeout);
   if (!is_on({"HF_HUB_DISABLE_PROGRESS_BARS"})) hub.on_progress = progress_on_stderr();
+  hub.on_notice = [](const std::string& line) { fmt::print(stderr, "{}\n", printable(line)); };
   if (is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return hub;
 
   hub.token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});

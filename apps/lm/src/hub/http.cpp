@@ -1,5 +1,6 @@
 #include "hub/http.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <exception>
 
@@ -25,6 +26,18 @@ std::optional<std::string> header_of(CURL* curl, const char* name, int request) 
 /// The scheme, host and port.
 std::string_view origin_of(std::string_view url) {
   return url.substr(0, url.find('/', url.find("//") + 2));
+}
+
+/// From Retry-After, or from the Hub's RateLimit, which is like `"resolvers";r=0;t=55`.
+std::chrono::seconds wait_asked_by(CURL* curl) {
+  curl_off_t seconds = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+  const std::string limit = header_of(curl, "ratelimit", -1).value_or("");
+  if (const size_t at = limit.find("t=");
+      seconds <= 0 && at != std::string::npos && status_of(curl) == 429) {
+    seconds = std::strtoll(&limit[at + 2], nullptr, 10);
+  }
+  return std::chrono::seconds(std::max<curl_off_t>(seconds, 0));
 }
 
 struct Reception {
@@ -97,11 +110,21 @@ int HttpClient::perform(const std::string& url, std::chrono::seconds timeout) {
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, long{timeout.count()});
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, long{timeout.count()});
   if (const CURLcode code = curl_easy_perform(curl); code != CURLE_OK) {
-    throw TransferError("cannot fetch {}: {}", url, curl_easy_strerror(code));
+    const std::string message = fmt::format("cannot fetch {}: {}", url, curl_easy_strerror(code));
+    constexpr std::array passing{CURLE_OPERATION_TIMEDOUT, CURLE_PARTIAL_FILE, CURLE_GOT_NOTHING,
+                                 CURLE_SEND_ERROR,         CURLE_RECV_ERROR,   CURLE_HTTP2,
+                                 CURLE_HTTP2_STREAM};
+    curl_off_t connected_after = 0;
+    curl_easy_getinfo(curl, CURLINFO_PRETRANSFER_TIME_T, &connected_after);
+    if (connected_after > 0 && std::ranges::count(passing, code) > 0)
+      throw TransientError(message, {});
+    throw TransferError("{}", message);
   }
   const int status = status_of(curl);
-  if (status == 429 || status >= 500) {
-    throw TransferError("cannot fetch {}: the server answers with status {}", url, status);
+  if (status == 408 || status == 429 || status >= 500) {
+    throw TransientError(
+        fmt::format("cannot fetch {}: the server answers with status {}", url, status),
+        wait_asked_by(curl));
   }
   return status;
 }
@@ -125,7 +148,10 @@ bool HttpClient::was_sent_away_from(std::string_view url) const {
   return redirects > 0 && last != nullptr && origin_of(last) != origin_of(url);
 }
 
-std::string HttpClient::escape(const std::string& text) const {
+std::string HttpClient::escape(const std::string& text, bool keeps_slashes) const {
+  if (const size_t slash = text.find('/'); keeps_slashes && slash != std::string::npos) {
+    return escape(text.substr(0, slash)) + "/" + escape(text.substr(slash + 1), true);
+  }
   const std::unique_ptr<char, void (*)(void*)> escaped(
       curl_easy_escape(curl_.get(), text.data(), static_cast<int>(text.size())), curl_free);
   return escaped.get();

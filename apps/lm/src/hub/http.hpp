@@ -12,10 +12,23 @@
 
 namespace troupe::lm {
 
-/// No response came, or it broke off, or its status was 429 or 5xx. A retry may succeed.
+/// No response came, or it broke off, or it was of no use.
 class TransferError : public Error {
  public:
   using Error::Error;
+};
+
+/// A retry may succeed: the connection broke or stalled, or the status was 408, 429 or 5xx.
+class TransientError : public TransferError {
+ public:
+  TransientError(const std::string& message, std::chrono::seconds retry_after)
+      : TransferError("{}", message), retry_after_(retry_after) {}
+
+  /// What the server asked for; 0 if it did not say.
+  std::chrono::seconds retry_after() const { return retry_after_; }
+
+ private:
+  std::chrono::seconds retry_after_;
 };
 
 /// Makes HTTP requests, one at a time, and follows redirects. The token goes only to the host that
@@ -40,8 +53,8 @@ class HttpClient {
   /// Whether the last answer came from another server than that of `url`.
   bool was_sent_away_from(std::string_view url) const;
 
-  /// `text` as one part of a URL's path.
-  std::string escape(const std::string& text) const;
+  /// `text` as one part of a URL's path, or as several if it `keeps_slashes`.
+  std::string escape(const std::string& text, bool keeps_slashes = false) const;
 
  private:
   int perform(const std::string& url, std::chrono::seconds timeout);

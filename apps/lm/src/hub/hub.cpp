@@ -8,11 +8,13 @@
 #include "troupe/lm/hub.hpp"
 
 #include <algorithm>
-#include <charconv>
+#include <cstdlib>
+#include <set>
 
 #include "files/names.hpp"
 #include "files/shards.hpp"
 #include "hub/download.hpp"
+#include "hub/retries.hpp"
 #include "text/text_file.hpp"
 #include "text/unicode.hpp"
 
@@ -23,10 +25,8 @@ namespace fs = std::filesystem;
 
 /// Whether `text` is safe as a name in the cache, which it must not be able to lead out of.
 bool is_plain_name(std::string_view text) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
-  };
-  return !text.empty() && text.size() <= 128 && text[0] != '.' &&
+  const auto is_plain = [](unsigned char c) { return c > ' ' && c != '/' && c != 0x7F; };
+  return !text.empty() && text.size() <= 200 && text[0] != '.' &&
          std::ranges::all_of(text, is_plain);
 }
 
@@ -34,6 +34,23 @@ bool is_plain_path(const std::string& text) {
   const auto is_plain = [](const fs::path& part) { return is_plain_name(part.native()); };
   return !text.empty() && std::ranges::all_of(fs::path(text), is_plain);
 }
+
+bool is_repository_id(const std::string& text) {
+  return is_plain_path(text) && std::ranges::all_of(text, [](unsigned char c) {
+           return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == '/';
+         });
+}
+
+bool is_commit(std::string_view revision) {
+  return revision.size() == 40 &&
+         revision.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
+/// The Hub does not give the model to this user, or not now.
+class AccessRefused : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 class Repository {
  public:
@@ -46,12 +63,16 @@ class Repository {
 
   fs::path fetch(Hub::Part part) {
     online_ = true;
+    commit_ = is_commit(revision_) ? revision_ : "";
     // The first response says which commit the revision stands for, and all files come from that
     // commit.
     obtain_model(part);
     if (commit_ != revision_ && commit_ != cached_commit()) note(reference(), commit_);
     return snapshot();
   }
+
+  /// How many files the Hub has told of for the first time.
+  int64_t answers() const { return std::ssize(answered_); }
 
   /// The cached snapshot; empty unless the cache has all the files that are needed.
   std::optional<fs::path> find_cached(Hub::Part part) {
@@ -74,11 +95,16 @@ class Repository {
     return is_present(reference()) ? std::string(trim(read_text(reference(), 256))) : revision_;
   }
 
-  static void note(const fs::path& path, std::string_view text) {
-    fs::create_directories(path.parent_path());
+  /// Notes only spare later requests, so a cache that cannot be written does without them.
+  static bool note(const fs::path& path, std::string_view text) try {
+    std::error_code ignored;
+    fs::create_directories(path.parent_path(), ignored);
     AtomicFile file(path);
     file.write(text);
     file.commit();
+    return true;
+  } catch (const Error&) {
+    return false;
   }
 
   /// Obtains the files of `part`. Returns false if it is unknown whether the model has a tokenizer,
@@ -87,6 +113,9 @@ class Repository {
     const bool is_adapter =
         !obtain(config_file) || (part != Hub::Part::base && obtain(adapter_config_file));
     if (is_adapter) require(part == Hub::Part::base ? config_file : adapter_config_file);
+    if (online_ && !is_adapter && part != Hub::Part::without_weights && hub_->before_weights) {
+      hub_->before_weights(snapshot() / config_file);
+    }
     for (const char* file : companion_files) obtain(file);
     if (part == Hub::Part::all && is_adapter) {
       require(adapter_weights_file);
@@ -94,7 +123,8 @@ class Repository {
       if (!obtain(index_file)) refuse_weights();
       for (const auto& [shard, tensors] : read_index(snapshot() / index_file)) require(shard);
     }
-    return is_adapter || obtain("tokenizer.json") || is_present(absence("tokenizer.json"));
+    return online_ || is_adapter || obtain("tokenizer.json") ||
+           is_present(absence("tokenizer.json"));
   }
 
   void require(const std::string& file) {
@@ -133,10 +163,12 @@ class Repository {
   std::optional<RemoteFile> look_up(const std::string& name) {
     const auto url = [&] {
       return fmt::format("{}/{}/resolve/{}/{}", hub_->endpoint, id_,
-                         http_.escape(commit_.empty() ? revision_ : commit_), http_.escape(name));
+                         http_.escape(commit_.empty() ? revision_ : commit_),
+                         http_.escape(name, true));
     };
     const int status = http_.head(url(), hub_->answer_timeout);
     const std::string reason = http_.header("x-error-code").value_or("");
+    answered_.insert(name);
     if (status == 404 && reason == "EntryNotFound") {
       // Other tools trust this note for good, so it is written only when the Hub itself says that
       // the file is absent.
@@ -151,13 +183,13 @@ class Repository {
     if (status != 200) refuse(status, reason);
 
     if (commit_.empty()) commit_ = http_.earliest_header("x-repo-commit").value_or("");
-    RemoteFile file{name, url(), described("x-linked-etag", "etag"), -1};
+    RemoteFile file{name, url(), described("x-linked-etag", "etag")};
     if (file.etag.starts_with("W/")) file.etag.erase(0, 2);
     std::erase(file.etag, '"');
     const std::string size = described("x-linked-size", "content-length");
-    std::from_chars(size.data(), size.data() + size.size(), file.size);
-    if (!is_plain_name(commit_) || !is_plain_name(file.etag) || file.size < 0) {
-      throw TransferError("{} does not give the commit, ETag and size of {}; check HF_ENDPOINT",
+    if (const int64_t bytes = std::strtoll(size.c_str(), nullptr, 10); bytes > 0) file.size = bytes;
+    if (!is_plain_name(commit_) || !is_plain_name(file.etag)) {
+      throw TransferError("{} does not give the commit and the ETag of {}; check HF_ENDPOINT",
                           hub_->endpoint, name);
     }
     return file;
@@ -173,14 +205,14 @@ class Repository {
     const char* remedy = hub_->token.empty() ? "set HF_TOKEN to an access token"
                                              : "check that the token (HF_TOKEN) gives access to it";
     if (reason == "GatedRepo") {
-      throw InputError("{0} is gated: accept its terms at {1}/{0}, and {2}", id_, hub_->endpoint,
-                       remedy);
+      throw AccessRefused("{0} is gated: accept its terms at {1}/{0}, and {2}", id_, hub_->endpoint,
+                          remedy);
     }
     if (reason == "RevisionNotFound") throw InputError("{} has no revision {}", id_, revision_);
     if (status != 401 && status != 403 && status != 404) {
-      throw Error("{} answers with status {} for {}", hub_->endpoint, status, id_);
+      throw TransferError("{} answers with status {} for {}", hub_->endpoint, status, id_);
     }
-    throw InputError(
+    throw AccessRefused(
         "there is no folder {}, and {} has no open model of that name; if it is private or gated, "
         "{}",
         id_, hub_->endpoint, remedy);
@@ -191,6 +223,7 @@ class Repository {
   std::string id_, revision_, key_;
   fs::path root_;
   std::string commit_;
+  std::set<std::string> answered_;
   bool online_ = false;
 };
 
@@ -204,7 +237,7 @@ fs::path Hub::locate(const std::string& model, Part part, Organization organizat
   const std::string revision = at == std::string::npos ? "main" : model.substr(at + 1);
   const auto slashes = std::ranges::count(id, '/');
   const bool is_name = slashes == 1 || (slashes == 0 && organization == Organization::optional);
-  if (is_present(model) || !is_name || !is_plain_path(id) || !is_plain_path(revision)) {
+  if (is_present(model) || !is_name || !is_repository_id(id) || !is_plain_path(revision)) {
     throw InputError(
         "there is no folder {}; a model is a folder with a {}, or ORG/NAME on the Hugging Face Hub",
         model, config_file);
@@ -219,15 +252,28 @@ fs::path Hub::locate(const std::string& model, Part part, Organization organizat
     throw InputError("there is no folder {}, it is not whole in {}, and HF_HUB_OFFLINE is set",
                      model, cache.string());
   }
-  try {
-    return repository.fetch(part);
-  } catch (const TransferError& error) {
-    if (auto cached = repository.find_cached(part)) return *cached;
-    throw Error("there is no folder {}, and the Hub does not answer: {}", model, error.what());
-  } catch (const fs::filesystem_error& error) {
-    throw Error("cannot write to the cache {}: {}; set HF_HUB_CACHE to another folder",
-                cache.string(), error.code().message());
-  }
+  const auto stand_in = [&](std::string_view cause) {
+    std::optional<fs::path> cached = repository.find_cached(part);
+    if (cached && on_notice)
+      on_notice(fmt::format("using the cached copy of {}: {}", model, cause));
+    return cached;
+  };
+  for (Retries retries(*this);;) try {
+      return repository.fetch(part);
+    } catch (const TransferError& error) {
+      if (auto cached = stand_in(error.what())) return *cached;
+      const bool may_pass = dynamic_cast<const TransientError*>(&error) != nullptr;
+      if (may_pass && retries.wait_after(error, repository.answers())) continue;
+      throw Error("there is no folder {}, and the Hub does not answer: {}", model, error.what());
+    } catch (const AccessRefused&) {
+      if (auto cached = stand_in("the Hub refuses access to it")) return *cached;
+      throw;
+    } catch (const fs::filesystem_error& error) {
+      const std::string problem =
+          fmt::format("cannot write to the cache {}: {}", cache.string(), error.code().message());
+      if (auto cached = stand_in(problem)) return *cached;
+      throw Error("{}; set HF_HUB_CACHE to another folder", problem);
+    }
 }
 
 }  // namespace troupe::lm

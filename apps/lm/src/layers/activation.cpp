@@ -3,6 +3,8 @@
 #include <map>
 
 #include "troupe/tensor/elementwise.hpp"
+#include "troupe/tensor/indexing.hpp"
+#include "troupe/tensor/transformer.hpp"
 
 namespace troupe::lm {
 
@@ -15,6 +17,12 @@ Activation find_activation(const std::string& name) {
   const auto found = known.find(name);
   if (found == known.end()) throw InputError("the activation '{}' is not supported", name);
   return found->second;
+}
+
+Tensor activate_inner(Activation activate, const Tensors& projected, bool gated) {
+  if (!gated) return activate(projected[0]);
+  const Tensors pair = projected.size() == 1 ? chunk(projected[0], 2, -1) : projected;
+  return activate == Activation{silu} ? swiglu(pair[0], pair[1]) : activate(pair[0]) * pair[1];
 }
 
 }  // namespace troupe::lm

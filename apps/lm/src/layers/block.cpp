@@ -2,19 +2,8 @@
 
 #include "layers/rotary.hpp"
 #include "troupe/tensor/ops.hpp"
-#include "troupe/tensor/transformer.hpp"
 
 namespace troupe::lm {
-namespace {
-
-Tensors project_each(const std::vector<nn::Layer*>& projections, const Tensor& x) {
-  Tensors results;
-  results.reserve(projections.size());
-  for (nn::Layer* projection : projections) results.push_back((*projection)(x));
-  return results;
-}
-
-}  // namespace
 
 Tensor AttentionLayer::apply(const Tensor& x, const Layout& layout) {
   const Tensors heads = project_heads(norm_before_(x));
@@ -25,7 +14,8 @@ Tensor AttentionLayer::apply(const Tensor& x, const Layout& layout) {
     query = rotation.apply(query);
     key = rotation.apply(key);
   }
-  const Tensor mixed = attend(query, key, heads[2], layout);
+  Tensor mixed = attend(query, key, heads[2], layout);
+  if (spec_.gated) mixed = mixed * sigmoid(heads[3]).flatten(2);
   const Tensor term = dropout(norm_after_(output_(mixed)), dropout_, is_training());
   return parallel_ ? cat({x, term.to(x.dtype())}, -1) : x + term;
 }
@@ -33,6 +23,10 @@ Tensor AttentionLayer::apply(const Tensor& x, const Layout& layout) {
 Tensors AttentionLayer::project_heads(const Tensor& x) {
   Tensors heads = project_each(inputs_, x);
   for (Tensor& part : heads) part = part.view({x.size(0), x.size(1), -1, spec_.head_width});
+  if (spec_.gated) {
+    const Tensors pair = unbind(heads[0].view({x.size(0), x.size(1), spec_.heads, 2, -1}), 3);
+    return {pair[0], heads[1], heads[2], pair[1]};
+  }
   if (heads.size() == 3) return heads;
   if (spec_.interleaved) {
     return unbind(heads[0].view({x.size(0), x.size(1), spec_.heads, 3, -1}), 3);
@@ -76,14 +70,8 @@ Tensor MlpLayer::apply(const Tensor& x, const Layout& /*layout*/) {
 }
 
 Tensor MlpLayer::term(const Tensor& x) {
-  Tensors inner = project_each(inputs_, norm_before_(x));
-  if (spec_.gated && inner.size() == 1) inner = chunk(inner[0], 2, -1);
-  Tensor mixed;
-  if (spec_.gated && activate_ == Activation{silu}) {
-    mixed = swiglu(inner[0], inner[1]);
-  } else {
-    mixed = spec_.gated ? activate_(inner[0]) * inner[1] : activate_(inner[0]);
-  }
+  const Tensor mixed =
+      activate_inner(activate_, project_each(inputs_, norm_before_(x)), spec_.gated);
   return dropout(norm_after_(output_(mixed)), dropout_, is_training());
 }
 

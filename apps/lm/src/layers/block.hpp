@@ -33,7 +33,7 @@ class AttentionLayer final : public DecoderLayer {
     int64_t length_ = 0;
   };
 
-  /// The query, the key and the value, each [batch, time, heads, head width].
+  /// The query, the key, the value and any gate, each [batch, time, heads, head width].
   Tensors project_heads(const Tensor& x);
   /// From those to [batch, time, heads * head width].
   Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Layout& layout);
@@ -42,7 +42,7 @@ class AttentionLayer final : public DecoderLayer {
   bool parallel_;
   double dropout_;
   nn::Layer& norm_before_ = add_norm(spec_.norm_before, config.width);
-  std::vector<nn::Layer*> inputs_ = add_projections(spec_.inputs);
+  std::vector<Projection*> inputs_ = add_projections(spec_.inputs);
   nn::Layer& query_norm_ = add_norm(spec_.query_norm, spec_.head_width);
   nn::Layer& key_norm_ = add_norm(spec_.key_norm, spec_.head_width);
   nn::Layer& output_ = add_projection(spec_.output);
@@ -69,7 +69,7 @@ class MlpLayer final : public DecoderLayer {
   bool parallel_;
   double dropout_;
   nn::Layer& norm_before_ = add_norm(spec_.norm_before, config.width);
-  std::vector<nn::Layer*> inputs_ = add_projections(spec_.inputs);
+  std::vector<Projection*> inputs_ = add_projections(spec_.inputs);
   nn::Layer& output_ = add_projection(spec_.output);
   nn::Layer& norm_after_ = add_norm(spec_.norm_after, config.width);
   Activation activate_ = find_activation(config.activation);

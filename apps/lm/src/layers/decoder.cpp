@@ -1,6 +1,5 @@
 #include "layers/decoder.hpp"
 
-#include "layers/projection.hpp"
 #include "troupe/lm/packed_batch.hpp"
 #include "troupe/tensor/nn.hpp"
 #include "troupe/tensor/ops.hpp"
@@ -27,6 +26,13 @@ Tensor Layout::positions(const Tensor& x) const {
   return arange(cached.value_or(0), cached.value_or(0) + x.size(1), 1, x.device());
 }
 
+Tensors project_each(const std::vector<Projection*>& projections, const Tensor& x) {
+  Tensors results;
+  results.reserve(projections.size());
+  for (Projection* projection : projections) results.push_back((*projection)(x));
+  return results;
+}
+
 Batch DecoderLayer::forward(const Batch& input) {
   if (input.is_atomic()) return apply(input.tensor(), {});
   if (!PackedBatch::matches(input)) {
@@ -45,12 +51,12 @@ nn::Layer& DecoderLayer::add_norm(const std::string& name, int64_t width) {
   return add_module<OffsetRmsNorm>(name, width, config.norm_eps);
 }
 
-nn::Layer& DecoderLayer::add_projection(const LinearSpec& spec) {
+Projection& DecoderLayer::add_projection(const LinearSpec& spec) {
   return add_module<Projection>(spec.name, config, spec, conventions_.transposed);
 }
 
-std::vector<nn::Layer*> DecoderLayer::add_projections(const std::vector<LinearSpec>& specs) {
-  std::vector<nn::Layer*> projections;
+std::vector<Projection*> DecoderLayer::add_projections(const std::vector<LinearSpec>& specs) {
+  std::vector<Projection*> projections;
   projections.reserve(specs.size());
   for (const LinearSpec& spec : specs) projections.push_back(&add_projection(spec));
   return projections;

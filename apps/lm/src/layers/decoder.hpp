@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "layers/architecture.hpp"
+#include "layers/projection.hpp"
+#include "troupe/lm/architecture.hpp"
 #include "troupe/lm/config.hpp"
 #include "troupe/pipeline/model.hpp"
 
@@ -25,6 +26,8 @@ struct Layout {
   Tensor positions(const Tensor& x) const;
 };
 
+Tensors project_each(const std::vector<Projection*>& projections, const Tensor& x);
+
 /// One layer of a language model.
 class DecoderLayer : public BatchLayer {
  public:
@@ -38,8 +41,8 @@ class DecoderLayer : public BatchLayer {
 
   /// Without a name, the result passes its input on.
   nn::Layer& add_norm(const std::string& name, int64_t width);
-  nn::Layer& add_projection(const LinearSpec& spec);
-  std::vector<nn::Layer*> add_projections(const std::vector<LinearSpec>& specs);
+  Projection& add_projection(const LinearSpec& spec);
+  std::vector<Projection*> add_projections(const std::vector<LinearSpec>& specs);
 
   ModelConfig config;
 

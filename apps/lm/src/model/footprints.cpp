@@ -22,11 +22,15 @@ struct FloatsPerToken {
 int64_t kept_by(const Lora& lora, std::span<const LinearSpec> projections) {
   const int64_t input = projections.front().in;
   if (lora.rank == 0) return input;
-  const int64_t adapters = std::ranges::count_if(
-      projections, [&](const LinearSpec& projection) { return lora.adapts(projection.name); });
-  if (adapters == 0) return 0;
+  int64_t adapters = 0;
+  int64_t ranks = 0;
+  for (const LinearSpec& projection : projections) {
+    adapters += projection.adapter.rank > 0 ? 1 : 0;
+    ranks += projection.adapter.rank;
+  }
   // With dropout, each adapter has an input of its own.
-  return adapters * lora.rank + input * (lora.dropout > 0 ? adapters : 1);
+  const bool drops = lora.dropout > 0 && projections.front().parts.empty();
+  return ranks + input * (drops ? adapters : std::min<int64_t>(adapters, 1));
 }
 
 /// What the norms and the projections keep.
@@ -35,8 +39,18 @@ int64_t kept_around(const ModelConfig& config, const SublayerSpec& layer) {
          kept_by(config.lora, {&layer.output, 1});
 }
 
+FloatsPerToken delta_net_floats(const ModelConfig& config, const SublayerSpec& layer) {
+  const int64_t filtered = layer.inputs[0].out;
+  const int64_t values = layer.output.in;
+  // The convolution's result, and that activated; the normalized queries and keys; and the rule's
+  // errors and result, that normalized, and its gate. Trained taps need their input too.
+  const int64_t kept = 3 * filtered + 3 * values + (config.lora.rank == 0 ? filtered : 0);
+  return {kept_around(config, layer) + kept, 2 * config.width + 2 * filtered};
+}
+
 FloatsPerToken attention_floats(const ModelConfig& config, const BlockSpec& block) {
   const AttentionSpec& layer = block.attention;
+  if (layer.delta_net) return delta_net_floats(config, layer);
   const int64_t queries = layer.heads * layer.head_width;
   const int64_t keys = layer.key_value_heads * layer.head_width;
   const int64_t heads = queries + 2 * keys;
@@ -45,7 +59,7 @@ FloatsPerToken attention_floats(const ModelConfig& config, const BlockSpec& bloc
   const bool has_both = !layer.query_norm.empty() || (layer.rotary && layer.inputs.size() == 1);
   const int64_t angles = layer.rotary ? layer.rotary->width : 0;
   return {kept_around(config, layer) + heads + (has_both ? queries + keys : 0) + angles +
-              (block.parallel ? config.width : 0),
+              (layer.gated ? 3 * queries : 0) + (block.parallel ? config.width : 0),
           2 * config.width + queries + heads};
 }
 
@@ -55,9 +69,14 @@ FloatsPerToken mlp_floats(const ModelConfig& config, const BlockSpec& block) {
   const int64_t projected = layer.gated ? 2 * inner : inner;
   // Only SwiGLU is one step, which does not keep the activation's result.
   const bool keeps_gate = layer.gated && find_activation(config.activation) != Activation{silu};
-  return {kept_around(config, layer) + projected + (keeps_gate ? inner : 0) +
-              (block.parallel ? config.width : 0),
-          2 * config.width + projected};
+  const int64_t kept = kept_around(config, layer) + projected + (keeps_gate ? inner : 0);
+  if (!layer.routing)
+    return {kept + (block.parallel ? config.width : 0), 2 * config.width + projected};
+  // Each chosen expert keeps what a dense layer would after its norm, and what its share weighs.
+  const auto& [router, chosen, normalized] = *layer.routing;
+  return {config.width + kept_by(config.lora, {&router, 1}) + router.out +
+              chosen * (kept - config.width + inner),
+          2 * config.width + chosen * (2 * config.width + projected)};
 }
 
 /// Capped, so that sums over all the layers and microbatches cannot overflow.

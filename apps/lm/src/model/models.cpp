@@ -1,15 +1,12 @@
-// From a family's description to a model's layers.
-
 #include "troupe/lm/models.hpp"
 
 #include <algorithm>
 
 #include <fmt/ranges.h>
 
-#include "layers/block.hpp"
-#include "layers/ends.hpp"
-#include "model/products.hpp"
+#include "model/layer_specs.hpp"
 #include "settings/family.hpp"
+#include "settings/weight_sites.hpp"
 #include "troupe/lm/packed_batch.hpp"
 #include "troupe/pipeline/loss.hpp"
 
@@ -17,40 +14,6 @@ namespace troupe::lm {
 namespace {
 
 constexpr auto model_name = "language model";
-
-/// How a stage holds each frozen weight, by its name.
-std::function<Holding(const std::string&)> holdings(const ModelConfig& config) {
-  return [quantization = config.quantization, projections = config.projections(),
-          embedding = config.embedding_module()](const std::string& name) {
-    const auto is_weight_of = [&](std::string_view module) {
-      return name.ends_with(fmt::format("{}.weight", module));
-    };
-    const bool is_table = is_weight_of(embedding) || is_weight_of(head_module);
-    if (!is_table && std::ranges::none_of(projections, is_weight_of)) return Holding::as_built;
-    if (quantization == Quantization::none) return Holding::as_stored;
-    // Errors in a table reach the logits undiluted, so a table keeps eight bits.
-    return quantization == Quantization::int4 && !is_table ? Holding::q4 : Holding::q8;
-  };
-}
-
-void freeze_all_but_adapters(LayerSpec& layer) {
-  layer.build = [build = std::move(layer.build)] {
-    std::unique_ptr<nn::Module> module = build();
-    for (const nn::NamedTensor& named : module->named_tensors()) {
-      named.tensor.requires_grad_(is_lora(named.name));
-    }
-    return module;
-  };
-}
-
-void tie_tables(Model& model, const ModelConfig& config) {
-  const auto tie = [&](std::string_view parameter) {
-    model.ties.push_back({fmt::format("{}.{}", config.embedding_module(), parameter),
-                          fmt::format("{}.{}", head_module, parameter)});
-  };
-  tie("weight");
-  if (!config.lora.embedding_tokens.empty()) tie(lora_rows);
-}
 
 /// What `describe` says of each block, once if that is the same for all.
 std::string by_block(const Architecture& model, const auto& describe) {
@@ -73,6 +36,24 @@ std::string describe_rotary(const BlockSpec& block) {
           .dump());
 }
 
+std::string describe_routing(const BlockSpec& block) {
+  const std::optional<Routing>& routing = block.mlp.routing;
+  if (!routing) return "none";
+  return fmt::format("{} experts{}", routing->chosen, routing->normalized ? ", normalized" : "");
+}
+
+std::string describe_adapter(const Lora& lora, const Architecture& model) {
+  if (lora.rank == 0) return "none";
+  const double usual = lora.scale({lora.rank, lora.alpha});
+  std::string text = fmt::format("{} and {}", usual, lora.dropout);
+  for (const WeightSite& site : weight_sites(model)) {
+    const auto [rank, scale] = site.spec.adapter;
+    if (rank > 0 && scale != usual) text += fmt::format(", {} in {}", scale, site.path);
+  }
+  for (const std::string& module : lora.saved_modules) text += fmt::format(", all of {}", module);
+  return text;
+}
+
 /// What the model computes that its tensors' shapes do not show, however its config spells that.
 Facts identity_of(const ModelConfig& c) {
   const bool is_quantized = c.quantization != Quantization::none;
@@ -83,7 +64,7 @@ Facts identity_of(const ModelConfig& c) {
   const auto scale = [](const BlockSpec& b) {
     return b.attention.scale ? fmt::to_string(*b.attention.scale) : std::string("the usual");
   };
-  return {
+  Facts facts{
       // The blocks go with the family, since a checkpoint of format 1 has that fact to compare.
       {"the model's family",
        is_quantized ? fmt::format("{} in {}", c.family, to_string(c.quantization)) : c.family},
@@ -93,45 +74,25 @@ Facts identity_of(const ModelConfig& c) {
        fmt::format("{}, {} and {}", c.embedding_dropout, c.attention_dropout, c.residual_dropout)},
       {"the model's norm epsilon", fmt::to_string(c.norm_eps)},
       {"the model's padding token", fmt::to_string(c.padding_id)},
-      {"the adapter's scale and dropout",
-       c.lora.rank > 0 ? fmt::format("{} and {}", c.lora.scale(), c.lora.dropout) : "none"},
+      {"the adapter's scale and dropout", describe_adapter(c.lora, model)},
       {"the adapter's tokens", Json::array({c.lora.embedding_tokens, head_tokens}).dump()},
       {"the model's attention scale", by_block(model, scale)},
       {"the model's blocks", by_block(model, order)},
       {"the model's rotation", by_block(model, describe_rotary)},
       {"the model's windows", by_block(model, window)},
   };
+  if (const std::string routing = by_block(model, describe_routing); routing != "none") {
+    facts["the model's routing"] = routing;
+    facts["the weight of the routers' loss"] = fmt::to_string(model.router_loss);
+  }
+  return facts;
 }
 
 }  // namespace
 
 Model make_model(const ModelConfig& config) {
   config.check();
-  const Architecture spec = architecture_of(config);
-  const auto holding = holdings(config);
-  const auto finish = [&](LayerSpec& layer, std::string prefix, int64_t products) {
-    layer.prefix = std::move(prefix);
-    layer.cost = static_cast<double>(products);
-    layer.holding = holding;
-    if (config.lora.rank > 0) freeze_all_but_adapters(layer);
-  };
-
-  Model model;
-  finish(model.add<EmbeddingLayer>("embedding", config, spec.conventions, spec.embedding),
-         spec.body, 16 * config.width);
-  for (size_t i = 0; i < spec.blocks.size(); ++i) {
-    const BlockSpec& block = spec.blocks[i];
-    const std::string prefix = fmt::format("{}.{}.{}", spec.body, spec.block_list, i);
-    finish(
-        model.add<AttentionLayer>(fmt::format("attention {}", i), config, spec.conventions, block),
-        prefix, products_of(block.attention) + attention_overhead(config.width));
-    finish(model.add<MlpLayer>(fmt::format("mlp {}", i), config, spec.conventions, block), prefix,
-           products_of(block.mlp));
-  }
-  finish(model.add<HeadLayer>("head", config, spec.conventions, spec.body + "." + spec.last_norm),
-         "", head_products(config));
-  if (config.tied) tie_tables(model, config);
-  return model;
+  return model_of(config, architecture_of(config));
 }
 
 ModelSpec model_spec(const ModelConfig& config) {
@@ -143,7 +104,9 @@ ModelSpec model_spec(const ModelConfig& config) {
 void register_models() {
   register_model(model_name, make_model);
   register_loss(packed_loss, [](const Batch& head, const Batch&) {
-    return Loss{head[0].tensor(), head[1].integer()};
+    Loss loss{head[0].tensor(), head[1].integer()};
+    if (head.size() > 2) loss.metrics["router_loss"] = head[2].tensor();
+    return loss;
   });
 }
 

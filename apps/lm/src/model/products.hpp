@@ -2,7 +2,7 @@
 
 // What the layers cost, in multiplications per token.
 
-#include "layers/architecture.hpp"
+#include "troupe/lm/architecture.hpp"
 #include "troupe/lm/config.hpp"
 
 namespace troupe::lm {
@@ -13,6 +13,11 @@ inline int64_t products_of(const SublayerSpec& layer) {
   return products;
 }
 
+inline int64_t mlp_products(const MlpSpec& mlp) {
+  if (!mlp.routing) return products_of(mlp);
+  return mlp.routing->chosen * products_of(mlp) + mlp.routing->router.in * mlp.routing->router.out;
+}
+
 inline int64_t head_products(const ModelConfig& config) {
   return config.vocabulary * (config.width + 16);
 }
@@ -20,7 +25,11 @@ inline int64_t head_products(const ModelConfig& config) {
 /// An attention layer's cost beside its projections, as the number of multiplications that would
 /// take a CPU as long. A model does not know its batches, so its default costs assume a typical
 /// sequence length.
-inline int64_t attention_overhead(int64_t width, int64_t sequence_length = 128) {
+inline int64_t attention_overhead(const AttentionSpec& layer, int64_t width,
+                                  int64_t sequence_length = 128) {
+  if (const auto& net = layer.delta_net) {
+    return 464 * width + 4 * net->value_heads * net->key_width * net->value_width;
+  }
   return (464 + 4 * sequence_length / 3) * width;
 }
 

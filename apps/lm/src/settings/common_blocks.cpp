@@ -1,4 +1,4 @@
-#include "settings/common_blocks.hpp"
+#include "troupe/lm/common_blocks.hpp"
 
 namespace troupe::lm {
 
@@ -26,6 +26,23 @@ Architecture gated_decoder(const ModelConfig& config, const Rotary& rotary, Bias
   mlp.output = {"mlp.down_proj", config.inner_width, width, biases.mlp};
   mlp.gated = true;
   return {.blocks = std::vector(config.layers, block)};
+}
+
+void use_experts(MlpSpec& mlp, int64_t inner_width, Routing routing) {
+  const auto stacked = [&](const char* name, int64_t in, int64_t out,
+                           std::vector<std::string> parts) {
+    return LinearSpec{.name = name,
+                      .in = in,
+                      .out = out,
+                      .experts = routing.router.out,
+                      .parts = std::move(parts)};
+  };
+  const int64_t width = routing.router.in;
+  mlp.inputs = {
+      stacked("mlp.experts.gate_up_proj", width, 2 * inner_width, {"gate_proj", "up_proj"})};
+  mlp.output = stacked("mlp.experts.down_proj", inner_width, width, {"down_proj"});
+  routing.router.quantizable = false;
+  mlp.routing = std::move(routing);
 }
 
 int64_t width_of_a_head(const ModelConfig& config) {

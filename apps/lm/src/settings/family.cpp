@@ -4,11 +4,22 @@
 
 #include <fmt/ranges.h>
 
-namespace troupe::lm {
+#include "settings/weight_sites.hpp"
 
-const Family& find_family(const std::string& name) {
+namespace troupe::lm {
+namespace families {
+
+// Each file in families/ defines a function of its own name. The build lists those in this macro.
+using Definition = Family();
+Definition TROUPE_FAMILIES;
+
+}  // namespace families
+
+namespace {
+
+std::map<std::string, Family>& all_families() {
   using namespace families;  // NOLINT(google-build-using-namespace)
-  static const std::map<std::string, Family> all = [] {
+  static std::map<std::string, Family> all = [] {
     std::map<std::string, Family> by_name;
     for (Definition* define : std::vector<Definition*>{TROUPE_FAMILIES}) {
       Family family = define();
@@ -16,6 +27,23 @@ const Family& find_family(const std::string& name) {
     }
     return by_name;
   }();
+  return all;
+}
+
+}  // namespace
+
+void register_family(const Family& family) {
+  const std::string& name = family.defaults.family;
+  if (family.describe == nullptr || family.respell == nullptr) {
+    throw InputError("register_family: the family '{}' needs `describe` and `respell`", name);
+  }
+  if (!all_families().emplace(name, family).second) {
+    throw InputError("register_family: there is a family '{}' already; set defaults.family", name);
+  }
+}
+
+const Family& find_family(const std::string& name) {
+  const auto& all = all_families();
   if (const auto found = all.find(name); found != all.end()) return found->second;
   std::vector<std::string> names;
   names.reserve(all.size());
@@ -24,8 +52,17 @@ const Family& find_family(const std::string& name) {
                    fmt::join(names, ", "));
 }
 
+const Family* find_family_inside(const std::string& model_type) {
+  for (const auto& [name, family] : all_families()) {
+    if (std::ranges::count(family.multimodal_types, model_type) > 0) return &family;
+  }
+  return nullptr;
+}
+
 Architecture architecture_of(const ModelConfig& config) {
-  return find_family(config.family).describe(config, parse_object(config.settings));
+  Architecture model = find_family(config.family).describe(config, parse_object(config.settings));
+  place_adapters(config.lora, model);
+  return model;
 }
 
 }  // namespace troupe::lm

@@ -1,6 +1,8 @@
-#include "settings/rotary_settings.hpp"
+// Rotary positions in config.json.
 
 #include <cmath>
+
+#include "troupe/lm/common_blocks.hpp"
 
 namespace troupe::lm {
 namespace {
@@ -72,7 +74,9 @@ void respell_rotary(Json& config) {
     rope.erase(name);
   }
   config.erase("rope_parameters");
-  config["rope_scaling"] = rope_type(rope) == "default" ? Json() : rope;
+  const bool is_plain =
+      rope_type(rope) == "default" && rope.size() == rope.count("rope_type") + rope.count("type");
+  config["rope_scaling"] = is_plain ? Json() : rope;
 }
 
 Rotary parse_rotary(const ModelConfig& config, const Json& settings, double default_base,
@@ -81,7 +85,8 @@ Rotary parse_rotary(const ModelConfig& config, const Json& settings, double defa
   Rotary rotary{.width = static_cast<int64_t>(static_cast<double>(config.head_width) * fraction),
                 .base = setting(settings, "rope_theta", default_base, factors)};
   if (rotary.width < 2 || rotary.width % 2 != 0) {
-    throw InputError("rotary positions need an even width, not {}", rotary.width);
+    throw InputError("rotary positions need an even width, not {}: a fraction {} of a head's {}",
+                     rotary.width, fraction, config.head_width);
   }
   const std::string type = rope_type(rope);
   // Dynamic scaling begins only past the model's positions, which no text here may exceed.

@@ -102,6 +102,17 @@ size_t character_start(std::string_view utf8, size_t position) {
   return position;
 }
 
+size_t grapheme_length(std::string_view utf8) {
+  Character before = first_character(utf8);
+  size_t length = before.bytes;
+  for (int32_t state = 0; length < utf8.size(); length += before.bytes) {
+    const Character after = first_character(utf8.substr(length));
+    if (utf8proc_grapheme_break_stateful(before.code, after.code, &state)) break;
+    before = after;
+  }
+  return length;
+}
+
 CharacterKind kind_of(int32_t code) {
   if ((code >= '\t' && code <= '\r') || code == 0x85) return CharacterKind::space;
   switch (utf8proc_category_string(code)[0]) {

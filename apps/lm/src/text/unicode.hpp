@@ -23,6 +23,9 @@ size_t unfinished_length(std::string_view text);
 /// The start of the character that holds byte `position`, or the end of the text.
 size_t character_start(std::string_view utf8, size_t position);
 
+/// The bytes of the first grapheme cluster: a character, with any that combine with it.
+size_t grapheme_length(std::string_view utf8);
+
 /// A mark counts as a letter.
 enum class CharacterKind : uint8_t { letter, number, space, other };
 CharacterKind kind_of(int32_t code);

@@ -2,10 +2,13 @@
 
 #include <bitset>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
+
+#include "text/pattern.hpp"
 
 namespace troupe::lm {
 
@@ -21,25 +24,26 @@ class AddedTokens {
     bool strips_right = false;
   };
 
-  struct Found {
-    std::string_view before;
-    int64_t id = 0;
-    std::string_view after;
-  };
+  /// Gets a piece of text, and its offset.
+  using EncodePiece = std::function<void(std::string_view, size_t)>;
 
   void add(std::string_view spelling, const Token& token);
 
-  /// The leftmost match, and the longest if several start there.
-  std::optional<Found> find(std::string_view utf8) const;
+  /// Appends these tokens in `utf8` to `ids`, and leaves what is between them to `encode`. The
+  /// leftmost match wins, and the longest if several start there.
+  void encode_around(std::string_view utf8, std::vector<int64_t>& ids,
+                     const EncodePiece& encode) const;
 
  private:
   /// The longest token that `utf8` begins with, and its length.
   std::pair<const Token*, size_t> longest_at(std::string_view utf8) const;
+  bool touches_word(std::string_view before, std::string_view after) const;
 
   // A trie of the spellings, whose root is node 0.
   std::vector<std::optional<Token>> nodes_{1};
   std::unordered_map<size_t, size_t> edges_;
   std::bitset<256> first_bytes_;
+  std::optional<Pattern> word_character_;
 };
 
 }  // namespace troupe::lm

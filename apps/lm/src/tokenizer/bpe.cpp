@@ -10,24 +10,21 @@
 namespace troupe::lm {
 namespace {
 
-/// tokenizer.json writes a byte that Latin-1 can print as that character, and the other 68 as
-/// U+0100 and onward. Returns nothing for a token with any other character.
-std::optional<std::string> unspell(std::string_view token) {
-  static const std::vector<int> byte_of = [] {
-    std::vector<int> table(256, -1);
-    for (int byte = 0; byte < 256; ++byte) {
-      const bool prints = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-      (prints ? table[byte] : table.emplace_back()) = byte;
-    }
-    return table;
-  }();
-  std::string bytes;
-  for (Character c; !token.empty(); token.remove_prefix(c.bytes)) {
-    c = first_character(token);
-    if (c.code >= std::ssize(byte_of) || byte_of[c.code] < 0) return {};
-    bytes += static_cast<char>(byte_of[c.code]);
+/// A byte-level vocabulary writes a byte that Latin-1 can print as that character, and the other 68
+/// as U+0100 and onward.
+constexpr std::array<int32_t, 256> character_of_byte = [] {
+  std::array<int32_t, 256> table{};
+  for (int32_t byte = 0, spare = 256; byte < 256; ++byte) {
+    const bool prints = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+    table[byte] = prints ? byte : spare++;
   }
-  return bytes;
+  return table;
+}();
+
+std::string spell_bytes(std::string_view bytes) {
+  std::string spelled;
+  for (const uint8_t byte : bytes) append_character(character_of_byte[byte], spelled);
+  return spelled;
 }
 
 /// Old files write a merge as "a b", and new ones as ["a", "b"].
@@ -47,71 +44,77 @@ uint64_t pair_key(int32_t left, int32_t right) {
 
 }  // namespace
 
-Bpe::Bpe(Spellings& spellings) {
-  std::iota(bytes_.begin(), bytes_.end(), 0);
-  for (const int32_t byte : bytes_) spellings[byte] = static_cast<char>(byte);
+std::optional<std::string> unspell_bytes(std::string_view token) {
+  static const std::vector<int> byte_of = [] {
+    std::vector<int> table(std::ranges::max(character_of_byte) + 1, -1);
+    for (int byte = 0; byte < 256; ++byte) table[character_of_byte[byte]] = byte;
+    return table;
+  }();
+  std::string bytes;
+  for (Character c; !token.empty(); token.remove_prefix(c.bytes)) {
+    c = first_character(token);
+    if (c.code >= std::ssize(byte_of) || byte_of[c.code] < 0) return {};
+    bytes += static_cast<char>(byte_of[c.code]);
+  }
+  return bytes;
 }
 
-Bpe::Bpe(const Json& model, Spellings& spellings)
-    : fuses_unknown_(setting(model, "fuse_unk", false)) {
+Bpe::Bpe(const Json& model, bool is_byte_level)
+    : is_byte_level_(is_byte_level),
+      fuses_unknown_(setting(model, "fuse_unk", false)),
+      falls_back_on_bytes_(setting(model, "byte_fallback", false)),
+      ignores_merges_(setting(model, "ignore_merges", false)) {
   refuse_unless(model, "dropout", 0);
   refuse_unless(model, "continuing_subword_prefix", "");
   refuse_unless(model, "end_of_word_suffix", "");
   const Json& vocabulary = member(model, "vocab");
   if (!vocabulary.is_object()) throw InputError("vocab is not an object of tokens and ids");
-
-  const bool ignores_merges = setting(model, "ignore_merges", false);
-  bytes_.fill(none);
-  spellings.reserve(vocabulary.size());
-  for (const auto& [token, value] : vocabulary.get_ref<const Json::object_t&>()) {
-    const auto id = static_cast<int32_t>(checked<int64_t>("a token's id", value, token_ids));
-    const std::optional<std::string> bytes = unspell(token);
-    spellings[id] = bytes.value_or(token);
-    if (bytes && bytes->size() == 1) bytes_[static_cast<uint8_t>(bytes->front())] = id;
-    if (bytes && ignores_merges) whole_words_[*bytes] = id;
+  for (const auto& [token, id] : vocabulary.get_ref<const Json::object_t&>()) {
+    vocabulary_.add(token, static_cast<int32_t>(checked<int64_t>("a token's id", id, token_ids)));
   }
-  const auto unknown = setting<std::string>(model, "unk_token", "");
-  if (vocabulary.contains(unknown)) unknown_ = vocabulary[unknown];
+  if (!member(model, "unk_token").is_null()) {
+    unknown_ = vocabulary_.id_of(required<std::string>(model, "unk_token"));
+  }
   within("merges", [&] { read_merges(model); });
 }
 
 void Bpe::read_merges(const Json& model) {
-  const auto& vocabulary = member(model, "vocab").get_ref<const Json::object_t&>();
-  std::unordered_map<std::string_view, int32_t> ids(vocabulary.size());
-  for (const auto& [token, id] : vocabulary) ids.emplace(token, id.get<int32_t>());
   const auto id_of = [&](const std::string& token) {
-    const auto found = ids.find(token);
-    if (found == ids.end()) throw InputError("{} is not in the vocabulary", excerpt(token));
-    return found->second;
+    const int32_t id = vocabulary_.id_of(token);
+    if (id == none) throw InputError("{} is not in the vocabulary", excerpt(token));
+    return id;
   };
   const Json::array_t& merges = list_member(model, "merges");
   merges_.reserve(merges.size());
   for (int32_t rank = 0; const Json& merge : merges) {
     const auto [left, right] = sides_of(merge);
     merges_[pair_key(id_of(left), id_of(right))] = {rank++, id_of(left + right)};
+    if (!is_byte_level_)
+      joined_.insert(pair_key(last_character(left).code, first_character(right).code));
   }
 }
 
-void Bpe::encode(std::string_view word, std::vector<int64_t>& ids) {
-  constexpr size_t most_recent = 1 << 16;
-  recent_.resize(most_recent);
-  Recent& recent = recent_[std::hash<std::string_view>()(word) % most_recent];
-  if (word == std::string_view(recent.word.data(), recent.bytes)) {
-    std::copy_n(recent.tokens.begin(), recent.count, std::back_inserter(ids));
-    return;
+size_t Bpe::first_part(std::string_view word) const {
+  if (is_byte_level_ || ignores_merges_) return word.size();
+  const auto is_known = [&](size_t at, Character c) {
+    return vocabulary_.id_of(word.substr(at, c.bytes)) != none;
+  };
+  Character before = first_character(word);
+  for (size_t at = before.bytes; at < word.size(); at += before.bytes) {
+    const Character after = first_character(word.substr(at));
+    if (!joined_.contains(pair_key(before.code, after.code)) &&
+        is_known(at - before.bytes, before) && is_known(at, after)) {
+      return at;
+    }
+    before = after;
   }
-  const std::vector<int32_t> tokens = tokens_of(word);
-  ids.insert(ids.end(), tokens.begin(), tokens.end());
-  if (word.size() > recent.word.size() || tokens.size() > recent.tokens.size()) return;
-  recent.bytes = word.copy(recent.word.data(), word.size());
-  recent.count = tokens.size();
-  std::ranges::copy(tokens, recent.tokens.begin());
+  return word.size();
 }
 
 std::vector<int32_t> Bpe::tokens_of(std::string_view word) const {
-  const auto whole = whole_words_.find(std::string(word));
-  if (whole != whole_words_.end()) return {whole->second};
-  return merges_.empty() ? start(word) : merge(start(word));
+  const std::string spelled = is_byte_level_ ? spell_bytes(word) : std::string(word);
+  const int32_t whole = ignores_merges_ ? vocabulary_.id_of(spelled) : none;
+  return whole != none ? std::vector{whole} : merge(start(spelled));
 }
 
 Bpe::Merge Bpe::merge_of(int32_t left, int32_t right) const {
@@ -119,18 +122,20 @@ Bpe::Merge Bpe::merge_of(int32_t left, int32_t right) const {
   return found == merges_.end() ? Merge{} : found->second;
 }
 
+// As in `tokenizers`, the unknown token waits for the next known character, so bytes overtake it.
 std::vector<int32_t> Bpe::start(std::string_view word) const {
   std::vector<int32_t> tokens;
-  tokens.reserve(word.size());
-  for (bool after_unknown = false; const char byte : word) {
-    const int32_t id = bytes_[static_cast<uint8_t>(byte)];
-    const bool fuses = std::exchange(after_unknown, id == none) && fuses_unknown_;
-    if (id != none) {
-      tokens.push_back(id);
-    } else if (unknown_ != none && !fuses) {
-      tokens.push_back(unknown_);
-    }
+  bool owes_unknown = false;
+  for (std::string_view character; !word.empty(); word.remove_prefix(character.size())) {
+    character = word.substr(0, first_character(word).bytes);
+    const int32_t id = vocabulary_.id_of(character);
+    if (id == none && falls_back_on_bytes_ && vocabulary_.spell_in_bytes(character, tokens))
+      continue;
+    if (owes_unknown && (id != none || !fuses_unknown_)) tokens.push_back(unknown_);
+    owes_unknown = id == none && unknown_ != none;
+    if (id != none) tokens.push_back(id);
   }
+  if (owes_unknown) tokens.push_back(unknown_);
   return tokens;
 }
 

@@ -1,57 +1,46 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <unordered_map>
-#include <vector>
+#include <unordered_set>
 
 #include "text/json.hpp"
+#include "tokenizer/word_model.hpp"
 
 namespace troupe::lm {
 
-/// The bytes of each token, by id.
-using Spellings = std::unordered_map<int64_t, std::string>;
+/// The bytes that a token of a byte-level vocabulary spells; nothing if it has other characters.
+std::optional<std::string> unspell_bytes(std::string_view token);
 
-/// Byte-pair encoding: a word starts as its bytes, and neighbours merge in the order of a list.
-class Bpe {
+/// Byte-pair encoding: a word starts as its bytes or characters, and neighbours merge in the order
+/// of a list.
+class Bpe final : public WordModel {
  public:
-  /// Each byte is a token, and nothing merges.
-  explicit Bpe(Spellings& spellings);
-  /// From the "model" of a tokenizer.json. Both add their tokens to `spellings`.
-  Bpe(const Json& model, Spellings& spellings);
+  /// From the "model" of a tokenizer.json.
+  Bpe(const Json& model, bool is_byte_level);
 
-  void encode(std::string_view word, std::vector<int64_t>& ids);
+  const Vocabulary& vocabulary() const override { return vocabulary_; }
+  /// SentencePiece's BPE takes a whole text as one word. This ends a part between two characters
+  /// that no merge brings together.
+  size_t first_part(std::string_view word) const override;
+  std::vector<int32_t> tokens_of(std::string_view word) const override;
 
  private:
-  static constexpr int32_t none = -1;
+  static constexpr int32_t none = Vocabulary::none;
 
   struct Merge {
     int32_t rank = none;
     int32_t id = none;
   };
 
-  /// A short word and its tokens, in one cache line.
-  struct Recent {
-    std::array<char, 22> word{};
-    uint8_t bytes = 0;
-    uint8_t count = 0;
-    std::array<int32_t, 10> tokens{};
-  };
-
   void read_merges(const Json& model);
   Merge merge_of(int32_t left, int32_t right) const;
-  std::vector<int32_t> tokens_of(std::string_view word) const;
   std::vector<int32_t> start(std::string_view word) const;
   std::vector<int32_t> merge(std::vector<int32_t> tokens) const;
 
-  std::array<int32_t, 256> bytes_{};
-  int32_t unknown_ = none;  // For a byte without a token. With none, such a byte is dropped.
-  bool fuses_unknown_ = false;
+  Vocabulary vocabulary_;
+  bool is_byte_level_, fuses_unknown_, falls_back_on_bytes_, ignores_merges_;
+  int32_t unknown_ = none;  // For a character without a token. With none, it is dropped.
   std::unordered_map<uint64_t, Merge> merges_;
-  std::unordered_map<std::string, int32_t> whole_words_;  // Under ignore_merges, every token.
-  std::vector<Recent> recent_;  // A direct-mapped cache of words, indexed by hash.
+  std::unordered_set<uint64_t> joined_;  // The characters on either side of each merge's seam.
 };
 
 }  // namespace troupe::lm

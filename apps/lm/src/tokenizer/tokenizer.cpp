@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "text/unicode.hpp"
 #include "tokenizer/tokenizer_parts.hpp"
 
 namespace troupe::lm {
@@ -9,67 +10,63 @@ namespace {
 
 constexpr std::string_view replacement_character = "\uFFFD";
 
-/// Appends the added tokens of `text` to `ids`, and leaves what is between them to `encode_rest`.
-void encode_around(const AddedTokens& tokens, std::string_view text, Ids& ids,
-                   const auto& encode_rest) {
-  while (const auto found = tokens.find(text)) {
-    encode_rest(found->before);
-    ids.push_back(found->id);
-    text = found->after;
-  }
-  encode_rest(text);
-}
-
 }  // namespace
 
-std::string Tokenizer::Parts::normalize(std::string_view text) const {
-  std::string result(text);
-  for (const Normalization form : normalizer) result = lm::normalize(result, form);
-  return result;
-}
-
-Ids Tokenizer::Parts::encode(std::string_view text, bool marks_words) {
+Ids Tokenizer::Parts::encode(std::string_view text, Place place, bool marks_words) {
   if (const size_t valid = valid_length(text); valid != text.size()) {
     throw InputError("the text is not valid UTF-8, at byte {}", valid);
   }
-  const std::scoped_lock lock(mutex);
   Ids ids;
-  encode_around(raw_tokens, text, ids, [&](std::string_view raw) {
-    encode_around(normalized_tokens, normalize(raw), ids,
-                  [&](std::string_view plain) { encode_words(plain, 0, marks_words, ids); });
+  if (!model) {
+    for (const uint8_t byte : text) ids.push_back(byte);
+    return ids;
+  }
+  const std::scoped_lock lock(mutex);
+  const PreTokenizer::TakeWord take = [&](std::string_view word) {
+    for (size_t length = 0; !word.empty(); word.remove_prefix(length)) {
+      length = model->first_part(word);
+      encode_word(word.substr(0, length), ids);
+      if (marks_words) ids.push_back(-1);
+    }
+  };
+  raw_tokens.encode_around(text, ids, [&](std::string_view raw, size_t raw_offset) {
+    const Place outer = place_at(raw_offset, place);
+    normalized_tokens.encode_around(normalizer(raw, outer), ids,
+                                    [&](std::string_view plain, size_t offset) {
+                                      pre_tokenizer.each_word(plain, place_at(offset, outer), take);
+                                    });
   });
   return ids;
 }
 
-void Tokenizer::Parts::encode_words(std::string_view text, size_t step, bool marks_words,
-                                    Ids& ids) {
-  if (text.empty()) return;
-  if (step == splits.size()) {
-    bpe.encode(text, ids);
-    if (marks_words) ids.push_back(-1);
+void Tokenizer::Parts::encode_word(std::string_view word, Ids& ids) {
+  constexpr size_t most_recent = 1 << 16;
+  recent.resize(most_recent);
+  Recent& slot = recent[std::hash<std::string_view>()(word) % most_recent];
+  if (word == std::string_view(slot.word.data(), slot.bytes)) {
+    std::copy_n(slot.tokens.begin(), slot.count, std::back_inserter(ids));
     return;
   }
-  const Split& split = splits[step];
-  std::string spaced;
-  if (split.adds_space && text[0] != ' ') text = spaced.append(" ").append(text);
-  const auto pass_on = [&](bool kept, size_t begin, size_t end) {
-    if (kept) encode_words(text.substr(begin, end - begin), step + 1, marks_words, ids);
-  };
-  size_t done = 0;
-  for (size_t from = 0; split.pattern && from < text.size();) {
-    const auto match = split.pattern->find(text, from);
-    if (!match) break;
-    pass_on(split.keeps_gaps, done, match->begin);
-    pass_on(split.keeps_matches, match->begin, match->end);
-    from = done = match->end;
-    if (match->begin == match->end) from += first_character(text.substr(from)).bytes;
-  }
-  pass_on(split.keeps_gaps, done, text.size());
+  const std::vector<int32_t> tokens = model->tokens_of(word);
+  ids.insert(ids.end(), tokens.begin(), tokens.end());
+  if (word.size() > slot.word.size() || tokens.size() > slot.tokens.size()) return;
+  slot.bytes = word.copy(slot.word.data(), word.size());
+  slot.count = tokens.size();
+  std::ranges::copy(tokens, slot.tokens.begin());
 }
 
-Tokenizer::Tokenizer() : parts_(std::make_shared<Parts>()) {}
+Tokenizer::Tokenizer() : parts_(std::make_shared<Parts>()) {
+  for (int64_t byte = 0; byte < parts_->size; ++byte)
+    parts_->spellings[byte] = static_cast<char>(byte);
+}
 
-Ids Tokenizer::encode(std::string_view text) const { return parts_->encode(text, false); }
+Ids Tokenizer::encode(std::string_view text) const { return parts_->encode(text, Place::start); }
+
+Ids Tokenizer::encode_continuation(std::string_view text) const {
+  return parts_->encode(text, Place::continuation);
+}
+
+bool Tokenizer::strips_first_space() const { return parts_->strips_first_space; }
 const Ids& Tokenizer::prefix() const { return parts_->prefix; }
 const Ids& Tokenizer::suffix() const { return parts_->suffix; }
 int64_t Tokenizer::size() const { return parts_->size; }
@@ -88,7 +85,7 @@ Ids Tokenizer::encode_start(std::string_view text) const {
 size_t Tokenizer::find_cut(std::string_view text, size_t from) const {
   constexpr size_t context = 2 * max_added_token_bytes;
   constexpr int most_tries = 64;
-  if (parts_->splits.empty()) return text.size();
+  if (!parts_->model) return text.size();
   size_t cut = character_start(text, text.size() - std::min(text.size(), context));
   for (int tries = 0; tries < most_tries && cut > std::max(from, context);) {
     const Character before = last_character(text.substr(0, cut));
@@ -97,7 +94,7 @@ size_t Tokenizer::find_cut(std::string_view text, size_t from) const {
       const size_t begin = character_start(text, cut - context);
       const size_t end = character_start(text, cut + context);
       const auto words = [&](size_t first, size_t last) {
-        return parts_->encode(text.substr(first, last - first), true);
+        return parts_->encode(text.substr(first, last - first), Place::continuation, true);
       };
       Ids apart = words(begin, cut);
       std::ranges::copy(words(cut, end), std::back_inserter(apart));
@@ -115,12 +112,15 @@ std::string_view Tokenizer::bytes_of(int64_t id) const {
 }
 
 std::optional<int64_t> Tokenizer::id_of(std::string_view text) const {
-  const Ids ids = encode(text);
-  return ids.size() == 1 ? std::optional(ids[0]) : std::nullopt;
+  for (const Ids& ids : {encode(text), encode_continuation(text)}) {
+    if (ids.size() == 1) return ids[0];
+  }
+  return {};
 }
 
 std::string Detokenizer::add(int64_t id) {
   pending_ += tokenizer_.bytes_of(id);
+  if (std::exchange(strips_space_, false) && pending_.starts_with(' ')) pending_.erase(0, 1);
   std::string text;
   for (;;) {
     const size_t valid = valid_length(pending_);

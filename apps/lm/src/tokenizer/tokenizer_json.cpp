@@ -1,99 +1,24 @@
-// Reading tokenizer.json.
+// Reading tokenizer.json, and what tokenizer_config.json changes in it.
 
+#include <charconv>
 #include <map>
 
-#include "text/json.hpp"
+#include "tokenizer/bpe.hpp"
 #include "tokenizer/tokenizer_parts.hpp"
+#include "tokenizer/unigram.hpp"
 
 namespace troupe::lm {
 namespace {
 
 constexpr int64_t max_tokenizer_bytes = 64 << 20;
-constexpr size_t max_tokenizer_steps = 16;
 constexpr size_t max_added_tokens = 1 << 16;
 constexpr size_t max_template_tokens = 256;
 
-constexpr std::string_view gpt2_words =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
-std::string type_of(const Json& step) { return required<std::string>(step, "type"); }
-
-[[noreturn]] void refuse_step(std::string_view part, const Json& step) {
-  throw InputError("the {} {} is not supported", part, excerpt(member(step, "type")));
-}
-
-/// The steps of a part that is null, one step, or a Sequence of those under `key`.
-std::vector<const Json*> steps_of(const Json& part, const char* key) {
-  if (part.is_null()) return {};
-  if (type_of(part) != "Sequence") return {&part};
-  std::vector<const Json*> steps;
-  for (const Json& inner : list_member(part, key)) {
-    std::ranges::copy(steps_of(inner, key), std::back_inserter(steps));
-    if (steps.size() > max_tokenizer_steps) {
-      throw InputError("it has more than {} {}", max_tokenizer_steps, key);
-    }
-  }
-  return steps;
-}
-
-void check_kind(const Json& json) {
-  const Json& model = member(json, "model");
-  // The oldest files name no type.
-  auto kind = setting<std::string>(model, "type", model.contains("merges") ? "BPE" : "unknown");
-  if (kind == "BPE") {
-    const auto steps = steps_of(member(json, "pre_tokenizer"), "pretokenizers");
-    const auto is_byte_level = [](const Json* step) { return type_of(*step) == "ByteLevel"; };
-    if (setting(model, "byte_fallback", false)) {
-      kind = "SentencePiece BPE with byte_fallback";
-    } else if (std::ranges::none_of(steps, is_byte_level)) {
-      kind = "BPE without a ByteLevel pre_tokenizer";
-    } else {
-      return;
-    }
-  }
-  throw InputError(
-      "the tokenizer is {}, and only byte-level BPE is supported; tokenize elsewhere, and give "
-      "the ids as .bin",
-      kind.substr(0, 60));
-}
-
-std::vector<Normalization> read_normalizer(const Json& part) {
-  using enum Normalization;
-  static const std::map<std::string, Normalization> known{
-      {"NFC", nfc}, {"NFD", nfd}, {"NFKC", nfkc}, {"NFKD", nfkd}, {"Lowercase", lowercase}};
-  std::vector<Normalization> forms;
-  for (const Json* step : steps_of(part, "normalizers")) {
-    const auto found = known.find(type_of(*step));
-    if (found == known.end()) refuse_step("normalizer", *step);
-    forms.push_back(found->second);
-  }
-  return forms;
-}
-
-Split read_split(const Json& step, bool is_last) {
-  const std::string type = type_of(step);
-  if (is_last != (type == "ByteLevel")) {
-    throw InputError("a pre_tokenizer after ByteLevel is not supported");
-  }
-  if (is_last) {
-    Split split{.adds_space = setting(step, "add_prefix_space", true)};
-    if (setting(step, "use_regex", true)) split.pattern.emplace(gpt2_words);
-    return split;
-  }
-  if (type == "Digits") {
-    return {Pattern(setting(step, "individual_digits", false) ? "\\p{N}" : "\\p{N}+")};
-  }
-  if (type != "Split") refuse_step("pre_tokenizer", step);
-  const Json& pattern = member(step, "pattern");
-  Split split{pattern.contains("String")
-                  ? Pattern::literal(required<std::string>(pattern, "String"))
-                  : Pattern(required<std::string>(pattern, "Regex"))};
-  if (member(step, "behavior") == "Removed") {
-    (setting(step, "invert", false) ? split.keeps_gaps : split.keeps_matches) = false;
-  } else {
-    refuse_unless(step, "behavior", "Isolated");
-  }
-  return split;
+/// The oldest files name no type.
+std::string kind_of_model(const Json& model) {
+  if (model.contains("type")) return type_of(model);
+  if (model.contains("merges")) return "BPE";
+  return member(model, "vocab").is_array() ? "Unigram" : "unknown";
 }
 
 /// Puts what a TemplateProcessing has on either side of a text around `prefix` and `suffix`.
@@ -117,20 +42,141 @@ void read_template(const Json& step, Ids& prefix, Ids& suffix) {
   prefix.insert(prefix.begin(), before.begin(), before.end());
 }
 
-}  // namespace
+/// What the "decoder" makes of a token of a vocabulary of characters.
+class TokenDecoder {
+ public:
+  explicit TokenDecoder(const Json& part) {
+    for (const Json* step : steps_of(part, "decoders")) {
+      const std::string type = type_of(*step);
+      if (type == "Metaspace") {
+        add_replacement(required<std::string>(*step, "replacement"), " ");
+        strips_first_space_ = member(*step, "prepend_scheme") != "never";
+      } else if (type == "Replace") {
+        add_replacement(required<std::string>(member(*step, "pattern"), "String"),
+                        required<std::string>(*step, "content"));
+      } else if (type == "Strip") {
+        refuse_unless(*step, "content", " ");
+        strips_first_space_ = member(*step, "start") != 0;
+      } else if (type == "ByteFallback") {
+        reads_bytes_ = true;
+      } else if (type != "Fuse" && type != "ByteLevel") {
+        refuse_step("decoder", *step);
+      }
+    }
+  }
 
-Tokenizer Tokenizer::read(const std::filesystem::path& path) {
-  const std::string text = read_text(path, max_tokenizer_bytes);
-  return within(path.native(), [&] { return parse(text); });
+  bool strips_first_space() const { return strips_first_space_; }
+
+  std::string bytes_of(std::string token) const {
+    if (uint8_t byte = 0; reads_bytes_ && token.size() == 6 && token.starts_with("<0x") &&
+                          *std::from_chars(&token[3], &token[5], byte, 16).ptr == '>' &&
+                          token[4] != '>') {
+      return {static_cast<char>(byte)};
+    }
+    for (const auto& [from, to] : replacements_) token = replace_all(token, from, to);
+    return token;
+  }
+
+ private:
+  void add_replacement(const std::string& from, const std::string& to) {
+    if (from.empty() || to.size() > from.size()) {
+      throw InputError("a decoder that replaces {} by {} is not supported", excerpt(from),
+                       excerpt(to));
+    }
+    replacements_.emplace_back(from, to);
+  }
+
+  std::vector<std::pair<std::string, std::string>> replacements_;
+  bool reads_bytes_ = false;
+  bool strips_first_space_ = false;
+};
+
+/// The added tokens by their text. As in `tokenizers`, one that the vocabulary lacks takes the next
+/// free id, whatever id its entry states, and a later entry for the same text sets its options.
+class AddedList {
+ public:
+  struct Entry {
+    AddedTokens::Token token;
+    bool is_normalized = false;
+  };
+
+  AddedList(const Vocabulary& vocabulary, int64_t size)
+      : vocabulary_(&vocabulary), next_id_(size) {}
+
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+
+  void add(const Json& entry) {
+    const auto content = required<std::string>(entry, "content");
+    if (content.empty()) return;
+    const auto known = entries_.find(content);
+    int64_t id = known != entries_.end() ? known->second.token.id : vocabulary_->id_of(content);
+    if (id == Vocabulary::none) id = checked<int64_t>("a token's id", next_id_++, token_ids);
+    entries_[content] = {{id, setting(entry, "single_word", false), setting(entry, "lstrip", false),
+                          setting(entry, "rstrip", false)},
+                         setting(entry, "normalized", !setting(entry, "special", true))};
+    if (entries_.size() > max_added_tokens) {
+      throw InputError("it has more than {} added tokens", max_added_tokens);
+    }
+  }
+
+  /// Those of added_tokens_decoder, and then any special token that is still missing.
+  void add_from_settings(const Json& settings) {
+    std::map<std::pair<size_t, std::string>, const Json*> by_id;
+    for (const auto& entry : member(settings, "added_tokens_decoder").items()) {
+      by_id[{entry.key().size(), entry.key()}] = &entry.value();
+    }
+    for (const auto& [id, entry] : by_id) within("added_tokens_decoder", [&] { add(*entry); });
+    for (const char* role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
+      add_special(member(settings, fmt::format("{}_token", role)));
+    }
+    for (const char* list : {"additional_special_tokens", "extra_special_tokens"}) {
+      for (const Json& token : member(settings, list)) add_special(token);
+    }
+  }
+
+ private:
+  void add_special(const Json& token) {
+    const Json& content = token.is_object() ? member(token, "content") : token;
+    if (!content.is_string() || entries_.contains(content)) return;
+    add(token.is_object() ? token : Json{{"content", content}});
+  }
+
+  const Vocabulary* vocabulary_;
+  int64_t next_id_;
+  std::map<std::string, Entry> entries_;
+};
+
+/// `transformers` applies add_prefix_space only in the tokenizer classes of particular models.
+std::optional<bool> prefix_space_of(const Json& settings) {
+  const auto name = setting<std::string>(settings, "tokenizer_class", "");
+  if (name == "PreTrainedTokenizerFast" || name == "TokenizersBackend") return {};
+  const Json& value = member(settings, "add_prefix_space");
+  return value.is_null() ? std::nullopt : std::optional(checked<bool>("add_prefix_space", value));
 }
 
-Tokenizer Tokenizer::parse(std::string_view json) {
+}  // namespace
+
+Tokenizer Tokenizer::read(const std::filesystem::path& path, std::string_view settings) {
+  const std::string text = read_text(path, max_tokenizer_bytes);
+  return within(path.native(), [&] { return parse(text, settings); });
+}
+
+Tokenizer Tokenizer::parse(std::string_view json, std::string_view settings_json) {
   const Json file = parse_object(json);
-  check_kind(file);
+  const Json settings = parse_object(settings_json);
+  const Json& model = member(file, "model");
+  const std::string kind = kind_of_model(model);
+  if (kind != "BPE" && kind != "Unigram") {
+    throw InputError(
+        "the tokenizer is {}, and only BPE and Unigram are supported; tokenize elsewhere, and give "
+        "the ids as .bin",
+        excerpt(kind));
+  }
+  refuse_unless(settings, "split_special_tokens", false);
+  const std::optional<bool> adds_space = prefix_space_of(settings);
   auto parts = std::make_shared<Parts>();
-  parts->normalizer = read_normalizer(member(file, "normalizer"));
-  const auto splits = steps_of(member(file, "pre_tokenizer"), "pretokenizers");
-  for (const Json* step : splits) parts->splits.push_back(read_split(*step, step == splits.back()));
+  parts->normalizer = {member(file, "normalizer"), adds_space.value_or(true)};
+  parts->pre_tokenizer = {member(file, "pre_tokenizer"), adds_space};
   for (const Json* step : steps_of(member(file, "post_processor"), "processors")) {
     if (type_of(*step) == "TemplateProcessing") {
       read_template(*step, parts->prefix, parts->suffix);
@@ -138,28 +184,33 @@ Tokenizer Tokenizer::parse(std::string_view json) {
       refuse_step("post_processor", *step);
     }
   }
-  for (const Json* step : steps_of(member(file, "decoder"), "decoders")) {
-    if (type_of(*step) != "ByteLevel") refuse_step("decoder", *step);
+
+  const TokenDecoder decoder(member(file, "decoder"));
+  const bool is_byte_level = parts->pre_tokenizer.is_byte_level();
+  parts->strips_first_space = decoder.strips_first_space() && adds_space.value_or(true);
+  if (kind == "BPE") {
+    parts->model = std::make_unique<Bpe>(model, is_byte_level);
+  } else if (is_byte_level) {
+    throw InputError("Unigram after ByteLevel is not supported");
+  } else {
+    parts->model = std::make_unique<Unigram>(model);
+  }
+  for (const auto& [token, id] : parts->model->vocabulary().ids()) {
+    parts->spellings[id] =
+        is_byte_level ? unspell_bytes(token).value_or(token) : decoder.bytes_of(token);
   }
 
-  parts->spellings.clear();
-  parts->bpe = Bpe(member(file, "model"), parts->spellings);
-  const Json::array_t& added = list_member(file, "added_tokens");
-  if (added.size() > max_added_tokens) {
-    throw InputError("it has more than {} added tokens", max_added_tokens);
-  }
-  for (const Json& entry : added) {
-    const auto content = required<std::string>(entry, "content");
-    const AddedTokens::Token token{
-        required<int64_t>(entry, "id", token_ids), setting(entry, "single_word", false),
-        setting(entry, "lstrip", false), setting(entry, "rstrip", false)};
-    if (setting(entry, "normalized", false)) {
-      parts->normalized_tokens.add(parts->normalize(content), token);
+  AddedList added(parts->model->vocabulary(), std::ssize(member(model, "vocab")));
+  for (const Json& entry : list_member(file, "added_tokens")) added.add(entry);
+  within("tokenizer_config.json", [&] { added.add_from_settings(settings); });
+  for (const auto& [content, entry] : added.entries()) {
+    if (entry.is_normalized) {
+      parts->normalized_tokens.add(parts->normalizer(content, Place::start), entry.token);
     } else {
-      parts->raw_tokens.add(content, token);
+      parts->raw_tokens.add(content, entry.token);
     }
-    parts->spellings[token.id] = content;
-    parts->added_ids.insert(token.id);
+    parts->spellings[entry.token.id] = decoder.bytes_of(content);
+    parts->added_ids.insert(entry.token.id);
   }
   parts->size = 0;
   for (const auto& [id, bytes] : parts->spellings) parts->size = std::max(parts->size, id + 1);

@@ -1,44 +1,45 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <unordered_set>
-#include <vector>
 
-#include "text/unicode.hpp"
 #include "tokenizer/added_tokens.hpp"
-#include "tokenizer/bpe.hpp"
-#include "tokenizer/pattern.hpp"
+#include "tokenizer/normalizer.hpp"
+#include "tokenizer/pre_tokenizer.hpp"
+#include "tokenizer/word_model.hpp"
 #include "troupe/lm/tokenizer.hpp"
 
 namespace troupe::lm {
 
-/// One step of cutting a text into words.
-struct Split {
-  std::optional<Pattern> pattern;
-  bool keeps_matches = true;
-  bool keeps_gaps = true;
-  bool adds_space = false;  ///< Puts a space before a text that does not begin with one.
-};
-
 /// The tokenizer's components, in the order in which a text passes through them.
 struct Tokenizer::Parts {
+  /// A short word and its tokens, in one cache line.
+  struct Recent {
+    std::array<char, 22> word{};
+    uint8_t bytes = 0;
+    uint8_t count = 0;
+    std::array<int32_t, 10> tokens{};
+  };
+
   AddedTokens raw_tokens;
-  std::vector<Normalization> normalizer;
+  TextNormalizer normalizer;
   AddedTokens normalized_tokens;
-  std::vector<Split> splits;
-  Spellings spellings;
-  Bpe bpe{spellings};
+  PreTokenizer pre_tokenizer;
+  std::unique_ptr<WordModel> model;  ///< Null where each byte is a token.
   Ids prefix, suffix;
+
+  std::unordered_map<int64_t, std::string> spellings;  ///< The bytes of each token.
+  bool strips_first_space = false;                     ///< In decoding.
   std::unordered_set<int64_t> added_ids;
-
   int64_t size = 256;
-  std::mutex mutex;  // For the patterns' and the BPE's working memory.
 
-  std::string normalize(std::string_view text) const;
+  std::mutex mutex;            // For the patterns' working memory, and `recent`.
+  std::vector<Recent> recent;  // A direct-mapped cache of words, indexed by hash.
+
   /// With `marks_words`, a -1 follows each word.
-  Ids encode(std::string_view text, bool marks_words);
-  void encode_words(std::string_view text, size_t step, bool marks_words, Ids& ids);
+  Ids encode(std::string_view text, Place place, bool marks_words = false);
+  void encode_word(std::string_view word, Ids& ids);
 };
 
 }  // namespace troupe::lm

@@ -131,6 +131,7 @@ class Backend {
   /// above.
   virtual FusedKernels* fused(DType dtype) = 0;
   virtual ImageKernels* image_kernels(DType /*dtype*/) { return nullptr; }
+  virtual RecurrenceKernels* recurrence_kernels(DType /*dtype*/) { return nullptr; }
 
   // -- Graphs ------------------------------------------------------------------------------------
   // During these calls the current stream comes from `new_stream`, and only the calling thread uses

@@ -11,8 +11,11 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
+#include "troupe/tensor/groups.hpp"
 #include "troupe/tensor/random_draw.hpp"
+#include "troupe/tensor/recurrence.hpp"
 #include "troupe/tensor/tensor.hpp"
 
 namespace troupe {
@@ -121,6 +124,52 @@ struct BatchNormArgs {
   double eps = 0;
 };
 
+/// out = start + rows weights, where each group of rows has its own weights. All is f32 but for
+/// `ends`, and on the CPU for `weights`, which may be of any type that `linear` takes.
+struct GroupedProductArgs {
+  Tensor out;      ///< [rows, n]
+  Tensor rows;     ///< [rows, k]
+  Tensor weights;  ///< [groups, k, n], or [groups, n, k] if `transposed`, with any row stride.
+  bool transposed = false;
+  Tensor ends;   ///< As in `Groups`.
+  Tensor start;  ///< Optional.
+  bool rounded =
+      false;  ///< Whether the rows hold bf16 values, and the weights are rounded to such.
+};
+
+/// The tensors of `DeltaRuleInputs`, with the batch and the time as one dimension.
+struct DeltaRuleArgs {
+  Tensor query, key, value;
+  Tensor decay;  ///< Not its logarithm.
+  Tensor strength;
+  Tensor errors;  ///< Each step's value - S^T key. The forward pass writes it.
+  std::vector<int64_t> lengths;
+  /// Optional: [sequences, heads, key width, value width]. The forward pass reads and writes it.
+  Tensor state;
+};
+
+struct CausalFilterArgs {
+  Tensor x;     ///< [steps, channels]
+  Tensor taps;  ///< [size, channels]
+  std::vector<int64_t> lengths;
+  bool reverse = false;  ///< Whether the taps reach forward in time, as they do for a gradient.
+};
+
+/// Optional f32 kernels, for a device that does better a step at a time than in large products.
+class RecurrenceKernels {
+ public:
+  RecurrenceKernels() = default;
+  RecurrenceKernels(const RecurrenceKernels&) = delete;
+  RecurrenceKernels& operator=(const RecurrenceKernels&) = delete;
+  virtual ~RecurrenceKernels() = default;
+
+  virtual void causal_filter(const CausalFilterArgs& args, const Tensor& out) = 0;
+  virtual void delta_rule(const DeltaRuleArgs& args, const Tensor& out) = 0;
+  /// The gradients of the queries and the keys have as many heads as the values.
+  virtual void delta_rule_backward(const DeltaRuleArgs& args, const Tensor& grad,
+                                   const DeltaRuleInputs& grads) = 0;
+};
+
 /// Optional f32 kernels, for a device on which the general kernels are slow at images.
 class ImageKernels {
  public:
@@ -166,6 +215,14 @@ class FusedKernels {
                                       const Tensor& grad_logits) = 0;
 
   virtual void convolution(const ConvolutionArgs& args) = 0;
+
+  /// `choices` is i64, and `groups` holds zeros.
+  virtual void sort_into_groups(const Tensor& choices, const Groups& groups) = 0;
+  virtual void grouped_product(const GroupedProductArgs& args) = 0;
+  /// For each group, the transpose of its rows of `a` times its rows of `b`, all in f32. `sums` is
+  /// [groups, m, n], with any row stride.
+  virtual void grouped_outer_product(const Tensor& sums, const Tensor& a, const Tensor& b,
+                                     const Tensor& ends, bool accumulate) = 0;
 
   virtual void adamw(const AdamWArgs& args) = 0;
   /// From [rows, columns], with contiguous rows and any row stride, to f64 [rows].

@@ -80,6 +80,10 @@ HWY_FLATTEN void multiply(float* x, const float* factors, int64_t n) {
   each(n, [&](auto at) HWY_ATTR { at.store(x, at.load(x) * at.load(factors)); });
 }
 
+HWY_FLATTEN void add_product(float* sums, const float* a, const float* b, int64_t n) {
+  each(n, [&](auto at) HWY_ATTR { at.store(sums, at.load(sums) + at.load(a) * at.load(b)); });
+}
+
 HWY_FLATTEN void rescale(float* x, float scale, float shift, int64_t n) {
   each(n, [&](auto at) HWY_ATTR { at.store(x, scale * at.load(x) + shift); });
 }
@@ -269,6 +273,38 @@ HWY_FLATTEN void adamw(float* parameter, const float* grad, float* mean, float* 
   });
 }
 
+// -- Recurrent states ----------------------------------------------------------------------------
+
+template <size_t Writes, size_t Reads>
+HWY_FLATTEN void step_state(const Matrix<float>& strip, float decay,
+                            const std::array<StateWrite, Writes>& writes,
+                            const std::array<StateRead, Reads>& reads) {
+  static_assert(strip_vectors * width <= widest_strip);
+  std::array<std::array<Lanes, strip_vectors>, Writes> written{};
+  std::array<std::array<Lanes, strip_vectors>, Reads> sums{};
+  for (int64_t v = 0; v < strip_vectors; ++v) {
+    for (size_t w = 0; w < Writes; ++w) written[w][v] = Whole{v * width}.load(writes[w].row);
+  }
+  for (int64_t i = 0; i < strip.rows; ++i) {
+    float* row = strip.row(i);
+    std::array<Lanes, Writes> column{};
+    std::array<Lanes, Reads> weights{};
+    for (size_t w = 0; w < Writes; ++w) column[w] = hn::Set(tag, writes[w].column[i]);
+    for (size_t r = 0; r < Reads; ++r) weights[r] = hn::Set(tag, reads[r].weights[i]);
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < strip_vectors; ++v) {
+      const Whole at{v * width};
+      Lanes x = decay * at.load(row);
+      for (size_t w = 0; w < Writes; ++w) x = fused(column[w], written[w][v], x);
+      at.store(row, x);
+      for (size_t r = 0; r < Reads; ++r) sums[r][v] = fused(weights[r], x, sums[r][v]);
+    }
+  }
+  for (int64_t v = 0; v < strip_vectors; ++v) {
+    for (size_t r = 0; r < Reads; ++r) Whole{v * width}.store(reads[r].sums, sums[r][v]);
+  }
+}
+
 const Simd* loops() {
   static const Simd instance{
       .width = width,
@@ -278,6 +314,7 @@ const Simd* loops() {
       .centred_dot = centred_dot,
       .sum_rows = sum_rows,
       .multiply = multiply,
+      .add_product = add_product,
       .rescale = rescale,
       .blend = blend,
       .rotate_pairs = rotate_pairs,
@@ -291,6 +328,8 @@ const Simd* loops() {
       .scaled_softmax = scaled_softmax,
       .norm = norm,
       .norm_backward = norm_backward,
+      .write_and_read_twice = step_state<1, 2>,
+      .write_twice_and_read = step_state<2, 1>,
       .adamw = adamw,
   };
   return &instance;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "cpu/matrix.hpp"
@@ -28,6 +29,28 @@ struct Blend {
   float centre = 0, x_scale = 0, y_scale = 0, shift = 0;
 };
 
+/// A strip of a recurrent state is contiguous, and this many vectors wide.
+inline constexpr int64_t strip_vectors = 4;
+inline constexpr int64_t widest_strip = 64;
+
+/// Adds the outer product of a column and a row to a strip.
+struct StateWrite {
+  const float* column;
+  const float* row;
+};
+
+/// `sums` becomes the sum of a strip's rows, each times its weight.
+struct StateRead {
+  const float* weights;
+  float* sums;
+};
+
+/// Multiplies a strip by `decay`, writes to it, and then reads it, all in one pass.
+template <size_t Writes, size_t Reads>
+using StateStep = void(const Matrix<float>& strip, float decay,
+                       const std::array<StateWrite, Writes>& writes,
+                       const std::array<StateRead, Reads>& reads);
+
 /// The f32 inner loops, compiled for one instruction set. Each works on `n` contiguous elements at
 /// any alignment, and treats the last few exactly as it treats the rest. All sets give the same
 /// bits.
@@ -42,6 +65,8 @@ struct Simd {
   void (*sum_rows)(float* out, const float* x, int64_t rows, int64_t stride, int64_t n);
   /// x *= factors
   void (*multiply)(float* x, const float* factors, int64_t n);
+  /// sums += a * b
+  void (*add_product)(float* sums, const float* a, const float* b, int64_t n);
   /// x = scale * x + shift
   void (*rescale)(float* x, float scale, float shift, int64_t n);
   void (*blend)(float* out, const float* x, const float* y, Blend how, int64_t n);
@@ -71,6 +96,9 @@ struct Simd {
   /// Adds to `grad_affine`, which is the weight's gradient and then the bias's.
   void (*norm_backward)(NormRow row, const float* x, const float* statistics, const float* grad,
                         float* grad_x, float* grad_affine);
+
+  StateStep<1, 2>* write_and_read_twice;
+  StateStep<2, 1>* write_twice_and_read;
 
   void (*adamw)(float* parameter, const float* grad, float* mean, float* mean_square,
                 const float* scalars, int64_t n);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,36 +10,61 @@
 
 namespace troupe::lm {
 
-/// Low-rank adaptation: each target's weight W acts as W + scale B A, and only A and B are trained.
-struct Lora {
-  int64_t rank = 0;  ///< 0 for none.
-  double alpha = 0;
-  double dropout = 0;            ///< Applied to A's input.
-  bool rank_stabilized = false;  ///< Whether the scale divides by the rank's square root.
-  /// Suffixes of the projections to adapt, such as "q_proj" or "mlp.c_proj". An empty list means
-  /// all.
-  std::vector<std::string> targets;
-  /// Tokens whose rows are trained in full, in the embedding and in a head that is not tied to it.
-  std::vector<int64_t> embedding_tokens, head_tokens;
-
-  TROUPE_FIELDS(rank, alpha, dropout, rank_stabilized, targets, embedding_tokens, head_tokens)
-
-  /// `alpha` over the rank, or over its square root.
-  double scale() const;
-  /// Whether `targets` names that projection; never with rank 0.
-  bool adapts(std::string_view projection) const;
-};
-
 // What an adapter's two matrices are called, beside their projection's "weight".
 inline constexpr std::string_view lora_a = "lora_A.weight";
 inline constexpr std::string_view lora_b = "lora_B.weight";
+// Likewise for the embedding, whose weight is the transpose of a projection's.
+inline constexpr std::string_view lora_embedding_a = "lora_embedding_A";
+inline constexpr std::string_view lora_embedding_b = "lora_embedding_B";
 /// The name of an adapter's rows for some tokens, beside their table's "weight". Despite the
 /// "delta" in PEFT's name, these rows replace the table's rows.
 inline constexpr std::string_view lora_rows = "token_adapter.trainable_tokens_delta";
 
+/// Whether a model without an adapter has no such tensor.
 inline bool is_lora(std::string_view name) {
-  return name.ends_with(lora_a) || name.ends_with(lora_b) || name.ends_with(lora_rows);
+  return name.ends_with(lora_a) || name.ends_with(lora_b) || name.ends_with(lora_embedding_a) ||
+         name.ends_with(lora_embedding_b) || name.ends_with(lora_rows);
 }
+
+/// Low-rank adaptation: each target's weight W acts as W + scale B A, and only A and B are trained.
+struct Lora {
+  struct Size {
+    int64_t rank = 0;
+    double alpha = 0;
+
+    TROUPE_FIELDS(rank, alpha)
+  };
+
+  int64_t rank = 0;  ///< 0 for none.
+  double alpha = 0;
+  double dropout = 0;            ///< Applied to A's input, except in the embedding and in experts.
+  bool rank_stabilized = false;  ///< Whether the scale divides by the rank's square root.
+  /// The ends of the names of the modules to adapt, such as "q_proj", "layers.0.mlp.up_proj" or
+  /// "lm_head". An empty list means all the blocks' projections, but no router.
+  std::vector<std::string> targets;
+  /// Tokens whose rows are trained in full, in the embedding and in a head that is not tied to it.
+  std::vector<int64_t> embedding_tokens, head_tokens;
+  /// The targets that have a rank or an alpha of their own, by their full names.
+  std::map<std::string, Size> sizes;
+  /// The ends of the names of modules that are trained in full: PEFT's modules_to_save.
+  std::vector<std::string> saved_modules;
+  /// Frozen weights that the adapter holds in place of its base's, such as a table that has grown.
+  std::vector<std::string> replaced_weights;
+
+  TROUPE_FIELDS(rank, alpha, dropout, rank_stabilized, targets, embedding_tokens, head_tokens,
+                sizes, saved_modules, replaced_weights)
+
+  /// The alpha over the rank, or over its square root.
+  double scale(Size size) const;
+
+  // These take a parameter's full name.
+
+  /// Whether it lies in one of `saved_modules`.
+  bool saves(std::string_view parameter) const;
+  bool trains(std::string_view parameter) const { return is_lora(parameter) || saves(parameter); }
+  /// Whether it belongs in the adapter's file.
+  bool holds(std::string_view parameter) const;
+};
 
 inline constexpr std::string_view head_module = "lm_head";
 
@@ -85,14 +111,17 @@ struct ModelConfig {
   /// family, activation or target.
   void check() const;
 
-  /// The projections of a block, which LoRA can adapt.
+  /// The projections of a block, which LoRA adapts by default.
   std::vector<std::string> projections() const;
   /// The module of the token embedding, such as "model.embed_tokens". The head's is `head_module`.
   std::string embedding_module() const;
-  /// Whether a projection's weight is [in, out], and not [out, in].
-  bool has_transposed_weights() const;
+  /// Whether LoRA adapts the embedding or the head, or trains either in full.
+  bool adapts_a_table() const;
   /// The length beyond which a text's positions all rotate differently, as under longrope; or 0.
   int64_t short_context() const;
+
+  /// Sets the weight of the routers' load-balancing loss. An `InputError` unless there are experts.
+  void set_router_loss(double weight);
 };
 
 }  // namespace troupe::lm

@@ -27,13 +27,19 @@ struct Hub {
   /// Called often while a file comes in, and once with `done` equal to `size`, on the thread that
   /// called `locate`.
   std::function<void(const std::string& file, int64_t done, int64_t size)> on_progress;
+  /// Gets a line for the user when a busy Hub makes `locate` wait, or a cached copy stands in.
+  std::function<void(const std::string& line)> on_notice;
+  /// Gets a whole model's config.json before its weights are fetched, and may refuse it by
+  /// throwing.
+  std::function<void(const std::filesystem::path& config)> before_weights;
 
   /// As the HF_* variables say.
   static Hub from_environment();
 
   /// Returns `model` itself if it is a local folder. Otherwise `model` is ORG/NAME or
   /// ORG/NAME@REVISION, and this returns its folder in the cache, after fetching any missing files.
-  /// If the Hub cannot be reached, a cached copy is used.
+  /// If the Hub cannot be reached or refuses, or the cache cannot be written, a whole copy in the
+  /// cache is used.
   ///
   /// A model that does not exist, or may not be read, is an `InputError`. A download that fails, or
   /// a cache that cannot be written, is an `Error`.

@@ -10,6 +10,7 @@
 #include "troupe/lm/generation_config.hpp"
 #include "troupe/lm/hub.hpp"
 #include "troupe/lm/models.hpp"
+#include "troupe/lm/other_parts.hpp"
 #include "troupe/lm/text_format.hpp"
 #include "troupe/tensor/file.hpp"
 #include "troupe/tensor/weights.hpp"
@@ -37,6 +38,11 @@ struct ModelFolder {
   /// If the model is tuned on conversations, the format that they were rendered in. `write` then
   /// makes sure that other tools find that template, and stop at the end of a turn.
   std::optional<TextFormat> chat_format;
+  /// Those of the whole model, and those of an adapter.
+  OtherParts other_parts, adapter_parts;
+  /// adapter_config.json as it was read, which is written back with its own spelling of the
+  /// targets. Empty for a new adapter.
+  std::string adapter_text;
 
   /// Throws an `InputError` for anything missing, damaged or unsupported. An adapter's base is
   /// found with `Hub::from_environment`.
@@ -53,6 +59,10 @@ struct ModelFolder {
   GenerationConfig generation_config() const;
   /// Reads the tokenizer and its settings, and throws as `TextFormat::read` does.
   TextFormat text_format() const;
+
+  /// Gives a whole model a new adapter. Tied tables stay tied, so training either in full trains
+  /// both. A name that the model lacks is an `InputError`.
+  void add_adapter(const Lora& lora);
 
   /// The subset of `tokens` whose rows in the embedding or the head show that they were never
   /// trained: a row that is almost zero, or almost the same as another row.

@@ -1,14 +1,15 @@
 #pragma once
 
 // Each model maps token ids [batch, time] to logits [batch, time, vocabulary], and has the
-// parameter names and shapes of `transformers`. Its layers are the embedding, each block's
-// attention and MLP, and the head.
+// parameter names and shapes of `transformers`, but that a block's experts make one matrix. Its
+// layers are the embedding, each block's attention and MLP, and the head.
 //
 // To train without padding, give a `PackedBatch` as the input, and `packed_loss` as the loss.
 //
 // To generate, give `Pipe::predict` the pair {ids [1, time], position}. Each attention layer then
 // keeps the first `position` entries of its key-value cache, and appends those of the new tokens.
-// Only the last token's logits come back.
+// A recurrent layer cannot go back, so there `position` is 0, or where the last call began or
+// ended. Only the last token's logits come back.
 
 #include "troupe/lm/config.hpp"
 #include "troupe/pipeline/model.hpp"
@@ -41,13 +42,18 @@ class ForwardCost {
   double operator()(const Workload& work) const;
 
  private:
-  int64_t width_, blocks_, head_products_;
-  double block_products_ = 0;  // Of all the blocks.
+  int64_t width_, head_products_;
+  int64_t attending_blocks_ = 0;
+  double block_products_ = 0;  // Of all the blocks, but for what grows with a sample's length.
 };
 
 /// `estimated_costs`, for microbatches that share `work` evenly.
 std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work,
                                  int64_t microbatches = 1, const Weights& stored = {});
+
+/// `measured_costs`, from timing one block of each kind.
+std::vector<Cost> timed_training_costs(const ModelConfig& config, const Batch& microbatch,
+                                       int threads, const Weights& stored = {});
 
 /// How many rows of logits the head makes at a time for a packed batch: enough for a product to run
 /// at full speed on that device.

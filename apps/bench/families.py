@@ -1,0 +1,71 @@
+"""LoRA on mid-sized models with experts and with linear attention, against `transformers`.
+
+The weights are random, and stored in bf16 as published ones are. The tokenizer is that of `chat`.
+"""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import chat
+from runs import RunError
+from turns import take_turns
+
+SHARED = {"vocab_size": 49152, "hidden_size": 768, "num_hidden_layers": 8}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "qwen3_moe": {
+        "num_attention_heads": 12,
+        "num_key_value_heads": 2,
+        "head_dim": 128,
+        "num_experts": 64,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 288,
+        "norm_topk_prob": True,
+    },
+    "qwen3_5_text": {
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "intermediate_size": 2688,
+        "linear_num_key_heads": 12,
+        "linear_num_value_heads": 12,
+        "tie_word_embeddings": True,
+    },
+}
+# The peer's flags for each of its contenders.
+MODES = {
+    "qwen3_moe": [["--mode=padded"], ["--mode=packed"], ["--mode=packed", "--experts=eager"]],
+    "qwen3_5_text": [["--mode=padded"], ["--mode=lean"]],
+}
+
+
+def write_model(family: str, folder: str) -> None:
+    import torch  # noqa: PLC0415
+    import transformers as tf  # noqa: PLC0415
+
+    torch.manual_seed(0)
+    config = tf.AutoConfig.for_model(family, **SHARED, **SETTINGS[family])
+    tf.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    tf.AutoTokenizer.from_pretrained(chat.MODEL).save_pretrained(folder)
+
+
+def compare(family: str, program: Path, text: Path | None, turns: int) -> None:
+    with tempfile.TemporaryDirectory() as model:
+        subprocess.run([sys.executable, __file__, family, model], check=True, capture_output=True)
+        with chat.commands(program, text, turns, model, batch=8) as (troupe, peer):
+            own, *peers = take_turns([troupe, *([*peer, *mode] for mode in MODES[family])], turns)
+    chat.print_heading(turns)
+    chat.print_row("Troupe", own, own)
+    names = [" ".join(flag.partition("=")[2] for flag in mode) for mode in MODES[family]]
+    rows = zip(names, peers, strict=True)
+    ratio = min(chat.print_row(f"PyTorch, {name}", steps, own) for name, steps in rows)
+    if any(abs(own[0].report["loss"] - steps[0].report["loss"]) > 1e-3 for steps in peers):
+        raise RunError("the first losses differ")
+    print(f"speed over PyTorch's best: {ratio:.2f}")
+
+
+if __name__ == "__main__":
+    write_model(*sys.argv[1:])

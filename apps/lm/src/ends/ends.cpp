@@ -1,0 +1,102 @@
+#include "ends/ends.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ends/chunked_loss.hpp"
+#include "layers/experts.hpp"
+#include "troupe/lm/models.hpp"
+#include "troupe/lm/packed_batch.hpp"
+#include "troupe/tensor/ops.hpp"
+
+namespace troupe::lm {
+
+EmbeddingLayer::EmbeddingLayer(const ModelConfig& config, Conventions conventions,
+                               const EmbeddingSpec& spec, bool starts_tally)
+    : DecoderLayer(config, conventions), spec_(spec), starts_tally_(starts_tally) {
+  if (const int64_t rank = spec.adapter.rank; rank > 0) {
+    // As in PEFT, it is A that starts at zero here.
+    down_ = add_parameter(fmt::format("{}.{}", spec.tokens, lora_embedding_a),
+                          {rank, config.vocabulary}, nn::init::constant(0));
+    up_ = add_parameter(fmt::format("{}.{}", spec.tokens, lora_embedding_b), {config.width, rank},
+                        nn::init::normal(1));
+  }
+  if (spec.positions.empty()) return;
+  positions_ = add_parameter(spec.positions + ".weight", {config.positions, config.width},
+                             nn::init::normal(config.init_deviation));
+}
+
+Tensor EmbeddingLayer::apply(const Tensor& ids, const Layout& layout) {
+  const int64_t room = config.positions - layout.cached.value_or(0);
+  if (ids.rank() != 2 ||
+      (layout.lengths.empty() ? ids.size(1) : std::ranges::max(layout.lengths)) > room) {
+    throw ShapeError("the ids {} are not (batch, time) with at most {} positions", ids.shape(),
+                     room);
+  }
+  if (starts_tally_) stash(router_tally, {});
+  // As in `transformers`, looking up the padding token gives its row no gradient.
+  const auto unless_padding = [&](const Tensor& rows) {
+    if (config.padding_id < 0 || !rows.requires_grad()) return rows;
+    return where(ids.unsqueeze(-1) == config.padding_id, rows.detach(), rows);
+  };
+  Tensor x = unless_padding(tokens_.look_up(ids));
+  if (down_.defined()) {
+    x = x + linear(unless_padding(embedding(ids, down_.transpose())) * spec_.adapter.scale, up_);
+  }
+  if (spec_.scale != 1) x = x * spec_.scale;
+  if (positions_.defined()) x = x + embedding(layout.positions(ids), positions_);
+  return dropout(x, spec_.dropout, is_training());
+}
+
+HeadLayer::HeadLayer(const ModelConfig& config, Conventions conventions, const HeadSpec& spec)
+    : DecoderLayer(config, conventions), spec_(spec) {
+  const int64_t rank = spec.adapter.rank;
+  if (rank == 0) return;
+  const double bound = 1 / std::sqrt(config.width);
+  down_ = add_parameter(fmt::format("{}.{}", head_module, lora_a), {rank, config.width},
+                        nn::init::uniform(-bound, bound));
+  up_ = add_parameter(fmt::format("{}.{}", head_module, lora_b), {config.vocabulary, rank},
+                      nn::init::constant(0));
+}
+
+Tensor HeadLayer::features(const Tensor& x) {
+  Tensor hidden = norm_(x);
+  if (!down_.defined()) return hidden;
+  const Tensor low = linear(dropout(hidden, config.lora.dropout, is_training()), down_);
+  return cat({hidden, low * spec_.adapter.scale}, -1);
+}
+
+Tensor HeadLayer::logits(const Tensor& features) const {
+  if (!up_.defined()) return tokens_.logits(features);
+  const Tensors parts = split(features, {config.width, spec_.adapter.rank}, -1);
+  return add_linear(tokens_.logits(parts[0]), parts[1], up_);
+}
+
+Tensor HeadLayer::apply(const Tensor& x, const Layout& layout) {
+  return logits(features(layout.cached ? x.slice(1, -1) : x));
+}
+
+Batch HeadLayer::forward(const Batch& input) {
+  const Tensor tally = spec_.router_loss > 0 ? pop(router_tally) : Tensor();
+  if (!PackedBatch::matches(input)) {
+    if (!tally.defined() || !tally.requires_grad()) return DecoderLayer::forward(input);
+    throw InputError(
+        "the routers' loss is part of packed_loss; train on a PackedBatch, or set_router_loss(0)");
+  }
+  const PackedBatch packed = PackedBatch::from_batch(input);
+  const int64_t count = packed.labels.numel();
+  const Tensor all = packed.x.flatten(0, 1);
+  const Tensor rows = features(count == all.size(0) ? all : index_select(all, 0, packed.labelled));
+  Tensors parameters = tokens_.parameters();
+  if (up_.defined()) parameters.push_back(up_);
+  const Tensor loss =
+      chunked_cross_entropy(rows, packed.labels, std::bind_front(&HeadLayer::logits, this),
+                            parameters, logit_chunk_rows(config.vocabulary, rows.device()));
+  if (!tally.defined()) return {loss, count};
+  // The step divides by the labels, so each microbatch's balance counts as much as its labels do.
+  const Tensor balance = load_balancing_loss(tally, spec_.routers * all.size(0)) *
+                         (spec_.router_loss * static_cast<double>(count));
+  return {loss + balance, count, balance.detach()};
+}
+
+}  // namespace troupe::lm
