@@ -46,7 +46,9 @@ def print_row(name: str, steps: list[Step], own: list[Step]) -> float:
 
 
 @contextlib.contextmanager
-def commands(program: Path, text: Path | None, turns: int, model: str = MODEL, batch: int = BATCH) -> Iterator[tuple[Command, Command]]:
+def commands(
+    program: Path, text: Path | None, turns: int, model: str = MODEL, batch: int = BATCH
+) -> Iterator[tuple[Command, Command]]:
     """Troupe's and the peer's. Without `text`, the chats are made of Troupe's manual."""
     files = [text] if text else sorted(HERE.parents[1].glob("docs/*.md"))
     with tempfile.TemporaryDirectory() as folder:
@@ -73,14 +75,18 @@ def compare_formats(program: Path, text: Path | None, turns: int) -> None:
         print_row(flag, steps, taken[0])
 
 
+def print_result(own: list[Step], theirs: list[Step], mode: str) -> None:
+    print_heading(len(own) - WARMUP)
+    print_row("Troupe", own, own)
+    ratio = print_row(f"PyTorch, {mode}", theirs, own)
+    if [step.report["tokens"] for step in own] != [step.report["tokens"] for step in theirs]:
+        raise RunError("the two did not train on the same tokens")
+    if abs(own[0].report["loss"] - theirs[0].report["loss"]) > 1e-4:
+        raise RunError("the first losses differ")
+    print(f"speed over PyTorch's best: {ratio:.2f}")
+
+
 def compare(program: Path, text: Path | None, turns: int) -> None:
     with commands(program, text, turns) as both:
         own, lean = take_turns(both, turns)
-    print_heading(turns)
-    print_row("Troupe", own, own)
-    ratio = print_row("PyTorch, lean", lean, own)
-    if [step.report["tokens"] for step in own] != [step.report["tokens"] for step in lean]:
-        raise RunError("the two did not train on the same tokens")
-    if abs(own[0].report["loss"] - lean[0].report["loss"]) > 1e-4:
-        raise RunError("the first losses differ")
-    print(f"speed over PyTorch's leanest: {ratio:.2f}")
+    print_result(own, lean, "lean")

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import chat
-from runs import RunError
 from turns import take_turns
 
 SHARED = {"vocab_size": 49152, "hidden_size": 768, "num_hidden_layers": 8}
@@ -35,11 +34,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "tie_word_embeddings": True,
     },
 }
-# The peer's flags for each of its contenders.
-MODES = {
-    "qwen3_moe": [["--mode=padded"], ["--mode=packed"], ["--mode=packed", "--experts=eager"]],
-    "qwen3_5_text": [["--mode=padded"], ["--mode=lean"]],
-}
+# The fastest of the peer's modes. Its recurrent state would run on across packed chats.
+MODES = {"qwen3_moe": "packed", "qwen3_5_text": "lean"}
 
 
 def write_model(family: str, folder: str) -> None:
@@ -56,15 +52,8 @@ def compare(family: str, program: Path, text: Path | None, turns: int) -> None:
     with tempfile.TemporaryDirectory() as model:
         subprocess.run([sys.executable, __file__, family, model], check=True, capture_output=True)
         with chat.commands(program, text, turns, model, batch=8) as (troupe, peer):
-            own, *peers = take_turns([troupe, *([*peer, *mode] for mode in MODES[family])], turns)
-    chat.print_heading(turns)
-    chat.print_row("Troupe", own, own)
-    names = [" ".join(flag.partition("=")[2] for flag in mode) for mode in MODES[family]]
-    rows = zip(names, peers, strict=True)
-    ratio = min(chat.print_row(f"PyTorch, {name}", steps, own) for name, steps in rows)
-    if any(abs(own[0].report["loss"] - steps[0].report["loss"]) > 1e-3 for steps in peers):
-        raise RunError("the first losses differ")
-    print(f"speed over PyTorch's best: {ratio:.2f}")
+            own, theirs = take_turns([troupe, [*peer, f"--mode={MODES[family]}"]], turns)
+    chat.print_result(own, theirs, MODES[family])
 
 
 if __name__ == "__main__":

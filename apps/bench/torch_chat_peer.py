@@ -100,7 +100,9 @@ def main() -> None:
     libc.mallopt(-4, 0)
     torch.set_num_threads(2)
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.model)
-    base = transformers.AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32, experts_implementation=args.experts)
+    base = transformers.AutoModelForCausalLM.from_pretrained(
+        args.model, dtype=torch.float32, experts_implementation=args.experts
+    )
     model = peft.get_peft_model(base, lora_for(base, args.rank)).train()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=2e-4, fused=True)

@@ -7,11 +7,13 @@ import resource
 import unicodedata
 from pathlib import Path
 
+import make_tokenizers
 from common import ROOT, expect, troupe
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 MEGABYTE = 1_000_000
+UNIGRAMS = ["google-t5/t5-small", "FacebookAI/xlm-roberta-base"]
 
 
 def mixture(*ranges: tuple[int, int]) -> str:
@@ -31,6 +33,7 @@ def texts(prose: str) -> dict[str, str]:
         "emoji": mixture((0x1F300, 0x1F6FF), (0x200D, 0x200D), (0xFE0F, 0xFE0F)),
         "CJK": mixture((0x3000, 0x30FF), (0x4E00, 0x5FFF), (0xAC00, 0xAFFF), (0x1100, 0x11FF)),
         "combining marks": mixture((0x61, 0x7A), (0x300, 0x36F), (0x900, 0x97F), (0x1E00, 0x1EFF)),
+        "alphabets": mixture((0x370, 0x52F), (0x5D0, 0x6FF), (0xE00, 0xE7F)),
         "spaces and signs": mixture((0xE, 0xFF), (0x180E, 0x180E), (0x2000, 0x218B)),
         "long runs": "x".join(unit * 100_003 for unit in (" ", "a", "\n", "7", "!", "ab", "中")),
     }
@@ -56,7 +59,8 @@ def compare(name: str, file: Path, prose: str, scratch: Path) -> None:
     for kind, text in texts(prose).items():
         (scratch / "text.txt").write_text(text)
         ids = troupe("tokenize", model=scratch, data=scratch / "text.txt")
-        expect(ids == theirs.encode(text).ids, f"{name}: the same {len(ids)} ids for {kind}")
+        size = len(text.encode()) / MEGABYTE
+        expect(ids == theirs.encode(text).ids, f"{name}: the same ids for {size:.1f} MB of {kind}")
 
 
 def measure(name: str, prose: str, scratch: Path) -> None:
@@ -76,10 +80,23 @@ def measure(name: str, prose: str, scratch: Path) -> None:
         expect(long >= short / 2, f"{name}: MB/s for 1 and 4 MB of {kind}: {short:.1f}, {long:.1f}")
 
 
+def trained_styles(prose: str, scratch: Path) -> dict[str, Path]:
+    """Each has seen only the start of each text, so that the rest has characters that it lacks."""
+    corpus = [text[:3000] for text in texts(prose).values()] + prose[:300_000].splitlines()
+    styles = ("llama2", "mistral", "gemma", "unigram")
+    files = {style: scratch / f"{style}.json" for style in styles}
+    for style, file in files.items():
+        file.write_text(getattr(make_tokenizers, style)(corpus, 12_000))
+    return files
+
+
 def check(models: list[str], prose: str, scratch: Path) -> None:
     published = {model: Path(hf_hub_download(model, "tokenizer.json")) for model in models}
+    unigrams = {model: Path(hf_hub_download(model, "tokenizer.json")) for model in UNIGRAMS}
     # The small ones have the patterns and normalizers of Llama 3 and Qwen2.
     small = {name: ROOT / f"tests/reference/bpe/{name}.json" for name in ("llama", "qwen2")}
     for name, file in (published | small).items():
         compare(name, file, prose, scratch)
         measure(name, prose, scratch)
+    for name, file in (unigrams | trained_styles(prose, scratch)).items():
+        compare(name, file, prose, scratch)

@@ -54,7 +54,10 @@ ADAPTERS: dict[str, tuple[str, dict[str, Any]]] = {
             "ensure_weight_tying": True,
         },
     ),
-    "grown": ("qwen3", {"target_modules": ["v_proj"], "modules_to_save": ["embed_tokens", "lm_head"]}),
+    "grown": (
+        "qwen3",
+        {"target_modules": ["v_proj"], "modules_to_save": ["embed_tokens", "lm_head"]},
+    ),
     "grown_frozen": ("qwen3", {"target_modules": ["v_proj"]}),
     "experts": ("qwen3_moe", {"target_modules": "all-linear"}),
     "experts_singly": ("qwen3_moe", {"target_modules": ["q_proj"]}),
@@ -122,7 +125,11 @@ def check(program: str, label: str, model: Path, flags: list[str], base: Any) ->
         return subprocess.check_output(command, cwd=HERE / "families", stderr=log, text=True)
 
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
-        data, out, merged = [f"--data={TEXT}", f"--seq={SEQ}"], f"{scratch}/out", f"{scratch}/merged"
+        data, out, merged = (
+            [f"--data={TEXT}", f"--seq={SEQ}"],
+            f"{scratch}/out",
+            f"{scratch}/merged",
+        )
         troupe("train", f"--model={model}", *data, *flags, "--steps=3", "--lr=0.02", f"--out={out}")
         own = json.loads(troupe("eval", f"--model={out}", *data, "--json"))["loss"]
         models = [peft.PeftModel.from_pretrained(base, out)]
@@ -144,7 +151,9 @@ def main() -> None:
     results = [check(program, n, HERE / "adapters" / n, [], base_for(n)) for n in ADAPTERS]
     for family, flags in NEW:
         base = HERE / "families" / family
-        results.append(check(program, f"{family} {flags}", base, ["--lora-rank=2", *flags], load(base)))
+        results.append(
+            check(program, f"{family} {flags}", base, ["--lora-rank=2", *flags], load(base))
+        )
     sys.exit(not all(results))
 
 

@@ -17,6 +17,7 @@ WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}DIGITS"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+ASCII = [SAMPLE.encode("ascii", "ignore").decode(), "e" * 40]
 SPACE = "\u2581"
 SPECIALS = ["<unk>", "<s>", "</s>"]
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -98,20 +99,24 @@ def unusual() -> str:
     return str(tokenizer.to_str())
 
 
-def of_characters(model: models.Model, trainer: trainers.Trainer) -> dict[str, Any]:
+def of_characters(
+    model: models.Model, trainer: trainers.Trainer, corpus: list[str]
+) -> dict[str, Any]:
     """Trained on words that begin with their space, as SentencePiece does."""
     tokenizer = Tokenizer(model)
     tokenizer.pre_tokenizer = pre.Metaspace()
-    tokenizer.train_from_iterator([SAMPLE.encode("ascii", "ignore").decode(), "e" * 40], trainer)
+    tokenizer.train_from_iterator(corpus, trainer)
     return dict(json.loads(tokenizer.to_str()))
 
 
-def with_byte_fallback() -> Tokenizer:
-    trainer = trainers.BpeTrainer(vocab_size=300, special_tokens=SPECIALS, show_progress=False)
-    file = of_characters(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True), trainer)
+def with_byte_fallback(corpus: list[str], size: int) -> Tokenizer:
+    trainer = trainers.BpeTrainer(vocab_size=size, special_tokens=SPECIALS, show_progress=False)
+    file = of_characters(
+        models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True), trainer, corpus
+    )
     vocabulary = file["model"]["vocab"]
     for token in [*BYTES, SPACE * 2, SPACE * 4]:
-        vocabulary[token] = len(vocabulary)
+        vocabulary.setdefault(token, len(vocabulary))
     file["model"]["merges"] += [[SPACE, SPACE], [SPACE * 2, SPACE * 2]]
     tokenizer = Tokenizer.from_str(json.dumps({**file, "pre_tokenizer": None}))
     tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
@@ -120,22 +125,22 @@ def with_byte_fallback() -> Tokenizer:
     return tokenizer
 
 
-def llama2() -> str:
+def llama2(corpus: list[str] = ASCII, size: int = 300) -> str:
     """Phi-3's too."""
-    tokenizer = with_byte_fallback()
+    tokenizer = with_byte_fallback(corpus, size)
     tokenizer.normalizer = norm.Sequence([norm.Prepend(SPACE), norm.Replace(" ", SPACE)])
     tokenizer.add_tokens([AddedToken("<right>", rstrip=True, normalized=False), "<left>"])
     return str(tokenizer.to_str())
 
 
-def mistral() -> str:
-    tokenizer = with_byte_fallback()
+def mistral(corpus: list[str] = ASCII, size: int = 300) -> str:
+    tokenizer = with_byte_fallback(corpus, size)
     tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)
     return str(tokenizer.to_str())
 
 
-def gemma() -> str:
-    tokenizer = with_byte_fallback()
+def gemma(corpus: list[str] = ASCII, size: int = 300) -> str:
+    tokenizer = with_byte_fallback(corpus, size)
     tokenizer.normalizer = norm.Replace(" ", SPACE)
     tokenizer.pre_tokenizer = pre.Split(" ", "merged_with_previous")
     tokenizer.decoder = decoders.Sequence([decoders.Replace(SPACE, " "), decoders.ByteFallback()])
@@ -143,10 +148,12 @@ def gemma() -> str:
     return str(tokenizer.to_str())
 
 
-def unigram() -> str:
+def unigram(corpus: list[str] = ASCII, size: int = 300) -> str:
     """With tokens for only some bytes."""
     options = {"special_tokens": SPECIALS, "unk_token": "<unk>", "show_progress": False}
-    file = of_characters(models.Unigram(), trainers.UnigramTrainer(vocab_size=300, **options))
+    file = of_characters(
+        models.Unigram(), trainers.UnigramTrainer(vocab_size=size, **options), corpus
+    )
     file["model"]["vocab"] += [[token, 0.0] for token in BYTES[:0xE6]]
     file["model"]["byte_fallback"] = True
     tokenizer = Tokenizer.from_str(json.dumps(file))

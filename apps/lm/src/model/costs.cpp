@@ -56,7 +56,10 @@ std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work
                                  int64_t microbatches, const Weights& stored) {
   Model model = make_model(config);
   std::vector<double> overheads;
+  const int64_t rows = std::max<int64_t>(work.tokens / microbatches, 1);
   for (const BlockSpec& block : architecture_of(config).blocks) {
+    model.layers[2 + 2 * overheads.size()].cost =
+        static_cast<double>(mlp_products(block.mlp) + experts_overhead(block.mlp, rows));
     const int64_t overhead =
         attention_overhead(block.attention, config.width, attended_length(work));
     model.layers[1 + 2 * overheads.size()].cost =
@@ -67,7 +70,7 @@ std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work
                              static_cast<double>(work.labels) /
                              static_cast<double>(std::max<int64_t>(work.tokens, 1));
   std::vector<Cost> costs =
-      estimated_costs(model, std::max<int64_t>(work.tokens / microbatches, 1), stored);
+      estimated_costs(model, rows, stored);
   // Attention's backward pass takes twice its forward pass, also where the weights are frozen.
   for (size_t block = 0; block < overheads.size(); ++block) {
     Cost& cost = costs[1 + 2 * block];

@@ -2,6 +2,8 @@
 
 // What the layers cost, in multiplications per token.
 
+#include <algorithm>
+
 #include "troupe/lm/architecture.hpp"
 #include "troupe/lm/config.hpp"
 
@@ -16,6 +18,13 @@ inline int64_t products_of(const SublayerSpec& layer) {
 inline int64_t mlp_products(const MlpSpec& mlp) {
   if (!mlp.routing) return products_of(mlp);
   return mlp.routing->chosen * products_of(mlp) + mlp.routing->router.in * mlp.routing->router.out;
+}
+
+/// Reading a weight takes as long as about 16 multiplications with it. That is little for a dense
+/// layer, but an expert gets only a few of a microbatch's `rows`.
+inline int64_t experts_overhead(const MlpSpec& mlp, int64_t rows) {
+  if (!mlp.routing) return 0;
+  return 16 * (products_of(mlp) * std::min(mlp.routing->router.out, rows * mlp.routing->chosen) / rows);
 }
 
 inline int64_t head_products(const ModelConfig& config) {
