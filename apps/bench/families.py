@@ -39,8 +39,8 @@ MODES = {"qwen3_moe": "packed", "qwen3_5_text": "lean"}
 
 
 def write_model(family: str, folder: str) -> None:
-    import torch  # noqa: PLC0415
-    import transformers as tf  # noqa: PLC0415
+    import torch
+    import transformers as tf
 
     torch.manual_seed(0)
     config = tf.AutoConfig.for_model(family, **SHARED, **SETTINGS[family])

@@ -19,6 +19,13 @@ std::string checksum(const std::string& bytes) {
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
+std::string git_name(const std::string& bytes) {
+  const std::string object = fmt::format("blob {}", bytes.size()) + '\0' + bytes;
+  std::array<uint8_t, SHA_DIGEST_LENGTH> digest{};
+  SHA1(reinterpret_cast<const uint8_t*>(object.data()), object.size(), digest.data());
+  return fmt::format("{:02x}", fmt::join(digest, ""));
+}
+
 std::string response(int status, const std::string& headers, const std::string& body = "") {
   return fmt::format("HTTP/1.1 {} -\r\nConnection: close\r\nContent-Length: {}\r\n{}\r\n{}", status,
                      body.size(), headers, body);
@@ -98,12 +105,18 @@ std::string MockHub::answer_as_hub(const std::string& request, const std::string
   const std::string name = rest.substr(revision.size() + 1);
   if (revision != behaviour_.branch && revision != behaviour_.commit)
     return refusal(404, "RevisionNotFound");
+  if (name == behaviour_.busy_file) {
+    behaviour_.busy_file.clear();
+    return response(503, "");
+  }
   if (!exists(folder_ / name)) return refusal(404, "EntryNotFound");
 
   const std::string bytes = read_file(folder_ / name);
   const std::string commit = "X-Repo-Commit: " + behaviour_.commit + "\r\n";
   if (!name.ends_with(".safetensors")) {
-    return response(200, fmt::format("{}ETag: W/\"{:.40}\"\r\n", commit, checksum(bytes)), bytes);
+    return response(
+        200, fmt::format("{}ETag: W/\"{}\"\r\n", commit, git_name(bytes)),
+        request.starts_with("GET") && std::exchange(behaviour_.cuts_once, false) ? "{" : bytes);
   }
   return response(302,
                   fmt::format("{}X-Linked-Etag: \"{}\"\r\nX-Linked-Size: {}\r\nLocation: {}/{}\r\n",

@@ -25,6 +25,8 @@ class MockHub {
     bool tells_lengths = true;
     /// The Hub answers the next requests with these statuses. A 429 asks for a second's wait.
     std::vector<int> statuses;
+    std::string busy_file;   ///< The next request for it gets a 503.
+    bool cuts_once = false;  ///< The next small file is cut short.
   };
 
   explicit MockHub(std::filesystem::path folder);

@@ -35,10 +35,13 @@ void try_config(const Path& path) {
       insist(Path(file).filename() == file, "a shard is in the model's folder");
     }
   } else if (json.contains("r")) {
-    const std::string base = lm::parse_adapter_base(json);
+    const lm::Json settings =
+        lm::parse_adapter_settings(lm::read_text(path, lm::max_settings_bytes));
+    const std::string base = lm::parse_adapter_base(settings);
     const lm::ModelConfig config = lm::parse_adapter(
-        json, {.layers = 2, .family = "qwen3_moe", .settings = R"({"mlp_only_layers": [0]})"});
+        settings, {.layers = 2, .family = "qwen3_moe", .settings = R"({"mlp_only_layers": [0]})"});
     lm::format_adapter(config, base);
+    lm::format_adapter(config, base, "", settings);
   } else {
     const lm::ModelConfig config = lm::parse_config(json);
     const std::string written = lm::format_config(config, json);

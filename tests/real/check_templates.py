@@ -101,10 +101,11 @@ def verdict(
 def check(model: str, templates: list[Path], folder: Path) -> None:
     # AutoTokenizer may choose a class that overrides the steps in tokenizer.json.
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(model)
+    tokenizer.save_pretrained(folder / "model")  # Spares each run its requests to the Hub.
     runnable, agreeing, wrong = 0, 0, 0
     for template in templates:
         verdicts = {
-            name: verdict(model, tokenizer, template, record, folder / "chat.jsonl")
+            name: verdict(str(folder / "model"), tokenizer, template, record, folder / "chat.jsonl")
             for name, record in CONVERSATIONS.items()
         }
         compared = {name: found for name, found in verdicts.items() if found is not None}

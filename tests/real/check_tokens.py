@@ -76,8 +76,8 @@ def measure(name: str, prose: str, scratch: Path) -> None:
     print(f"      {name}: loads in {start:.2f} s; MB/s for the prose {speed(prose):.1f},", end=" ")
     print(f"and repeated to 10 MB {speed(many):.1f}")
     for kind, unit in (("spaces", " "), ("letters", "a"), ("marks", "\u0301\u0316")):
-        short, long = (speed(unit * (size * MEGABYTE // len(unit.encode()))) for size in (1, 4))
-        expect(long >= short / 2, f"{name}: MB/s for 1 and 4 MB of {kind}: {short:.1f}, {long:.1f}")
+        short, long = (speed(unit * (size * MEGABYTE // len(unit.encode()))) for size in (2, 8))
+        expect(long >= short / 2, f"{name}: MB/s for 2 and 8 MB of {kind}: {short:.1f}, {long:.1f}")
 
 
 def trained_styles(prose: str, scratch: Path) -> dict[str, Path]:

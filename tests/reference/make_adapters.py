@@ -1,7 +1,7 @@
 """Has PEFT write an adapter in each of its spellings, and records what it makes of them.
 
     make_adapters.py            writes adapters/
-    make_adapters.py PROGRAM    has that `troupe` train and merge those and new ones, for PEFT to load
+    make_adapters.py PROGRAM    has PEFT load what that `troupe` trains and merges
 
 The bases are the tiny models in families/.
 """
@@ -40,7 +40,7 @@ ADAPTERS: dict[str, tuple[str, dict[str, Any]]] = {
             "target_modules": r".*layers\.[02]\.(?P<part>attention|mlp)\.(?!dense$)\w+(?<!act)",
             "exclude_modules": r".*\.0\.mlp\.dense_4h.*",
             "rank_pattern": {"query_key_value": 3, r"^gpt_neox\.layers\.2\.mlp\..*": 1},
-            "alpha_pattern": {r"2\.attention.*": 9},
+            "alpha_pattern": {r"2\.attention.*": 9, ".*value": 1},
             "use_rslora": True,
         },
     ),
@@ -67,7 +67,7 @@ ADAPTERS: dict[str, tuple[str, dict[str, Any]]] = {
 NEW = [
     ("qwen3_moe", []),
     ("qwen3_moe", ["--lora-targets=gate,down_proj,layers.1.self_attn.q_proj"]),
-    ("qwen3_moe", ["--lora-targets=q_proj", "--lora-modules-to-save=experts"]),
+    ("qwen3_moe", ["--lora-targets=q_proj", "--lora-modules-to-save=down_proj"]),
     ("qwen3_5_text", ["--lora-modules-to-save=norm,lm_head"]),
     ("gpt_neox", ["--lora-targets=embed_in,lm_head,dense"]),
     ("gemma3_text", ["--lora-modules-to-save=lm_head"]),

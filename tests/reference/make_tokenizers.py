@@ -163,7 +163,7 @@ def unigram(corpus: list[str] = ASCII, size: int = 300) -> str:
 
 
 def splitting() -> str:
-    """With patterns that only Oniguruma reads so, every way to split, and a gap in the added ids."""
+    """With Oniguruma's own syntax, every way to split, and a gap in the added ids."""
     splits = [
         pre.Split(Regex(r"\p{N}{1,3}+"), "isolated"),
         pre.Split(Regex("[a-z&&[^e]]"), "merged_with_next"),

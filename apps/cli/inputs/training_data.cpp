@@ -73,7 +73,7 @@ ChatTuning ChatTuning::prepare(const TrainFlags& flags, const TrainingData& data
   if (turn_end && !is_base_stop(*turn_end) && !base_stops.empty()) {
     tuning.stop_after = {*turn_end, base_stops.front()};
   }
-  if (!is_new_adapter || model.config.adapts_a_table()) return tuning;
+  if (!is_new_adapter) return tuning;
 
   lm::Ids tokens(data.all.summary.chat_tokens.begin(), data.all.summary.chat_tokens.end());
   const bool was_tuned = format.chat.is_own && !tuning.stop_after;
@@ -87,6 +87,8 @@ ChatTuning ChatTuning::prepare(const TrainFlags& flags, const TrainingData& data
   }
   tuning.trained_rows = was_tuned ? model.untrained_tokens(tokens) : tokens;
   model.train_rows(tuning.trained_rows);
+  const lm::Lora& lora = model.config.lora;
+  if (lora.embedding_tokens.empty() && lora.head_tokens.empty()) tuning.trained_rows.clear();
   return tuning;
 }
 

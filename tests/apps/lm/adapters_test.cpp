@@ -3,6 +3,7 @@
 #include "cli.hpp"
 #include "support/expect.hpp"
 #include "troupe/lm/model_folder.hpp"
+#include "troupe/pipeline/chain.hpp"
 #include "troupe/tensor/safetensors.hpp"
 
 namespace troupe::test {
@@ -13,7 +14,9 @@ class PeftAdapter : public testing::TestWithParam<std::string> {
   void SetUp() override {
     std::filesystem::copy(reference("adapters/" + GetParam()), adapter);
     const std::string family = read_json(settings).at("base_model_name_or_path");
-    patch_json(settings, {{"base_model_name_or_path", reference("families/" + family)}});
+    std::string json = read_file(settings);  // As text, which keeps the patterns in their order.
+    json.insert(json.find('"' + family + '"') + 1, reference("families").string() + "/");
+    write_file(settings, json);
   }
 
   double loss_of(const std::filesystem::path& which) const {
@@ -63,6 +66,18 @@ TEST_P(PeftAdapter, ComputesTheSameWhenSavedAgainOrMerged) {
   EXPECT_NEAR(loss_of(folder / "merged"), expected.at("short_loss"), 1e-5);
 }
 
+TEST(NewAdapter, TrainsRowsInTheTablesThatItLeavesFrozenUnderTheNamesOfItsBase) {
+  const TempDir folder;
+  lm::ModelFolder model = lm::ModelFolder::read(reference("families/llava"));
+  model.add_adapter(
+      {.rank = 1, .alpha = 1, .targets = {"model.language_model.layers.0.mlp.up_proj", "lm_head"}});
+  model.train_rows({3});
+  model.write(folder.path(), Chain(lm::make_model(model.config)).weights());
+  EXPECT_EQ(read_json(folder / "adapter_config.json").at("trainable_token_indices").dump(),
+            R"({"model.language_model.embed_tokens":[3]})");
+  EXPECT_EQ(lm::ModelFolder::read(folder.path()).config.lora.embedding_tokens, lm::Ids{3});
+}
+
 TEST(PeftSettings, ThatDoNotFitTheTensorsAreRefused) {
   for (const auto& [changes, cause] : std::vector<std::pair<std::string, std::string>>{
            {R"({"target_modules": "("})", "is not valid"},
@@ -82,6 +97,8 @@ TEST(PeftSettings, ThatDoNotFitTheTensorsAreRefused) {
   lm::ModelFolder base = lm::ModelFolder::read(reference("families/qwen3"));
   EXPECT_ERROR(base.add_adapter({.rank = 1, .saved_modules = {"nrom"}}), InputError,
                "no module 'nrom'");
+  EXPECT_ERROR(base.add_adapter({.rank = 1, .targets = {"q_proj"}, .saved_modules = {"q_proj"}}),
+               InputError, "leaves it none");
 }
 
 }  // namespace

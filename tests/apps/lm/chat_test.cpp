@@ -71,6 +71,18 @@ TEST_F(Templates, AConversationIsTokenizedWhole) {
             format.tokenizer.encode("user: a<|im_end|>assistant:  \n the<|im_end|>"));
 }
 
+TEST_F(Templates, TurnEndsAtATokenThatSwallowsTheSpaceAfterIt) {
+  format.tokenizer = lm::Tokenizer::read(reference("bpe/llama2.json"));
+  format.eos = format.tokenizer.id_of("</s>");
+  format.named_stops = {format.required_eos()};
+  use_turns(
+      "<s>{% if m.role == 'user' %}{{ m.content }}<right>\n{% else %}{% generation %}"
+      "{{ m.content }}<right>\n{% endgeneration %}{% endif %}",
+      "<s>");
+  EXPECT_EQ(shown(conversation({"a", "the", "c", "the"})),
+            "<s> a<right><s>« the<right>»<s> c<right><s>« the<right>»");
+}
+
 TEST_F(Templates, AnswersAreFoundWhereEarlierReasoningIsDropped) {
   use_turns(
       "{{ m.role[0] }}:{{ m.content if loop.last else m.content.split('</think>')[-1] }}<|im_end|>",

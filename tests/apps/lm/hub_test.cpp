@@ -179,6 +179,16 @@ TEST_F(Downloads, WholeCopyServesWhenTheHubRefuses) {
   EXPECT_THAT(server.take_requests(), testing::IsEmpty()) << "a commit never changes";
 }
 
+TEST_F(Downloads, CopyThatLacksASettingsFileDoesNotStandIn) {
+  const std::string pinned = "org/name@" + std::string(40, 'a');
+  for (const char* name : {"tokenizer_config.json", "generation_config.json"}) {
+    server.behave({.busy_file = name});
+    const std::filesystem::path snapshot = hub.locate(pinned, lm::Hub::Part::without_weights);
+    EXPECT_TRUE(exists(snapshot / name)) << name;
+    remove(snapshot / "generation_config.json");
+  }
+}
+
 // Permissions would not stop root, so files stand where the cache's folders should be.
 TEST_F(Downloads, CacheThatCannotBeWrittenServesWhatItHas) {
   const std::filesystem::path snapshot = hub.locate("org/name");
@@ -202,9 +212,10 @@ TEST_F(Downloads, BlobsMayBeSharedBetweenModels) {
 }
 
 TEST_F(Downloads, MirrorMayLeaveOutLengthsAndABranchMayHaveSigns) {
-  server.behave({.branch = "v1%2Bchat%2Fx", .tells_lengths = false});
+  server.behave({.branch = "v1%2Bchat%2Fx", .tells_lengths = false, .cuts_once = true});
   expect_whole(hub.locate("org/name@v1+chat/x"));
   EXPECT_TRUE(exists(root / "refs/v1+chat/x"));
+  EXPECT_NO_THROW(lm::ModelFolder::open("org/name@v1+chat/x", hub));
 }
 
 TEST_F(Downloads, UnknownArchitectureIsRefusedBeforeItsWeights) {

@@ -121,6 +121,13 @@ TEST(Experts, RouterLossIsReportedAndCanBeSwitchedOff) {
   EXPECT_ERROR(lm::ModelConfig().set_router_loss(1), InputError, "no experts");
 }
 
+TEST(Multimodal, HeadIsTiedWhereNoneIsStored) {
+  const TempDir folder;
+  std::filesystem::copy(reference("families/gemma3"), folder.path());
+  patch_json(folder / "config.json", {{"tie_word_embeddings", false}});
+  EXPECT_TRUE(lm::ModelFolder::read(folder.path()).config.tied);
+}
+
 TEST(DeltaNet, PassMayBeRepeatedButNotSkipped) {
   const lm::ModelFolder qwen = lm::ModelFolder::read(reference("families/qwen3_5_text"));
   Chain model(lm::make_model(qwen.config));

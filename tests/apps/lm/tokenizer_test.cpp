@@ -100,6 +100,16 @@ TEST(Tokenizer, TakesAddedTokensAndThePrefixSpaceFromItsConfig) {
   }
 }
 
+TEST(Tokenizer, TakesAddedTokensFromTheFilesOfOlderFolders) {
+  const TempDir folder;
+  std::filesystem::copy(reference("bpe/gpt2.json"), folder / "tokenizer.json");
+  write_file(folder / "added_tokens.json", R"({"<b>": 1001, "<c>": 1000})");
+  write_file(folder / "tokenizer_config.json", R"({"image_token": "<a>"})");
+  const int64_t next = small_tokenizer("gpt2").size();
+  EXPECT_EQ(lm::TextFormat::read(folder.path()).tokenizer.encode("<c><b><a>"),
+            lm::Ids({next, next + 1, next + 2}));
+}
+
 TEST(Detokenizer, DropsThePrefixSpaceOnlyAtTheStartOfAText) {
   for (const std::string kind : {"llama2", "mistral", "gemma"}) {
     const lm::Tokenizer tokenizer = small_tokenizer(kind);

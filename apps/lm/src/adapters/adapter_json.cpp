@@ -51,12 +51,7 @@ Lora parse_scalars(const Json& json) {
           .rank_stabilized = setting(json, "use_rslora", false)};
 }
 
-/// The end of a module's name, as a model that reads only text spells it.
-std::string in_text_model(std::string module, const ModelConfig& config) {
-  constexpr std::string_view inner = "language_model.";
-  if (const size_t at = module.find(inner); at != std::string::npos) module.erase(at, inner.size());
-  return module == find_family(config.family).stored_head ? std::string(head_module) : module;
-}
+constexpr std::array pattern_keys{"rank_pattern", "alpha_pattern"};
 
 std::vector<int64_t> parse_token_ids(const Json& list) {
   if (!list.is_array()) throw InputError("{} is not a list of token ids", excerpt(list));
@@ -82,10 +77,10 @@ void parse_trained_tokens(const Json& tables, ModelConfig& config) {
   }
 }
 
-Json format_trained_tokens(const ModelConfig& config) {
+Json format_trained_tokens(const ModelConfig& config, const std::string& embedding) {
   const Lora& lora = config.lora;
   Json tables;
-  if (!lora.embedding_tokens.empty()) tables[config.embedding_module()] = lora.embedding_tokens;
+  if (!lora.embedding_tokens.empty()) tables[embedding] = lora.embedding_tokens;
   if (!lora.head_tokens.empty() && !config.tied)
     tables[std::string(head_module)] = lora.head_tokens;
   return tables;
@@ -103,12 +98,32 @@ void settle_tie(const Json& json, ModelConfig& config) {
     config.tied = !saves_a_table(config);
   } else if (saves_a_table(config)) {
     config.lora.saved_modules.push_back(config.embedding_module());
-  } else if (config.adapts_a_table()) {
+  } else if (config.adapts_table(config.embedding_module()) || config.adapts_table(head_module)) {
     throw InputError("ensure_weight_tying is not supported for LoRA on the embedding or the head");
   }
 }
 
 }  // namespace
+
+std::string in_text_model(std::string module, const ModelConfig& config) {
+  constexpr std::string_view inner = "language_model.";
+  if (const size_t at = module.find(inner); at != std::string::npos) module.erase(at, inner.size());
+  return module == find_family(config.family).stored_head ? std::string(head_module) : module;
+}
+
+Json parse_adapter_settings(std::string_view text) {
+  Json json = parse_object(text);
+  for (const char* key : pattern_keys) {
+    const Json values = member(json, key);
+    if (values.is_null()) continue;
+    if (!values.is_object()) throw InputError("{} is not an object", key);
+    json[key] = Json::array();
+    for (const std::string& pattern : keys_in_order(text, key)) {
+      json[key].push_back(Json::array({pattern, member(values, pattern)}));
+    }
+  }
+  return json;
+}
 
 std::string parse_adapter_base(const Json& json) {
   refuse_unless(json, "peft_type", "LORA");
@@ -152,7 +167,8 @@ std::string format_adapter(const ModelConfig& config, const std::string& base,
       json["modules_to_save"].push_back(stored_name(module, model.body, stored_body));
     }
     if (config.tied && saves_a_table(config)) json["ensure_weight_tying"] = true;
-    if (const Json tokens = format_trained_tokens(config); !tokens.is_null()) {
+    const std::string embedding = stored_name(config.embedding_module(), model.body, stored_body);
+    if (const Json tokens = format_trained_tokens(config, embedding); !tokens.is_null()) {
       json["trainable_token_indices"] = tokens;
     }
   }
@@ -168,7 +184,13 @@ std::string format_adapter(const ModelConfig& config, const std::string& base,
                {"use_rslora", lora.rank_stabilized},
                {"bias", "none"},
                {"inference_mode", true}});
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  nlohmann::ordered_json ordered = json;
+  for (const char* key : pattern_keys) {
+    if (member(json, key).is_null()) continue;
+    ordered[key] = Json::object();
+    for (const Json& pair : json[key]) ordered[key][pair[0].get<std::string>()] = pair[1];
+  }
+  return ordered.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace troupe::lm

@@ -50,12 +50,11 @@ template <class T>
 class ValuesByName {
  public:
   ValuesByName(const Json& json, const char* key, T usual, Limits limits) : usual_(usual) {
-    const Json& values = member(json, key);
-    if (!values.is_null() && !values.is_object()) throw InputError("{} is not an object", key);
-    for (const auto& entry : values.items()) {
+    for (const Json& pair : list_member(json, key)) {
       within(key, [&] {
-        values_.emplace_back(Pattern::of_python(fmt::format(R"((.*\.)?({}))", entry.key())),
-                             checked<T>(excerpt(entry.key()), entry.value(), limits));
+        values_.emplace_back(
+            Pattern::of_python(fmt::format(R"((.*\.)?({}))", pair[0].get<std::string>())),
+            checked<T>(excerpt(pair[0]), pair[1], limits));
       });
     }
   }
@@ -185,8 +184,8 @@ Json format_targets(const ModelConfig& config, const std::string& stored_body) {
     auto& list = site.kind == Kind::router || site.kind == Kind::experts ? parameters : modules;
     if (std::ranges::count(list, target) == 0) list.push_back(target);
     if (const auto own = config.lora.sizes.find(site.path); own != config.lora.sizes.end()) {
-      json["rank_pattern"][with_dots_escaped(path)] = own->second.rank;
-      json["alpha_pattern"][with_dots_escaped(path)] = own->second.alpha;
+      json["rank_pattern"].push_back(Json::array({with_dots_escaped(path), own->second.rank}));
+      json["alpha_pattern"].push_back(Json::array({with_dots_escaped(path), own->second.alpha}));
     }
   }
   json["target_modules"] = modules;

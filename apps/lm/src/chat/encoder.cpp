@@ -15,18 +15,26 @@ class TokenizedText {
  public:
   TokenizedText(const Tokenizer& tokenizer, std::string_view text)
       : tokenizer_(&tokenizer), text_(text), ids_(tokenizer.encode(text)) {
-    std::string spelled;
-    for (const int64_t id : ids_) ends_.push_back((spelled += tokenizer.bytes_of(id)).size());
-    if (spelled != text) ends_.clear();
+    if (!align()) spans_.clear();
   }
 
   const Ids& ids() const { return ids_; }
 
-  /// The index of the token that holds `byte`; at the text's end, the number of tokens.
+  /// The index of the token that holds `byte`, or else of the next token; at the text's end, the
+  /// number of tokens.
   size_t token_at(size_t byte) const {
-    if (!ends_.empty()) return std::ranges::upper_bound(ends_, byte) - ends_.begin();
-    const Ids before = tokenizer_->encode(text_.substr(0, character_start(text_, byte)));
-    return std::ranges::mismatch(ids_, before).in1 - ids_.begin();
+    if (spans_.empty()) {
+      const Ids before = tokenizer_->encode(text_.substr(0, character_start(text_, byte)));
+      return std::ranges::mismatch(ids_, before).in1 - ids_.begin();
+    }
+    const auto is_before = [&](const Span& span) { return span.begin < byte && span.end <= byte; };
+    return std::ranges::partition_point(spans_, is_before) - spans_.begin();
+  }
+
+  /// The number of tokens that begin before `byte`, which is not 0.
+  size_t tokens_before(size_t byte) const {
+    if (spans_.empty()) return std::min(token_at(byte - 1) + 1, ids_.size());
+    return std::ranges::lower_bound(spans_, byte, {}, &Span::begin) - spans_.begin();
   }
 
   bool is_space(size_t token) const {
@@ -35,12 +43,33 @@ class TokenizedText {
   }
 
  private:
+  struct Span {
+    size_t begin, end;
+  };
+
+  /// Finds each token in the text. The tokenizer may have put a space before one, or have dropped
+  /// white space beside an added token.
+  bool align() {
+    size_t at = 0;
+    for (const int64_t id : ids_) {
+      const std::string_view bytes = tokenizer_->bytes_of(id);
+      const std::string_view bare = bytes.substr(bytes.starts_with(' ') ? 1 : 0);
+      if (!text_.substr(at).starts_with(bytes) && !text_.substr(at).starts_with(bare)) {
+        at = text_.size() - trim_left(text_.substr(at)).size();
+        if (!text_.substr(at).starts_with(bare)) return false;
+        // A space that is a token of its own belongs with what follows it.
+        if (!spans_.empty() && spans_.back().begin == spans_.back().end) spans_.back() = {at, at};
+      }
+      spans_.push_back({at, at + (text_.substr(at).starts_with(bytes) ? bytes : bare).size()});
+      at = spans_.back().end;
+    }
+    return trim_left(text_.substr(at)).empty();
+  }
+
   const Tokenizer* tokenizer_;
   std::string_view text_;
   Ids ids_;
-  // Each token's end in the text. Empty if the tokens spell a different text, as after
-  // normalization.
-  std::vector<size_t> ends_;
+  std::vector<Span> spans_;  // Empty if the tokens spell another text, as after normalization.
 };
 
 /// The range of tokens of `turn`, from the first token that overlaps it through the token that ends
@@ -51,8 +80,7 @@ std::pair<size_t, size_t> tokens_of(const Turn& turn, const TokenizedText& text,
     return i < ids.size() && std::ranges::count(stops, ids[i]) > 0;
   };
   const size_t first = text.token_at(turn.begin);
-  size_t end =
-      turn.end > turn.begin ? std::min(text.token_at(turn.end - 1) + 1, ids.size()) : first;
+  size_t end = turn.end > turn.begin ? std::max(text.tokens_before(turn.end), first) : first;
   size_t last = end;  // Past the last token that is not white space.
   while (last > first && text.is_space(last - 1)) --last;
   if (turn.is_marked) {

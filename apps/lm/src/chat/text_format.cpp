@@ -27,18 +27,24 @@ Json read_if_present(const fs::path& path) {
   return is_present(path) ? read_object(path, max_tokenizer_config_bytes) : Json();
 }
 
-/// Folders without added_tokens_decoder have their special tokens in a file of their own.
-Json with_special_tokens_map(const Folders& folders, const Json& settings) {
-  Json all = settings.is_null() ? Json::object() : settings;
-  if (all.contains("added_tokens_decoder")) return all;
-  if (const Json map = read_if_present(folders / "special_tokens_map.json"); !map.is_null())
-    all.update(map);
+/// Folders without added_tokens_decoder have their special and added tokens in files of their own.
+Json with_older_token_files(const Folders& folders, const Json& settings) {
+  if (settings.contains("added_tokens_decoder")) return settings;
+  Json all = read_if_present(folders / "special_tokens_map.json");
+  if (all.is_null()) all = Json::object();
+  for (const auto& [key, value] : settings.items()) {
+    if (!key.ends_with("_token") || !all.contains(key)) all[key] = value;
+  }
+  const Json added = read_if_present(folders / "added_tokens.json");
+  for (const auto& [content, id] : added.items()) {
+    all["added_tokens"][id.dump()] = {{"content", content}, {"normalized", true}};
+  }
   return all;
 }
 
 Tokenizer find_tokenizer(const Folders& folders, const Json& settings) {
   if (const fs::path path = folders / "tokenizer.json"; is_present(path)) {
-    return Tokenizer::read(path, with_special_tokens_map(folders, settings).dump());
+    return Tokenizer::read(path, with_older_token_files(folders, settings).dump());
   }
   for (const char* name : {"tokenizer.model", "vocab.json", "vocab.txt", "tokenizer_config.json"}) {
     if (!is_present(folders / name)) continue;

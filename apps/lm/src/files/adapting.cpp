@@ -7,6 +7,7 @@
 #include "adapters/adapter_json.hpp"
 #include "adapters/adapter_weights.hpp"
 #include "settings/family.hpp"
+#include "settings/weight_sites.hpp"
 #include "troupe/tensor/lazy_rows.hpp"
 #include "weights/stored_names.hpp"
 
@@ -18,13 +19,19 @@ std::vector<std::string> saved_paths(const Lora& lora, const ModelConfig& base) 
   std::map<std::string, Shape> shapes = tensor_shapes(make_model(base));
   const std::set<std::string> tables{base.embedding_module(), std::string(head_module)};
   for (const std::string& table : tables) shapes[table + ".weight"];
+  const std::vector<WeightSite> sites = weight_sites(architecture_of(base));
   std::set<std::string> paths;
-  for (const std::string& module : lora.saved_modules) {
+  for (const std::string& given : lora.saved_modules) {
+    const std::string module = in_text_model(given, base);
     bool is_found = false;
     for (const auto& [name, shape] : shapes) {
       const size_t at = ("." + name).find("." + module + ".");
       if (at == std::string::npos) continue;
-      const std::string path = name.substr(0, at + module.size());
+      std::string path = name.substr(0, at + module.size());
+      for (const WeightSite& site : sites) {
+        // To PEFT, the experts' projections are parameters of one module.
+        if (site.kind == WeightSite::Kind::experts && site.path == path) path = site.parent();
+      }
       paths.insert(path);
       if (base.tied && tables.contains(path)) paths.insert(tables.begin(), tables.end());
       is_found = true;
@@ -56,15 +63,15 @@ void check_weights(const Weights& weights, const ModelConfig& config) {
   }
 }
 
-void apply_adapter(ModelFolder& model, const Json& settings, const Weights& stored) {
+void apply_adapter(ModelFolder& model, const std::string& settings, const Weights& stored) {
   const std::string embedding = model.config.embedding_module() + ".weight";
   const std::string head = fmt::format("{}.weight", head_module);
   const Weights renamed = in_own_names(stored, model.config, model.adapter_parts);
   const bool was_tied = model.config.tied;
   ModelConfig& config = model.config;
-  config = parse_adapter(settings, config, model.adapter_parts.body);
+  config = parse_adapter(parse_adapter_settings(settings), config, model.adapter_parts.body);
   // Adapters of single experts are saved in today's form, which needs other settings.
-  if (!has_adapters_by_expert(renamed, config)) model.adapter_text = settings.dump();
+  if (!has_adapters_by_expert(renamed, config)) model.adapter_text = settings;
 
   Weights own = from_peft_form(renamed, config);
   add_loosely_saved(own, config.lora);
@@ -96,7 +103,12 @@ void ModelFolder::add_adapter(const Lora& lora) {
   std::vector<std::string> paths = saved_paths(lora, config);
   config.lora = lora;
   config.lora.saved_modules = std::move(paths);
+  for (std::string& target : config.lora.targets) target = in_text_model(target, config);
   config.check();
+  const auto is_adapted = [](const WeightSite& site) { return site.spec.adapter.rank > 0; };
+  if (std::ranges::none_of(weight_sites(architecture_of(config)), is_adapted)) {
+    throw InputError("all of LoRA's targets are to be trained in full, which leaves it none");
+  }
   const bool is_alone = other_parts.body.empty() || find_family(config.family).is_loaded_alone;
   adapter_parts = {is_alone ? "" : multimodal_body};
 }

@@ -55,7 +55,8 @@ Json text_config_of(const Json& json) {
   Json text = json.value("text_config", Json::object());
   if (!text.is_object()) throw InputError("text_config is not an object");
   text.emplace("model_type", family->defaults.family);
-  for (const char* key : {"tie_word_embeddings", "quantization_config", "auto_map"}) {
+  for (const char* key :
+       {"tie_word_embeddings", "eos_token_id", "quantization_config", "auto_map"}) {
     if (!member(json, key).is_null()) text[key] = json[key];
   }
   return text;

@@ -63,6 +63,12 @@ ModelFolder read_whole(const std::string& name, const fs::path& folder) {
   if (stored.empty()) return model;
   within(fmt::format("the weights do not fit {}", config.string()), [&] {
     model.weights = in_own_names(stored, model.config, model.other_parts);
+    // Multimodal configs say in several places, and with several defaults, whether the head is
+    // tied.
+    if (!model.other_parts.body.empty() &&
+        !model.weights.contains(fmt::format("{}.weight", head_module))) {
+      model.config.tied = true;
+    }
     if (model.config.tied) drop_tied_head(model.weights, model.config);
     join_experts(model.weights, model.config);
     check_weights(model.weights, model.config);
@@ -71,15 +77,16 @@ ModelFolder read_whole(const std::string& name, const fs::path& folder) {
 }
 
 struct Adapter {
-  Json settings;
+  std::string text;
   std::string base;
 };
 
 std::optional<Adapter> adapter_in(const fs::path& folder) {
   const fs::path path = folder / adapter_config_file;
   if (!is_present(path)) return {};
-  const Json json = read_object(path, max_adapter_settings_bytes);
-  return Adapter{json, within(path.native(), [&] { return parse_adapter_base(json); })};
+  const std::string text = read_text(path, max_adapter_settings_bytes);
+  return Adapter{text, within(path.native(),
+                              [&] { return parse_adapter_base(parse_adapter_settings(text)); })};
 }
 
 bool has_whole_weights(const fs::path& folder) {
@@ -135,7 +142,7 @@ ModelFolder ModelFolder::open(const std::string& model, const Hub& hub) {
   const Weights stored = read_safetensors(folder / adapter_weights_file);
   within(fmt::format("the base and the weights do not fit {}",
                      (folder / adapter_config_file).string()),
-         [&] { apply_adapter(result, adapter->settings, stored); });
+         [&] { apply_adapter(result, adapter->text, stored); });
   add_companions(result, folder);
   result.base_location = std::exchange(result.location, folder);
   return result;

@@ -108,9 +108,9 @@ TextFiles text_files_of(const ModelFolder& model, DType dtype) {
   if (model.chat_format) add_chat_settings(*model.chat_format, files);
   if (model.config.lora.rank > 0) {
     files.erase(config_file);
-    files[adapter_config_file] =
-        format_adapter(model.config, model.origin, model.adapter_parts.body,
-                       model.adapter_text.empty() ? Json() : parse_object(model.adapter_text));
+    files[adapter_config_file] = format_adapter(
+        model.config, model.origin, model.adapter_parts.body,
+        model.adapter_text.empty() ? Json() : parse_adapter_settings(model.adapter_text));
   }
   return files;
 }

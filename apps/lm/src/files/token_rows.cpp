@@ -53,10 +53,10 @@ Ids ModelFolder::untrained_tokens(const Ids& tokens) const {
 
 void ModelFolder::train_rows(const Ids& tokens) {
   if (tokens.empty()) return;
-  config.lora.embedding_tokens = tokens;
-  if (!config.tied) config.lora.head_tokens = tokens;
-  config.check();
   for (const std::string& table : table_modules(config)) {
+    if (config.adapts_table(table) || (config.tied && config.adapts_table(head_module))) continue;
+    (table == head_module ? config.lora.head_tokens : config.lora.embedding_tokens) = tokens;
+    config.check();
     const Tensor rows = index_select(weights.at(table + ".weight").read(), 0, tensor(tokens));
     weights[fmt::format("{}.{}", table, lora_rows)] = LazyTensor::of(rows.to(DType::f32));
   }

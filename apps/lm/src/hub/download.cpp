@@ -1,6 +1,5 @@
 #include "hub/download.hpp"
 
-#include <array>
 #include <cerrno>
 
 #include <fcntl.h>
@@ -42,18 +41,28 @@ Descriptor open_draft(const fs::path& path) {
   return file;
 }
 
-std::string sha256_of(const fs::path& path) {
+std::string digest_of(const fs::path& path, const EVP_MD* method, std::string_view header = "") {
   constexpr int64_t piece = 1 << 20;
   const InputFile file(path);
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> sum(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  EVP_DigestInit(sum.get(), EVP_sha256());
+  EVP_DigestInit(sum.get(), method);
+  EVP_DigestUpdate(sum.get(), header.data(), header.size());
   for (int64_t position = 0; position < file.size(); position += piece) {
     const std::string bytes = file.read(position, std::min(piece, file.size() - position));
     EVP_DigestUpdate(sum.get(), bytes.data(), bytes.size());
   }
-  std::array<uint8_t, sha256_bytes> digest{};
+  std::vector<uint8_t> digest(EVP_MD_get_size(method));
   EVP_DigestFinal(sum.get(), digest.data(), nullptr);
   return fmt::format("{:02x}", fmt::join(digest, ""));
+}
+
+/// A body without a length or chunks may have broken off unnoticed. A small file's ETag tells,
+/// since it is the file's name in Git.
+bool may_be_whole(const HttpClient& http, const RemoteFile& file, const fs::path& draft) {
+  constexpr size_t sha1_bytes = 20;
+  if (http.header("content-length") || http.header("transfer-encoding")) return true;
+  const std::string header = fmt::format("blob {}", fs::file_size(draft)) + '\0';
+  return file.etag.size() != 2 * sha1_bytes || digest_of(draft, EVP_sha1(), header) == file.etag;
 }
 
 /// Downloads the rest of the file into `draft`, or all of it if its size is not known.
@@ -76,12 +85,13 @@ void complete(HttpClient& http, const Hub& hub, const RemoteFile& file, const fs
     if (!file.size && ::ftruncate(out.get(), done = 0) != 0) fail_to_cache(draft);
     try {
       const int status = http.get(file.url, done, hub.stall_timeout, store);
-      if (status >= 300) throw Error("cannot fetch {}: the status is {}", file.url, status);
-      if (!file.size) break;
+      if (status >= 300)
+        throw DownloadFailed("cannot fetch {}: the status is {}", file.url, status);
+      if (!file.size && may_be_whole(http, file, draft)) break;
       if (done < size) throw TransferError("{} ends after {} bytes", file.url, done);
     } catch (const TransferError& error) {
       if (retries.wait_after(error, file.size ? done : 0)) continue;
-      throw Error("{}; run the command again to go on from byte {}", error.what(), done);
+      throw DownloadFailed("{}; run the command again to go on from byte {}", error.what(), done);
     }
   }
   if (::fsync(out.get()) != 0) fail_to_cache(draft);
@@ -99,7 +109,7 @@ void download(HttpClient& http, const Hub& hub, const RemoteFile& file, const fs
   complete(http, hub, file, draft);
   const auto size = static_cast<int64_t>(fs::file_size(draft));
   if (size != file.size.value_or(size) ||
-      (file.etag.size() == 2 * sha256_bytes && sha256_of(draft) != file.etag)) {
+      (file.etag.size() == 2 * sha256_bytes && digest_of(draft, EVP_sha256()) != file.etag)) {
     fs::remove(draft);
     throw Error("{} arrived damaged: its checksum is wrong; run the command again", file.url);
   }

@@ -16,6 +16,12 @@ struct RemoteFile {
   std::optional<int64_t> size;  ///< Some mirrors do not tell.
 };
 
+/// The file's host refuses it, or all retries are used up.
+class DownloadFailed : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Makes `blob` a verified copy of `file`, unless it is there already. It resumes what an earlier
 /// attempt left, and waits for any other process that holds `lock`.
 void download(HttpClient& http, const Hub& hub, const RemoteFile& file,

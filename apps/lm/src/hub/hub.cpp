@@ -46,6 +46,10 @@ bool is_commit(std::string_view revision) {
          revision.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
+/// The companions without which a model would read or write text differently.
+constexpr std::array decisive_files{"tokenizer.json", "tokenizer_config.json", chat_template_file,
+                                    "generation_config.json"};
+
 /// The Hub does not give the model to this user, or not now.
 class AccessRefused : public InputError {
  public:
@@ -107,8 +111,8 @@ class Repository {
     return false;
   }
 
-  /// Obtains the files of `part`. Returns false if it is unknown whether the model has a tokenizer,
-  /// as can happen offline.
+  /// Obtains the files of `part`. Offline, it returns false if it is unknown whether the model has
+  /// a tokenizer, or a decisive file that could not be fetched.
   bool obtain_model(Hub::Part part) {
     const bool is_adapter =
         !obtain(config_file) || (part != Hub::Part::base && obtain(adapter_config_file));
@@ -116,15 +120,22 @@ class Repository {
     if (online_ && !is_adapter && part != Hub::Part::without_weights && hub_->before_weights) {
       hub_->before_weights(snapshot() / config_file);
     }
-    for (const char* file : companion_files) obtain(file);
+    // The tokenizer comes last, so that a snapshot which has it has the others too.
+    for (auto file = companion_files.rbegin(); file != companion_files.rend(); ++file)
+      obtain(*file);
     if (part == Hub::Part::all && is_adapter) {
       require(adapter_weights_file);
     } else if (part != Hub::Part::without_weights && !obtain(weights_file)) {
       if (!obtain(index_file)) refuse_weights();
       for (const auto& [shard, tensors] : read_index(snapshot() / index_file)) require(shard);
     }
-    return online_ || is_adapter || obtain("tokenizer.json") ||
-           is_present(absence("tokenizer.json"));
+    const auto is_known = [&](const std::string& name) {
+      return obtain(name) || is_present(absence(name));
+    };
+    if (online_) return true;
+    const bool has_failed_on_setting = std::ranges::count(decisive_files, wanted_) > 0;
+    return (!has_failed_on_setting || is_known(wanted_)) &&
+           (is_adapter || (is_known("tokenizer.json") && is_known("tokenizer_config.json")));
   }
 
   void require(const std::string& file) {
@@ -146,6 +157,7 @@ class Repository {
     const auto is_cached = [&] { return !commit_.empty() && fs::exists(snapshot() / name); };
     if (is_cached()) return true;
     if (!online_ || (!commit_.empty() && is_present(absence(name)))) return false;
+    wanted_ = name;
     const std::optional<RemoteFile> file = look_up(name);
     if (!file || is_cached()) return file.has_value();
 
@@ -223,6 +235,7 @@ class Repository {
   std::string id_, revision_, key_;
   fs::path root_;
   std::string commit_;
+  std::string wanted_;  // The file that was last asked for.
   std::set<std::string> answered_;
   bool online_ = false;
 };
@@ -265,6 +278,9 @@ fs::path Hub::locate(const std::string& model, Part part, Organization organizat
       const bool may_pass = dynamic_cast<const TransientError*>(&error) != nullptr;
       if (may_pass && retries.wait_after(error, repository.answers())) continue;
       throw Error("there is no folder {}, and the Hub does not answer: {}", model, error.what());
+    } catch (const DownloadFailed& error) {
+      if (auto cached = stand_in(error.what())) return *cached;
+      throw;
     } catch (const AccessRefused&) {
       if (auto cached = stand_in("the Hub refuses access to it")) return *cached;
       throw;

@@ -130,9 +130,9 @@ std::string ModelConfig::embedding_module() const {
   return model.body + "." + model.embedding.tokens;
 }
 
-bool ModelConfig::adapts_a_table() const {
+bool ModelConfig::adapts_table(std::string_view module) const {
   return std::ranges::any_of(weight_sites(architecture_of(*this)), [&](const WeightSite& site) {
-    return site.is_table() && (site.spec.adapter.rank > 0 || lora.saves(site.path + ".weight"));
+    return site.path == module && (site.spec.adapter.rank > 0 || lora.saves(site.path + ".weight"));
   });
 }
 

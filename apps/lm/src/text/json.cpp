@@ -6,7 +6,7 @@ namespace troupe::lm {
 namespace {
 
 /// Reads JSON without building it, since deep nesting would cost far more memory than its text.
-class Inspector final : public Json::json_sax_t {
+class Inspector : public Json::json_sax_t {
  public:
   explicit Inspector(RepeatedKeys repeats) : repeats_(repeats) {}
 
@@ -34,6 +34,9 @@ class Inspector final : public Json::json_sax_t {
     throw InputError("it is not valid JSON: {}", message.substr(message.find(' ') + 1, 200));
   }
 
+ protected:
+  size_t depth() const { return keys_.size(); }
+
  private:
   bool enter() {
     if (keys_.size() == max_json_depth) {
@@ -52,6 +55,25 @@ class Inspector final : public Json::json_sax_t {
   std::vector<std::set<std::string>> keys_;  // Of each object or list that is open.
 };
 
+/// Notes the keys of one member of the outermost object.
+class KeyLister final : public Inspector {
+ public:
+  explicit KeyLister(std::string_view member)
+      : Inspector(RepeatedKeys::last_wins), member_(member) {}
+
+  bool key(std::string& name) override {
+    if (depth() == 1) is_inside_ = name == member_;
+    if (depth() == 2 && is_inside_) keys.push_back(name);
+    return true;
+  }
+
+  std::vector<std::string> keys;
+
+ private:
+  std::string_view member_;
+  bool is_inside_ = false;
+};
+
 }  // namespace
 
 Json parse_object(std::string_view text, RepeatedKeys repeats) {
@@ -60,6 +82,12 @@ Json parse_object(std::string_view text, RepeatedKeys repeats) {
   Json json = Json::parse(text);
   if (!json.is_object()) throw InputError("it is not a JSON object");
   return json;
+}
+
+std::vector<std::string> keys_in_order(std::string_view text, std::string_view member) {
+  KeyLister lister(member);
+  Json::sax_parse(text, &lister);
+  return std::move(lister.keys);
 }
 
 Json read_object(const std::filesystem::path& path, int64_t max_bytes) {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "text/text_file.hpp"
 #include "troupe/lm/settings.hpp"
@@ -19,6 +20,9 @@ inline constexpr int64_t max_settings_bytes = 1 << 20;
 enum class RepeatedKeys : uint8_t { last_wins, refused };
 
 Json parse_object(std::string_view text, RepeatedKeys repeats = RepeatedKeys::last_wins);
+
+/// The keys of the object `member` as they stand in `text`, since a `Json` sorts them.
+std::vector<std::string> keys_in_order(std::string_view text, std::string_view member);
 
 /// Returns `work()`, and puts `place` before the message of any `InputError`.
 decltype(auto) within(std::string_view place, const auto& work) {

@@ -85,8 +85,11 @@ auto replacing(const Json& step) {
 
 auto stripping(const Json& step) {
   return [left = setting(step, "strip_left", false), right = setting(step, "strip_right", false)](
-             std::string_view text, Place place) {
-    if (left && place != Place::continuation) text = trim_left(text);
+             std::string_view text, Place& place) {
+    if (left && place != Place::continuation && trim_left(text).size() < text.size()) {
+      text = trim_left(text);
+      place = Place::after_break;
+    }
     return std::string(right ? trim_right(text) : text);
   };
 }
@@ -119,7 +122,7 @@ TextNormalizer::TextNormalizer(const Json& part, bool may_prepend) {
   }
 }
 
-std::string TextNormalizer::operator()(std::string_view text, Place place) const {
+std::string TextNormalizer::operator()(std::string_view text, Place& place) const {
   // Steps that each lengthen a text could together make it vast.
   constexpr size_t most_growth = 64;
   std::string result(text);

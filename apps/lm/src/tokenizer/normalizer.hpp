@@ -13,10 +13,11 @@ class TextNormalizer {
   /// From the "normalizer" of a tokenizer.json. Unless `may_prepend`, Prepend does nothing.
   TextNormalizer(const Json& part, bool may_prepend);
 
-  std::string operator()(std::string_view text, Place place) const;
+  /// A text that loses its first characters is no longer at the start.
+  std::string operator()(std::string_view text, Place& place) const;
 
  private:
-  std::vector<std::function<std::string(std::string_view, Place)>> steps_;
+  std::vector<std::function<std::string(std::string_view, Place&)>> steps_;
 };
 
 }  // namespace troupe::lm

@@ -30,7 +30,7 @@ Ids Tokenizer::Parts::encode(std::string_view text, Place place, bool marks_word
     }
   };
   raw_tokens.encode_around(text, ids, [&](std::string_view raw, size_t raw_offset) {
-    const Place outer = place_at(raw_offset, place);
+    Place outer = place_at(raw_offset, place);
     normalized_tokens.encode_around(normalizer(raw, outer), ids,
                                     [&](std::string_view plain, size_t offset) {
                                       pre_tokenizer.each_word(plain, place_at(offset, outer), take);

@@ -119,23 +119,38 @@ class AddedList {
     }
   }
 
-  /// Those of added_tokens_decoder, and then any special token that is still missing.
+  /// Those of added_tokens_decoder, and then any that are still missing: from added_tokens, which
+  /// has the same form, and the special tokens.
   void add_from_settings(const Json& settings) {
-    std::map<std::pair<size_t, std::string>, const Json*> by_id;
-    for (const auto& entry : member(settings, "added_tokens_decoder").items()) {
-      by_id[{entry.key().size(), entry.key()}] = &entry.value();
-    }
-    for (const auto& [id, entry] : by_id) within("added_tokens_decoder", [&] { add(*entry); });
+    within("added_tokens_decoder", [&] {
+      for (const Json* entry : in_order_of_ids(member(settings, "added_tokens_decoder")))
+        add(*entry);
+    });
+    for (const Json* entry : in_order_of_ids(member(settings, "added_tokens")))
+      add_if_missing(*entry);
     for (const char* role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
-      add_special(member(settings, fmt::format("{}_token", role)));
+      add_if_missing(member(settings, fmt::format("{}_token", role)));
+    }
+    for (const auto& entry : settings.items()) {
+      if (entry.key().ends_with("_token")) add_if_missing(entry.value());
     }
     for (const char* list : {"additional_special_tokens", "extra_special_tokens"}) {
-      for (const Json& token : member(settings, list)) add_special(token);
+      for (const Json& token : member(settings, list)) add_if_missing(token);
     }
   }
 
  private:
-  void add_special(const Json& token) {
+  static std::vector<const Json*> in_order_of_ids(const Json& entries) {
+    std::map<std::pair<size_t, std::string>, const Json*> by_id;
+    for (const auto& entry : entries.items())
+      by_id[{entry.key().size(), entry.key()}] = &entry.value();
+    std::vector<const Json*> ordered;
+    ordered.reserve(by_id.size());
+    for (const auto& [id, entry] : by_id) ordered.push_back(entry);
+    return ordered;
+  }
+
+  void add_if_missing(const Json& token) {
     const Json& content = token.is_object() ? member(token, "content") : token;
     if (!content.is_string() || entries_.contains(content)) return;
     add(token.is_object() ? token : Json{{"content", content}});
@@ -146,10 +161,15 @@ class AddedList {
   std::map<std::string, Entry> entries_;
 };
 
-/// `transformers` applies add_prefix_space only in the tokenizer classes of particular models.
-std::optional<bool> prefix_space_of(const Json& settings) {
+/// `transformers` applies add_prefix_space only in the tokenizer classes of particular models, and
+/// does not take Llama's class for a byte-level tokenizer.
+std::optional<bool> prefix_space_of(const Json& settings, const Json& pre_tokenizer) {
   const auto name = setting<std::string>(settings, "tokenizer_class", "");
-  if (name == "PreTrainedTokenizerFast" || name == "TokenizersBackend") return {};
+  if (name == "PreTrainedTokenizerFast" || name == "TokenizersBackend" ||
+      (name.empty() && member(pre_tokenizer, "type") == "Sequence") ||
+      (name.starts_with("Llama") && PreTokenizer(pre_tokenizer, {}).is_byte_level())) {
+    return {};
+  }
   const Json& value = member(settings, "add_prefix_space");
   return value.is_null() ? std::nullopt : std::optional(checked<bool>("add_prefix_space", value));
 }
@@ -173,7 +193,7 @@ Tokenizer Tokenizer::parse(std::string_view json, std::string_view settings_json
         excerpt(kind));
   }
   refuse_unless(settings, "split_special_tokens", false);
-  const std::optional<bool> adds_space = prefix_space_of(settings);
+  const std::optional<bool> adds_space = prefix_space_of(settings, member(file, "pre_tokenizer"));
   auto parts = std::make_shared<Parts>();
   parts->normalizer = {member(file, "normalizer"), adds_space.value_or(true)};
   parts->pre_tokenizer = {member(file, "pre_tokenizer"), adds_space};
@@ -205,7 +225,8 @@ Tokenizer Tokenizer::parse(std::string_view json, std::string_view settings_json
   within("tokenizer_config.json", [&] { added.add_from_settings(settings); });
   for (const auto& [content, entry] : added.entries()) {
     if (entry.is_normalized) {
-      parts->normalized_tokens.add(parts->normalizer(content, Place::start), entry.token);
+      Place place = Place::start;
+      parts->normalized_tokens.add(parts->normalizer(content, place), entry.token);
     } else {
       parts->raw_tokens.add(content, entry.token);
     }

@@ -115,8 +115,8 @@ struct ModelConfig {
   std::vector<std::string> projections() const;
   /// The module of the token embedding, such as "model.embed_tokens". The head's is `head_module`.
   std::string embedding_module() const;
-  /// Whether LoRA adapts the embedding or the head, or trains either in full.
-  bool adapts_a_table() const;
+  /// Whether LoRA adapts the embedding or the head, whichever `module` is, or trains it in full.
+  bool adapts_table(std::string_view module) const;
   /// The length beyond which a text's positions all rotate differently, as under longrope; or 0.
   int64_t short_context() const;
 

@@ -68,6 +68,7 @@ struct ModelFolder {
   /// trained: a row that is almost zero, or almost the same as another row.
   Ids untrained_tokens(const Ids& tokens) const;
   /// Makes a new adapter train the rows of `tokens` in full, starting from the base model's rows.
+  /// It leaves out a table that the adapter trains otherwise.
   void train_rows(const Ids& tokens);
 
   /// This model with its adapter merged into the weights. Each weight is merged when it is read.
