@@ -69,6 +69,8 @@ def measure(name: str, prose: str, scratch: Path) -> None:
     start = seconds_to_tokenize(model, "a", scratch)
 
     def speed(text: str) -> float:
+        nonlocal start  # One slow spell at the beginning would make every short text look fast.
+        start = min(start, seconds_to_tokenize(model, "a", scratch))
         seconds = max(seconds_to_tokenize(model, text, scratch) - start, 1e-3)
         return len(text.encode()) / MEGABYTE / seconds
 

@@ -57,21 +57,36 @@ constexpr int group_square = 4;
 constexpr int group_side = group_tile / group_square;
 constexpr int group_terms = 16;
 
-__device__ void multiply_group_tile(const GroupedProducts& p, int64_t group, int64_t first_row,
-                                    int64_t m, int64_t k, int64_t top, int64_t left) {
+/// One group's product, and a tile of its result.
+struct GroupTile {
+  int64_t group, first_row, m, k;
+  int64_t top, left;
+
+  /// Zero past the matrices' edges.
+  __device__ float a(const GroupedProducts& p, int i, int64_t term) const {
+    return term < k && top + i < m ? p.a(group, first_row, top + i, term) : 0.F;
+  }
+  __device__ float b(const GroupedProducts& p, int64_t term, int j) const {
+    const float weight = term < k && left + j < p.n ? p.b(group, first_row, term, left + j) : 0.F;
+    return p.rounded ? cast<float>(cast<__nv_bfloat16>(weight)) : weight;
+  }
+  __device__ void finish(const GroupedProducts& p, int i, int j, float sum) const {
+    if (top + i >= m || left + j >= p.n) return;
+    if (p.start.elements.data != nullptr) sum += p.start(group, first_row, top + i, left + j);
+    p.out(group, first_row, top + i, left + j) = sum;
+  }
+};
+
+__device__ void multiply_group_tile(const GroupedProducts& p, const GroupTile& tile) {
   __shared__ Shared<float, group_tile * group_terms> a;
   __shared__ Shared<float, group_tile * group_terms> b;
   const int x = static_cast<int>(threadIdx.x);
   const int y = static_cast<int>(threadIdx.y);
   std::array<Pack<float, group_square>, group_square> sums{};
-  for (int64_t done = 0; done < k; done += group_terms) {
+  for (int64_t done = 0; done < tile.k; done += group_terms) {
     for (int i = y; i < group_tile; i += group_side) {
-      const bool has_term = done + x < k;
-      a.store(x * group_tile + i,
-              has_term && top + i < m ? p.a(group, first_row, top + i, done + x) : 0.F);
-      const float weight =
-          has_term && left + i < p.n ? p.b(group, first_row, done + x, left + i) : 0.F;
-      b.store(x * group_tile + i, p.rounded ? cast<float>(cast<__nv_bfloat16>(weight)) : weight);
+      a.store(x * group_tile + i, tile.a(p, i, done + x));
+      b.store(x * group_tile + i, tile.b(p, done + x, i));
     }
     __syncthreads();
     for (int term = 0; term < group_terms; ++term) {
@@ -86,12 +101,7 @@ __device__ void multiply_group_tile(const GroupedProducts& p, int64_t group, int
   }
   for (int i = 0; i < group_square; ++i) {
     for (int j = 0; j < group_square; ++j) {
-      const int64_t row = top + int64_t{i} * group_side + y;
-      const int64_t column = left + int64_t{j} * group_side + x;
-      if (row >= m || column >= p.n) continue;
-      const bool has_start = p.start.elements.data != nullptr;
-      p.out(group, first_row, row, column) =
-          (has_start ? p.start(group, first_row, row, column) : 0.F) + sums[i][j];
+      tile.finish(p, i * group_side + y, j * group_side + x, sums[i][j]);
     }
   }
 }
@@ -104,8 +114,8 @@ __global__ void grouped_products_kernel(const __grid_constant__ GroupedProducts 
     const int64_t count = std::clamp(at(p.ends, group), first, p.rows) - first;
     const int64_t m = p.m == 0 ? count : p.m;
     for (int64_t top = 0; top < m; top += group_tile) {
-      multiply_group_tile(p, group, first, m, p.k == 0 ? count : p.k, top,
-                          item % across * group_tile);
+      multiply_group_tile(
+          p, {group, first, m, p.k == 0 ? count : p.k, top, item % across * group_tile});
     }
   }
 }

@@ -55,7 +55,7 @@ Tensor inverse_of_unit_lower(const Tensor& lower) {
 Tensor chunked_delta_rule(const DeltaRuleInputs& inputs, Tensor& state) {
   const UsePrecision exact(Precision::fp32);
   const Shape shape = inputs.value.shape();
-  const auto size = std::min<int64_t>(64, std::bit_ceil<uint64_t>(shape[1]));
+  const auto size = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min<int64_t>(shape[1], 64)));
   const int64_t chunks = (shape[1] + size - 1) / size;
   // To [batch, heads, chunks, size, width]. The steps that pad the last chunk change nothing.
   const auto in_chunks = [&](const Tensor& x) {

@@ -73,6 +73,7 @@ TEST_F(Templates, AConversationIsTokenizedWhole) {
 
 TEST_F(Templates, TurnEndsAtATokenThatSwallowsTheSpaceAfterIt) {
   format.tokenizer = lm::Tokenizer::read(reference("bpe/llama2.json"));
+  options.vocabulary = format.tokenizer.size();
   format.eos = format.tokenizer.id_of("</s>");
   format.named_stops = {format.required_eos()};
   use_turns(

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "troupe/lm/common_blocks.hpp"
+#include "settings/built_in_families.hpp"
 
 namespace troupe::lm::families {
 

@@ -1,6 +1,6 @@
 // GPT-NeoX and Pythia, whose attention and MLP both read the block's input.
 
-#include "troupe/lm/common_blocks.hpp"
+#include "settings/built_in_families.hpp"
 
 namespace troupe::lm::families {
 

@@ -1,6 +1,6 @@
 // Llama 2 and 3, and SmolLM2.
 
-#include "troupe/lm/common_blocks.hpp"
+#include "settings/built_in_families.hpp"
 
 namespace troupe::lm::families {
 

@@ -1,6 +1,6 @@
 // Mistral, whose blocks all have the same sliding window, or none.
 
-#include "troupe/lm/common_blocks.hpp"
+#include "settings/built_in_families.hpp"
 
 namespace troupe::lm::families {
 

@@ -1,6 +1,6 @@
 // Phi-3 and Phi-4, which join the inputs of each layer into one projection.
 
-#include "troupe/lm/common_blocks.hpp"
+#include "settings/built_in_families.hpp"
 
 namespace troupe::lm::families {
 

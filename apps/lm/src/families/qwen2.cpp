@@ -1,6 +1,6 @@
 // Qwen2 and Qwen2.5, which have biases on the queries, keys and values.
 
-#include "troupe/lm/common_blocks.hpp"
+#include "settings/built_in_families.hpp"
 
 namespace troupe::lm::families {
 

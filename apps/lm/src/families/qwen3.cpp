@@ -1,6 +1,6 @@
 // Qwen3, which normalizes each head of the queries and the keys.
 
-#include "troupe/lm/common_blocks.hpp"
+#include "settings/built_in_families.hpp"
 
 namespace troupe::lm::families {
 

@@ -1,6 +1,6 @@
 // Qwen3.5. Three blocks in four have Gated DeltaNet in place of attention.
 
-#include "troupe/lm/common_blocks.hpp"
+#include "settings/built_in_families.hpp"
 
 namespace troupe::lm::families {
 namespace {

@@ -1,6 +1,6 @@
 // SmolLM3, in which every fourth block has no rotary positions.
 
-#include "troupe/lm/common_blocks.hpp"
+#include "settings/built_in_families.hpp"
 
 namespace troupe::lm::families {
 

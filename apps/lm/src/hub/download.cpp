@@ -82,7 +82,8 @@ void complete(HttpClient& http, const Hub& hub, const RemoteFile& file, const fs
     if (hub.on_progress && file.size && done < size) hub.on_progress(file.name, done, size);
   };
   for (Retries retries(hub); done < size;) {
-    if (!file.size && ::ftruncate(out.get(), done = 0) != 0) fail_to_cache(draft);
+    if (!file.size) done = 0;
+    if (::ftruncate(out.get(), done) != 0) fail_to_cache(draft);
     try {
       const int status = http.get(file.url, done, hub.stall_timeout, store);
       if (status >= 300)

@@ -121,8 +121,8 @@ class Repository {
       hub_->before_weights(snapshot() / config_file);
     }
     // The tokenizer comes last, so that a snapshot which has it has the others too.
-    for (auto file = companion_files.rbegin(); file != companion_files.rend(); ++file)
-      obtain(*file);
+    std::for_each(companion_files.rbegin(), companion_files.rend(),
+                  [&](const char* file) { obtain(file); });
     if (part == Hub::Part::all && is_adapter) {
       require(adapter_weights_file);
     } else if (part != Hub::Part::without_weights && !obtain(weights_file)) {
@@ -240,6 +240,36 @@ class Repository {
   bool online_ = false;
 };
 
+/// Fetches the model, with retries, unless a whole copy in the cache can stand in.
+fs::path fetch_or_fall_back(const Hub& hub, Repository& repository, const std::string& model,
+                            Hub::Part part) {
+  const auto stand_in = [&](std::string_view cause) {
+    std::optional<fs::path> cached = repository.find_cached(part);
+    if (cached && hub.on_notice)
+      hub.on_notice(fmt::format("using the cached copy of {}: {}", model, cause));
+    return cached;
+  };
+  for (Retries retries(hub);;) try {
+      return repository.fetch(part);
+    } catch (const TransferError& error) {
+      if (auto cached = stand_in(error.what())) return *cached;
+      const bool may_pass = dynamic_cast<const TransientError*>(&error) != nullptr;
+      if (may_pass && retries.wait_after(error, repository.answers())) continue;
+      throw Error("there is no folder {}, and the Hub does not answer: {}", model, error.what());
+    } catch (const DownloadFailed& error) {
+      if (auto cached = stand_in(error.what())) return *cached;
+      throw;
+    } catch (const AccessRefused&) {
+      if (auto cached = stand_in("the Hub refuses access to it")) return *cached;
+      throw;
+    } catch (const fs::filesystem_error& error) {
+      const std::string problem = fmt::format("cannot write to the cache {}: {}",
+                                              hub.cache.string(), error.code().message());
+      if (auto cached = stand_in(problem)) return *cached;
+      throw Error("{}; set HF_HUB_CACHE to another folder", problem);
+    }
+}
+
 }  // namespace
 
 fs::path Hub::locate(const std::string& model, Part part, Organization organization) const {
@@ -265,31 +295,7 @@ fs::path Hub::locate(const std::string& model, Part part, Organization organizat
     throw InputError("there is no folder {}, it is not whole in {}, and HF_HUB_OFFLINE is set",
                      model, cache.string());
   }
-  const auto stand_in = [&](std::string_view cause) {
-    std::optional<fs::path> cached = repository.find_cached(part);
-    if (cached && on_notice)
-      on_notice(fmt::format("using the cached copy of {}: {}", model, cause));
-    return cached;
-  };
-  for (Retries retries(*this);;) try {
-      return repository.fetch(part);
-    } catch (const TransferError& error) {
-      if (auto cached = stand_in(error.what())) return *cached;
-      const bool may_pass = dynamic_cast<const TransientError*>(&error) != nullptr;
-      if (may_pass && retries.wait_after(error, repository.answers())) continue;
-      throw Error("there is no folder {}, and the Hub does not answer: {}", model, error.what());
-    } catch (const DownloadFailed& error) {
-      if (auto cached = stand_in(error.what())) return *cached;
-      throw;
-    } catch (const AccessRefused&) {
-      if (auto cached = stand_in("the Hub refuses access to it")) return *cached;
-      throw;
-    } catch (const fs::filesystem_error& error) {
-      const std::string problem =
-          fmt::format("cannot write to the cache {}: {}", cache.string(), error.code().message());
-      if (auto cached = stand_in(problem)) return *cached;
-      throw Error("{}; set HF_HUB_CACHE to another folder", problem);
-    }
+  return fetch_or_fall_back(*this, repository, model, part);
 }
 
 }  // namespace troupe::lm

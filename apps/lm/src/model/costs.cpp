@@ -69,8 +69,7 @@ std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work
   model.layers.back().cost = static_cast<double>(head_products(config)) *
                              static_cast<double>(work.labels) /
                              static_cast<double>(std::max<int64_t>(work.tokens, 1));
-  std::vector<Cost> costs =
-      estimated_costs(model, rows, stored);
+  std::vector<Cost> costs = estimated_costs(model, rows, stored);
   // Attention's backward pass takes twice its forward pass, also where the weights are frozen.
   for (size_t block = 0; block < overheads.size(); ++block) {
     Cost& cost = costs[1 + 2 * block];

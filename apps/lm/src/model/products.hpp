@@ -24,7 +24,8 @@ inline int64_t mlp_products(const MlpSpec& mlp) {
 /// layer, but an expert gets only a few of a microbatch's `rows`.
 inline int64_t experts_overhead(const MlpSpec& mlp, int64_t rows) {
   if (!mlp.routing) return 0;
-  return 16 * (products_of(mlp) * std::min(mlp.routing->router.out, rows * mlp.routing->chosen) / rows);
+  return 16 *
+         (products_of(mlp) * std::min(mlp.routing->router.out, rows * mlp.routing->chosen) / rows);
 }
 
 inline int64_t head_products(const ModelConfig& config) {

@@ -4,17 +4,10 @@
 
 #include <fmt/ranges.h>
 
+#include "settings/built_in_families.hpp"
 #include "settings/weight_sites.hpp"
 
 namespace troupe::lm {
-namespace families {
-
-// Each file in families/ defines a function of its own name. The build lists those in this macro.
-using Definition = Family();
-Definition TROUPE_FAMILIES;
-
-}  // namespace families
-
 namespace {
 
 std::map<std::string, Family>& all_families() {
