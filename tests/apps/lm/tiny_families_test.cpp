@@ -4,6 +4,7 @@
 
 #include "cli.hpp"
 #include "support/expect.hpp"
+#include "troupe/lm/common_blocks.hpp"
 #include "troupe/lm/model_folder.hpp"
 #include "troupe/lm/packed_batch.hpp"
 #include "troupe/pipeline/chain.hpp"
@@ -142,6 +143,28 @@ TEST(DeltaNet, PassMayBeRepeatedButNotSkipped) {
   EXPECT_TRUE(same_bits(go_on(7, 9), once));
   EXPECT_TRUE(close(once, model.forward(ids).tensor().slice(1, -1), 0, 1e-4));
   EXPECT_ERROR(go_on(2, 3), ShapeError, "cannot go on from 2");
+}
+
+TEST(OwnFamily, IsReadAndSavedOnceItIsRegistered) {
+  const auto describe = [](const lm::ModelConfig& config, const lm::Json& settings) {
+    lm::Architecture model = lm::gated_decoder(config, lm::parse_rotary(config, settings));
+    model.last_norm = lm::required<std::string>(settings, "last_norm");
+    return model;
+  };
+  const TempDir folder;
+  write_file(folder / "config.json", R"({"model_type": "ferry", "last_norm": "stern"})");
+  EXPECT_ERROR(lm::ModelFolder::read(folder.path()), InputError, "ferry");
+  const lm::Family ferry{.class_prefix = "Ferry",
+                         .defaults = {.family = "ferry"},
+                         .settings = {"last_norm"},
+                         .describe = describe};
+  lm::register_family(ferry);
+  EXPECT_ERROR(lm::register_family(ferry), InputError, "already");
+
+  const lm::ModelFolder model = lm::ModelFolder::read(folder.path());
+  model.write(folder / "saved", Chain(lm::make_model(model.config)).weights());
+  EXPECT_TRUE(lm::ModelFolder::read(folder / "saved").weights.contains("model.stern.weight"));
+  EXPECT_EQ(read_json(folder / "saved/config.json").at("architectures")[0], "FerryForCausalLM");
 }
 
 TEST(LongRope, EachPackedTextChoosesItsOwnFactors) {

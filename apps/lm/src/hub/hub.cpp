@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ranges>
 #include <set>
 
 #include "files/names.hpp"
@@ -121,8 +122,7 @@ class Repository {
       hub_->before_weights(snapshot() / config_file);
     }
     // The tokenizer comes last, so that a snapshot which has it has the others too.
-    std::for_each(companion_files.rbegin(), companion_files.rend(),
-                  [&](const char* file) { obtain(file); });
+    for (const char* file : std::views::reverse(companion_files)) obtain(file);
     if (part == Hub::Part::all && is_adapter) {
       require(adapter_weights_file);
     } else if (part != Hub::Part::without_weights && !obtain(weights_file)) {
