@@ -78,6 +78,17 @@ TEST(NewAdapter, TrainsRowsInTheTablesThatItLeavesFrozenUnderTheNamesOfItsBase) 
   EXPECT_EQ(lm::ModelFolder::read(folder.path()).config.lora.embedding_tokens, lm::Ids{3});
 }
 
+TEST(PeftSettings, SavedModuleMayBeNamedByPartOfAWordAsInEarlierVersions) {
+  const TempDir folder;
+  std::filesystem::copy(reference("adapters/paths"), folder.path());
+  patch_json(
+      folder / "adapter_config.json",
+      {{"base_model_name_or_path", reference("families/qwen3")}, {"modules_to_save", {"norm"}}});
+  const lm::Lora lora = lm::ModelFolder::read(folder.path()).config.lora;
+  EXPECT_TRUE(lora.trains("model.layers.0.input_layernorm.weight"));
+  EXPECT_FALSE(lora.trains("model.layers.0.post_attention_layernorm.weight"));
+}
+
 TEST(PeftSettings, ThatDoNotFitTheTensorsAreRefused) {
   for (const auto& [changes, cause] : std::vector<std::pair<std::string, std::string>>{
            {R"({"target_modules": "("})", "is not valid"},

@@ -45,6 +45,13 @@ TEST_F(Records, EverySpellingOfAConversationGivesTheSameTokens) {
   }
 }
 
+TEST_F(Records, CompletionGetsNoPrefixSpace) {
+  format.tokenizer = lm::Tokenizer::read(reference("bpe/mistral.json"));
+  format.eos = format.tokenizer.id_of("</s>");
+  options.vocabulary = format.tokenizer.size();
+  EXPECT_EQ(shown(R"({"prompt": "the:", "completion": "tide"})"), "<s> the:«tide</s>»");
+}
+
 TEST_F(Records, EveryFileFormatGivesTheSameTokens) {
   for (const auto& [name, contents] : Cases{
            {"a.json", "[\n  {\"question\": \"Parking?\",\n   \"answer\": \"Behind.\"}\n]\n"},

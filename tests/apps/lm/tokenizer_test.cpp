@@ -110,6 +110,16 @@ TEST(Tokenizer, TakesAddedTokensFromTheFilesOfOlderFolders) {
             lm::Ids({next, next + 1, next + 2}));
 }
 
+TEST(Tokenizer, NumbersExtraSpecialTokensInTheFilesOrder) {
+  const TempDir folder;
+  std::filesystem::copy(reference("bpe/gpt2.json"), folder / "tokenizer.json");
+  write_file(folder / "tokenizer_config.json",
+             R"({"extra_special_tokens": {"z_token": "<z>", "a_token": "<a>"}})");
+  const int64_t next = small_tokenizer("gpt2").size();
+  EXPECT_EQ(lm::TextFormat::read(folder.path()).tokenizer.encode("<z><a>"),
+            lm::Ids({next, next + 1}));
+}
+
 TEST(Detokenizer, DropsThePrefixSpaceOnlyAtTheStartOfAText) {
   for (const std::string kind : {"llama2", "mistral", "gemma"}) {
     const lm::Tokenizer tokenizer = small_tokenizer(kind);

@@ -36,15 +36,30 @@ Json with_older_token_files(const Folders& folders, const Json& settings) {
     if (!key.ends_with("_token") || !all.contains(key)) all[key] = value;
   }
   const Json added = read_if_present(folders / "added_tokens.json");
+  all["added_tokens"] = Json::object();
   for (const auto& [content, id] : added.items()) {
     all["added_tokens"][id.dump()] = {{"content", content}, {"normalized", true}};
   }
   return all;
 }
 
+/// New tokens are numbered in the file's order, so an object of extra_special_tokens becomes a
+/// list.
+Json with_extra_tokens_listed(const Folders& folders, Json settings) {
+  constexpr auto key = "extra_special_tokens";
+  const Json by_name = member(settings, key);
+  if (!by_name.is_object()) return settings;
+  const std::string text = read_text(folders / "tokenizer_config.json", max_tokenizer_config_bytes);
+  settings[key] = Json::array();
+  for (const std::string& name : keys_in_order(text, key))
+    settings[key].push_back(member(by_name, name));
+  return settings;
+}
+
 Tokenizer find_tokenizer(const Folders& folders, const Json& settings) {
   if (const fs::path path = folders / "tokenizer.json"; is_present(path)) {
-    return Tokenizer::read(path, with_older_token_files(folders, settings).dump());
+    const Json all = with_older_token_files(folders, with_extra_tokens_listed(folders, settings));
+    return Tokenizer::read(path, all.dump());
   }
   for (const char* name : {"tokenizer.model", "vocab.json", "vocab.txt", "tokenizer_config.json"}) {
     if (!is_present(folders / name)) continue;

@@ -101,15 +101,14 @@ class Repository {
   }
 
   /// Notes only spare later requests, so a cache that cannot be written does without them.
-  static bool note(const fs::path& path, std::string_view text) try {
+  static void note(const fs::path& path, std::string_view text) try {
     std::error_code ignored;
     fs::create_directories(path.parent_path(), ignored);
     AtomicFile file(path);
     file.write(text);
     file.commit();
-    return true;
   } catch (const Error&) {
-    return false;
+    return;
   }
 
   /// Obtains the files of `part`. Offline, it returns false if it is unknown whether the model has
