@@ -52,11 +52,18 @@ void Hosts::SetUp() {
   for (const auto& [name, address] : addresses) add_host(name);
 }
 
-// Every host has its disk at the same path, which hides the others'.
+// Every host has its disk at the same path, which hides the others'. As on Debian, its own name is
+// a loopback address to it.
 void Hosts::add_host(const std::string& name) {
   std::filesystem::create_directories(home(name));
   std::filesystem::create_directories(work(name));
+  std::string names = "127.0.0.1 localhost\n";
+  for (const auto& [other, address] : addresses) {
+    names += fmt::format("{} {}\n", other == name ? "127.0.1.1" : address, other);
+  }
+  write_file(disks_ / name / "hosts", names);
   const std::string script = fmt::format(
+      "mount --bind '{0}/{1}/hosts' /etc/hosts; "
       "mount --bind '{0}/{1}' '{0}'; mount -t tmpfs shm /dev/shm; hostname {1}; "
       "ip link add name eth0 type veth peer name to-{1} netns {2}; "
       "nsenter --target {2} --net ip link set dev to-{1} master hub up; "

@@ -1,5 +1,6 @@
 #include "disk.hpp"
 
+#include <algorithm>
 #include <ranges>
 
 #include "troupe/tensor/creation.hpp"
@@ -14,7 +15,10 @@ pipeline::DriverEvent Disk::perform(const pipeline::DiskCommand& command) {
       return pipeline::ReadDone{wanted->id, error("it does not match its checksum")};
     }
     open = found->second;
-    return pipeline::ReadDone{.id = wanted->id, .items = open->items, .sourced = open->sourced};
+    pipeline::ReadDone opened{.id = wanted->id, .items = open->items};
+    for (const int64_t value : open->values)
+      opened.spans.push_back({.checksum = std::to_string(value)});
+    return opened;
   }
   if (const auto* read = std::get_if<pipeline::ReadItem>(&command)) {
     const int64_t value = open.value().values.at(read->item);
@@ -27,9 +31,14 @@ pipeline::DriverEvent Disk::perform(const pipeline::DiskCommand& command) {
     return pipeline::Written{discards ? nullptr : error("No space left on device")};
   }
   if (const auto* begin = std::get_if<pipeline::BeginDraft>(&command)) {
-    draft = {begin->steps, begin->items, begin->sourced};
+    draft = {begin->steps, begin->items, begin->sourced,
+             std::vector<int64_t>(begin->items.size(), -1), begin->shards};
+  } else if (const auto* shard = std::get_if<pipeline::AddShard>(&command)) {
+    for (size_t i = 0; draft && i < shard->items.size(); ++i) {
+      draft->values.at(shard->items[i]) = std::stoll(shard->checksums.at(i));
+    }
   } else if (const auto* append = std::get_if<pipeline::AppendToDraft>(&command)) {
-    if (draft) draft->values.push_back(append->elements.item<int64_t>());
+    if (draft) *std::ranges::find(draft->values, -1) = append->elements.item<int64_t>();
   } else if (draft) {
     const int64_t steps = draft->steps;
     const auto previous = std::get<pipeline::PublishDraft>(command).previous;

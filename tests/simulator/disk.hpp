@@ -3,16 +3,18 @@
 #include <map>
 #include <optional>
 
-#include "driver/events.hpp"
+#include "events/events.hpp"
 
 namespace troupe::simulator {
 
-/// The driver's disk. It keeps to checkpoint/disk_commands.hpp, and outlives the driver.
+/// The driver's disk. It keeps to checkpoint/disk_commands.hpp, and outlives the driver. A
+/// checksum here is the value itself, so that stages can write and read shards by their checksums.
 struct Disk {
   struct Checkpoint {
     int64_t steps = 0;
     std::vector<pipeline::StateItem> items, sourced;
-    std::vector<int64_t> values;  ///< By item.
+    std::vector<int64_t> values;  ///< By item. In a draft, those that are missing are -1.
+    std::vector<std::string> shards;
     bool is_damaged = false;
   };
 

@@ -22,6 +22,11 @@ Setup random_setup(Dice& dice, int faults) {
   setup.latency = dice.spread(1e-4, 0.02);
   setup.disk_seconds = dice.spread(1e-4, 0.1);
   setup.has_source = dice.one_in(2);
+  if (!setup.is_local && dice.one_in(3))
+    setup.unlisted = dice.below(setup.nodes - setup.needed + 1);
+  if (setup.nodes <= 8) setup.layers_per_node = dice.between(1, 3);
+  setup.sharers = dice.one_in(2) ? 0 : dice.below(2 * setup.nodes);
+  if (dice.one_in(6)) setup.recovery.backup_bytes = 0;
   return setup;
 }
 
@@ -102,6 +107,13 @@ class Adversary {
     restart_later(machine);
   }
 
+  void unlist(int machine) {
+    if (sim_->setup.is_local) return;
+    sim_->set_listed(machine, false);
+    if (is_lasting_ && !is_core(machine)) return;
+    sim_->world.after(duration_, [this, machine] { sim_->set_listed(machine, true); });
+  }
+
   void strike(Fault fault) {
     World& world = sim_->world;
     const int count = sim_->setup.nodes;
@@ -162,6 +174,19 @@ class Adversary {
       case Fault::kill_driver:
         sim_->kill_driver(dice_->one_in(3));
         break;
+      case Fault::join:
+        sim_->set_listed(victim, true);
+        break;
+      case Fault::unlist:
+        unlist(victim);
+        break;
+      case Fault::throttle:
+        for_a_while(
+            [this, victim](int change) { sim_->nodes[victim].slowness *= std::pow(4, change); });
+        break;
+      case Fault::damage_cache:
+        sim_->nodes.stores.damage_cache(victim);
+        break;
       case Fault::preempt:
         for (int machine = 0; machine < count; ++machine) terminate(machine);
         [[fallthrough]];
@@ -193,11 +218,11 @@ int64_t run_history(uint64_t seed, Coverage& coverage) {
   try {
     simulation.run();
   } catch (const std::exception& error) {
-    std::string story;
-    for (const auto& [time, event] : simulation.log.events) {
-      story += fmt::format("\n{:9.3f} s  {}", time, event.text);
-    }
-    throw Violation("at {:.3f} s, {}{}", simulation.world.now(), error.what(), story);
+    throw Violation("at {:.3f} s, {}{}", simulation.world.now(), error.what(), simulation.story());
+  }
+  coverage.attachments += simulation.log.attachments;
+  for (const auto& [time, event] : simulation.log.events) {
+    coverage.moves += event.kind == PipeEvent::Kind::move ? 1 : 0;
   }
   return simulation.log.digest;
 }

@@ -23,6 +23,10 @@ enum class Fault : uint8_t {
   stall_disk,
   damage,
   kill_driver,
+  join,
+  unlist,
+  throttle,
+  damage_cache,
   signal,
   preempt,
 };
@@ -35,6 +39,7 @@ struct Coverage {
   std::array<int, fault_kinds> by_kind{};
   std::array<int, driver_states> by_state{};  ///< The driver's, when the fault struck.
   int most_nodes = 0;
+  int attachments = 0, moves = 0;
 };
 
 /// Runs a job whose cluster, workload and faults all follow from the seed. Faults may last for

@@ -18,7 +18,10 @@ const pipeline::PipeSpec& spec_of(int layers, int microbatches, bool has_source)
                             .costs = std::vector(layers, Cost{.state_bytes = 1 << 20})};
   pipeline::PipeSpec& spec =
       specs.try_emplace(key, ModelSpec{"hashes"}, model, options, 1).first->second;
-  for (pipeline::TensorInfo& info : spec.job.inventory) info.given = has_source && is_frozen(info);
+  for (pipeline::TensorInfo& info : spec.job.inventory) {
+    info.given = has_source && is_frozen(info);
+    info.shape = {1 << 16};  // What the driver reckons with. Only one number is ever sent.
+  }
   return spec;
 }
 

@@ -9,7 +9,14 @@ namespace troupe::simulator {
 using pipeline::Overloaded;
 
 Nodes::Nodes(World& world, int count, std::function<void(DriverEvent)> to_driver)
-    : world_(&world), to_driver_(std::move(to_driver)), nodes_(count), stages_(count) {
+    : stores(world, count + 1,
+             [this](int machine, NodeId driver, DriverEvent event) {
+               report(machine, driver, std::move(event));
+             }),
+      world_(&world),
+      to_driver_(std::move(to_driver)),
+      nodes_(count),
+      stages_(count + 1) {
   for (int machine = 0; machine < count; ++machine) start(machine);
 }
 
@@ -21,6 +28,7 @@ void Nodes::start(int machine) {
 
 void Nodes::kill(int machine, bool silently) {
   stages_[machine].clear();
+  stores.clear(machine);
   world_->kill(machine, silently);
 }
 
@@ -30,11 +38,12 @@ void Nodes::terminate(int machine) {
 }
 
 void Nodes::leave(int machine) {
-  if (stages_[machine].empty()) {
+  const std::vector<NodeId> drivers = stores.drivers(machine);
+  if (drivers.empty()) {
     kill(machine, false);
     return;
   }
-  report(*stages_[machine].begin()->second, NodeLeaving{world_->id(machine)});
+  for (const NodeId driver : drivers) report(machine, driver, NodeLeaving{world_->id(machine)});
   world_->after(machine, 1, [this, machine] { leave(machine); });
 }
 
@@ -47,9 +56,10 @@ void Nodes::report(const Stage& stage, DriverEvent event) {
 }
 
 void Nodes::lose(int machine, NodeId peer) {
-  std::erase_if(stages_[machine],
-                [&](const auto& named) { return named.second->job.driver.node == peer; });
-  for (const auto& [name, stage] : stages_[machine]) {
+  stores.lose(machine, peer);
+  for (const auto& [name, stage] : std::map(stages_[machine])) {
+    if (stage->job.driver.node == peer && !std::exchange(stage->is_orphan, true))
+      go_on_alone(stage);
     if (stage->watched.erase(peer) == 0) continue;
     report(*stage, pipeline::PeerLost{stage->epoch, stage->index, peer, "it fell silent"});
   }
@@ -58,13 +68,41 @@ void Nodes::lose(int machine, NodeId peer) {
 // -- The host ------------------------------------------------------------------------------------
 
 bool Nodes::is_taken(int machine, NodeId driver) const {
-  const auto& stages = stages_[machine];
-  return stages.empty() ? nodes_[machine].rivals > 0
-                        : stages.begin()->second->job.driver.node != driver;
+  for (const auto& [name, stage] : stages_[machine]) {
+    if (!stage->is_orphan) return stage->job.driver.node != driver;
+  }
+  return nodes_[machine].rivals > 0;
+}
+
+void Nodes::list_state(int machine, const pipeline::ListState& request) {
+  if (std::ranges::any_of(stages_[machine],
+                          [](const auto& named) { return named.second->is_orphan; })) {
+    world_->after(machine, 0.1, [=, this] { list_state(machine, request); });
+  } else {
+    stores.list(machine, request);
+  }
+}
+
+bool Nodes::receive_for_store(int machine, const ToNode& message) {
+  if (const auto* list = std::get_if<pipeline::ListState>(&message)) {
+    list_state(machine, *list);
+  } else if (const auto* release = std::get_if<pipeline::ReleaseState>(&message)) {
+    stores.release(machine, *release);
+  } else if (const auto* retain = std::get_if<pipeline::RetainState>(&message)) {
+    stores.retain(machine, *retain);
+  } else if (const auto* send = std::get_if<pipeline::SendState>(&message)) {
+    stores.send(machine, *send);
+  } else if (const auto* request = std::get_if<pipeline::AdoptState>(&message)) {
+    if (const StagePtr stage = find({world_->id(machine), request->stage})) adopt(*stage, *request);
+  } else {
+    return false;
+  }
+  return true;
 }
 
 void Nodes::receive(const Address& to, const ToNode& message) {
   const int machine = World::machine_of(to.node);
+  if (receive_for_store(machine, message)) return;
   const auto refuses = [&](const Address& driver, uint64_t epoch, int stage) {
     if (!is_taken(machine, driver.node)) return false;
     report(machine, driver.node, pipeline::Failure{epoch, stage, "the node is busy", true, true});
@@ -75,11 +113,12 @@ void Nodes::receive(const Address& to, const ToNode& message) {
   } else if (const auto* survey = std::get_if<pipeline::Survey>(&message)) {
     if (refuses(survey->driver, survey->epoch, survey->stage)) return;
     report(machine, survey->driver.node,
-           pipeline::Surveyed{survey->epoch, survey->stage, {1, memory}});
+           pipeline::Surveyed{survey->epoch, survey->stage, 1e9, memory});
   } else if (const auto* start = std::get_if<pipeline::Start>(&message)) {
     if (!refuses(start->job.driver, start->job.epoch, start->stage)) open(machine, *start);
   } else if (const auto* stop = std::get_if<pipeline::Stop>(&message)) {
-    stages_[machine].erase(pipeline::stage_name(stop->driver, stop->epoch, stop->stage));
+    const std::string name = pipeline::stage_name(stop->driver, stop->epoch, stop->stage);
+    if (const StagePtr stage = find({to.node, name})) retire(stage, stop->keeps_state);
     world_->after(machine, world_->dice.spread(1e-4, pass_seconds), [=, this, stop = *stop] {
       report(machine, stop.driver.node, pipeline::Stopped{stop.epoch, stop.stage});
     });
@@ -105,7 +144,8 @@ void Nodes::open(int machine, const pipeline::Start& start) {
   const pipeline::Job& job = start.job;
   const pipeline::Mesh& mesh = job.mesh;
   for (const auto& [name, other] : stages_[machine]) {
-    if (other->job.epoch != job.epoch) throw Violation("a node holds two deployments at once");
+    if (other->job.epoch != job.epoch && !other->is_orphan)
+      throw Violation("a node holds two deployments at once");
   }
   const auto stage = std::make_shared<Stage>(Stage{machine, start.stage, job, job.epoch});
   stages_[machine][job.stage_address(start.stage).name] = stage;
@@ -163,13 +203,15 @@ void Nodes::receive(Stage& stage, const ToNode& message) {
     stage.tokens[input->pass.id].inputs[input->microbatch] = input->batch.tensor().item<int64_t>();
   } else if (const auto* reset = std::get_if<pipeline::Reset>(&message)) {
     stage.epoch = reset->epoch;
-    stage.has_failed = stage.has_shared = false;
+    stage.has_failed = stage.has_shared = stage.is_prepared = false;
     stage.tokens.clear();
     stage.shares.clear();
     if (reset->drop_gradients) stage.gradient = 0;
     std::erase_if(stage.commands, [](const ToNode& command) {
       return !std::holds_alternative<pipeline::Commit>(command) &&
-             !std::holds_alternative<pipeline::Capture>(command);
+             !std::holds_alternative<pipeline::Capture>(command) &&
+             !std::holds_alternative<pipeline::Label>(command) &&
+             !std::holds_alternative<pipeline::LendState>(command);
     });
     stage.commands.emplace_back(pipeline::Sync{});
   } else if (const auto* read = std::get_if<pipeline::ReadChunk>(&message)) {
@@ -178,7 +220,9 @@ void Nodes::receive(Stage& stage, const ToNode& message) {
     report(stage, pipeline::Chunk{read->snapshot, read->number, elements});
   } else if (const auto* ask = std::get_if<pipeline::AskTime>(&message)) {
     report(stage, pipeline::Time{stage.epoch, stage.index, ask->asked, world_->now()});
-  } else {
+  } else if (const auto* write = std::get_if<pipeline::WriteShard>(&message)) {
+    write_shard(stage, *write);
+  } else if (!std::holds_alternative<pipeline::Progress>(message)) {
     stage.commands.push_back(message);
   }
 }
@@ -189,20 +233,6 @@ void Nodes::work(const StagePtr& pointer) {
       [&](const pipeline::Run& command) { return run(pointer, command.pass); },
       [](const pipeline::Forget&) { return true; },
       [&](const pipeline::Measure&) { return measure(stage); },
-      [&](const pipeline::Commit& commit) {
-        for (auto& [index, parameter] : stage.parameters) {
-          if (stage.job.inventory[index].trained)
-            parameter.update(stage.gradient, commit.rates.back());
-        }
-        stage.gradient = 0;
-        return true;
-      },
-      [&](const pipeline::Assign& assign) {
-        Parameter& parameter = stage.parameters.at(assign.tensor);
-        (assign.slot.empty() ? parameter.value : parameter.moment) = assign.value.item<int64_t>();
-        if (assign.slot.empty() && assign.updates) parameter.updates = *assign.updates;
-        return true;
-      },
       [&](const pipeline::Capture& request) { return capture(stage, request.snapshot), true; },
       [&](const pipeline::Fetch& fetch) {
         const int64_t value = stage.parameters.at(fetch.tensor).value;
@@ -210,7 +240,8 @@ void Nodes::work(const StagePtr& pointer) {
       },
       [&](const auto&) { return report(stage, pipeline::Done{stage.epoch, stage.index}), true; }};
   while (!stage.is_busy && !stage.has_failed && stage.dials == 0 && !stage.commands.empty() &&
-         std::visit(perform, stage.commands.front())) {
+         (change_state(stage, stage.commands.front()) ||
+          std::visit(perform, stage.commands.front()))) {
     stage.commands.pop_front();
   }
 }
@@ -235,7 +266,11 @@ bool Nodes::run(const StagePtr& stage, const pipeline::Pass& pass) {
 
   stage->is_busy = true;
   const pipeline::Mesh& mesh = stage->job.mesh;
-  const double seconds = pass_seconds * world_->dice.spread(0.5, 2) / mesh.depth();
+  const double share = static_cast<double>(stage->parameters.size()) /
+                       static_cast<double>(stage->job.inventory.size());
+  const double usual = pass_seconds * share * nodes_[stage->machine].slowness;
+  const double seconds = usual * world_->dice.spread(0.5, 2);
+  stage->profile.busy += usual;
   world_->after(stage->machine, seconds, [this, stage, pass, token, &mesh] {
     if (!find(stage->job.stage_address(stage->index))) return;
     stage->is_busy = false;
@@ -267,24 +302,11 @@ bool Nodes::measure(Stage& stage) {
   stage.gradient = std::reduce(stage.shares.begin(), stage.shares.end(), stage.gradient);
   stage.shares.clear();
   stage.has_shared = false;
-  report(stage, pipeline::Measured{stage.epoch, stage.index});
+  stage.is_prepared = true;
+  stage.profile.end = world_->now();
+  report(stage, pipeline::Measured{stage.epoch, stage.index, {}, stage.profile});
+  stage.profile = {.begin = world_->now()};
   return true;
-}
-
-// As on a real stage, nothing is copied: a chunk has whatever the parameter holds when it is read.
-void Nodes::capture(Stage& stage, uint64_t snapshot) {
-  pipeline::Captured listing{stage.snapshot = snapshot, stage.index};
-  stage.captured.clear();
-  for (const auto& [index, parameter] : stage.parameters) {
-    const pipeline::TensorInfo& info = stage.job.inventory[index];
-    listing.items.push_back({info.owner.name, "", DType::i64, {1}, parameter.updates});
-    stage.captured.push_back(&parameter.value);
-    if (!info.trained) continue;
-    listing.items.push_back({info.owner.name, "moment", DType::i64, {1}});
-    stage.captured.push_back(&parameter.moment);
-  }
-  report(stage, std::move(listing));
-  if (on_capture) on_capture(stage.machine);
 }
 
 }  // namespace troupe::simulator

@@ -2,13 +2,10 @@
 
 #include <set>
 
-#include "driver/events.hpp"
-#include "model.hpp"
-#include "world.hpp"
+#include "stores.hpp"
 
 namespace troupe::simulator {
 
-using pipeline::DriverEvent;
 using ToNode = decltype(pipeline::SendMessage::message);
 
 /// The hosts and stages on machines 0 to `count - 1`. They keep to protocol/messages.hpp, and throw
@@ -19,6 +16,8 @@ class Nodes {
     bool is_leaving = false;
     int rivals = 0;           ///< Other drivers that it serves.
     bool will_throw = false;  ///< In its next pass.
+    bool sees_folder = false;
+    double slowness = 1;  ///< Of its computing.
   };
 
   /// `to_driver` is called in the driver's process.
@@ -35,6 +34,7 @@ class Nodes {
   /// Called in the process that `to` names.
   void receive(const Address& to, const ToNode& message);
 
+  Stores stores;
   int64_t memory = INT64_MAX;  ///< Of each node.
   double pass_seconds = 0.1;
   std::function<void(int machine)> on_capture;
@@ -60,6 +60,11 @@ class Nodes {
     std::vector<int64_t> shares;  // Of the other replicas.
     uint64_t snapshot = 0;
     std::vector<const int64_t*> captured;
+    std::optional<pipeline::Version> version;
+    std::set<int> assigned;  // Since the label.
+    std::optional<pipeline::Commit> last_commit;
+    bool is_prepared = false, is_orphan = false;
+    StageProfile profile;
   };
   using StagePtr = std::shared_ptr<Stage>;
 
@@ -71,6 +76,8 @@ class Nodes {
   void link(const StagePtr& stage, int peer);
   void lose(int machine, NodeId peer);
   void leave(int machine);
+  void list_state(int machine, const pipeline::ListState& request);
+  bool receive_for_store(int machine, const ToNode& message);
 
   StagePtr find(const Address& address);
   void tell(const Stage& from, int to, std::function<void(Stage&)> change);
@@ -78,7 +85,16 @@ class Nodes {
   void work(const StagePtr& pointer);
   bool run(const StagePtr& stage, const pipeline::Pass& pass);
   bool measure(Stage& stage);
+
+  // In stage_state.cpp.
   void capture(Stage& stage, uint64_t snapshot);
+  void write_shard(const Stage& stage, const pipeline::WriteShard& request);
+  /// Carries out a command that changes the state or lends it. Returns false for any other.
+  bool change_state(Stage& stage, const ToNode& command);
+  static void commit(Stage& stage, const pipeline::Commit& commit);
+  void adopt(Stage& stage, const pipeline::AdoptState& request);
+  void go_on_alone(const StagePtr& stage);
+  void retire(const StagePtr& stage, bool keeps_state);
 
   World* world_;
   std::function<void(DriverEvent)> to_driver_;

@@ -1,5 +1,6 @@
 #include "simulation.hpp"
 
+#include <chrono>
 #include <csignal>
 
 #include "protocol/exit_reason.hpp"
@@ -14,7 +15,9 @@ using pipeline::RunBatch;
 constexpr pipeline::RateCurve rates{0.1, 0.01, 2, 50};
 constexpr int64_t loaded_value = 77;
 
-int layers_for(const Setup& setup) { return std::max(setup.nodes / setup.replicas, 1) + 1; }
+int layers_for(const Setup& setup) {
+  return std::max(setup.nodes / setup.replicas, 1) * setup.layers_per_node + 1;
+}
 
 Call load_of(const std::shared_ptr<Weights>& weights) {
   pipeline::LoadState load{.weights = weights};
@@ -34,7 +37,11 @@ Simulation::Simulation(uint64_t seed, const Setup& setup)
   world.latency = setup.latency;
   nodes.pass_seconds = setup.pass_seconds;
   if (setup.needed > 1) nodes.memory = (layers_for(setup) + setup.needed - 1) / setup.needed << 20;
-  for (int machine = 0; machine < setup.nodes; ++machine) dependable.insert(machine);
+  for (int machine = 0; machine < setup.nodes; ++machine) {
+    if (machine < setup.nodes - setup.unlisted) listed_.insert(machine);
+    nodes[machine].sees_folder = setup.is_local || machine < setup.sharers;
+  }
+  dependable = listed_;
   train_reference();
 }
 
@@ -48,17 +55,26 @@ void Simulation::run() {
     }
   }
   on_event = nullptr;
-  for (const double end = world.now() + 600; world.now() < end && world.run_next();) {
+  for (const double end = world.now() + 1800; world.now() < end && world.run_next();) {
   }
   for (int machine = 0; machine < setup.nodes; ++machine) {
     if (nodes.stages_on(machine) > 0) throw Violation("node {} keeps a stage", machine);
+    if (nodes.stores.tensors_on(machine) > 0) throw Violation("node {} keeps state", machine);
   }
+}
+
+std::string Simulation::story() const {
+  std::string text;
+  for (const auto& [time, event] : log.events)
+    text += fmt::format("\n{:9.3f} s  {}", time, event.text);
+  return text;
 }
 
 // -- The driver's process ------------------------------------------------------------------------
 
 void Simulation::start_driver(bool on_all_nodes) {
   world.boot(driver_machine(), [this](NodeId peer) {
+    nodes.stores.lose(driver_machine(), peer);
     if (watched_.erase(peer) > 0) feed(NodeLost{peer, "its link ended"});
   });
   ++log.starts;
@@ -80,10 +96,11 @@ void Simulation::start_driver(bool on_all_nodes) {
 void Simulation::launch(const std::vector<Cluster::Worker>& places) {
   const Disk::Checkpoint* resumed = setup.has_folder ? disk.newest_whole() : nullptr;
   const int64_t steps = resumed != nullptr ? resumed->steps : 0;
-  log.lost_steps += static_cast<int>(std::max<int64_t>(std::exchange(steps_, steps) - steps, 0));
+  furthest_ = std::max(furthest_, std::exchange(steps_, steps));
+  places_ = places;
   pipeline::DriverSettings settings{
       .self = {world.id(driver_machine()), fmt::format("pipe/{}", log.starts)},
-      .places = places,
+      .places = {places.begin(), places.end() - setup.unlisted},
       .replicas = setup.replicas,
       .patience = World::patience,
       .recovery = setup.recovery,
@@ -92,27 +109,57 @@ void Simulation::launch(const std::vector<Cluster::Worker>& places) {
       .steps = steps,
       .resumes = resumed != nullptr,
       .source = source_};
-  if (resumed != nullptr) {
-    for (const pipeline::StateItem& item : resumed->sourced) settings.sourced.insert(item.name);
-  } else {
-    for (const auto& [name, tensor] : *source_) settings.sourced.insert(name);
-  }
-  for (const Cluster::Worker& worker : places) {
+  name_state(settings, resumed);
+  for (const Cluster::Worker& worker : settings.places) {
     if (worker.node == 0 || !world.is_linked(driver_machine(), worker.node)) continue;
+    if (!listed_.contains(worker.place)) continue;
     settings.in_service.push_back(worker);
     watched_.insert(worker.node);
   }
   driver_.emplace(*spec_, settings, world.now());
   has_met_failure_ = false;
+  post_list();
   if (setup.loop == Setup::Loop::fit) feed(pipeline::LoaderChanged{Facts()});
-  calls_ = {resumed != nullptr || source_->empty() ? Call{pipeline::AwaitStages{}}
-                                                   : load_of(source_)};
+  calls_ = {Call{pipeline::AwaitStages{}}};
   call_next();
+}
+
+void Simulation::name_state(pipeline::DriverSettings& settings, const Disk::Checkpoint* resumed) {
+  if (resumed != nullptr) {
+    for (const pipeline::StateItem& item : resumed->sourced) settings.sourced.insert(item.name);
+  } else {
+    for (const auto& [name, tensor] : *source_) settings.sourced.insert(name);
+  }
+  for (int tensor = 0; const pipeline::TensorInfo& info : spec_->job.inventory) {
+    const bool is_given = settings.sourced.contains(info.owner.name);
+    settings.source_origins.push_back(is_given ? 1000 + tensor : pipeline::Version::from_seed);
+    if (is_given && !setup.is_local)
+      settings.cacheable.push_back({settings.source_origins.back(), tensor});
+    ++tensor;
+  }
+  settings.may_attach = setup.has_folder && !setup.is_local && log.starts > 1;
+  settings.run = setup.has_folder ? 1 : log.starts;
+}
+
+void Simulation::set_listed(int machine, bool is_listed) {
+  if (is_listed) {
+    listed_.insert(machine);
+  } else {
+    listed_.erase(machine);
+  }
+  if (driver_) world.after(driver_machine(), 0, [this] { post_list(); });
+}
+
+void Simulation::post_list() {
+  pipeline::NodesListed list;
+  for (const int machine : listed_) list.places.push_back(places_[machine]);
+  feed(std::move(list));
 }
 
 void Simulation::kill_driver(bool silently) {
   if (world.id(driver_machine()) == 0) return;
   driver_.reset();
+  nodes.stores.clear(driver_machine());
   world.kill(driver_machine(), silently);
   for (int machine = 0; setup.is_local && machine < setup.nodes; ++machine)
     nodes.kill(machine, false);
@@ -133,11 +180,30 @@ void Simulation::post(double seconds, DriverEvent event) {
   world.after(driver_machine(), seconds, [this, event = std::move(event)] { feed(event); });
 }
 
+void Simulation::count_traffic(const auto& variant) {
+  if (!setup.counts_traffic) return;
+  std::visit(
+      [this]<class T>(const T& message) {
+        if constexpr (Message<T>) {
+          const Parcel parcel = encode(message);
+          ++log.messages;
+          log.bytes += std::ssize(parcel.body) + std::ssize(T::message_name);
+          for (const Tensor& tensor : parcel.tensors) log.bytes += tensor.bytes();
+        }
+      },
+      variant);
+}
+
 void Simulation::feed(DriverEvent event) {
   if (!driver_) return;
   log.digest = mix(mix(log.digest, std::bit_cast<int64_t>(world.now())),
                    static_cast<int64_t>(event.index()));
-  for (pipeline::DriverCommand& command : driver_->handle(world.now(), std::move(event))) {
+  count_traffic(event);
+  const auto start = std::chrono::steady_clock::now();
+  std::vector<pipeline::DriverCommand> commands = driver_->handle(world.now(), std::move(event));
+  log.driver_seconds +=
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  for (pipeline::DriverCommand& command : commands) {
     log.digest = mix(log.digest, static_cast<int64_t>(command.index()));
     perform(command);
   }
@@ -148,6 +214,7 @@ void Simulation::perform(pipeline::DriverCommand& command) {
   std::visit(
       pipeline::Overloaded{[this](pipeline::SendMessage& send) {
                              const NodeId to = send.to.node;
+                             count_traffic(send.message);
                              world.send(driver_machine(), to, [this, send = std::move(send)] {
                                nodes.receive(send.to, send.message);
                              });
@@ -176,13 +243,17 @@ void Simulation::connect(const Cluster::Worker& lost) {
   }
   world.dial(driver_machine(), lost.place, [this, worker = lost](NodeId reached) mutable {
     watched_.insert(worker.node = reached);
-    feed(pipeline::Connected{worker.place, reached != 0 ? std::optional(worker) : std::nullopt});
+    feed(pipeline::Connected{worker.place, reached != 0 ? std::optional(worker) : std::nullopt,
+                             worker.name + " does not answer"});
   });
 }
 
 void Simulation::serve_disk() {
   world.after(driver_machine(), disk_seconds * world.dice.spread(0.3, 3), [this] {
     const bool publishes = std::holds_alternative<pipeline::PublishDraft>(disk_queue_.front());
+    log.checkpoints_opened +=
+        std::holds_alternative<pipeline::OpenCheckpoint>(disk_queue_.front()) ? 1 : 0;
+    log.chunks += std::holds_alternative<pipeline::AppendToDraft>(disk_queue_.front()) ? 1 : 0;
     post(0, disk.perform(disk_queue_.front()));
     disk_queue_.pop_front();
     if (publishes) check_disk();
@@ -270,6 +341,7 @@ void Simulation::serve(const pipeline::Notice& notice) {
                                   pipeline::ReadDone{.id = read.id, .batch = batch_of(read.step)});
                            },
                            [this](const pipeline::ReadWeight& read) {
+                             ++log.weights_read;
                              const Tensor value = read.weights->at(read.name).read();
                              post(world.dice.spread(1e-4, 1),
                                   pipeline::ReadDone{.id = read.id, .tensor = value});
@@ -289,12 +361,13 @@ void Simulation::take(const pipeline::Reply& reply) {
     take(outcome.error);
     return;
   }
-  has_started_ = true;
+  if (!std::exchange(has_started_, true)) take_first(reply);
   const pipeline::Operation operation = last_call_.operation.value_or(pipeline::AwaitStages{});
   if (effect_of(operation) == pipeline::Effect::step) {
     if (outcome.step.step != ++steps_)
       throw Violation("step {} ends as step {}", steps_, outcome.step.step);
     check(outcome.step);
+    check_stores();
     if (on_step) world.after(0, [this, step = steps_] { on_step(step); });
   }
   if (reply.steps != steps_) throw Violation("the pipe is at step {}, not {}", reply.steps, steps_);
@@ -314,6 +387,19 @@ void Simulation::take(const pipeline::Reply& reply) {
               [this] { call_next(); });
 }
 
+void Simulation::take_first(const pipeline::Reply& reply) {
+  if (reply.steps > steps_) {
+    ++log.attachments;
+    attached_at_ = reply.steps;
+    steps_ = reply.steps;
+    calls_.push_back({.checkpoint = true});
+  }
+  if (steps_ > furthest_ + 1)
+    throw Violation("the run resumes at step {}, which it never took", steps_);
+  log.lost_steps +=
+      static_cast<int>(std::max<int64_t>(std::exchange(furthest_, steps_) - steps_, 0));
+}
+
 void Simulation::take(const std::exception_ptr& error) {
   const std::string& text = log.errors.emplace_back(pipeline::error_text(error));
   const auto says = [&](const char* words) { return text.find(words) != std::string::npos; };
@@ -327,12 +413,15 @@ void Simulation::take(const std::exception_ptr& error) {
       !disk.checkpoints.contains(steps_)) {
     throw Violation("a signal has lost step {}", steps_);
   }
-  // A first start is not recovered, and neither is a layer that throws in a replay.
+  // A first start is not recovered, and neither is a layer that throws in a replay. State that was
+  // found on the nodes is on no disk until its checkpoint is written.
+  const bool may_lack_base = was_damaged_ || promised_ < attached_at_;
   const bool is_unrecoverable = !has_started_ || setup.recovery.attempts == 0;
-  const bool is_excused = is_interrupted ||
-                          (is_unrecoverable && (says("is lost") || says("busy"))) ||
-                          says("No space left") || says("a layer threw") ||
-                          (was_damaged_ && (says("cannot be replayed") || says("checksum")));
+  const bool is_excused =
+      is_interrupted ||
+      (is_unrecoverable && (says("is lost") || says("busy") || says("cannot get"))) ||
+      says("No space left") || says("a layer threw") ||
+      (may_lack_base && says("cannot be replayed")) || (was_damaged_ && says("checksum"));
   if (!is_excused) throw Violation("the job has stopped: {}", text);
   kill_driver(false);
 }
@@ -377,6 +466,14 @@ void Simulation::train_reference() {
 void Simulation::check(const StepResult& result) const {
   if (result.loss == losses_.at(result.step - 1)) return;
   throw Violation("step {} has another loss than in the undisturbed run", result.step);
+}
+
+// Two backups may be kept at once, and late transfers of a third.
+void Simulation::check_stores() const {
+  for (int machine = 0; setup.nodes <= 64 && machine <= setup.nodes; ++machine) {
+    if (nodes.stores.tensors_on(machine) <= 4 * spec_->job.inventory.size()) continue;
+    throw Violation("machine {} keeps {} tensors", machine, nodes.stores.tensors_on(machine));
+  }
 }
 
 // Damage is the only excuse for a promised checkpoint's absence, and then an older one must be

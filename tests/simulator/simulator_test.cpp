@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "history.hpp"
+#include "scenario.hpp"
 
 namespace troupe::simulator {
 namespace {
@@ -10,30 +11,10 @@ namespace {
 using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
-using Kind = PipeEvent::Kind;
 
 uint64_t from_environment(const char* name, uint64_t otherwise) {
   const char* text = std::getenv(name);
   return text != nullptr ? std::stoull(text) : otherwise;
-}
-
-std::vector<double> times_of(const Simulation& sim, Kind kind) {
-  std::vector<double> times;
-  for (const auto& [time, event] : sim.log.events) {
-    if (event.kind == kind) times.push_back(time);
-  }
-  return times;
-}
-
-void at_step(Simulation& sim, int64_t due, const Thunk& action) {
-  sim.on_step = [due, action](int64_t step) {
-    if (step == due) action();
-  };
-}
-
-void cut_both_ways(Simulation& sim, int a, int b, int change = 1) {
-  sim.world.cut(a, b, change);
-  sim.world.cut(b, a, change);
 }
 
 void run_histories(uint64_t count, Coverage& coverage) {
@@ -56,6 +37,8 @@ TEST(Histories, ThousandsKeepEveryPromise) {
   EXPECT_THAT(coverage.by_kind, Each(testing::Gt(100)));
   EXPECT_THAT(std::span(coverage.by_state).first(driver_states - 1), Each(testing::Gt(10)));
   EXPECT_GT(coverage.most_nodes, 48);
+  EXPECT_GT(coverage.attachments, 50);
+  EXPECT_GT(coverage.moves, 500);
 }
 
 TEST(Histories, ASeedReplaysExactly) {

@@ -29,7 +29,7 @@ void World::after(int machine, double seconds, Thunk action) {
 }
 
 void World::boot(int machine, std::function<void(NodeId)> on_lost) {
-  machines_[machine].id = ++serial_ * 1000 + machine;
+  machines_[machine].id = ++serial_ * 10000 + machine;
   machines_[machine].on_lost = std::move(on_lost);
 }
 

@@ -56,7 +56,7 @@ class World {
 
   /// 0 while the machine has no process.
   NodeId id(int machine) const { return machines_[machine].id; }
-  static int machine_of(NodeId id) { return static_cast<int>(id % 1000); }
+  static int machine_of(NodeId id) { return static_cast<int>(id % 10000); }
 
   /// `on_lost` hears of each of the process's links that ends.
   void boot(int machine, std::function<void(NodeId peer)> on_lost);

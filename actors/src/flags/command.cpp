@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <charconv>
+#include <map>
 #include <utility>
 
 #include <fmt/ranges.h>
@@ -58,6 +60,25 @@ bool CommandSpec::has(std::string_view key) const {
   return !key.empty() && std::ranges::find(flags, key, &FlagSpec::key) != flags.end();
 }
 
+bool CommandSpec::was_given(std::string_view key) const {
+  const auto flag = std::ranges::find(flags, key, &FlagSpec::key);
+  return flag != flags.end() && !flag->values.empty();
+}
+
+int64_t parse_size(std::string_view text) {
+  static const std::map<std::string_view, double> units{
+      {"KB", 1e3}, {"MB", 1e6}, {"GB", 1e9}, {"TB", 1e12}};
+  if (text == "0") return 0;
+  double amount = 0;
+  const auto [rest, error] = std::from_chars(text.begin(), text.end(), amount);
+  const auto unit = units.find({rest, text.end()});
+  if (error != std::errc() || unit == units.end() ||
+      !(amount >= 0 && amount * unit->second < 1e18)) {
+    throw InputError("'{}' is not a size such as 500MB or 2GB", text);
+  }
+  return static_cast<int64_t>(amount * unit->second);
+}
+
 int64_t Command::parse_integer(const std::string& text, Range range) {
   return number_in_range<int64_t>(text, range, "a whole number");
 }
@@ -114,8 +135,8 @@ void Command::option(const std::string& name, std::string& value,
 
 void Command::alternatives(const std::string& first, const std::string& second) {
   for (FlagSpec& flag : spec_->flags) {
-    if (flag.name == first) flag.alternative = second;
-    if (flag.name == second) flag.alternative = first;
+    if (flag.name == first) flag.alternatives.push_back(second);
+    if (flag.name == second) flag.alternatives.push_back(first);
   }
 }
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <thread>
 
 #include "cluster/node_process.hpp"
+#include "cluster/nodes_file.hpp"
+#include "cluster/serve.hpp"
+#include "flags/spec.hpp"
 #include "net/credentials.hpp"
 #include "node/status.hpp"
-#include "troupe/actors/active_jobs.hpp"
-#include "troupe/actors/caf/exchange.hpp"
 #include "troupe/actors/interrupt.hpp"
 #include "troupe/actors/program.hpp"
 
@@ -47,19 +47,17 @@ void show_status(const std::vector<HostPort>& addresses, const NodeOptions& opti
   throw NodeError("{} of {} nodes cannot be used", std::ssize(nodes) - up, nodes.size());
 }
 
-// The actors do the work. After a signal, a busy node stays until its driver has saved its state.
-void serve(const NodeOptions& options, const HostPort& address) {
-  constexpr std::chrono::milliseconds poll(100);
+std::vector<HostPort> nodes_in_file(const std::string& path) {
+  std::vector<HostPort> nodes = read_nodes_file(path);
+  if (nodes.empty()) throw InputError("{} lists no node", path);
+  return nodes;
+}
+
+void run_node(const NodeOptions& options, const HostPort& address) {
   Node node(options);
   announce(node.listen(address));
   const detail::DeferInterrupts raised_at_the_end;
-  for (; true; std::this_thread::sleep_for(poll)) {
-    if (detail::DeferInterrupts::pending() == 0) continue;
-    const std::vector<std::string> jobs = node.active_jobs().names();
-    if (jobs.empty()) return;
-    for (const std::string& name : jobs)
-      node.exchange().send({node.id(), name}, NodeLeaving{node.id()});
-  }
+  serve(node, [] { return true; });
 }
 
 }  // namespace
@@ -74,6 +72,13 @@ void Command::node_options(NodeOptions& options) {
          });
   seconds("--patience", patiences, "How long a node may be silent before it is lost (default: 10)",
           [&options](std::chrono::milliseconds time) { options.patience = time; });
+}
+
+void Command::cache_options(NodeOptions& options) {
+  option("--cache-dir", options.cache_folder,
+         "Where a node keeps frozen weights (default: ~/.cache/troupe/weights)");
+  option("--cache-size", "SIZE", "How much it keeps there; 0 for nothing (default: 20GB)",
+         [&options](const std::string& text) { options.cache_bytes = parse_size(text); });
 }
 
 void Command::seconds(const std::string& name, Range range, const std::string& help,
@@ -95,11 +100,22 @@ void Command::cluster_options(ClusterOptions& options) {
       [&options](const std::string& text) { options.replicas = parse<int>(text, stage_counts); });
   list_option("--nodes", "H:P,H:P", "Use these running nodes instead",
               [&options](const std::string& text) { options.nodes = parse_nodes(text); });
+  option("--nodes-file", "FILE", "Use the nodes listed there, as the list changes",
+         [&options, spec = spec_](const std::string& text) {
+           if (spec->was_given("nodes") || spec->was_given("stages")) {
+             throw InputError("give either this, or --nodes, or --stages");
+           }
+           options.nodes = nodes_in_file(text);
+           options.nodes_file = text;
+         });
   alternatives("--stages", "--nodes");
+  alternatives("--stages", "--nodes-file");
+  alternatives("--nodes", "--nodes-file");
   option(
       "--threads", "N", "Compute threads per stage (default: a share of its machine's cores)",
       [&options](const std::string& text) { options.threads = parse<int>(text, thread_counts); });
   node_options(options.node);
+  launcher_options(options);
 }
 
 void Program::add_node_command() {
@@ -114,8 +130,9 @@ void Program::add_node_command() {
                 options->threads = Command::parse<int>(text, thread_counts);
               });
   node.node_options(*options);
+  node.cache_options(*options);
   node.example("--listen 0.0.0.0:7000 --credentials keys");
-  node.action([options, address] { serve(*options, *address); });
+  node.action([options, address] { run_node(*options, *address); });
 }
 
 void Program::add_keygen_command() {
@@ -138,9 +155,13 @@ void Program::add_status_command() {
     bool json = false;
   };
   const auto flags = std::make_shared<Flags>();
-  Command status = command("status", "Show each node's health, memory and job");
+  Command status = command("status", "Show each node's health, memory, job and traffic");
   status.list_option("--nodes", "H:P,H:P", "The nodes to ask",
                      [flags](const std::string& text) { flags->nodes = parse_nodes(text); });
+  status.option("--nodes-file", "FILE", "Ask the nodes listed there too",
+                [flags](const std::string& text) {
+                  std::ranges::copy(nodes_in_file(text), std::back_inserter(flags->nodes));
+                });
   status.flag("--json", flags->json, "Print one line of JSON");
   status.option("--credentials", flags->options.credentials, credentials_help);
   status.seconds("--patience", patiences, "How long to wait for an answer (default: 10)",

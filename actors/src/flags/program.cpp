@@ -137,7 +137,7 @@ class CommandLine {
       const auto has = [&](const std::string& name) {
         return std::ranges::count(given, name, &FlagSpec::name) > 0;
       };
-      if (has(flag.alternative) && !has(flag.name)) flag.values.clear();
+      if (std::ranges::any_of(flag.alternatives, has) && !has(flag.name)) flag.values.clear();
     }
   }
 
@@ -262,7 +262,7 @@ int Program::run(int argc, const char* const* argv) {
     if (const CommandSpec* command = CommandLine(*top_).parse(argc, argv)) {
       if (command != top_.get()) apply_values(*top_);
       apply_values(*command);
-      if (command->action) command->action();
+      if (command->action) command->wrapper ? command->wrapper(command->action) : command->action();
     }
     if (std::fflush(stdout) != 0) throw Error("cannot write the result: {}", system_message(errno));
     return 0;

@@ -25,8 +25,8 @@ struct FlagSpec {
   std::vector<std::string> values;
   /// What an error about `values` names: the flag, or a file's line.
   std::string origin;
-  /// The name of a flag that says the same thing in another way, if there is one.
-  std::string alternative;
+  /// The names of the flags that say the same thing in another way.
+  std::vector<std::string> alternatives;
 
   bool is_switch() const { return placeholder.empty(); }
   bool is_positional() const { return !name.starts_with('-'); }
@@ -46,10 +46,13 @@ struct CommandSpec {
   std::vector<std::string> examples;
   std::function<void()> action;
   std::list<CommandSpec> commands;
+  /// If set, it is run in place of `action`, and may call that.
+  std::function<void(const std::function<void()>& action)> wrapper;
 
   /// Those of its flags' keys that are not empty.
   std::vector<std::string> keys() const;
   bool has(std::string_view key) const;
+  bool was_given(std::string_view key) const;
 };
 
 }  // namespace troupe

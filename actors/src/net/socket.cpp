@@ -74,6 +74,21 @@ bool is_its_own_peer(int socket) {
          ends[0] == ends[1];
 }
 
+/// `get_name` says which end.
+HostPort address_of(const Descriptor& socket, int (*get_name)(int, sockaddr*, socklen_t*)) {
+  sockaddr_storage own{};
+  socklen_t size = sizeof own;
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  auto* generic = reinterpret_cast<sockaddr*>(&own);
+  if (get_name(socket.get(), generic, &size) != 0 ||
+      ::getnameinfo(generic, size, host.data(), host.size(), port.data(), port.size(),
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    throw Error("the socket's address is unknown");
+  }
+  return {host.data(), static_cast<uint16_t>(std::stoi(port.data()))};
+}
+
 }  // namespace
 
 Descriptor listening_socket(const HostPort& address) {
@@ -101,22 +116,14 @@ Descriptor connected_socket(const HostPort& address, const Deadline& deadline) {
   });
 }
 
-HostPort own_address(const Descriptor& socket) {
-  sockaddr_storage own{};
-  socklen_t size = sizeof own;
-  std::array<char, NI_MAXHOST> host{};
-  std::array<char, NI_MAXSERV> port{};
-  auto* generic = reinterpret_cast<sockaddr*>(&own);
-  if (::getsockname(socket.get(), generic, &size) != 0 ||
-      ::getnameinfo(generic, size, host.data(), host.size(), port.data(), port.size(),
-                    NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
-    throw Error("this machine's own address is unknown");
-  }
-  return {host.data(), static_cast<uint16_t>(std::stoi(port.data()))};
-}
+HostPort own_address(const Descriptor& socket) { return address_of(socket, ::getsockname); }
 
 std::string host_towards(const HostPort& address, std::chrono::milliseconds patience) {
   return own_address(connected_socket(address, Deadline(patience))).host;
+}
+
+std::string peer_host(const HostPort& address, std::chrono::milliseconds patience) {
+  return address_of(connected_socket(address, Deadline(patience)), ::getpeername).host;
 }
 
 }  // namespace troupe::actors

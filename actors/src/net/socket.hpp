@@ -17,5 +17,7 @@ HostPort own_address(const Descriptor& socket);
 
 /// This machine's own address on the way to `address`. Throws if nothing listens there.
 std::string host_towards(const HostPort& address, std::chrono::milliseconds patience);
+/// The numeric address at which that same connection arrives.
+std::string peer_host(const HostPort& address, std::chrono::milliseconds patience);
 
 }  // namespace troupe::actors

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "node/status.hpp"
 
 namespace troupe {
@@ -9,10 +11,21 @@ std::string to_string(const ActiveJob& job) {
 
 void ActiveJobs::begin(const std::string& name, ActiveJob job) {
   const std::scoped_lock lock(mutex_);
-  const auto owner = owners_.find(job.driver);
-  if (owner == owners_.end()) return;
-  job.owner = owner->second;
+  const std::optional<std::string> owner = links_->owner_of(job.driver);
+  if (!owner) return;
+  job.owner = *owner;
   entries_.push_back({name, std::move(job), std::chrono::steady_clock::now()});
+}
+
+void ActiveJobs::update(const std::string& name, JobProgress progress) {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = std::ranges::find(entries_, name, &Entry::name);
+  if (entry != entries_.end()) entry->job.progress = std::move(progress);
+}
+
+bool ActiveJobs::contains(const std::string& name) const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::count(entries_, name, &Entry::name) > 0;
 }
 
 void ActiveJobs::end(const std::string& name) {
@@ -31,23 +44,30 @@ std::vector<ActiveJob> ActiveJobs::list() const {
   return active_jobs;
 }
 
-std::vector<std::string> ActiveJobs::names() const {
+void ActiveJobs::keep(const std::string& keeper, std::vector<KeptState> kept) {
   const std::scoped_lock lock(mutex_);
-  std::vector<std::string> all;
-  all.reserve(entries_.size());
-  for (const Entry& entry : entries_) all.push_back(entry.name);
-  return all;
+  keeper_ = keeper;
+  kept_ = std::move(kept);
 }
 
-void ActiveJobs::meet(NodeId node, const std::string& owner) {
+std::vector<KeptState> ActiveJobs::kept() const {
   const std::scoped_lock lock(mutex_);
-  owners_[node] = owner;
+  return kept_;
 }
 
-void ActiveJobs::part(NodeId node) {
+std::vector<std::string> ActiveJobs::needed_actors() const {
   const std::scoped_lock lock(mutex_);
-  owners_.erase(node);
-  std::erase_if(entries_, [&](const Entry& entry) { return entry.job.driver == node; });
+  std::vector<std::string> names(entries_.size());
+  std::ranges::transform(entries_, names.begin(), &Entry::name);
+  if (std::ranges::any_of(kept_, [](const KeptState& state) { return state.driver != 0; })) {
+    names.push_back(keeper_);
+  }
+  return names;
+}
+
+void ActiveJobs::end_all_of(NodeId driver) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.job.driver == driver; });
 }
 
 }  // namespace troupe

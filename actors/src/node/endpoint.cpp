@@ -45,6 +45,7 @@ struct Peer {
   PeerIdentity identity;
   std::optional<Connection> connection;
   std::optional<Link> link;  // Set once the handshake is done.
+  std::shared_ptr<Links::Counters> traffic;
   std::unique_ptr<LocalPipe> local_pipe;
   int silent_checks = 0;
   std::chrono::milliseconds heartbeat_interval{};
@@ -70,7 +71,10 @@ class Endpoint final : public NetworkActor {
 
   const char* name() const override { return "troupe.endpoint"; }
 
-  void on_exit() override { peers_.clear(); }
+  void on_exit() override {
+    by_node_.clear();
+    peers_.clear();
+  }
 
   caf::behavior make_behavior() override {
     return {
@@ -102,10 +106,8 @@ class Endpoint final : public NetworkActor {
   }
 
   Peer* linked(NodeId node) {
-    for (auto& [id, peer] : peers_) {
-      if (peer.link && peer.identity.node == node) return &peer;
-    }
-    return nullptr;
+    const auto found = by_node_.find(node);
+    return found == by_node_.end() ? nullptr : found->second;
   }
 
   /// For the loop's callbacks, which run outside this actor's handlers.
@@ -117,9 +119,12 @@ class Endpoint final : public NetworkActor {
     Peer* peer = peer_on(id);
     if (peer == nullptr) return;
     peer->silent_checks = 0;
+    const int64_t control_bytes = std::ssize(frame.control);
     auto control = decode<Control>({std::move(frame.control)});
     if (peer->link) {
-      peer->link->receive(std::get<Segment>(std::move(control)), frame.payload);
+      auto& segment = std::get<Segment>(control);
+      if (segment.chunk) peer->traffic->received += control_bytes + segment.chunk->bytes;
+      peer->link->receive(std::move(segment), frame.payload);
       pump();
     } else if (peer->dialler) {
       take_welcome(*peer, std::get<Welcome>(control));
@@ -259,12 +264,15 @@ class Endpoint final : public NetworkActor {
     peer.link.emplace(
         shared.memory ? std::move(shared.memory) : frame_transport(),
         [&peer](Segment segment, const Pieces& payload) {
+          const std::optional<Chunk> chunk = segment.chunk;
           const std::string control = encode(Control(std::move(segment))).body;
+          if (chunk) peer.traffic->sent += std::ssize(control) + chunk->bytes;
           if (!peer.local_pipe || !peer.local_pipe->try_send(control))
             peer.connection->send(control, payload);
         },
         recipient_for(peer.identity.node));
-    exchange_->node().active_jobs().meet(peer.identity.node, peer.identity.owner);
+    peer.traffic = exchange_->node().links().add(peer.identity.node, peer.identity.owner);
+    by_node_[peer.identity.node] = &peer;
     if (peer.dialler) std::exchange(peer.dialler, nullptr)->set_value(peer.identity.node);
     retry_waiting_for(peer.id());
   }
@@ -326,7 +334,11 @@ class Endpoint final : public NetworkActor {
     const auto entry = peers_.extract(connection);
     if (!entry) return;
     const Peer& peer = entry.mapped();
-    if (peer.link) exchange_->node().active_jobs().part(peer.identity.node);
+    if (peer.link) {
+      by_node_.erase(peer.identity.node);
+      exchange_->node().links().remove(peer.identity.node);
+      exchange_->node().active_jobs().end_all_of(peer.identity.node);
+    }
     if (peer.dialler) peer.dialler->set_exception(std::make_exception_ptr(NodeError(cause)));
     for (const caf::actor_addr& watcher : peer.watchers) {
       caf::anon_send(caf::actor_cast<caf::actor>(watcher), NodeLost{peer.identity.node, cause});
@@ -338,6 +350,7 @@ class Endpoint final : public NetworkActor {
   NodeOptions options_;
   PeerIdentity identity_;
   std::map<ConnectionId, Peer> peers_;
+  std::map<NodeId, Peer*> by_node_;  // Those that have a link.
   bool is_paused_ = false;
 };
 

@@ -42,7 +42,8 @@ struct Node::Impl {
   actors::TlsContext tls;
   actors::SystemConfig config;
   // These outlive the system, since each actor removes its name from the exchange as it ends.
-  ActiveJobs active_jobs;
+  Links links;
+  ActiveJobs active_jobs{links};
   Exchange exchange;
   actors::PeerIdentity identity;
   caf::actor_system system{config};
@@ -58,7 +59,7 @@ Node::Node(const NodeOptions& options) {
   actors::adapt_to_limits();
   impl_ = std::make_unique<Impl>(*this, options);
   try {
-    active_jobs().meet(id(), impl_->identity.owner);
+    links().add(id(), impl_->identity.owner);
     exchange().enroll(actors::endpoint_name,
                       actors::spawn_endpoint(exchange(), options, impl_->identity));
     actors::start_services(exchange());
@@ -71,6 +72,8 @@ Node::Node(const NodeOptions& options) {
 Node::~Node() { impl_->shut_down(); }
 
 NodeId Node::id() const { return impl_->exchange.id(); }
+const NodeOptions& Node::options() const { return impl_->options; }
+Links& Node::links() { return impl_->links; }
 Exchange& Node::exchange() { return impl_->exchange; }
 ActiveJobs& Node::active_jobs() { return impl_->active_jobs; }
 
@@ -82,8 +85,8 @@ HostPort Node::listen(const HostPort& address) try {
     caf::anon_send(impl->endpoint(), actors::AddConnection{{}, std::move(peer)});
   };
   const auto report = [impl, threads = stage_threads(1)] {
-    return actors::status_packet(impl->active_jobs, std::chrono::steady_clock::now() - impl->start,
-                                 threads);
+    return actors::status_packet(impl->active_jobs, impl->links,
+                                 std::chrono::steady_clock::now() - impl->start, threads);
   };
   const std::scoped_lock lock(impl_->listeners_mutex);
   impl_->listeners.emplace_back(

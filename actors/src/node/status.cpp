@@ -46,10 +46,15 @@ NodeStatus ask_node(const actors::TlsContext& tls, const actors::PeerIdentity& o
 
 }  // namespace
 
-std::string actors::status_packet(const ActiveJobs& active_jobs,
+std::string actors::status_packet(const ActiveJobs& active_jobs, const Links& links,
                                   std::chrono::duration<double> uptime, int threads) {
-  const NodeReport report{uptime.count(), threads, bytes_listed("/proc/self/status", "VmRSS:"),
-                          bytes_listed("/proc/meminfo", "MemAvailable:"), active_jobs.list()};
+  const NodeReport report{uptime.count(),
+                          threads,
+                          bytes_listed("/proc/self/status", "VmRSS:"),
+                          bytes_listed("/proc/meminfo", "MemAvailable:"),
+                          active_jobs.list(),
+                          active_jobs.kept(),
+                          links.traffic()};
   return encode(StatusPacket{registered_names(), report}).body;
 }
 

@@ -5,8 +5,8 @@
 namespace troupe::actors {
 
 /// The packet with which a node answers `ask_nodes`.
-std::string status_packet(const ActiveJobs& active_jobs, std::chrono::duration<double> uptime,
-                          int threads);
+std::string status_packet(const ActiveJobs& active_jobs, const Links& links,
+                          std::chrono::duration<double> uptime, int threads);
 
 /// What the command `status` prints: a table, or one line of JSON.
 std::string status_table(const std::vector<NodeStatus>& nodes);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include <nlohmann/json.hpp>
 
@@ -15,6 +16,7 @@ const char* health_name(NodeStatus::Health health) {
 
 std::string rough_size(int64_t bytes) {
   const double mebibytes = static_cast<double>(bytes) / (1 << 20);
+  if (mebibytes < 1) return fmt::format("{:.0f} KiB", mebibytes * 1024);
   return mebibytes < 1000 ? fmt::format("{:.0f} MiB", mebibytes)
                           : fmt::format("{:.1f} GiB", mebibytes / 1024);
 }
@@ -29,6 +31,11 @@ std::vector<std::string> status_row(const NodeStatus& node) {
     std::string job = report->active_jobs.empty() ? "idle" : "";
     for (const ActiveJob& active : report->active_jobs)
       job += (job.empty() ? "busy: " : "; ") + to_string(active);
+    for (const KeptState& kept : report->kept) {
+      if (kept.driver != 0 || kept.bytes == 0) continue;
+      job += fmt::format("; keeps {} of a stopped job's step {}, for --resume",
+                         rough_size(kept.bytes), kept.step);
+    }
     last = last.empty() ? job : fmt::format("{} ({})", job, last);
   } else {
     row.insert(row.end(), 3, "-");
@@ -55,9 +62,63 @@ nlohmann::ordered_json status_object(const NodeStatus& node) {
                     {"stage", active.stage},
                     {"stages", active.stages},
                     {"driver", active.owner},
-                    {"busy_s", rounded(active.seconds)}});
+                    {"busy_s", rounded(active.seconds)},
+                    {"step", active.progress.step},
+                    {"joins", active.progress.joins},
+                    {"moves", active.progress.moves}});
+    if (!active.progress.limit.empty()) jobs.back()["limit"] = active.progress.limit;
+  }
+  auto& kept = object["kept"] = nlohmann::ordered_json::array();
+  for (const auto& [driver, step, bytes] : node.report->kept) {
+    if (bytes > 0) kept.push_back({{"step", step}, {"bytes", bytes}, {"has_driver", driver != 0}});
+  }
+  auto& links = object["links"] = nlohmann::ordered_json::array();
+  for (const auto& [id, peer, sent, received] : node.report->links) {
+    links.push_back({{"peer", peer}, {"sent_bytes", sent}, {"received_bytes", received}});
   }
   return object;
+}
+
+using Rows = std::vector<std::vector<std::string>>;
+
+/// Empty if there is only the heading.
+std::string aligned(const Rows& rows) {
+  if (rows.size() == 1) return "";
+  std::vector<size_t> widths(rows[0].size() - 1);
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < widths.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string table;
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < widths.size(); ++i) table += fmt::format("{:{}}  ", row[i], widths[i]);
+    table += row.back() + '\n';
+  }
+  return table;
+}
+
+std::string jobs_table(const std::vector<NodeStatus>& nodes) {
+  Rows rows{{"DRIVER", "STEP", "JOINS", "MOVES", "SPEED LIMITED BY"}};
+  std::set<NodeId> drivers;
+  for (const NodeStatus& node : nodes) {
+    for (const ActiveJob& job : node.report.value_or(NodeReport()).active_jobs) {
+      if (!drivers.insert(job.driver).second) continue;
+      const auto& [step, joins, moves, limit] = job.progress;
+      rows.push_back({printable(job.owner), fmt::to_string(step), fmt::to_string(joins),
+                      fmt::to_string(moves), limit.empty() ? "-" : printable(limit)});
+    }
+  }
+  return aligned(rows);
+}
+
+std::string links_table(const std::vector<NodeStatus>& nodes) {
+  Rows rows{{"NODE", "SENT", "RECEIVED", "LINKED TO"}};
+  for (const NodeStatus& node : nodes) {
+    for (const LinkTraffic& link : node.report.value_or(NodeReport()).links) {
+      rows.push_back({printable(to_string(node.address)), rough_size(link.sent),
+                      rough_size(link.received), printable(link.peer)});
+    }
+  }
+  return aligned(rows);
 }
 
 }  // namespace
@@ -72,19 +133,13 @@ std::string rough_time(double seconds) {
 }
 
 std::string status_table(const std::vector<NodeStatus>& nodes) {
-  std::vector<std::vector<std::string>> rows{
-      {"NODE", "HEALTH", "VERSION", "UPTIME", "MEMORY", "AVAILABLE", "JOB"}};
+  Rows rows{{"NODE", "HEALTH", "VERSION", "UPTIME", "MEMORY", "AVAILABLE", "JOB"}};
   std::ranges::transform(nodes, std::back_inserter(rows), status_row);
-  std::vector<size_t> widths(rows[0].size() - 1);
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < widths.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  std::string text = aligned(rows);
+  for (const std::string& table : {jobs_table(nodes), links_table(nodes)}) {
+    if (!table.empty()) text += '\n' + table;
   }
-  std::string table;
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < widths.size(); ++i) table += fmt::format("{:{}}  ", row[i], widths[i]);
-    table += row.back() + '\n';
-  }
-  return table;
+  return text;
 }
 
 std::string status_json(const std::vector<NodeStatus>& nodes) {

@@ -35,7 +35,7 @@ void plan(const TrainFlags& given) {
   Plan chosen = recipe.plan;
   if (!shares_this_machine(recipe)) {
     Cluster cluster(recipe.cluster);
-    stages = survey(cluster, flags.devices);
+    stages = recipe.survey(cluster);
     recipe.fit_memory(flags, stages);
     chosen = make_plan(options.costs, stages, recipe.plan_options());
   }

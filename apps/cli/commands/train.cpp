@@ -49,6 +49,10 @@ class Trainer {
         pipe_(cluster_, lm::model_spec(recipe.model.config), prepare_pipe(checkpoints)) {}
 
   void run() {
+    if (pipe_.steps() > recipe_->steps && (flags_->steps || flags_->epochs)) {
+      throw InputError("the run in {} is at step {} already, which is past its end at step {}",
+                       flags_->out.string(), pipe_.steps(), recipe_->steps);
+    }
     if (!flags_->out.empty()) clear_run_folder(*flags_, recipe_->model);
     introduce();
     try {
@@ -64,7 +68,7 @@ class Trainer {
 
  private:
   PipeOptions prepare_pipe(const CheckpointOptions& checkpoints) {
-    const std::vector<Capacity> stages = survey(cluster_, flags_->devices);
+    const std::vector<Capacity> stages = recipe_->survey(cluster_);
     if (!shares_this_machine(*recipe_)) recipe_->fit_memory(*flags_, stages);
     for (const std::string& line : memory_warnings(*recipe_, cluster_, stages))
       recorder_.note(line);
@@ -106,8 +110,9 @@ class Trainer {
       recorder_.note(fmt::format("{} replicas of that pipeline", replicas));
     }
     show_stages();
-    for (size_t i = pipe_.workers().size(); i < cluster_.workers().size(); ++i) {
-      recorder_.note(fmt::format("{} is a spare", cluster_.workers()[i].name));
+    for (const Cluster::Worker& worker : cluster_.workers()) {
+      if (std::ranges::count(pipe_.workers(), worker.place, &Cluster::Worker::place) > 0) continue;
+      recorder_.note(fmt::format("{} is a spare", worker.name));
     }
     if (flags_->out.empty())
       recorder_.note("nothing will be saved; pass --out DIR to keep the model");

@@ -67,7 +67,7 @@ void add_model_option(Command& command, std::string& model) {
 void StageFlags::add_to(Command& command) {
   command.cluster_options(cluster);
   command.option("--device", "DEVICES",
-                 "cpu (the default), cuda for one stage per GPU, or a list such as cuda:0,cuda:1",
+                 "cpu (the default), cuda for a stage per GPU, auto, or a list such as cuda:0,cpu",
                  [this](const std::string& text) { devices = Devices::parse(text); });
   command.option("--precision", "TYPE", "fp32 (the default), or bf16 with fp32 weights",
                  [this](const std::string& text) { precision = parse_precision(text); });
@@ -86,7 +86,8 @@ void StageFlags::check_devices() const {
 int StageFlags::stages(int on_cpu) const {
   if (cluster.stages > 0) return cluster.stages;
   auto workers = static_cast<int>(cluster.nodes.size());
-  if (workers == 0) workers = devices.is_cuda() ? devices.local_stages() : on_cpu;
+  if (workers == 0) workers = devices.local_stages();
+  if (workers == 0) workers = on_cpu;
   return std::max(workers / cluster.replicas, 1);
 }
 
@@ -109,6 +110,9 @@ void TrainFlags::add_to(Command& command) {
   command.seconds("--wait-for-nodes", {0, 1e7},
                   "How long to wait when too few nodes are left (default: 1800)",
                   [this](std::chrono::milliseconds time) { recovery.wait_for_nodes = time; });
+  command.option("--backup-memory", "SIZE",
+                 "What a process may spend on copies of the state (default: what it can spare)",
+                 [this](const std::string& text) { recovery.backup_bytes = parse_size(text); });
   command.option("--metrics", metrics, "Append a JSON line per step and per evaluation");
   command.option("--trace", trace, "Write a trace of all the stages, for Perfetto");
 

@@ -76,6 +76,14 @@ Recompute choose_recompute(const TrainFlags& flags, const Recipe& recipe,
   return best;
 }
 
+bool has_room_for_backups(const Recipe& recipe) {
+  const MemoryEstimate estimate =
+      MemoryEstimator(recipe).estimate(recipe.plan, recipe.pipe.recompute);
+  Demand demand = demands_of(estimate, recipe, {}).front();
+  demand.needed += 2 * backup_bytes_of(recipe);  // With a margin, since the run can do without.
+  return demand.excess() == 0;
+}
+
 std::vector<std::string> memory_warnings(const Recipe& recipe, const Cluster& cluster,
                                          const std::vector<Capacity>& stages) {
   const Recompute recompute = recipe.pipe.recompute;

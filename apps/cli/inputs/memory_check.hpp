@@ -15,6 +15,9 @@ bool shares_this_machine(const Recipe& recipe);
 Recompute choose_recompute(const TrainFlags& flags, const Recipe& recipe,
                            const std::vector<Capacity>& stages);
 
+/// Whether stages that share this machine leave room for the backups that the driver would hold.
+bool has_room_for_backups(const Recipe& recipe);
+
 /// A line for each machine or GPU that the run is estimated not to fit, with what would help.
 std::vector<std::string> memory_warnings(const Recipe& recipe, const Cluster& cluster,
                                          const std::vector<Capacity>& stages);

@@ -32,7 +32,12 @@ int64_t driver_bytes(const Recipe& recipe) {
       largest = std::max(largest, shape.product() * size_of(DType::f32));
     }
   }
-  return resident_bytes() + driver_overhead + recipe.cluster.stages * link_overhead + largest;
+  return resident_bytes() + driver_overhead + recipe.cluster.stages * link_overhead + largest +
+         backup_bytes_of(recipe);
+}
+
+Device device_of(const Recipe& recipe) {
+  return recipe.pipe.devices.is_cuda() ? Device{Device::Kind::cuda} : Device{};
 }
 
 int64_t total_tokens(const std::vector<lm::Workload>& microbatches) {
@@ -46,6 +51,12 @@ int64_t most_tokens(const std::vector<lm::Workload>& microbatches) {
 }
 
 }  // namespace
+
+int64_t backup_bytes_of(const Recipe& recipe) {
+  const ClusterOptions& cluster = recipe.cluster;
+  if (cluster.nodes.empty() ? cluster.replicas > 1 : cluster.nodes.size() > 1) return 0;
+  return driver_backup_bytes(lm::make_model(recipe.model.config), recipe.pipe);
+}
 
 MemoryEstimator::MemoryEstimator(const Recipe& recipe)
     : recipe_(&recipe), driver_(driver_bytes(recipe)) {
@@ -65,6 +76,12 @@ MemoryEstimate MemoryEstimator::estimate(const Plan& plan, Recompute recompute) 
   return estimate(plan, recompute, heaviest_);
 }
 
+Footprints MemoryEstimator::largest_microbatch() const {
+  return lm::training_footprints(recipe_->model.config,
+                                 std::ranges::max(heaviest_.back(), {}, &lm::Workload::tokens),
+                                 device_of(*recipe_));
+}
+
 MemoryEstimate MemoryEstimator::without_activations(const Plan& plan) const {
   return estimate(plan, Recompute::never, {Microbatches(recipe_->microbatches)});
 }
@@ -75,7 +92,7 @@ MemoryEstimate MemoryEstimator::estimate(const Plan& plan, Recompute recompute,
   const Model model = lm::make_model(config);
   PipeOptions options = recipe_->pipe;
   options.recompute = recompute;
-  const Device device = options.devices.is_cuda() ? Device{Device::Kind::cuda} : Device{};
+  const Device device = device_of(*recipe_);
 
   MemoryEstimate result{driver_, std::vector<int64_t>(plan.timeline.stages.size())};
   for (const Microbatches& batch : batches) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "inputs/recipe.hpp"
+#include "troupe/pipeline/memory.hpp"
 
 namespace troupe::cli {
 
@@ -14,6 +15,9 @@ struct MemoryEstimate {
   std::vector<int64_t> stages;  ///< Of one replica.
 };
 
+/// What the driver holds of the stages' state, which it does for local nodes and for a lone one.
+int64_t backup_bytes_of(const Recipe& recipe);
+
 /// Estimates a run's memory, from its heaviest batches.
 class MemoryEstimator {
  public:
@@ -23,6 +27,7 @@ class MemoryEstimator {
   MemoryEstimate estimate(const Plan& plan, Recompute recompute) const;
   /// The same for batches without tokens, which leaves the weights and their optimizer.
   MemoryEstimate without_activations(const Plan& plan) const;
+  Footprints largest_microbatch() const;
 
  private:
   using Microbatches = std::vector<lm::Workload>;

@@ -9,6 +9,7 @@
 #include "inputs/data_summary.hpp"
 #include "inputs/inputs.hpp"
 #include "inputs/memory_check.hpp"
+#include "inputs/memory_estimate.hpp"
 #include "troupe/lm/packed_batch.hpp"
 #include "troupe/tensor/cores.hpp"
 #include "troupe/tensor/creation.hpp"
@@ -140,8 +141,11 @@ int choose_stages(const TrainFlags& flags, const lm::ModelConfig& config, int mi
     const auto per_stage = static_cast<int>(schedules::find(flags.schedule)(1, 1).placement.size());
     return std::max(partitions / per_stage, 1);
   }
-  return flags.stages(std::min({default_stage_count(flags.cluster.threads), microbatches,
-                                static_cast<int>(config.layers) * flags.cluster.replicas}));
+  const int stages =
+      flags.stages(std::min({default_stage_count(flags.cluster.threads), microbatches,
+                             static_cast<int>(config.layers) * flags.cluster.replicas}));
+  if (flags.cluster.nodes_file.empty()) return stages;
+  return std::min(stages, static_cast<int>(lm::make_model(config).layers.size()));
 }
 
 /// A frozen table that both ends of the model use costs no time on two stages, so the planner is
@@ -214,6 +218,7 @@ Recipe::Recipe(const TrainFlags& flags)
             ? parameter_costs(lm::make_model(model.config), work.tokens / microbatches, stored)
             : lm::training_costs(model.config, work, microbatches, stored);
   }
+  if (!cluster.nodes.empty()) note_activations();
   // Nodes may change the cuts, but not whether there are any that work.
   const std::vector<Capacity> alike(cluster.stages);
   plan = make_plan(pipe.costs, alike, plan_options());
@@ -223,6 +228,20 @@ Recipe::Recipe(const TrainFlags& flags)
     pipe.schedule = plan.schedule;
   }
   fit_memory(flags, alike);
+  if (!flags.recovery.backup_bytes && !has_room_for_backups(*this)) pipe.recovery.backup_bytes = 0;
+}
+
+// Over slow links the planner may keep more microbatches in flight, so it must know their size.
+void Recipe::note_activations() {
+  const Footprints footprints = MemoryEstimator(*this).largest_microbatch();
+  for (size_t layer = 0; Cost & cost : pipe.costs)
+    cost.activation_bytes = footprints.at(layer++).kept;
+}
+
+std::vector<Capacity> Recipe::survey(Cluster& nodes) const {
+  std::vector<Capacity> stages = troupe::survey(nodes, pipe.devices);
+  stages.resize(std::min(stages.size(), pipe.costs.size()));  // Further nodes are spares.
+  return stages;
 }
 
 void Recipe::fit_memory(const TrainFlags& flags, const std::vector<Capacity>& stages) {

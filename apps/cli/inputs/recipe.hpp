@@ -40,6 +40,9 @@ struct Recipe {
   /// without. Making a recipe does this already for stages that share this machine.
   void fit_memory(const TrainFlags& flags, const std::vector<Capacity>& stages);
 
+  /// What each stage can count on there.
+  std::vector<Capacity> survey(Cluster& nodes) const;
+
   /// For one replica.
   PlanOptions plan_options() const;
   /// The tokens of a step, from 1.
@@ -52,6 +55,9 @@ struct Recipe {
   std::vector<Cost> timed_costs(const TrainFlags& flags) const;
   /// What the run reads, and how often, for the user.
   std::vector<std::string> description() const;
+
+ private:
+  void note_activations();
 };
 
 }  // namespace troupe::cli

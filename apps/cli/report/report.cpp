@@ -87,7 +87,7 @@ std::string curves_section(const History& history) {
   return fmt::format(
       "<h2>Loss</h2><p>{}{}{}</p>{}\n<h2>Tokens per second</h2>{}\n", legend_entry(0, "training"),
       validates ? legend_entry(1, "validation") : "",
-      marks.empty() ? "" : "Dashed lines mark the events under Recoveries.",
+      marks.empty() ? "" : "Dashed lines mark the recoveries, joins and moves.",
       line_chart({{&history.loss(), "k0"}, {&history.validation(), "k1"}}, marks, false),
       line_chart({{&history.throughput(), "k3"}}, marks, true));
 }
@@ -116,7 +116,19 @@ std::string stages_section(const Usage& usage) {
   }
   if (rows.empty()) return "";
   return "<h2>Stages</h2><table><tr><th>Stage<th>Where<th>Idle<th>Peak memory of tensors" + rows +
-         "</table>\n";
+         fmt::format("</table><p>The speed is limited by {}.</p>\n", as_html(usage.bottleneck()));
+}
+
+std::string links_section(const Usage& usage) {
+  std::string rows;
+  for (const auto& [ends, bytes] : usage.traffic()) {
+    const double mebibytes = static_cast<double>(bytes) / (1 << 20);
+    rows += fmt::format("<tr><td>{}<td>{}<td class=short>{:.1f} MiB<td class=short>{:.3f} MiB",
+                        as_html(ends.first), as_html(ends.second), mebibytes,
+                        mebibytes / static_cast<double>(usage.all_steps()));
+  }
+  if (rows.empty()) return "";
+  return "<h2>Links</h2><table><tr><th>From<th>To<th>Traffic<th>Per step" + rows + "</table>\n";
 }
 
 std::string recoveries_section(const History& history) {
@@ -125,8 +137,8 @@ std::string recoveries_section(const History& history) {
     rows += fmt::format("<tr><td class=short>{}<td class=short>{}<td>{}", as_html(time), step,
                         as_html(text));
   }
-  return "<h2>Recoveries</h2>" +
-         (rows.empty() ? "<p>None was needed.</p>\n"
+  return "<h2>Recoveries, joins and moves</h2>" +
+         (rows.empty() ? "<p>There were none.</p>\n"
                        : "<table><tr><th>Time<th>Step<th>Event" + rows + "</table>\n");
 }
 
@@ -134,8 +146,9 @@ std::string recoveries_section(const History& history) {
 
 std::string report_page(const ReportText& text, const History& history, const Usage& usage) {
   const std::string speed = measured("speed", speed_figure(usage), text, usage);
-  const std::string stages =
-      measured("stages", timeline_section(usage.last_step()) + stages_section(usage), text, usage);
+  const std::string stages = measured(
+      "stages", timeline_section(usage.last_step()) + stages_section(usage) + links_section(usage),
+      text, usage);
   return page_head +
          fmt::format("<title>{0}</title>\n<h1>{0}</h1><p>{1}</p><p>{2}</p>\n", as_html(text.title),
                      as_html(text.subject), as_html(text.outcome)) +

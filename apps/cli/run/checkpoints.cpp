@@ -209,6 +209,7 @@ std::optional<CheckpointSummary> resumed_checkpoint(const TrainFlags& flags) {
 }
 
 TrainFlags completed(TrainFlags flags) {
+  flags.resume |= !flags.out.empty() && is_requeued_run(checkpoint_folder(flags));
   const auto saved = resumed_checkpoint(flags);
   if (saved) inherit(flags, *saved);
   if (saved && flags.steps.value_or(saved->steps) < saved->steps) {

@@ -90,8 +90,9 @@ void Recorder::validation(int64_t step, double loss) {
 
 void Recorder::event(const PipeEvent& event) {
   if (event.kind == PipeEvent::Kind::checkpoint) return;
+  if (event.kind == PipeEvent::Kind::rollback) usage_.start_over();
   note(event.text);
-  history_.add_incident(event);
+  if (event.kind != PipeEvent::Kind::weights) history_.add_incident(event);
 }
 
 void Recorder::summarize() {

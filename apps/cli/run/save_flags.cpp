@@ -1,8 +1,5 @@
 #include "run/save_flags.hpp"
 
-#include <charconv>
-#include <map>
-
 namespace troupe::cli {
 namespace {
 
@@ -15,15 +12,10 @@ DType parse_dtype(std::string_view text) {
   throw InputError("'{}' is not f32, bf16 or f16", text);
 }
 
-int64_t parse_size(std::string_view text) {
-  static const std::map<std::string_view, double> units{{"KB", 1e3}, {"MB", 1e6}, {"GB", 1e9}};
-  double amount = 0;
-  const auto [rest, error] = std::from_chars(text.begin(), text.end(), amount);
-  const auto unit = units.find({rest, text.end()});
-  if (error != std::errc() || unit == units.end() || !(amount > 0 && amount < 1e9)) {
-    throw InputError("'{}' is not a size such as 500MB or 2GB", text);
-  }
-  return static_cast<int64_t>(amount * unit->second);
+int64_t parse_shard_size(std::string_view text) {
+  const int64_t bytes = parse_size(text);
+  if (bytes == 0) throw InputError("'{}' is not a size such as 500MB or 2GB", text);
+  return bytes;
 }
 
 void for_each_flag(auto& flags, const auto& visit) {
@@ -38,13 +30,13 @@ void SaveFlags::add_to(Command& command) {
                  "Save in f32 (the default, which loses nothing), bf16 or f16",
                  [this](const std::string& text) { parse_dtype(dtype = text); });
   command.option("--max-shard-size", "SIZE", "Save a larger model in several files (default: 5GB)",
-                 [this](const std::string& text) { parse_size(shard_size = text); });
+                 [this](const std::string& text) { parse_shard_size(shard_size = text); });
 }
 
 lm::SaveOptions SaveFlags::options() const {
   lm::SaveOptions options;
   if (!dtype.empty()) options.dtype = parse_dtype(dtype);
-  if (!shard_size.empty()) options.shard_bytes = parse_size(shard_size);
+  if (!shard_size.empty()) options.shard_bytes = parse_shard_size(shard_size);
   return options;
 }
 

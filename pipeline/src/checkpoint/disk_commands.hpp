@@ -15,10 +15,18 @@ struct BeginDraft {
   int64_t steps = 0;
   std::vector<StateItem> items;
   Facts loader;
-  std::vector<StateItem> sourced;  ///< Frozen weights that it refers to, and does not hold.
+  std::vector<StateItem> sourced;   ///< Frozen weights that it refers to, and does not hold.
+  std::vector<std::string> shards;  ///< Empty files to make, which stages may write to.
 };
 
-/// The next elements of the draft's items, which lie end to end.
+/// A stage has written these of the draft's items to one of its shards. It comes before any append.
+struct AddShard {
+  std::string file;
+  std::vector<size_t> items;
+  std::vector<std::string> checksums;
+};
+
+/// The next elements of the draft's other items, which lie end to end.
 struct AppendToDraft {
   Tensor elements;
 };
@@ -31,12 +39,12 @@ struct PublishDraft {
 
 struct DiscardDraft {};
 
-/// The answer to each of the four commands above.
+/// The answer to each of the five commands above.
 struct Written {
   std::exception_ptr error;
 };
 
-/// Check every byte of a checkpoint, and list the items that it holds and that it refers to.
+/// Check every byte of a checkpoint, and list the items that it holds.
 struct OpenCheckpoint {
   uint64_t id = 0;
   int64_t steps = 0;
@@ -55,10 +63,10 @@ struct ReadDone {
   std::vector<StateItem> items;
   Tensor tensor;
   Example batch;
-  std::vector<StateItem> sourced;
+  std::vector<FileSpan> spans;  ///< By item, unless the checkpoint is in a nameless file.
 };
 
-using DiskCommand =
-    std::variant<BeginDraft, AppendToDraft, PublishDraft, DiscardDraft, OpenCheckpoint, ReadItem>;
+using DiskCommand = std::variant<BeginDraft, AddShard, AppendToDraft, PublishDraft, DiscardDraft,
+                                 OpenCheckpoint, ReadItem>;
 
 }  // namespace troupe::pipeline

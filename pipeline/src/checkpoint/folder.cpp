@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <charconv>
 #include <cstdio>
+#include <map>
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -48,36 +49,35 @@ CheckpointManifest read_manifest(const fs::path& checkpoint) {
   return CheckpointManifest::parse(file.read(0, file.size()));
 }
 
-/// Returns where each entry begins.
-std::vector<int64_t> verify(const InputFile& file, const CheckpointManifest& manifest) {
-  std::vector<std::byte> buffer(1 << 20);
-  std::vector<int64_t> starts;
-  int64_t position = 0;
-  for (const auto& [item, expected] : manifest.entries) {
-    starts.push_back(position);
-    Checksum checksum;
-    for (int64_t left = item.bytes(); left > 0;) {
-      const auto chunk = std::span(buffer).first(std::min(left, std::ssize(buffer)));
-      file.read(position, chunk);
-      checksum.add(chunk);
-      position += std::ssize(chunk);
-      left -= std::ssize(chunk);
-    }
-    if (checksum.text() != expected) throw Error("'{}' does not match its checksum", item.name);
+void verify(const InputFile& file, int64_t position, const CheckpointManifest::Entry& entry) {
+  std::vector<std::byte> buffer(std::min<int64_t>(entry.item.bytes(), 1 << 20));
+  Checksum checksum;
+  for (int64_t left = entry.item.bytes(); left > 0;) {
+    const auto chunk = std::span(buffer).first(std::min(left, std::ssize(buffer)));
+    file.read(position, chunk);
+    checksum.add(chunk);
+    position += std::ssize(chunk);
+    left -= std::ssize(chunk);
   }
-  return starts;
+  if (checksum.text() != entry.checksum) {
+    throw Error("'{}' does not match its checksum", entry.item.name);
+  }
 }
 
 Checkpoint open_checkpoint(const fs::path& folder, int64_t steps) {
   const fs::path path = checkpoint_path(folder, steps);
   const CheckpointManifest manifest = read_manifest(path);
   if (manifest.steps != steps) throw Error("it holds step {}", manifest.steps);
-  const auto file = std::make_shared<const InputFile>(path / tensors_file);
   Checkpoint checkpoint{path, manifest};
-  checkpoint.tensors.reserve(manifest.entries.size());
-  for (size_t i = 0; const int64_t start : verify(*file, manifest)) {
-    const StateItem& item = manifest.entries[i++].item;
-    checkpoint.tensors.push_back(lazy_rows(item.shape, item.dtype, file, start));
+  std::map<std::string, std::pair<std::shared_ptr<const InputFile>, int64_t>> files;
+  for (const CheckpointManifest::Entry& entry : manifest.entries) {
+    auto& [file, position] = files[entry.shard];
+    const fs::path name = path / (entry.shard.empty() ? tensors_file : entry.shard);
+    if (!file) file = std::make_shared<const InputFile>(name);
+    verify(*file, position, entry);
+    checkpoint.tensors.push_back(lazy_rows(entry.item.shape, entry.item.dtype, file, position));
+    checkpoint.spans.push_back({absolute(name), position, entry.checksum});
+    position += entry.item.bytes();
   }
   return checkpoint;
 }
@@ -86,6 +86,10 @@ Checkpoint open_checkpoint(const fs::path& folder, int64_t steps) {
 
 fs::path checkpoint_path(const fs::path& folder, int64_t steps) {
   return folder / fmt::format("{}{:08}", step_prefix, steps);
+}
+
+fs::path draft_path(const fs::path& folder, int64_t steps) {
+  return draft_of(checkpoint_path(folder, steps));
 }
 
 std::optional<Checkpoint> newest_checkpoint(const fs::path& folder) {
@@ -125,8 +129,10 @@ int64_t CheckpointFolder::room() const {
   auto bytes = static_cast<int64_t>(fs::space(path_).available);
   for (const int64_t steps : list()) {
     std::error_code error;
-    const uintmax_t size = fs::file_size(path_of(steps) / tensors_file, error);
-    if (!error) bytes += static_cast<int64_t>(size);
+    for (const fs::directory_entry& file : fs::directory_iterator(path_of(steps), error)) {
+      const uintmax_t size = file.file_size(error);
+      if (!error) bytes += static_cast<int64_t>(size);
+    }
   }
   return bytes;
 }
@@ -145,30 +151,57 @@ void CheckpointFolder::remove_all_but(const std::vector<int64_t>& kept) const tr
   throw Error("cannot remove {}: {}", error.path1().string(), error.code().message());
 }
 
-CheckpointDraft::CheckpointDraft(const CheckpointFolder& folder, CheckpointManifest manifest)
-    : folder_(&folder), manifest_(std::move(manifest)), draft_(draft_of(folder.path_of(steps()))) {
+CheckpointDraft::CheckpointDraft(const CheckpointFolder& folder, CheckpointManifest manifest,
+                                 const std::vector<std::string>& shards)
+    : folder_(&folder),
+      manifest_(std::move(manifest)),
+      draft_(draft_path(folder.path(), steps())),
+      unused_shards_(shards.begin(), shards.end()) {
   fs::create_directory(draft_.path);
   tensors_.emplace(draft_.path / tensors_file);
-  close_full_entries();
+  for (const std::string& shard : shards) {
+    const fs::path path = draft_.path / shard;
+    if (Descriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666))) continue;
+    throw Error("cannot write {}: {}", path.string(), system_message(errno));
+  }
+}
+
+void CheckpointDraft::add(const AddShard& shard) {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < shard.items.size(); ++i) {
+    CheckpointManifest::Entry& entry = manifest_.entries.at(shard.items[i]);
+    entry.checksum = shard.checksums.at(i);
+    entry.shard = shard.file;
+    bytes += entry.item.bytes();
+  }
+  if (const InputFile file(draft_.path / shard.file); file.size() != bytes) {
+    throw Error("a node has written {} bytes to {}, and the driver sees {}", bytes,
+                file.path().string(), file.size());
+  }
+  unused_shards_.erase(shard.file);
 }
 
 void CheckpointDraft::append(const Tensor& elements) {
+  close_full_entries();
   const std::span bytes(elements.raw_data(), elements.bytes());
   checksum_.add(bytes);
   tensors_->write(bytes);
   entry_bytes_ += elements.bytes();
-  close_full_entries();
 }
 
 void CheckpointDraft::close_full_entries() {
   auto& entries = manifest_.entries;
-  for (; entry_ < entries.size() && entry_bytes_ == entries[entry_].item.bytes(); ++entry_) {
+  for (; entry_ < entries.size(); ++entry_) {
+    if (!entries[entry_].shard.empty()) continue;
+    if (entry_bytes_ < entries[entry_].item.bytes()) return;
     entries[entry_].checksum = std::exchange(checksum_, {}).text();
     entry_bytes_ = 0;
   }
 }
 
 void CheckpointDraft::publish() {
+  close_full_entries();
+  for (const std::string& shard : unused_shards_) fs::remove(draft_.path / shard);
   tensors_->commit();
   AtomicFile file(draft_.path / manifest_file);
   file.write(manifest_.text());

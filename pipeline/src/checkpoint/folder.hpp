@@ -2,14 +2,17 @@
 
 //     checkpoints/step-00000040/manifest.json
 //                              /tensors.bin
+//                              /tensors-1-9f3c02ab.bin   a shard that a stage has written itself
 //                /step-00000060.part/          being written or removed; nothing reads it
 //
-// A checkpoint gets its name in one rename, after both its files are synced.
+// A checkpoint gets its name in one rename, after all its files are synced.
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <vector>
 
+#include "checkpoint/disk_commands.hpp"
 #include "checkpoint/manifest.hpp"
 #include "troupe/tensor/checksum.hpp"
 #include "troupe/tensor/file.hpp"
@@ -21,12 +24,15 @@ struct Checkpoint {
   std::filesystem::path path;
   CheckpointManifest manifest;
   std::vector<LazyTensor> tensors;  ///< By entry.
+  std::vector<FileSpan> spans;      ///< Likewise.
 };
 
 /// The newest whole checkpoint in a folder that need not be locked.
 std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& folder);
 
 std::filesystem::path checkpoint_path(const std::filesystem::path& folder, int64_t steps);
+/// Where that checkpoint is while it is being written.
+std::filesystem::path draft_path(const std::filesystem::path& folder, int64_t steps);
 PipeEvent damage_warning(const std::filesystem::path& folder, int64_t steps,
                          const std::string& cause);
 
@@ -71,9 +77,11 @@ class CheckpointFolder {
 class CheckpointDraft {
  public:
   /// The manifest's entries still lack their checksums.
-  CheckpointDraft(const CheckpointFolder& folder, CheckpointManifest manifest);
+  CheckpointDraft(const CheckpointFolder& folder, CheckpointManifest manifest,
+                  const std::vector<std::string>& shards);
 
   int64_t steps() const { return manifest_.steps; }
+  void add(const AddShard& shard);
   /// The next elements of the present entry.
   void append(const Tensor& elements);
   void publish();
@@ -85,6 +93,7 @@ class CheckpointDraft {
   CheckpointManifest manifest_;
   RemovedAtEnd draft_;
   std::optional<AtomicFile> tensors_;
+  std::set<std::string> unused_shards_;
   size_t entry_ = 0;
   int64_t entry_bytes_ = 0;
   Checksum checksum_;

@@ -46,12 +46,13 @@ void expect_same_tensors(const Checkpoint& checkpoint, const Inventory& inventor
     own[name] = fmt::format("{}{}", tensor.dtype, tensor.shape);
     other.try_emplace(name, absent);
   };
-  for (const auto& [item, checksum] : checkpoint.manifest.entries) {
+  for (const auto& [item, checksum, shard] : checkpoint.manifest.entries) {
     then.try_emplace(item.name, "only optimizer state");
     now.try_emplace(item.name, absent);
     if (item.slot.empty()) note(then, now, item.name, item);
   }
-  for (const auto& [item, checksum] : checkpoint.manifest.sourced) note(then, now, item.name, item);
+  for (const auto& [item, checksum, shard] : checkpoint.manifest.sourced)
+    note(then, now, item.name, item);
   for (const TensorInfo& info : inventory) note(now, then, info.owner.name, info);
   expect_same_facts(checkpoint.path, then, now);
 }

@@ -54,13 +54,14 @@ Json as_utf8(const std::string& text) {
 
 Json format_entries(const std::vector<CheckpointManifest::Entry>& entries) {
   Json tensors = Json::array();
-  for (const auto& [item, checksum] : entries) {
+  for (const auto& [item, checksum, shard] : entries) {
     tensors.push_back({{"name", item.name},
                        {"slot", item.slot},
                        {"dtype", to_string(item.dtype)},
                        {"shape", std::vector(item.shape.begin(), item.shape.end())},
                        {"updates", item.updates},
                        {"checksum", checksum}});
+    if (!shard.empty()) tensors.back()["shard"] = shard;
   }
   return tensors;
 }
@@ -72,7 +73,11 @@ std::vector<CheckpointManifest::Entry> parse_entries(const Json& tensors) {
     entries.push_back(
         {{tensor.at("name"), tensor.at("slot"), dtype_called(tensor.at("dtype")),
           Shape(tensor.at("shape").get<std::vector<int64_t>>()), tensor.at("updates")},
-         tensor.at("checksum")});
+         tensor.at("checksum"),
+         tensor.value("shard", "")});
+    if (entries.back().shard.find('/') != std::string::npos) {
+      throw Error("its manifest names a shard in another folder");
+    }
   }
   return entries;
 }

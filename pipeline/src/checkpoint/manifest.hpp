@@ -15,7 +15,7 @@ class LaterFormat : public InputError {
   using InputError::InputError;
 };
 
-/// What a checkpoint holds. Its tensors lie end to end in one file, in the order of `entries`.
+/// What a checkpoint holds. In each of its files, tensors lie end to end in the order of `entries`.
 struct CheckpointManifest {
   static constexpr int version = 2;
   static constexpr int64_t max_bytes = 64 << 20;
@@ -23,6 +23,7 @@ struct CheckpointManifest {
   struct Entry {
     StateItem item;
     std::string checksum;
+    std::string shard;  ///< The name of its file, unless that is tensors.bin.
   };
 
   int64_t steps = 0;

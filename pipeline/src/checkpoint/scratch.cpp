@@ -7,10 +7,8 @@
 
 namespace troupe::pipeline {
 
-ScratchCheckpoint::ScratchCheckpoint(std::vector<StateItem> items, std::vector<StateItem> sourced)
-    : items_(std::move(items)),
-      sourced_(std::move(sourced)),
-      folder_(std::filesystem::temp_directory_path()) {
+ScratchCheckpoint::ScratchCheckpoint(std::vector<StateItem> items)
+    : items_(std::move(items)), folder_(std::filesystem::temp_directory_path()) {
   for (const StateItem& item : items_) starts_.push_back(starts_.back() + item.bytes());
   std::string name = folder_ + "/troupe-XXXXXX";
   file_ = Descriptor(::mkostemp(name.data(), O_CLOEXEC));
@@ -19,10 +17,8 @@ ScratchCheckpoint::ScratchCheckpoint(std::vector<StateItem> items, std::vector<S
 }
 
 void ScratchCheckpoint::append(const Tensor& elements) {
-  for (int64_t done = 0; done < elements.bytes();) {
-    const ssize_t count = ::write(file_.get(), elements.raw_data() + done, elements.bytes() - done);
-    if (count < 0) throw Error("cannot write to {}: {}", folder_, system_message(errno));
-    done += count;
+  if (!file_.write(std::span(elements.raw_data(), elements.bytes()))) {
+    throw Error("cannot write to {}: {}", folder_, system_message(errno));
   }
 }
 

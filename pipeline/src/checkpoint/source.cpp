@@ -115,11 +115,18 @@ WeightSource::WeightSource(std::string name, const Weights& given, const Invento
     const std::string& weight = info.owner.name;
     const std::shared_ptr<Pin>& pin = pins_[weight] = std::make_shared<Pin>();
     weights[weight] = pinned(weight, name_, given.at(weight), pin);
+    if (is_frozen(info)) frozen_.insert(weight);
     if (name_.empty() || !is_frozen(info)) continue;
     pin->source = name_;
     sourced_.insert(weight);
   }
   weights_ = std::make_shared<const Weights>(std::move(weights));
+}
+
+void WeightSource::check_frozen() const {
+  for (const std::string& weight : frozen_) {
+    for_each_piece(weights_->at(weight), [](const Tensor&) {}, weight);
+  }
 }
 
 std::string WeightSource::checksum(const std::string& weight) const {
@@ -130,18 +137,21 @@ std::string WeightSource::checksum(const std::string& weight) const {
 
 void WeightSource::resume(const Checkpoint& checkpoint) {
   const CheckpointManifest& manifest = checkpoint.manifest;
-  for (const auto& [item, checksum] : manifest.sourced) {
+  for (const auto& [item, checksum, shard] : manifest.sourced) {
     const auto pin = pins_.find(item.name);
     if (pin == pins_.end()) {
       refuse_source(item.name, manifest.source, describe(name_) + " has no such tensor");
     }
     pin->second->checksum = checksum;
     pin->second->source = manifest.source;
+    frozen_.insert(item.name);
   }
   for (const CheckpointManifest::Entry& held : manifest.entries) {
     const std::string& weight = held.item.name;
-    if (!held.item.slot.empty() || !sourced_.contains(weight)) continue;
-    if (!equals(weights_->at(weight), held)) sourced_.erase(weight);
+    if (!held.item.slot.empty()) continue;
+    if (sourced_.contains(weight) && equals(weights_->at(weight), held)) continue;
+    sourced_.erase(weight);
+    frozen_.erase(weight);
   }
 }
 

@@ -26,6 +26,11 @@ class WeightSource {
   const std::shared_ptr<const Weights>& weights() const { return weights_; }
   /// The weights that checkpoints refer to, at the start of the pipe.
   const std::set<std::string>& sourced() const { return sourced_; }
+  /// The frozen weights that the run takes from here.
+  const std::set<std::string>& frozen() const { return frozen_; }
+  /// Reads all of those, so that each has its checksum. Throws a `ChangedSource` for one that
+  /// differs from the resumed checkpoint's.
+  void check_frozen() const;
   /// Of a weight that has been read, or that the resumed checkpoint refers to. Any thread may call
   /// it.
   std::string checksum(const std::string& weight) const;
@@ -40,7 +45,7 @@ class WeightSource {
   std::string name_;
   std::shared_ptr<const Weights> weights_;
   std::map<std::string, std::shared_ptr<Pin>> pins_;
-  std::set<std::string> sourced_;
+  std::set<std::string> sourced_, frozen_;
 };
 
 }  // namespace troupe::pipeline

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/identity.hpp"
+#include "troupe/actors/launcher.hpp"
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/creation.hpp"
 
@@ -43,10 +44,15 @@ CheckpointStore::CheckpointStore(const CheckpointOptions& options, const Job& jo
   if (options.folder.empty()) return;
   folder_.emplace(options.folder);
   common_manifest_.identity = identity_of(job, options.identity);
-  using enum CheckpointOptions::Earlier;
+  using Earlier = CheckpointOptions::Earlier;
   if (options.every < 0)
     throw InputError("cannot write a checkpoint every {} steps", options.every);
-  if (options.earlier == refuse && !folder_->list().empty()) {
+  if (const std::string launched = launcher_job(); !launched.empty()) {
+    common_manifest_.notes[launcher_note] = launched;
+  }
+  resumes_ = options.earlier == Earlier::resume ||
+             (options.earlier == Earlier::refuse && is_requeued_run(options.folder));
+  if (options.earlier == Earlier::refuse && !resumes_ && !folder_->list().empty()) {
     throw InputError("{} holds an earlier run's checkpoints; resume or overwrite them",
                      folder_->path().string());
   }
@@ -54,7 +60,8 @@ CheckpointStore::CheckpointStore(const CheckpointOptions& options, const Job& jo
   for (const TensorInfo& info : job.inventory) trial.entries.push_back({{info.owner.name}});
   trial.text();
   expect_room(options.spare_bytes);
-  if (options.earlier == overwrite) folder_->remove_all_but({});
+  if (!resumes_) RunRecord::remove(options.folder);
+  if (options.earlier == Earlier::overwrite) folder_->remove_all_but({});
 }
 
 void CheckpointStore::expect_room(int64_t spare_bytes) const {
@@ -99,6 +106,7 @@ std::optional<int64_t> CheckpointStore::resume(const std::function<void(const Pi
     }
     resumed_path_ = open_->path;
     resumed_loader_ = manifest.loader;
+    resumed_notes_ = manifest.notes;
     is_just_checked_ = true;
     return steps;
   }
@@ -109,10 +117,38 @@ std::optional<int64_t> CheckpointStore::resume(const std::function<void(const Pi
       folder_->path().string());
 }
 
+uint64_t CheckpointStore::record_run(uint64_t fresh_id) {
+  if (!folder_) return fresh_id;
+  RunRecord record{fresh_id, common_manifest_};
+  Checksum tensors;
+  for (const TensorInfo& info : job_->inventory) {
+    tensors.add(encode(std::tuple(info.owner.name, info.shape, info.held, info.trained)).body);
+  }
+  record.manifest.identity["tensors"] = tensors.text();
+  for (const std::string& weight : source_->frozen()) {
+    record.manifest.sourced.push_back({{weight}, source_->checksum(weight)});
+  }
+  const std::optional<RunRecord> earlier = RunRecord::read(folder_->path());
+  if (earlier && earlier->leads_to(record.manifest, resumed_notes_)) {
+    record.run = earlier->run;
+    record.manifest.loader = earlier->manifest.loader;
+  }
+  record.write(folder_->path());
+  return (record_ = std::move(record))->run;
+}
+
+Facts CheckpointStore::attach() {
+  resumed_path_ = folder_->path();
+  return resumed_loader_ = record_.value().manifest.loader;
+}
+
 // A program that fits on several loaders in turn passes over those that it is through with.
 void CheckpointStore::check_loader(const Facts& loader, bool has_steps_left) {
   if (has_steps_left) expect_same_facts(resumed_path_, resumed_loader_, loader);
   if (has_steps_left || loader == resumed_loader_) resumed_loader_.clear();
+  if (!record_ || !has_steps_left || record_->manifest.loader == loader) return;
+  record_->manifest.loader = loader;
+  record_->write(folder_->path());
 }
 
 std::variant<Written, ReadDone> CheckpointStore::perform(const DiskCommand& command) {
@@ -137,12 +173,10 @@ std::variant<Written, ReadDone> CheckpointStore::perform(const DiskCommand& comm
 }
 
 ReadDone CheckpointStore::open(const OpenCheckpoint& command) {
-  if (scratch_)
-    return {.id = command.id, .items = scratch_->items(), .sourced = scratch_->sourced()};
+  if (scratch_) return {.id = command.id, .items = scratch_->items()};
   if (!std::exchange(is_just_checked_, false)) open_ = folder_->open(command.steps);
-  const CheckpointManifest& manifest = open_.value().manifest;
   return {
-      .id = command.id, .items = items_of(manifest.entries), .sourced = items_of(manifest.sourced)};
+      .id = command.id, .items = items_of(open_.value().manifest.entries), .spans = open_->spans};
 }
 
 LazyTensor CheckpointStore::tensor(size_t item) const {
@@ -152,6 +186,7 @@ LazyTensor CheckpointStore::tensor(size_t item) const {
 void CheckpointStore::write(const DiskCommand& command) try {
   if (const auto* begin = std::get_if<BeginDraft>(&command)) {
     open_.reset();  // An open file would keep its room on the disk after its removal.
+    is_just_checked_ = false;
     CheckpointManifest manifest = common_manifest_;
     manifest.steps = begin->steps;
     manifest.loader = begin->loader;
@@ -159,7 +194,9 @@ void CheckpointStore::write(const DiskCommand& command) try {
     for (const StateItem& item : begin->sourced) {
       manifest.sourced.push_back({item, source_->checksum(item.name)});
     }
-    draft_.emplace(*folder_, std::move(manifest));
+    draft_.emplace(*folder_, std::move(manifest), begin->shards);
+  } else if (const auto* shard = std::get_if<AddShard>(&command)) {
+    if (draft_) draft_->add(*shard);
   } else if (const auto* append = std::get_if<AppendToDraft>(&command)) {
     if (draft_) draft_->append(append->elements);
   } else {
@@ -178,7 +215,7 @@ void CheckpointStore::write(const DiskCommand& command) try {
 
 void CheckpointStore::write_scratch(const DiskCommand& command) {
   if (const auto* begin = std::get_if<BeginDraft>(&command)) {
-    scratch_draft_.emplace(begin->items, begin->sourced);
+    scratch_draft_.emplace(begin->items);
   } else if (const auto* append = std::get_if<AppendToDraft>(&command)) {
     if (scratch_draft_) scratch_draft_->append(append->elements);
   } else {

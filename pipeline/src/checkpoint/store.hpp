@@ -5,6 +5,7 @@
 
 #include "checkpoint/disk_commands.hpp"
 #include "checkpoint/folder.hpp"
+#include "checkpoint/run_record.hpp"
 #include "checkpoint/scratch.hpp"
 #include "checkpoint/source.hpp"
 #include "protocol/job.hpp"
@@ -22,7 +23,16 @@ class CheckpointStore {
   /// The step of the newest whole checkpoint, if there is any. Throws unless it is of this same
   /// run.
   std::optional<int64_t> resume(const std::function<void(const PipeEvent&)>& warn);
-  /// A loader that `has_steps_left` must be that of the resumed checkpoint.
+  /// Whether the options, or the launcher, ask to go on from what is there.
+  bool resumes() const { return resumes_; }
+
+  /// For a run on nodes that outlive the driver: notes the run in the folder, once the source's
+  /// frozen weights have their checksums. Returns the id of the run that it continues, if there is
+  /// one whose state the nodes may have kept, or else `fresh_id`.
+  uint64_t record_run(uint64_t fresh_id);
+  /// The run goes on from that state. Returns the loader that it had.
+  Facts attach();
+  /// A loader that `has_steps_left` must be that of the resumed run.
   void check_loader(const Facts& loader, bool has_steps_left);
 
   /// After `resume`, one thread at a time may call it. It never throws.
@@ -46,6 +56,9 @@ class CheckpointStore {
       scratch_;  // In place of those, without a folder.
   std::filesystem::path resumed_path_;
   Facts resumed_loader_;
+  std::optional<Facts> resumed_notes_;
+  bool resumes_ = false;
+  std::optional<RunRecord> record_;
 };
 
 }  // namespace troupe::pipeline

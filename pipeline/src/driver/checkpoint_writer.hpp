@@ -3,15 +3,16 @@
 #include <map>
 #include <set>
 
-#include "driver/events.hpp"
+#include "events/events.hpp"
 
 namespace troupe::pipeline {
 
 /// Moves the first replica's state to the disk, a few chunks at a time, while training goes on.
 ///
-///     idle ─▶ capturing ─▶ downloading ─▶ publishing ─▶ idle
-///                 └────────────┴────────▶ discarding ───┘
+///     idle ─▶ capturing ─▶ (sharding) ─▶ downloading ─▶ publishing ─▶ idle
+///                 └────────────┴──────────────┴────────▶ discarding ───┘
 ///
+/// Running nodes that see the folder write shards of their own, and the driver downloads the rest.
 /// The stages copy nothing, so a checkpoint costs them no memory. Instead the next update waits
 /// until the tensors that it changes have been read. Frozen weights are read last.
 class CheckpointWriter {
@@ -22,7 +23,9 @@ class CheckpointWriter {
     double seconds = 0;
   };
 
-  explicit CheckpointWriter(Outbox& out) : out_(&out) {}
+  /// `folder` is empty for a nameless file.
+  CheckpointWriter(Outbox& out, std::filesystem::path folder)
+      : out_(&out), folder_(std::move(folder)) {}
 
   /// `job` must last until the checkpoint ends or is cancelled. The `sourced` weights are not read.
   void begin(const Job& job, BeginDraft draft, std::set<std::string> sourced,
@@ -31,24 +34,41 @@ class CheckpointWriter {
   void cancel();
 
   void receive(const Captured& captured);
+  void receive(const ShardWritten& reply);
   void receive(Chunk chunk);
   void receive(const Written& written);
 
   bool is_idle() const { return state_ == State::idle; }
-  bool is_reading() const { return state_ == State::capturing || state_ == State::downloading; }
+  bool is_reading() const { return state_ > State::idle && state_ <= State::downloading; }
   /// Whether a step would change a tensor that has not been read yet.
   bool holds_back_update() const;
   /// Once, after each checkpoint.
   std::optional<Result> take_result() { return std::exchange(result_, {}); }
 
  private:
-  enum class State : uint8_t { idle, capturing, downloading, publishing, discarding };
+  enum class State : uint8_t { idle, capturing, sharding, downloading, publishing, discarding };
 
-  void list_chunks();
+  /// Where one of the draft's items is.
+  struct Source {
+    int stage = 0;
+    size_t index = 0;  // In that stage's listing.
+    StateItem item;
+    bool is_frozen = false;
+  };
+
+  struct Shard {
+    AddShard contents;
+    std::optional<ShardWritten::Result> result;
+  };
+
+  void list_items();
+  void offer_shards();
+  void download();
   void pump();
   void write(DiskCommand command);
 
   Outbox* out_;
+  std::filesystem::path folder_;
   State state_ = State::idle;
   const Job* job_ = nullptr;
   uint64_t snapshot_ = 0;
@@ -60,6 +80,9 @@ class CheckpointWriter {
   std::optional<Result> result_;
 
   std::vector<Captured> listings_;
+  std::vector<Source> sources_;  // By item.
+  std::vector<Shard> shards_;    // By stage.
+  bool are_shards_offered_ = false;
   std::vector<std::pair<int, ReadChunk>> chunks_;  // With their stages, in the file's order.
   size_t unfrozen_ = 0;                            // How many are not frozen.
   size_t asked_ = 0, appended_ = 0;

@@ -16,7 +16,12 @@ Driver::Driver(const PipeSpec& spec, DriverSettings settings, double now)
       settings_(std::move(settings)),
       out_{settings_.self, now},
       membership_(out_, settings_.places, settings_.in_service, settings_.patience) {
-  journal_.add_base(settings_.resumes ? steps_ : Journal::start, journal_.end());
+  Version first{out_.new_version_id(), steps_, settings_.source_origins};
+  for (uint64_t& origin : first.origins) {
+    if (settings_.resumes && origin == Version::from_seed) origin = first.id;
+  }
+  using enum Journal::Base::Kind;
+  journal_.add_base({settings_.resumes ? checkpoint : start, std::move(first), journal_.end()});
   checkpoints_.run_begun = checkpoints_.last_begun = now;
   checkpoints_.sourced = settings_.sourced;
   if (!settings_.resumes) return;
@@ -41,6 +46,8 @@ void Driver::receive(DriverEvent& event) {
                           checkpoints_.must_finish |= call.checkpoint;
                           note_load(call);
                           call_ = std::move(call);
+                          call_begun_ = out_.now;
+                          if (first_size_ == 0) first_size_ = membership_.listed();
                           if (!has_started_) poll();
                         },
                         [&](DropForward& drop) {
@@ -53,7 +60,15 @@ void Driver::receive(DriverEvent& event) {
                           if (changed.loader) checkpoints_.loader = *changed.loader;
                         },
                         [&](Tick&) { poll(); },
-                        [&](Connected& connected) { membership_.receive(connected), poll(); },
+                        [&](Connected& connected) {
+                          if (auto warning = membership_.receive(connected)) {
+                            announce(PipeEvent::Kind::warning, *std::move(warning));
+                          }
+                          poll();
+                        },
+                        [&](NodesListed& listed) { on_listed(listed), poll(); },
+                        [&](StateListed& listing) { stores_.receive(listing); },
+                        [&](ShardWritten& written) { writer_.receive(written); },
                         [&](Probed& probed) { membership_.receive(probed), poll(); },
                         [&](NodeLeaving& leaving) { on_leaving(leaving.node); },
                         [&](NodeLost& lost) { on_node_lost(lost); },
@@ -70,13 +85,10 @@ void Driver::receive(DriverEvent& event) {
 }
 
 bool Driver::advance() {
-  if (call_ && call_->close) {
-    if (!writer_.is_idle()) return false;
-    if (deployment_) deployment_->stop();
-    state_ = State::failed;
-    return reply(checkpoints_.error);
-  }
-  if (signal_ != 0 && state_ != State::stopped && is_recovering()) {
+  if (call_ && call_->close) return close();
+  // A move ends first, since only its stages can save the steps since the last checkpoint.
+  const bool must_end_move = move_.is_under_way && !is_saved() && state_ != State::waiting;
+  if (signal_ != 0 && state_ != State::stopped && is_recovering() && !must_end_move) {
     call_->signal = signal_;
     return reply() && stop_stages();
   }
@@ -89,6 +101,10 @@ bool Driver::advance() {
       return when_choosing();
     case State::waiting:
       return when_waiting();
+    case State::surveying:
+      return when_surveying();
+    case State::locating:
+      return when_locating();
     case State::building:
       return when_building();
     case State::replaying:
@@ -105,6 +121,21 @@ bool Driver::advance() {
       return call_ && reply(fatal_);
   }
   return false;
+}
+
+// A run that ends in the middle of a recovery or with an error may be resumed from the nodes.
+bool Driver::close() {
+  if (!writer_.is_idle()) return false;
+  const bool is_cut_short = state_ != State::ready || checkpoints_.has_failed;
+  const bool keeps_state =
+      is_cut_short && has_folder() && !is_saved() && !settings_.places.front().is_local;
+  if (deployment_) deployment_->stop(keeps_state);
+  stores_.release({out_.self.node});
+  std::set<NodeId> nodes = membership_.staying();
+  nodes.insert(stores_.nodes().begin(), stores_.nodes().end());
+  stores_.release(nodes, keeps_state);
+  state_ = State::failed;
+  return reply(checkpoints_.error);
 }
 
 bool Driver::enter(State state) {
@@ -137,23 +168,33 @@ bool Driver::when_ready() {
     checkpoints_.must_finish = false;
     return reply(std::exchange(checkpoints_.error, nullptr));
   }
-  if (should_move()) recovery_.is_moving = checkpoints_.must_finish = true;
+  consider_moving();
   if (is_saved()) checkpoints_.must_finish = checkpoints_.must_begin = false;
   // Until the first call has ended, the stages may lack their first weights.
   if (has_started_ && (checkpoints_.must_finish || checkpoints_.must_begin))
     return enter(State::saving);
-  if (recovery_.is_moving && !journal_.bases().empty()) return stop_stages();
-  recovery_.is_moving = false;
+  if (move_.is_wanted) {
+    if (!writer_.is_idle()) return false;
+    add_base_in_memory(journal_.present());
+    move_.is_under_way = true;
+    move_.begun = out_.now;
+    return stop_stages();
+  }
 
   if (!call_) return false;
   if (!call_->operation) return reply();
   if (effect == Effect::weights && writer_.is_reading()) return false;
+  // The layers of a node that leaves would otherwise move twice, or wait for nodes on the disk.
+  if (effect != Effect::none && membership_.awaits_newcomers() && !leaving_workers().empty()) {
+    return false;
+  }
   deployment_->begin(*call_->operation);
   return enter(State::working);
 }
 
 std::optional<Outcome> Driver::take_outcome() {
-  if (deployment_->phase() == Deployment::Phase::deciding && !writer_.holds_back_update()) {
+  if (deployment_->phase() == Deployment::Phase::deciding && !writer_.holds_back_update() &&
+      !deployment_->backups().holds_back_update()) {
     deployment_->commit();
   }
   return deployment_->take_outcome();
@@ -168,18 +209,25 @@ bool Driver::when_working() {
     if (!deployment_->has_gradients()) journal_.drop_gradients();
     reply(error);
     if (effect != Effect::weights) return enter(State::ready);
-    if (can_recover() && !journal_.bases().empty()) return stop_stages();  // Undoes half a load.
-    ++changes_;
-    return enter(State::ready);
+    if (can_recover() && journal_.has_durable_base()) return stop_stages();  // Undoes half a load.
+    outcome = Outcome{};
+    std::get<LoadState>(operation).is_repeatable = false;
   }
 
   outcome_ = *std::move(outcome);
   steps_ = deployment_->steps();
+  if (effect == Effect::weights) deployment_->label(std::get<LoadState>(operation));
   if (effect != Effect::none) ++changes_;
   if (effect != Effect::none) record(std::move(operation));
-  if (has_folder() && (effect == Effect::step || effect == Effect::weights)) {
+  if (effect == Effect::step || effect == Effect::weights) add_base_in_memory(journal_.present());
+  if (effect == Effect::step) {
+    step_seconds_ = out_.now - call_begun_;
+    deployment_->report(progress_);
+    if (!leaving_workers().empty()) move_.save_at = out_.wake_in(1);
+  }
+  if (has_folder() && call_ && (effect == Effect::step || effect == Effect::weights)) {
     const bool needs_base =
-        journal_.bases().empty() || journal_.bytes() > settings_.recovery.replay_bytes;
+        !journal_.has_durable_base() || journal_.bytes() > settings_.recovery.replay_bytes;
     checkpoints_.must_finish = can_recover() && needs_base;
     checkpoints_.must_begin |= effect == Effect::step && is_checkpoint_due();
   }
@@ -190,18 +238,28 @@ void Driver::record(Operation operation) {
   const auto* load = std::get_if<LoadState>(&operation);
   if (!can_recover() || (load != nullptr && !load->is_repeatable)) {
     journal_.add(AwaitStages{});
-    journal_.keep_bases(0);
-  } else if (has_folder() || !journal_.bases().empty()) {
+    journal_.drop_all_bases();
+  } else {
     const bool may_trim = !holds<DropForward>(operation);  // That may come during a replay.
     journal_.add(std::move(operation));
     if (may_trim) trim_journal();
   }
 }
 
+void Driver::add_base_in_memory(Journal::Position position) {
+  if (!can_recover() || deployment_->has_gradients()) return;
+  journal_.add_base({Journal::Base::Kind::memory, deployment_->version(), position});
+  std::set<uint64_t> versions = deployment_->backups().versions();
+  versions.insert(deployment_->version().id);
+  journal_.keep_bases_in_memory(versions);
+}
+
 // The older checkpoint serves only if the newer is damaged, so its entries are the first to go.
 // Those since the newer one stay until the next is written, if there will be a next.
 void Driver::trim_journal() {
-  if (journal_.bytes() > settings_.recovery.replay_bytes) journal_.keep_bases(has_folder() ? 1 : 0);
+  const auto is_too_large = [this] { return journal_.bytes() > settings_.recovery.replay_bytes; };
+  if (is_too_large()) journal_.keep_newest_durable_bases(has_folder() ? 1 : 0);
+  if (is_too_large() && !has_folder()) journal_.drop_all_bases();
 }
 
 // Checkpoints may take a twentieth of the time. The quicker of the last two sets the cadence, so
@@ -217,7 +275,7 @@ bool Driver::is_checkpoint_due() const {
 // Checkpoints hold a frozen weight once a load has been asked to replace it, however that ends.
 void Driver::note_load(const Call& call) {
   const auto* load = call.operation ? std::get_if<LoadState>(&*call.operation) : nullptr;
-  if (load == nullptr || load->weights == settings_.source) return;
+  if (load == nullptr) return;
   for (const StateItem& item : load->items) checkpoints_.sourced.erase(item.name);
 }
 
@@ -229,7 +287,7 @@ bool Driver::when_saving() {
   const std::optional<Journal::Position> position = journal_.mark(deployment_->has_gradients());
   checkpoints_.must_begin = false;
   if (!position && !checkpoints_.must_finish) return enter(State::ready);  // It would be no base.
-  checkpoints_.writing = {steps_, changes_, position};
+  checkpoints_.writing = {changes_, position, deployment_->version()};
   checkpoints_.last_begun = out_.now;
   writer_.begin(deployment_->job(), {.steps = steps_, .loader = checkpoints_.loader},
                 checkpoints_.sourced, checkpoints_.newest);
@@ -237,11 +295,13 @@ bool Driver::when_saving() {
 }
 
 void Driver::finish_checkpoint(const CheckpointWriter::Result& result) {
-  const auto& [steps, changes, position] = checkpoints_.writing;
+  const auto& [changes, position, version] = checkpoints_.writing;
+  const int64_t steps = version.steps;
+  checkpoints_.has_failed = result.error != nullptr;
   if (result.error) {
     const std::string cause = error_text(result.error);
-    checkpoints_.must_finish = checkpoints_.must_begin = recovery_.is_moving = false;
-    recovery_.next_move = out_.now + 6 * settings_.patience;
+    checkpoints_.must_finish = checkpoints_.must_begin = move_.is_wanted = false;
+    move_.not_before = out_.now + 6 * settings_.patience;
     if (has_folder()) {
       checkpoints_.error = std::make_exception_ptr(
           Error("the checkpoint of step {} has failed: {}; {}", steps, cause, where_to_resume()));
@@ -256,8 +316,10 @@ void Driver::finish_checkpoint(const CheckpointWriter::Result& result) {
   checkpoints_.last_seconds = {checkpoints_.last_seconds[1], result.seconds};
   // The journal keeps a base for each checkpoint on disk. A checkpoint without a position in the
   // journal is no base, and it may have overwritten the newest base, so then none is kept.
-  if (position && can_recover()) journal_.add_base(steps, *position);
-  journal_.keep_bases(position ? 1 + static_cast<int>(has_folder()) : 0);
+  if (position && can_recover()) {
+    journal_.add_base({Journal::Base::Kind::checkpoint, version, *position});
+  }
+  journal_.keep_newest_durable_bases(position ? 1 + static_cast<int>(has_folder()) : 0);
   trim_journal();
   if (!has_folder()) return;
   const std::string path = checkpoint_path(settings_.folder, steps);

@@ -1,7 +1,6 @@
 #include "driver/journal.hpp"
 
-#include <cmath>
-#include <numbers>
+#include <algorithm>
 #include <ranges>
 
 namespace troupe::pipeline {
@@ -18,23 +17,6 @@ Tensors copied(Tensors tensors, int64_t& bytes) {
 }
 
 }  // namespace
-
-double RateCurve::operator()(int64_t step) const {
-  if (step <= warmup) return peak * static_cast<double>(step) / static_cast<double>(warmup);
-  if (step >= steps) return floor;
-  const double progress = static_cast<double>(step - warmup) / static_cast<double>(steps - warmup);
-  return floor + (peak - floor) * (1 + std::cos(std::numbers::pi * progress)) / 2;
-}
-
-Effect effect_of(const Operation& operation) {
-  if (const auto* run = std::get_if<RunBatch>(&operation)) {
-    if (run->kind.ends_step) return Effect::step;
-    return run->kind.training ? Effect::gradients : Effect::none;
-  }
-  if (holds<TakeStep, FitSteps>(operation)) return Effect::step;
-  if (holds<RunBackward, DropForward>(operation)) return Effect::gradients;
-  return holds<LoadState>(operation) ? Effect::weights : Effect::none;
-}
 
 void Journal::add(Operation operation) {
   const Effect effect = effect_of(operation);
@@ -87,17 +69,63 @@ std::optional<Journal::Position> Journal::mark(bool has_gradients) {
   return position;
 }
 
-void Journal::add_base(int64_t base, Position position) {
-  if (position >= first_) bases_[base] = position;
+bool Journal::has_durable_base() const { return std::ranges::any_of(bases_, &Base::is_durable); }
+
+Journal::Position Journal::present() const {
+  return !entries_.empty() && holds<FitSteps>(entries_.back().operation) ? end() - 1 : end();
 }
 
-void Journal::keep_bases(size_t count) {
-  while (bases_.size() > count) bases_.erase(bases_.begin());
-  forget_before(bases_.empty() ? end() : bases_.begin()->second);
+void Journal::add_base(Base base) {
+  if (base.kind == Base::Kind::checkpoint) drop_checkpoint(base.version.steps);
+  if (base.position < first_) return;
+  std::erase_if(bases_, [&](const Base& other) {
+    return other.kind == base.kind && other.version.id == base.version.id;
+  });
+  const auto age = [](const Base& any) { return std::pair(any.version.steps, any.position); };
+  const auto place = std::ranges::upper_bound(bases_, age(base), {}, age);
+  bases_.insert(place, std::move(base));
+}
+
+void Journal::drop_checkpoint(int64_t steps) {
+  std::erase_if(bases_, [steps](const Base& base) {
+    return base.kind == Base::Kind::checkpoint && base.version.steps == steps;
+  });
+}
+
+void Journal::keep_newest_durable_bases(size_t count) {
+  while (std::cmp_greater(std::ranges::count_if(bases_, &Base::is_durable), count)) {
+    bases_.erase(std::ranges::find_if(bases_, &Base::is_durable));
+  }
+  forget_unneeded();
+}
+
+void Journal::keep_bases_in_memory(const std::set<uint64_t>& versions) {
+  std::erase_if(bases_, [&](const Base& base) {
+    return !base.is_durable() && !versions.contains(base.version.id);
+  });
+  forget_unneeded();
+}
+
+void Journal::drop_all_bases() {
+  bases_.clear();
+  forget_unneeded();
+}
+
+void Journal::forget_loader() {
+  for (Base& base : bases_) {
+    if (base.position + 1 != fit_end_) continue;
+    if (base.version.steps == std::get<FitSteps>(at(base.position)).last) ++base.position;
+  }
+  forget_before(fit_end_);
+}
+
+void Journal::forget_unneeded() {
+  forget_before(bases_.empty() ? end()
+                               : std::ranges::min_element(bases_, {}, &Base::position)->position);
 }
 
 void Journal::forget_before(Position position) {
-  std::erase_if(bases_, [position](const auto& base) { return base.second < position; });
+  std::erase_if(bases_, [position](const Base& base) { return base.position < position; });
   for (; first_ < position; ++first_) {
     bytes_ -= entries_.front().bytes;
     entries_.pop_front();

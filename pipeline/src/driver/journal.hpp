@@ -1,28 +1,43 @@
 #pragma once
 
 #include <deque>
-#include <map>
+#include <set>
 
-#include "driver/operations.hpp"
+#include "events/operations.hpp"
+#include "protocol/version.hpp"
 
 namespace troupe::pipeline {
 
 /// The operations that have changed a pipe's state, for replaying them after a rollback.
-///
-/// A *base* is a state from which the entries lead to the present: a checkpoint, or the start.
 class Journal {
  public:
   /// Counts entries since the pipe was made.
   using Position = uint64_t;
 
-  /// The base that needs no checkpoint, in place of a checkpoint's step.
-  static constexpr int64_t start = -1;
+  /// A state from which the entries lead to the present.
+  struct Base {
+    enum class Kind : uint8_t {
+      start,  ///< The seed and the given weights.
+      checkpoint,
+      memory,  ///< Of the nodes, as far as they still have it.
+    };
+
+    Kind kind = Kind::start;
+    Version version;
+    Position position = 0;
+
+    bool is_durable() const { return kind != Kind::memory; }
+  };
 
   Position end() const { return first_ + entries_.size(); }
   const Operation& at(Position position) const { return entries_.at(position - first_).operation; }
   int64_t bytes() const { return bytes_; }
-  /// The position of each base, by its step.
-  const std::map<int64_t, Position>& bases() const { return bases_; }
+  /// The oldest first.
+  const std::vector<Base>& bases() const { return bases_; }
+  bool has_durable_base() const;
+  /// Where the present state lies, if it has no gradients. That may be within an entry of `fit`,
+  /// whose replay passes over the steps that have been taken.
+  Position present() const;
 
   /// Keeps copies of the operation's tensors, which the caller may change afterwards. Consecutive
   /// steps of `fit` share one entry.
@@ -33,13 +48,17 @@ class Journal {
   /// Where a checkpoint that is taken now would lie. It holds no gradients, so it lies before those
   /// of the coming step; or nowhere, if weights were loaded after some of them.
   std::optional<Position> mark(bool has_gradients);
-  /// `base` is the state at `position`, unless the entries after that are already forgotten.
-  void add_base(int64_t base, Position position);
-  void drop_base(int64_t base) { bases_.erase(base); }
-  /// Forgets all but the newest bases, and the entries that only the others needed.
-  void keep_bases(size_t count);
+  /// Unless the entries after it are already forgotten. A checkpoint replaces another of its step.
+  void add_base(Base base);
+  void drop_checkpoint(int64_t steps);
+
+  // These forget bases, and the entries that only those needed.
+
+  void keep_newest_durable_bases(size_t count);
+  void keep_bases_in_memory(const std::set<uint64_t>& versions);
+  void drop_all_bases();
   /// The loader is gone, so this forgets the bases from which a replay would need it.
-  void forget_loader() { forget_before(fit_end_); }
+  void forget_loader();
 
  private:
   struct Entry {
@@ -49,6 +68,7 @@ class Journal {
 
   bool extend_last(const FitSteps& steps);
   void forget_before(Position position);
+  void forget_unneeded();
 
   std::deque<Entry> entries_;
   Position first_ = 0;
@@ -57,7 +77,7 @@ class Journal {
   bool has_gradients_ = false;
   std::optional<Position> before_gradients_ = 0;
   int64_t bytes_ = 0;
-  std::map<int64_t, Position> bases_;
+  std::vector<Base> bases_;
 };
 
 }  // namespace troupe::pipeline

@@ -44,8 +44,32 @@ Membership::Membership(Outbox& out, const Workers& places, const Workers& in_ser
   for (const Cluster::Worker& worker : places) places_.push_back({worker});
   for (const Cluster::Worker& worker : in_service) {
     places_[worker.place].health = Health::up;
-    places_[worker.place].in_service = true;
+    places_[worker.place].in_service = places_[worker.place].has_served = true;
   }
+}
+
+void Membership::list(const Workers& places) {
+  constexpr double longest_wait = 2;
+  std::set<int> wanted;
+  for (const Cluster::Worker& worker : places) {
+    wanted.insert(worker.place);
+    while (std::ssize(places_) <= worker.place) {
+      places_.push_back(
+          {.worker = {.place = static_cast<int>(places_.size())}, .is_listed = false});
+    }
+    Place& place = places_[worker.place];
+    if (std::exchange(place.is_listed, true) || place.in_service) continue;
+    if (place.health != Health::dialling) place = {.worker = worker, .order = place.order};
+    newcomers_due_ = out_->wake_in(longest_wait);
+  }
+  for (Place& place : places_) place.is_listed = wanted.contains(place.worker.place);
+}
+
+std::optional<int> Membership::place_of(NodeId node) const {
+  const auto found = std::ranges::find_if(places_, [node](const Place& place) {
+    return place.worker.node == node && place.is_linked();
+  });
+  return found == places_.end() ? std::nullopt : std::optional(found->worker.place);
 }
 
 void Membership::lose(NodeId node) {
@@ -82,33 +106,67 @@ std::optional<Cluster::Worker> Membership::mark_leaving(NodeId node) {
 void Membership::suspect_links() {
   for (Place& place : places_) {
     if (!place.is_linked() || place.worker.is_local) continue;
+    if (!place.is_listed && !place.in_service) continue;
     for (int i = place.worker.place + 1; i < std::ssize(places_); ++i) place.unreached.insert(i);
     place.is_probe_urgent = true;
     probe(place);
   }
 }
 
+void Membership::note_cut(NodeId one, NodeId other) {
+  const std::optional<int> first = place_of(one);
+  const std::optional<int> second = place_of(other);
+  if (!first || !second || places_[*first].worker.is_local) return;
+  const auto [earlier, later] = std::minmax(*first, *second);
+  places_[earlier].unreached.insert(later);
+  places_[earlier].due = out_->wake_in(patience_);
+  cuts_.insert({earlier, later});
+}
+
+bool Membership::is_cut(NodeId node, const std::set<NodeId>& others) const {
+  return std::ranges::any_of(cuts_, [&](const std::pair<int, int>& cut) {
+    const NodeId one = places_[cut.first].worker.node;
+    const NodeId other = places_[cut.second].worker.node;
+    return (one == node && others.contains(other)) || (other == node && others.contains(one));
+  });
+}
+
 // A node that has been away may be cut from its peers, or may have taken another driver's job.
-void Membership::receive(const Connected& connected) {
+std::optional<std::string> Membership::receive(const Connected& connected) {
   Place& place = places_.at(connected.place);
   if (!connected.worker) {
     dial_later(place);
-    return;
+    if (place.has_served || !place.is_listed || std::exchange(place.was_reported, true)) return {};
+    return connected.failure + "; it will join when it answers";
   }
-  if (connected.worker->node != place.worker.node) place = {*connected.worker};
+  if (connected.worker->node != place.worker.node) {
+    place = {.worker = *connected.worker,
+             .is_listed = place.is_listed,
+             .has_stage = place.has_stage,
+             .has_served = place.has_served,
+             .order = place.order};
+  }
+  std::erase_if(cuts_, [&](const std::pair<int, int>& cut) {
+    return cut.first == connected.place || cut.second == connected.place;
+  });
   place.health = place.worker.is_local ? Health::up : Health::unchecked;
-  if (place.worker.is_local) return;
+  if (place.worker.is_local) return {};
   for (int i = 0; i < std::ssize(places_); ++i) {
     if (i > connected.place) place.unreached.insert(i);
     if (i < connected.place) places_[i].unreached.insert(connected.place);
     if (i <= connected.place && places_[i].is_linked()) places_[i].due = out_->now;
   }
+  return {};
 }
 
 void Membership::probe(Place& place) {
   Probe request{out_->self};
+  place.probed.clear();
   for (const int peer : place.unreached) {
-    if (places_[peer].is_linked()) request.targets.push_back(places_[peer].worker);
+    const Place& other = places_[peer];
+    if (!other.is_linked() || !(other.is_listed || other.in_service)) continue;
+    request.targets.push_back(other.worker);
+    place.probed.push_back(peer);
   }
   if (request.targets.empty() && place.health == Health::up && !place.is_probe_urgent) return;
   place.probe = request.id = out_->new_id();
@@ -124,12 +182,20 @@ void Membership::receive(const Probed& probed) {
   std::erase_if(place->unreached, [&](int peer) {
     return std::ranges::count(probed.reached, places_[peer].worker.node) > 0;
   });
+  for (const int peer : place->probed) {
+    const std::pair link(place->worker.place, peer);
+    if (place->unreached.contains(peer)) {
+      cuts_.insert(link);
+    } else {
+      cuts_.erase(link);
+    }
+  }
   if (place->health == Health::unchecked && !probed.busy) place->health = Health::up;
 }
 
 void Membership::poll() {
   for (Place& place : places_) {
-    if (out_->now < place.due) continue;
+    if (out_->now < place.due || !(place.is_listed || place.in_service)) continue;
     if (place.health == Health::lost) {
       place.health = Health::dialling;
       ++place.dials;
@@ -148,10 +214,25 @@ bool Membership::is_settled() const {
   });
 }
 
-Membership::Workers Membership::choose(bool in_need) const {
+bool Membership::awaits_newcomers() const {
+  return out_->now < newcomers_due_ &&
+         std::ranges::any_of(
+             places_,
+             [](const Place& place) {
+               const bool is_first_dial =
+                   !place.is_linked() && !place.has_served && !place.was_reported;
+               return place.probe != 0 || (place.is_listed && is_first_dial);
+             });
+}
+
+Membership::Workers Membership::choose(bool in_need,
+                                       const std::set<NodeId>& despite_leaving) const {
   std::vector<int> candidates;
   for (const Place& place : places_) {
-    if (place.health != Health::up) continue;
+    if (place.is_leaving() ? !despite_leaving.contains(place.worker.node)
+                           : place.health != Health::up) {
+      continue;
+    }
     if (in_need || place.in_service || out_->now >= place.probation_end) {
       candidates.push_back(place.worker.place);
     }
@@ -170,18 +251,52 @@ Membership::Workers Membership::choose(bool in_need) const {
   return chosen;
 }
 
-Membership::Workers Membership::adopt(const Workers& chosen) {
-  Workers returned;
+std::vector<std::pair<Cluster::Worker, bool>> Membership::adopt(const Workers& chosen) {
+  std::set<int> wanted;
+  for (const Cluster::Worker& worker : chosen) wanted.insert(worker.place);
+  std::vector<std::pair<Cluster::Worker, bool>> newcomers;
   for (Place& place : places_) {
-    if (std::ranges::count(chosen, place.worker.place, &Cluster::Worker::place) == 0) {
+    if (!wanted.contains(place.worker.place)) {
       withdraw(place);
-    } else if (!std::exchange(place.in_service, true)) {
+    } else if (!std::exchange(place.in_service, true) && !place.is_leaving()) {
       place.dials = 0;
       place.returned = out_->now;
-      returned.push_back(place.worker);
+      newcomers.emplace_back(place.worker, std::exchange(place.has_served, true));
     }
   }
-  return returned;
+  return newcomers;
+}
+
+Membership::Workers Membership::arrange(Workers chosen, int stages) {
+  const auto order_of = [this](const Cluster::Worker& worker) {
+    return places_[worker.place].order;
+  };
+  std::ranges::sort(chosen, {}, order_of);
+  std::vector<Place*> successors;
+  for (const Cluster::Worker& worker : chosen) {
+    Place& place = places_[worker.place];
+    if (!std::exchange(place.has_stage, false)) successors.push_back(&place);
+  }
+  auto successor = successors.begin();
+  for (Place& place : places_) {
+    if (!std::exchange(place.has_stage, false) || successor == successors.end()) continue;
+    std::swap(place.order, (*successor++)->order);
+  }
+  std::ranges::sort(chosen, {}, order_of);
+  for (int i = 0; i < std::min<int64_t>(stages, std::ssize(chosen)); ++i) {
+    places_[chosen[i].place].has_stage = true;
+  }
+  return chosen;
+}
+
+size_t Membership::listed() const { return std::ranges::count(places_, true, &Place::is_listed); }
+
+std::set<NodeId> Membership::staying() const {
+  std::set<NodeId> nodes;
+  for (const Place& place : places_) {
+    if (place.is_linked() && !place.is_leaving()) nodes.insert(place.worker.node);
+  }
+  return nodes;
 }
 
 Membership::Workers Membership::in_service() const {
@@ -195,8 +310,10 @@ Membership::Workers Membership::in_service() const {
 std::set<NodeId> Membership::leaving() const {
   std::set<NodeId> nodes;
   for (const Place& place : places_) {
-    if (place.health == Health::leaving) nodes.insert(place.worker.node);
+    if (place.is_leaving()) nodes.insert(place.worker.node);
   }
+  // A node may have been listed again under another address.
+  for (const NodeId node : nodes.empty() ? std::set<NodeId>() : staying()) nodes.erase(node);
   return nodes;
 }
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "driver/events.hpp"
+#include "events/events.hpp"
 
 namespace troupe::pipeline {
 
@@ -15,26 +15,45 @@ class Membership {
   /// `places` has every place of the cluster, and `in_service` those whose nodes are linked.
   Membership(Outbox& out, const Workers& places, const Workers& in_service, double patience);
 
+  /// Dials the places that are new, and has the nodes of those that are missing leave.
+  void list(const Workers& places);
   void lose(NodeId node);
   /// The node is shutting down, and will not be chosen again. Returns it, if that is news.
   std::optional<Cluster::Worker> mark_leaving(NodeId node);
   /// No link is trusted until a probe has crossed it.
   void suspect_links();
-  void receive(const Connected& connected);
+  /// Likewise for one link, which has failed.
+  void note_cut(NodeId one, NodeId other);
+  /// Returns a warning, the first time that a node which has never served does not answer.
+  std::optional<std::string> receive(const Connected& connected);
   void receive(const Probed& probed);
   /// Sends the dials and the probes that are due.
   void poll();
 
   /// False while local nodes restart, or while the probes of `suspect_links` are out.
   bool is_settled() const;
+  /// True for a moment after the list has changed, while its new nodes are dialled and probed.
+  bool awaits_newcomers() const;
   /// The largest set of nodes that all reach each other, in the order of their places. It prefers
-  /// nodes that are in service. Unless `in_need`, it leaves out those on probation.
-  Workers choose(bool in_need) const;
-  /// Puts these nodes in service, and no others. Returns those that were out of service.
-  Workers adopt(const Workers& chosen);
+  /// nodes that are in service. Unless `in_need`, it leaves out those on probation. It leaves out
+  /// those that are leaving, too, except for `despite_leaving`.
+  Workers choose(bool in_need, const std::set<NodeId>& despite_leaving = {}) const;
+  /// Puts these nodes in service, and no others. Returns those that were out of service, each with
+  /// whether it has served before.
+  std::vector<std::pair<Cluster::Worker, bool>> adopt(const Workers& chosen);
+  /// Orders them for a mesh of so many stages. A newcomer takes the position of a node that has
+  /// gone, so that the other nodes keep their layers.
+  Workers arrange(Workers chosen, int stages);
 
   Workers in_service() const;
+  /// The places that the user wants the job on.
+  size_t listed() const;
+  /// The nodes that are linked, and are not leaving.
+  std::set<NodeId> staying() const;
+  /// Those that are shutting down, or have been taken off the list.
   std::set<NodeId> leaving() const;
+  /// Whether a probe or a transfer between `node` and any of `others` has failed, and none since.
+  bool is_cut(NodeId node, const std::set<NodeId>& others) const;
 
  private:
   enum class Health : uint8_t { up, lost, dialling, unchecked, leaving };
@@ -42,14 +61,18 @@ class Membership {
   struct Place {
     Cluster::Worker worker;
     Health health = Health::lost;
-    bool in_service = false;
-    int dials = 0;   // Since the node was last in service.
-    double due = 0;  // When to dial it, or to have it probe.
+    bool is_listed = true, in_service = false, has_stage = false;
+    bool was_reported = false;  // The user has been told that it does not answer.
+    bool has_served = false;
+    int order = worker.place;  // In a mesh.
+    int dials = 0;             // Since the node was last in service.
+    double due = 0;            // When to dial it, or to have it probe.
 
     // The later places that this node may not reach. Of two nodes the earlier dials, as its stage
     // would.
     std::set<int> unreached;
     uint64_t probe = 0;            // The probe that is out, if any.
+    std::vector<int> probed;       // The places that it is to reach.
     bool is_probe_urgent = false;  // No nodes are chosen until it is answered.
 
     // A node that is lost soon after its return is on probation, for twice as long each time.
@@ -58,8 +81,10 @@ class Membership {
     double probation_end = 0;
 
     bool is_linked() const { return health != Health::lost && health != Health::dialling; }
+    bool is_leaving() const { return is_linked() && (health == Health::leaving || !is_listed); }
   };
 
+  std::optional<int> place_of(NodeId node) const;
   void dial_later(Place& place);
   void probe(Place& place);
   void withdraw(Place& place) const;
@@ -67,6 +92,8 @@ class Membership {
   Outbox* out_;
   double patience_;
   std::vector<Place> places_;
+  std::set<std::pair<int, int>> cuts_;  // The earlier place first.
+  double newcomers_due_ = 0;
 };
 
 }  // namespace troupe::pipeline

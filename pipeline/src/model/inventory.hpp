@@ -32,7 +32,11 @@ struct TensorInfo {
   bool is_narrowed() const { return held != dtype; }
   bool asks_for_blocks() const { return holding == Holding::q8 || holding == Holding::q4; }
   int64_t held_bytes() const;
+  /// With its optimizer's state, if that is AdamW's two moments.
+  int64_t state_bytes() const { return held_bytes() * (trained ? 3 : 1); }
 };
+
+inline bool is_frozen(const TensorInfo& tensor) { return tensor.is_parameter && !tensor.trained; }
 
 /// A model's tensors, in the order in which the gradient norm adds up.
 using Inventory = std::vector<TensorInfo>;

@@ -72,7 +72,7 @@ StageWeights::StageWeights(const Job& job, const Model& model, int stage,
       if (!handle.defined()) continue;
       handle.set_data(held.tensor);
       if (info.is_parameter) handle.requires_grad_(info.trained);
-      if (info.trained && !job.graphs) keep_row_gradient(handle);
+      if (info.trained && !job.graphs && !job.mesh.uses_gpus()) keep_row_gradient(handle);
     }
 
     held.group = job.group_of(info);
@@ -117,19 +117,57 @@ Tensor StageWeights::fetch(int tensor) const {
   return host_copy(held_.at(tensor).tensor, job_->inventory[tensor].dtype);
 }
 
+std::vector<int> StageWeights::tensors() const {
+  std::vector<int> indices;
+  indices.reserve(held_.size());
+  for (const auto& [index, held] : held_) indices.push_back(index);
+  return indices;
+}
+
+TensorValues StageWeights::values(int tensor) {
+  const Held& held = held_.at(tensor);
+  const optim::State state = job_->inventory[tensor].trained ? state_of(held) : optim::State();
+  TensorValues values{state.steps, {{"", held.tensor.detach()}}};
+  for (const auto& [slot, x] : state.tensors) {
+    if (slot.empty()) throw Error("the optimizer keeps a tensor without a name");
+    values.slots[slot] = x.detach();
+  }
+  return values;
+}
+
+bool StageWeights::adopt(int tensor, const TensorValues& values) {
+  const Held& held = held_.at(tensor);
+  const TensorInfo& info = job_->inventory[tensor];
+  const Device device = held.tensor.device();
+  Tensors handles = held.handles;
+  std::erase_if(handles, [](const Tensor& handle) { return !handle.defined(); });
+  // A layer may keep a view of its weight, which would not follow the weight to other memory.
+  const bool has_views = held.tensor.storage().use_count() > std::ssize(handles);
+  if (device.is_cpu() && (info.is_narrowed() || !has_views)) {
+    for (const Tensor& handle : handles) handle.set_data(values.slots.at(""));
+  } else {
+    held.tensor.detach().copy_(values.slots.at(""));
+  }
+  if (!info.trained) return device.is_cpu() && (info.is_narrowed() || !has_views);
+
+  optim::State& state = state_of(held) = {values.updates};
+  for (const auto& [slot, x] : values.slots) {
+    if (!slot.empty()) state.tensors[slot] = x.to(device);
+  }
+  return device.is_cpu();
+}
+
 std::pair<std::vector<StateItem>, Tensors> StageWeights::state() {
   std::vector<StateItem> items;
   Tensors tensors;
   for (const auto& [index, held] : held_) {
     if (!owns(index)) continue;
     const TensorInfo& info = job_->inventory[index];
-    const optim::State state = info.trained ? state_of(held) : optim::State();
-    items.push_back({info.owner.name, "", info.dtype, info.shape, state.steps});
-    tensors.push_back(held.tensor.detach());
-    for (const auto& [slot, tensor] : state.tensors) {
-      if (slot.empty()) throw Error("the optimizer keeps a tensor without a name");
-      items.push_back({info.owner.name, slot, tensor.dtype(), tensor.shape()});
-      tensors.push_back(tensor.detach());
+    const auto [updates, slots] = values(index);
+    for (const auto& [slot, x] : slots) {
+      items.push_back(slot.empty() ? StateItem{info.owner.name, "", info.dtype, info.shape, updates}
+                                   : StateItem{info.owner.name, slot, x.dtype(), x.shape()});
+      tensors.push_back(x);
     }
   }
   return {items, tensors};

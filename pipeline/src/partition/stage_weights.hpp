@@ -28,6 +28,13 @@ class StageWeights {
   void assign(int tensor, const Tensor& value, const std::string& slot,
               std::optional<int64_t> updates, int64_t first_row);
   Tensor fetch(int tensor) const;
+
+  /// The tensors that this stage has a copy of.
+  std::vector<int> tensors() const;
+  /// One of those where it lies, and in the type that it is held in.
+  TensorValues values(int tensor);
+  /// Sets it from host memory. Returns whether the stage now computes on any of that very memory.
+  bool adopt(int tensor, const TensorValues& values);
   /// The tensors that this stage owns and their optimizer's state, each where it lies and in
   /// the type that it is held in.
   std::pair<std::vector<StateItem>, Tensors> state();

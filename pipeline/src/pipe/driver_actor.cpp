@@ -24,11 +24,16 @@ class DriverActor final : public caf::event_based_actor {
         exchange().enroll(fmt::format("pipe/{:016x}/{}", exchange().id(), id()), self());
     for (const Cluster::Worker& worker : settings.in_service) exchange().watch(worker.node, self());
     driver_.emplace(*spec, std::move(settings), clock_time());
+    subscription_ = cluster->subscribe(
+        [self = self()](const std::vector<Cluster::Worker>& listed, const std::string& problem) {
+          caf::anon_send(self, ToDriver{{}, NodesListed{listed, problem}});
+        });
   }
 
   const char* name() const override { return "troupe.driver"; }
 
   void on_exit() override {
+    subscription_.reset();
     dials_.clear();
     if (disk_) std::exchange(disk_, nullptr)->synchronize();
     driver_.reset();
@@ -89,7 +94,13 @@ class DriverActor final : public caf::event_based_actor {
     const Cluster::Worker& lost = command.lost;
     dials_[lost.place] =
         std::jthread([cluster = cluster_, self = self(), lost](const std::stop_token& stop) {
-          caf::anon_send(self, ToDriver{{}, Connected{lost.place, cluster->reconnect(lost, stop)}});
+          Connected answer{lost.place};
+          try {
+            answer.worker = cluster->reconnect(lost, stop);
+          } catch (...) {
+            answer.failure = current_error();
+          }
+          caf::anon_send(self, ToDriver{{}, std::move(answer)});
         });
   }
 
@@ -107,6 +118,7 @@ class DriverActor final : public caf::event_based_actor {
   std::optional<Driver> driver_;
   std::set<double> wakes_;
   uint64_t alarms_ = 0;  // Only the last counts.
+  std::shared_ptr<void> subscription_;
   StreamPtr disk_;
   std::map<int, std::jthread> dials_;  // By place.
 };

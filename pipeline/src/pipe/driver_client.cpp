@@ -1,6 +1,7 @@
 #include "pipe/driver_client.hpp"
 
 #include <cstdio>
+#include <random>
 
 #include <caf/after.hpp>
 
@@ -14,7 +15,7 @@ namespace {
 using troupe::detail::DeferInterrupts;
 
 void print_event(const PipeEvent& event) {
-  if (event.kind == PipeEvent::Kind::checkpoint) return;
+  if (event.kind == PipeEvent::Kind::checkpoint || event.kind == PipeEvent::Kind::weights) return;
   std::fputs((printable(event.text) + "\n").c_str(), stderr);
 }
 
@@ -31,10 +32,17 @@ DriverSettings settings_for(Cluster& cluster, const PipeOptions& options) {
                           .recovery = options.recovery,
                           .folder = options.checkpoints.folder,
                           .checkpoint_every = options.checkpoints.every,
-                          .steps = options.steps_taken};
+                          .steps = options.steps_taken,
+                          .is_elastic = !nodes.nodes_file.empty(),
+                          .free_bytes = available_memory()};
   if (nodes.in_process && nodes.nodes.empty()) settings.recovery.attempts = 0;
   check_cluster(cluster, options.devices);
   return settings;
+}
+
+std::string kind_of(const Devices& devices) {
+  if (devices.is_mixed()) return "mixed";
+  return devices.is_cuda() ? "cuda" : "cpu";
 }
 
 }  // namespace
@@ -48,34 +56,60 @@ DriverClient::DriverClient(Cluster& cluster, const ModelSpec& model, const PipeO
       source_(options.checkpoints.source, options.weights, spec_.job.inventory),
       store_(options.checkpoints, spec_.job, source_,
              {options.microbatches, settings_.replicas, std::string(to_string(options.precision)),
-              options.devices.is_cuda() ? "cuda" : "cpu"}),
+              kind_of(options.devices)}),
       self_(cluster.node().exchange().system()),
       steps_(options.steps_taken) {}
 
-void DriverClient::start(const PipeOptions& options) {
+void DriverClient::start() {
   const std::optional<int64_t> resumed = store_.resume(on_event_);
   settings_.source = source_.weights();
   settings_.sourced = source_.sourced();
   settings_.resumes = resumed.has_value();
   settings_.steps = steps_ = resumed.value_or(steps_);
+  name_state();
   driver_ = spawn_driver(*cluster_, spec_, store_, settings_, caf::actor_cast<caf::actor>(self_));
   self_->monitor(driver_);
-  if (resumed) {
-    perform(AwaitStages{});
-  } else {
-    send_weights(source_.weights(), 0);
-  }
+  perform(AwaitStages{});
 
   if (settings_.folder.empty()) return;
   interrupts_.emplace();
-  if (resumed) {
+  if (steps_ > settings_.steps) {
+    tell(LoaderChanged{store_.attach()});
+    checkpoint();
+    on_event_({PipeEvent::Kind::resume, steps_,
+               fmt::format("resuming from step {}, which the nodes have kept", steps_)});
+  } else if (resumed) {
     const std::string path = checkpoint_path(settings_.folder, steps_);
     on_event_({PipeEvent::Kind::resume, steps_, "resuming from " + path});
-  } else if (options.checkpoints.earlier == CheckpointOptions::Earlier::resume) {
+  } else if (store_.resumes()) {
     on_event_(
         {PipeEvent::Kind::warning, steps_,
          settings_.folder.string() + " has no checkpoint, so the run begins at its first step"});
   }
+}
+
+// Running nodes know frozen weights by their checksums, from one job to the next. Any other weight
+// that the pipe was given has an origin that only this pipe uses.
+void DriverClient::name_state() {
+  std::random_device random;
+  const uint64_t own = std::uniform_int_distribution<uint64_t>(1)(random);
+  const bool is_remote = !cluster_->options().nodes.empty();
+  if (is_remote) source_.check_frozen();
+  for (int tensor = 0; const TensorInfo& info : spec_.job.inventory) {
+    const std::string& name = info.owner.name;
+    const bool is_given = settings_.resumes ? source_.frozen().contains(name) : info.given;
+    uint64_t& origin = settings_.source_origins.emplace_back(is_given ? own : Version::from_seed);
+    if (is_given && is_remote && is_frozen(info)) {
+      const DType stored = source_.weights()->at(name).dtype;
+      origin = random_key(0, fmt::format("{} {} {} {} {} {}", name, source_.checksum(name), stored,
+                                         info.shape, info.dtype, info.held));
+      settings_.cacheable.push_back({origin, tensor});
+    }
+    ++tensor;
+  }
+  settings_.run = is_remote ? store_.record_run(own) : own;
+  settings_.may_attach = settings_.run != own;
+  if (!is_remote && !settings_.folder.empty()) RunRecord::remove(settings_.folder);
 }
 
 DriverClient::~DriverClient() {
@@ -196,20 +230,16 @@ void DriverClient::load(Weights weights, bool can_be_reread) {
     if (!can_repeat_load(kept_bytes)) break;
     tensor = can_be_reread ? pinned(name, tensor) : LazyTensor::of(host_copy(tensor.read()));
   }
-  send_weights(std::make_shared<const Weights>(std::move(weights)), kept_bytes);
+  LoadState load{.kept_bytes = kept_bytes, .is_repeatable = can_repeat_load(kept_bytes)};
+  for (const auto& [name, tensor] : weights) {
+    load.items.push_back({name, "", tensor.dtype, tensor.shape});
+  }
+  load.weights = std::make_shared<const Weights>(std::move(weights));
+  perform(load.items.empty() ? Operation(AwaitStages{}) : std::move(load));
 }
 
 bool DriverClient::can_repeat_load(int64_t kept_bytes) const {
   return settings_.recovery.attempts > 0 && kept_bytes <= settings_.recovery.replay_bytes;
-}
-
-void DriverClient::send_weights(const std::shared_ptr<const Weights>& weights, int64_t kept_bytes) {
-  LoadState load{{}, weights, kept_bytes, can_repeat_load(kept_bytes)};
-  load.items.reserve(weights->size());
-  for (const auto& [name, tensor] : *weights) {
-    load.items.push_back({name, "", tensor.dtype, tensor.shape});
-  }
-  perform(load.items.empty() ? Operation(AwaitStages{}) : std::move(load));
 }
 
 void DriverClient::checkpoint() {

@@ -20,7 +20,7 @@ class DriverClient {
   ~DriverClient();
 
   /// Builds the stages, and gives them their first state.
-  void start(const PipeOptions& options);
+  void start();
   /// Throws the outcome's error.
   Outcome perform(Operation operation) { return call({std::move(operation)}); }
   /// Likewise, but after a signal it writes a checkpoint and throws `Interrupted` instead.
@@ -43,7 +43,7 @@ class DriverClient {
  private:
   void tell(DriverEvent event) { caf::anon_send(driver_, ToDriver{{}, std::move(event)}); }
   Outcome call(Call call);
-  void send_weights(const std::shared_ptr<const Weights>& weights, int64_t kept_bytes);
+  void name_state();
   bool can_repeat_load(int64_t kept_bytes) const;
   void serve(Notice& notice);
   Tensor read_piece(const ReadWeight& wanted);

@@ -73,7 +73,7 @@ std::function<double(int64_t)> warmup_cosine(double peak, double floor, int64_t 
 Pipe::Pipe(Cluster& cluster, const ModelSpec& model, const PipeOptions& options)
     : driver_(std::make_shared<pipeline::DriverClient>(cluster, model, options)),
       snapshots_(std::make_unique<pipeline::WeightSnapshots>(driver_)) {
-  driver_->start(options);
+  driver_->start();
 }
 
 Pipe::~Pipe() = default;

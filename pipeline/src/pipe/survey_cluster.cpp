@@ -2,7 +2,7 @@
 
 #include <caf/scoped_actor.hpp>
 
-#include "driver/survey.hpp"
+#include "deployment/survey.hpp"
 
 namespace troupe {
 
@@ -11,7 +11,7 @@ void pipeline::check_cluster(Cluster& cluster, const Devices& devices) {
     throw Error("register the models before the cluster starts");
   }
   if (!devices.is_cuda()) return;
-  if (std::ssize(devices.list()) > cluster.size()) {
+  if (std::ssize(devices.list()) > cluster.size() && cluster.options().nodes_file.empty()) {
     throw InputError("{} GPUs are listed for {} stages; list fewer, or use more stages",
                      devices.list().size(), cluster.size());
   }
@@ -28,7 +28,8 @@ std::vector<Capacity> survey(Cluster& cluster, const Devices& devices) {
   for (const NodeId node : mesh.nodes()) exchange.watch(node, handle);
 
   pipeline::Outbox out{exchange.enroll(fmt::format("survey/{}", handle.id()), handle)};
-  pipeline::NodeSurvey asking(out, mesh, devices, cluster.options().threads, 0);
+  pipeline::Measurements measurements;
+  pipeline::NodeSurvey asking(out, mesh, measurements, devices, cluster.options().threads, 0);
   while (!asking.is_done()) {
     for (const pipeline::DriverCommand& command : std::exchange(out.commands, {})) {
       const auto& [to, message] = std::get<pipeline::SendMessage>(command);

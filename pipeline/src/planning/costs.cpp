@@ -97,6 +97,7 @@ std::vector<Cost> costs_by_size(const pipeline::Inventory& inventory, size_t lay
       if (use.layer != info.owner.layer && update * trained > cost.tied_update) {
         cost.tied_to = info.owner.layer;
         cost.tied_update = update * trained;
+        cost.tied_bytes = info.held_bytes();
       }
     }
   }
@@ -110,7 +111,7 @@ Cost::Delivery delivery_of(const Tensors& tensors, int to) {
   constexpr double bytes_per_second = 4e9;
   int64_t bytes = 0;
   for (const Tensor& tensor : tensors) bytes += tensor.defined() ? tensor.bytes() : 0;
-  return {to, per_message + static_cast<double>(bytes) / bytes_per_second};
+  return {to, per_message + static_cast<double>(bytes) / bytes_per_second, bytes};
 }
 
 /// The fastest trial counts, since the first warms up and any may be disturbed.
@@ -153,6 +154,7 @@ std::vector<Cost> estimated_costs(const Model& model, int64_t rows, const Weight
       cost.forward = cost.input_gradient = *hint;
       cost.weight_gradient = *hint * trained_share;
     }
+    costs[i].operations = 2 * costs[i].forward * static_cast<double>(rows);
   }
   return costs;
 }

@@ -7,19 +7,26 @@
 
 namespace troupe {
 
-Devices::Devices(std::vector<Device> list) : list_(std::move(list)) {
-  if (std::ranges::adjacent_find(list_, std::not_equal_to{}, &Device::kind) != list_.end()) {
-    throw InputError("a pipeline cannot mix the CPU and GPUs; list only one kind");
-  }
-}
-
 Devices Devices::all_gpus() {
   Devices devices;
   devices.all_gpus_ = true;
   return devices;
 }
 
+Devices Devices::automatic() {
+  Devices devices = all_gpus();
+  devices.is_automatic_ = true;
+  return devices;
+}
+
+bool Devices::is_cuda() const { return all_gpus_ || std::ranges::any_of(list_, &Device::is_cuda); }
+
+bool Devices::is_mixed() const {
+  return is_automatic_ || (is_cuda() && std::ranges::any_of(list_, &Device::is_cpu));
+}
+
 Devices Devices::parse(std::string_view text) {
+  if (text == "auto") return automatic();
   if (text == "cuda") return all_gpus();
   std::vector<Device> list;
   for (size_t start = 0; start <= text.size();) {
@@ -30,7 +37,7 @@ Devices Devices::parse(std::string_view text) {
   return Devices(std::move(list));
 }
 
-int Devices::local_stages() const {
+int Devices::local_stages() const try {
   if (!is_cuda()) return 0;
   const int present = cuda_plugin().device_count();
   // Asking for the back end of a GPU that is not there gives the reason.
@@ -38,6 +45,9 @@ int Devices::local_stages() const {
     if (device.index >= present) backend(device);
   }
   return all_gpus_ ? present : static_cast<int>(list_.size());
+} catch (const InputError&) {
+  if (!is_automatic_) throw;
+  return 0;
 }
 
 }  // namespace troupe

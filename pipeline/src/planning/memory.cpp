@@ -23,7 +23,7 @@ class StageMemory {
   void load() {
     for (const pipeline::TensorInfo& info : job_->inventory) {
       if (std::ranges::count(job_->stages_of(info), stage_) == 0) continue;
-      held_ += info.held_bytes() * (info.trained ? 3 : 1);  // AdamW keeps two moments.
+      held_ += info.state_bytes();
       for (const auto& use : info.uses) {
         if (info.trained && is_dense(use)) unmade_gradients_[use.layer] += info.held_bytes();
       }
@@ -105,6 +105,17 @@ std::vector<int64_t> peak_tensor_bytes(const Model& model, const PipeOptions& op
     peaks.push_back(memory.peak());
   }
   return peaks;
+}
+
+int64_t driver_backup_bytes(const Model& model, const PipeOptions& options) {
+  const pipeline::Inventory inventory = pipeline::inventory_under(model, options);
+  int64_t bytes = 0;
+  for (const pipeline::TensorInfo& info : inventory) {
+    bytes += is_frozen(info) ? 0 : 2 * info.state_bytes();  // One is kept while the next arrives.
+  }
+  const int64_t limit =
+      options.recovery.backup_bytes.value_or(pipeline::driver_backup_limit(inventory));
+  return options.recovery.attempts > 0 && bytes <= limit ? bytes : 0;
 }
 
 }  // namespace troupe

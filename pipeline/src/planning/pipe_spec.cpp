@@ -92,6 +92,12 @@ Inventory inventory_under(const Model& model, const PipeOptions& options) {
   return inventory;
 }
 
+int64_t driver_backup_limit(const Inventory& inventory) {
+  int64_t state = 0;
+  for (const TensorInfo& info : inventory) state += info.state_bytes();
+  return std::max<int64_t>(state / 2, 64 << 20);
+}
+
 PipeSpec::PipeSpec(const ModelSpec& spec, const Model& model, const PipeOptions& options,
                    int threads)
     : wiring(model),

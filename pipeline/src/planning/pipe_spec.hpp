@@ -15,6 +15,10 @@ class TooFewNodes : public NodeError {
 /// The model's tensors, as a pipe with these options trains, loads and holds them.
 Inventory inventory_under(const Model& model, const PipeOptions& options);
 
+/// What the driver spends on backups at most, by default. Local stages share its memory, and most
+/// often die for lack of that.
+int64_t driver_backup_limit(const Inventory& inventory);
+
 /// What a pipe is, wherever its stages run. Making one checks the user's options.
 struct PipeSpec {
   PipeSpec(const ModelSpec& spec, const Model& model, const PipeOptions& options, int threads);

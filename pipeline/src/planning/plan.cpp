@@ -12,6 +12,8 @@
 
 #include <fmt/ranges.h>
 
+#include "planning/link_costs.hpp"
+
 namespace troupe {
 namespace {
 
@@ -22,6 +24,7 @@ class Candidate {
             const PlanOptions& options)
       : layers_(&layers),
         stages_(&stages),
+        links_(layers, stages),
         schedule_(std::move(schedule)),
         microbatches_(options.microbatches),
         recompute_(options.recompute) {}
@@ -29,7 +32,7 @@ class Candidate {
   const std::vector<int>& placement() const { return schedule_.placement; }
 
   Timeline simulate(const std::vector<int>& sizes) const {
-    return troupe::simulate(schedule_, partition_costs(sizes), recompute_);
+    return troupe::simulate(schedule_, partition_costs(sizes), recompute_, hops(sizes));
   }
 
   /// Lower is better: first the bytes that do not fit, and then the time.
@@ -66,10 +69,34 @@ class Candidate {
     return effort / (std::ssize(schedule_.actions) * std::ssize(schedule_.actions[0]));
   }
 
-  std::vector<Cost> partition_costs(const std::vector<int>& sizes) const {
+  static std::vector<int> partitions_by_layer(const std::vector<int>& sizes) {
     std::vector<int> partition_of;
     for (int partition = 0; const int size : sizes)
       partition_of.insert(partition_of.end(), size, partition++);
+    return partition_of;
+  }
+
+  /// All that a partition sends to other stages counts as going to the next partition.
+  std::vector<Hop> hops(const std::vector<int>& sizes) const {
+    std::vector<Hop> hops(sizes.size());
+    if (links_.are_free()) return hops;
+    const std::vector<int> partition_of = partitions_by_layer(sizes);
+    std::vector<int64_t> bytes(sizes.size());
+    for (size_t index = 0; const Cost& layer : *layers_) {
+      const int own = partition_of[index++];
+      for (const Cost::Delivery& delivery : layer.deliveries) {
+        const bool leaves = placement()[partition_of[delivery.to]] != placement()[own];
+        bytes[own] += leaves ? delivery.bytes : 0;
+      }
+    }
+    for (size_t i = 0; i + 1 < hops.size(); ++i) {
+      hops[i] = links_.hop(placement()[i], placement()[i + 1], bytes[i]);
+    }
+    return hops;
+  }
+
+  std::vector<Cost> partition_costs(const std::vector<int>& sizes) const {
+    const std::vector<int> partition_of = partitions_by_layer(sizes);
     const auto speed = [&](int partition) { return (*stages_)[placement()[partition]].speed; };
 
     std::vector costs(sizes.size(), Cost{0, 0, 0});
@@ -82,7 +109,7 @@ class Candidate {
       sum.update += layer.update / speed(own);
       sum.state_bytes += layer.state_bytes;
       sum.activation_bytes += layer.activation_bytes;
-      for (const auto& [to, time] : layer.deliveries) {
+      for (const auto& [to, time, bytes] : layer.deliveries) {
         if (placement()[partition_of[to]] == placement()[own]) continue;
         for (const int end : {own, partition_of[to]}) {
           costs[end].forward += time / speed(end);
@@ -92,8 +119,9 @@ class Candidate {
       const int other = layer.tied_to < 0 ? own : partition_of[layer.tied_to];
       if (placement()[other] == placement()[own]) continue;
       // Both stages update the weight, and exchanging its gradient takes each about as long again.
-      sum.update += 2 * layer.tied_update / speed(own);
-      costs[other].update += layer.tied_update / speed(other);
+      const Hop hop = links_.hop(placement()[own], placement()[other], layer.tied_bytes);
+      sum.update += 2 * layer.tied_update / speed(own) + hop.sending;
+      costs[other].update += layer.tied_update / speed(other) + hop.sending;
     }
     return costs;
   }
@@ -155,6 +183,7 @@ class Candidate {
 
   const std::vector<Cost>* layers_;
   const std::vector<Capacity>* stages_;
+  pipeline::LinkCosts links_;
   Schedule schedule_;
   int microbatches_;
   Recompute recompute_;
@@ -180,14 +209,16 @@ void check(const std::vector<Cost>& layers, const std::vector<Capacity>& stages,
     if (cost.tied_to >= std::ssize(layers)) {
       throw InputError("split: a cost is tied to layer {}, of {}", cost.tied_to, layers.size());
     }
-    for (const auto& [to, time] : cost.deliveries) {
+    for (const auto& [to, time, bytes] : cost.deliveries) {
       if (to < 0 || to >= std::ssize(layers)) {
         throw InputError("split: a cost has a delivery to layer {}, of {}", to, layers.size());
       }
     }
   }
   if (!std::ranges::all_of(layers, usable) ||
-      !std::ranges::all_of(stages, [](const Capacity& stage) { return stage.speed > 0; })) {
+      !std::ranges::all_of(stages, [](const Capacity& stage) {
+        return stage.speed > 0 && stage.link.bandwidth > 0;
+      })) {
     throw InputError("split: costs must be finite and not negative, and speeds positive");
   }
   const std::vector<int>& sizes = options.balance;
@@ -207,13 +238,26 @@ std::string name_of(const Schedule& schedule, int stages, int microbatches) {
   return "custom";
 }
 
+/// Breadth-first buys its tolerance of slow links with the memory of every microbatch, so it is
+/// tried only where the planner knows both.
+std::vector<schedules::Named> schedules_to_try(const std::vector<Cost>& layers,
+                                               const std::vector<Capacity>& stages) {
+  std::vector<schedules::Named> choices = schedules::all();
+  const bool knows_activations =
+      std::ranges::any_of(layers, [](const Cost& cost) { return cost.activation_bytes > 0; });
+  if (pipeline::LinkCosts(layers, stages).are_free() || !knows_activations) {
+    std::erase_if(choices, [](const auto& choice) { return choice.name == "breadth-first"; });
+  }
+  return choices;
+}
+
 }  // namespace
 
 Plan make_plan(const std::vector<Cost>& layers, const std::vector<Capacity>& stages,
                const PlanOptions& options) {
   check(layers, stages, options);
   const auto stage_count = static_cast<int>(stages.size());
-  std::vector<schedules::Named> choices = schedules::all();
+  std::vector<schedules::Named> choices = schedules_to_try(layers, stages);
   if (options.schedule) {
     const Schedule given = options.schedule(stage_count, options.microbatches);
     validate(given, stage_count, options.microbatches);

@@ -21,13 +21,14 @@ double duration_of(Kind kind, const Cost& cost) {
 class Simulation {
  public:
   Simulation(const Schedule& schedule, const std::vector<Cost>& costs, Recompute recompute,
-             double transfer)
+             const std::vector<Hop>& hops)
       : schedule_(&schedule),
         costs_(&costs),
         recompute_(recompute),
-        transfer_(transfer),
+        hops_(&hops),
         ends_(costs.size()),
-        held_(schedule.actions.size()) {
+        held_(schedule.actions.size()),
+        link_free_(schedule.actions.size()) {
     timeline_.stages.resize(schedule.actions.size());
     for (const std::vector<Action>& actions : schedule.actions) {
       for (const Action& action : actions)
@@ -61,7 +62,7 @@ class Simulation {
   }
 
  private:
-  /// When each microbatch left a partition, in each direction.
+  /// When each microbatch from a partition reaches the next, in each direction.
   struct Ends {
     std::vector<double> forward, backward;
   };
@@ -89,9 +90,16 @@ class Simulation {
     const Ends& ends = ends_[from->partition];
     const std::vector<double>& times = from->kind == Kind::forward ? ends.forward : ends.backward;
     if (action.microbatch >= std::ssize(times)) return std::nullopt;
-    const bool moves =
-        schedule_->placement[from->partition] != schedule_->placement[action.partition];
-    return times[action.microbatch] + (moves ? transfer_ : 0);
+    return times[action.microbatch];
+  }
+
+  /// When a result that `partition` has at time `end` reaches its neighbour `next`.
+  double deliver(int partition, int next, double end) {
+    const int stage = schedule_->placement[partition];
+    if (!exists(next) || schedule_->placement[next] == stage) return end;
+    const Hop& hop = hops_->at(std::min(partition, next));
+    link_free_[stage] = std::max(link_free_[stage], end) + hop.sending;
+    return link_free_[stage] + hop.latency;
   }
 
   void perform(int index, const Action& action, double arrival) {
@@ -108,8 +116,9 @@ class Simulation {
     stage.spans.push_back({action, begin, end});
     stage.busy += end - begin;
     timeline_.duration = std::max(timeline_.duration, end);
-    if (is_forward) ends_[action.partition].forward.push_back(end);
-    if (starts_backward) ends_[action.partition].backward.push_back(end);
+    const int own = action.partition;
+    if (is_forward) ends_[own].forward.push_back(deliver(own, own + 1, end));
+    if (starts_backward) ends_[own].backward.push_back(deliver(own, own - 1, end));
 
     if (repeats ? starts_backward : is_forward) held_[index] += cost.activation_bytes;
     stage.peak_bytes = std::max(stage.peak_bytes, held_[index]);
@@ -130,10 +139,11 @@ class Simulation {
   const Schedule* schedule_;
   const std::vector<Cost>* costs_;
   Recompute recompute_;
-  double transfer_;
+  const std::vector<Hop>* hops_;
   int last_microbatch_ = 0;
   std::vector<Ends> ends_;
-  std::vector<int64_t> held_;  // Bytes, by stage.
+  std::vector<int64_t> held_;      // Bytes, by stage.
+  std::vector<double> link_free_;  // When each stage will have sent all its results so far.
   Timeline timeline_;
 };
 
@@ -148,11 +158,16 @@ double Timeline::idle_share() const {
 
 Timeline simulate(const Schedule& schedule, const std::vector<Cost>& costs, Recompute recompute,
                   double transfer) {
+  return simulate(schedule, costs, recompute, std::vector(costs.size(), Hop{transfer}));
+}
+
+Timeline simulate(const Schedule& schedule, const std::vector<Cost>& costs, Recompute recompute,
+                  const std::vector<Hop>& hops) {
   if (costs.size() != schedule.placement.size()) {
     throw InputError("simulate: {} costs for {} partitions", costs.size(),
                      schedule.placement.size());
   }
-  return Simulation(schedule, costs, recompute, transfer).run();
+  return Simulation(schedule, costs, recompute, hops).run();
 }
 
 std::string draw(const Timeline& timeline, int width) {

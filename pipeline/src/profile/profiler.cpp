@@ -1,5 +1,6 @@
 #include "profile/profiler.hpp"
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <utility>
@@ -29,8 +30,18 @@ void Profiler::add(Activity activity) {
   profile_.busy += activity.end - activity.begin;
 }
 
-StageProfile Profiler::take_profile() {
+StageProfile Profiler::take_profile(const std::vector<LinkTraffic>& links) {
   const std::scoped_lock lock(mutex_);
+  for (const LinkTraffic& link : links) {
+    LinkTraffic since{.node = link.node, .sent = link.sent, .received = link.received};
+    if (const auto before = std::ranges::find(links_, link.node, &LinkTraffic::node);
+        before != links_.end()) {
+      since.sent -= before->sent;
+      since.received -= before->received;
+    }
+    if (since.sent > 0 || since.received > 0) profile_.links.push_back(since);
+  }
+  links_ = links;
   return std::exchange(profile_, {.begin = profile_.end});
 }
 

@@ -16,6 +16,7 @@ namespace troupe::pipeline {
 struct Job {
   Address driver;      ///< Its name is unique.
   uint64_t epoch = 0;  ///< The first. With the driver's name, it names the job's actors.
+  uint64_t run = 0;    ///< Names the state on the nodes. A driver that resumes has the same.
   Mesh mesh;
   int threads = 0;
 
@@ -31,8 +32,8 @@ struct Job {
   bool graphs = false;
   Precision precision = Precision::fp32;
 
-  TROUPE_FIELDS(driver, epoch, mesh, threads, model, inventory, placement, balance, loss, groups,
-                seed, recompute, graphs, precision)
+  TROUPE_FIELDS(driver, epoch, run, mesh, threads, model, inventory, placement, balance, loss,
+                groups, seed, recompute, graphs, precision)
 
   /// Its position in `groups`.
   size_t group_of(const TensorInfo& tensor) const;
@@ -87,8 +88,6 @@ struct SquaredNorm {
   double value = 0;
   TROUPE_FIELDS(tensor, value)
 };
-
-inline bool is_frozen(const TensorInfo& tensor) { return tensor.is_parameter && !tensor.trained; }
 
 /// Whether a parameter's name fits a pattern with the shell's wildcards.
 bool matches(const std::string& pattern, const std::string& name);

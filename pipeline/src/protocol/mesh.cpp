@@ -4,9 +4,9 @@
 
 namespace troupe::pipeline {
 
-Mesh Mesh::over(const std::vector<Cluster::Worker>& workers, int replicas) {
+Mesh Mesh::over(const std::vector<Cluster::Worker>& workers, int replicas, int most_depth) {
   Mesh mesh{replicas};
-  const size_t stages = std::max<size_t>(workers.size() / replicas, 1) * replicas;
+  const size_t stages = std::clamp<size_t>(workers.size() / replicas, 1, most_depth) * replicas;
   for (size_t i = 0; i < stages; ++i) mesh.workers.push_back(workers[i % workers.size()]);
   mesh.devices.resize(stages);
   mesh.gpus.resize(stages);
@@ -35,8 +35,12 @@ int Mesh::stages_on_host(int stage) const {
   return static_cast<int>(std::ranges::count(workers, host_of(workers[stage]), host_of));
 }
 
+bool Mesh::uses_gpus() const { return std::ranges::any_of(devices, &Device::is_cuda); }
+bool Mesh::uses_cpus() const { return std::ranges::any_of(devices, &Device::is_cpu); }
+
 bool Mesh::on_two_gpus(int stage, int other) const {
-  return stage >= 0 && other >= 0 && devices[stage].is_cuda() && gpus[stage] != gpus[other];
+  return stage >= 0 && other >= 0 && devices[stage].is_cuda() && devices[other].is_cuda() &&
+         gpus[stage] != gpus[other];
 }
 
 std::string Mesh::describe(int stage) const {

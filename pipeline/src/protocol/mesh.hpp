@@ -1,5 +1,6 @@
 #pragma once
 
+#include <climits>
 #include <set>
 #include <string>
 #include <vector>
@@ -23,7 +24,8 @@ struct Mesh {
 
   /// The deepest mesh that `workers` can fill, on the CPU. Workers that are left over are spares.
   /// With fewer workers than replicas, a worker hosts several stages.
-  static Mesh over(const std::vector<Cluster::Worker>& workers, int replicas);
+  static Mesh over(const std::vector<Cluster::Worker>& workers, int replicas,
+                   int most_depth = INT_MAX);
 
   int stages() const { return static_cast<int>(workers.size()); }
   /// The stages of one replica.
@@ -39,7 +41,9 @@ struct Mesh {
   int stage_on(NodeId node) const;
   /// How many stages share the host of `stage`, itself included, as far as addresses tell.
   int stages_on_host(int stage) const;
-  bool uses_gpus() const { return devices.front().is_cuda(); }
+  bool is_local() const { return workers.front().is_local; }
+  bool uses_gpus() const;
+  bool uses_cpus() const;
   /// Whether the two stages compute on different GPUs. A negative stage is the driver.
   bool on_two_gpus(int stage, int other) const;
   /// For messages: "stage 1, on node 10.0.0.2:7001".

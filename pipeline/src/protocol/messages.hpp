@@ -1,6 +1,7 @@
 #pragma once
 
-// Everything that the actors of a pipeline send each other between nodes.
+// Everything that the actors of a pipeline send each other between nodes. Those about the state
+// that nodes keep are in state_messages.hpp.
 //
 // Each deployment begins an epoch, and so does each failed pass. A message carries its epoch, so
 // that whatever is still on its way from an earlier epoch is dropped where it arrives. The driver's
@@ -15,6 +16,7 @@
 #include "protocol/job.hpp"
 #include "protocol/state.hpp"
 #include "protocol/transfer_order.hpp"
+#include "protocol/version.hpp"
 #include "troupe/actors/caf/exchange.hpp"
 
 namespace troupe::pipeline {
@@ -40,8 +42,12 @@ struct Survey {
   int threads = 0;
   int stages_on_host = 1;
   Device device;
-  bool wraps = false;  ///< A number past the machine's last GPU starts again at its first.
-  TROUPE_MESSAGE("pipeline.survey", driver, epoch, stage, threads, stages_on_host, device, wraps)
+  /// What a number past the machine's last GPU means.
+  enum class Beyond : uint8_t { error, first_gpu_again, cpu } beyond = Beyond::error;
+  bool times_products = true;
+  std::optional<Cluster::Worker> neighbour;  ///< Measure the link to it too.
+  TROUPE_MESSAGE("pipeline.survey", driver, epoch, stage, threads, stages_on_host, device, beyond,
+                 times_products, neighbour)
 };
 
 /// Answered by `Done`, once the stage is built.
@@ -56,7 +62,8 @@ struct Stop {
   Address driver;
   uint64_t epoch = 0;  ///< The job's first.
   int stage = 0;
-  TROUPE_MESSAGE("pipeline.stop", driver, epoch, stage)
+  bool keeps_state = false;  ///< The stage leaves its state in its node's store.
+  TROUPE_MESSAGE("pipeline.stop", driver, epoch, stage, keeps_state)
 };
 
 // -- Driver to stage. A stage carries these out in order. ----------------------------------------
@@ -74,11 +81,21 @@ struct Measure {
 };
 
 /// Ends a step, with or without an update. It needs no answer, so the next step can follow at once.
+///
+/// A driver may die with only some of these sent. So a stage that loses its driver passes its last
+/// one on to the others, and each takes it unless it is past version `from` already.
 struct Commit {
   bool apply = false;
   double grad_scale = 1;
   std::vector<double> rates;  ///< By parameter group.
-  TROUPE_MESSAGE("pipeline.commit", apply, grad_scale, rates)
+  uint64_t from = 0, to = 0;  ///< Ids of versions.
+  TROUPE_MESSAGE("pipeline.commit", apply, grad_scale, rates, from, to)
+};
+
+/// What the stage holds, now that it is loaded, is this version.
+struct Label {
+  Version version;
+  TROUPE_MESSAGE("pipeline.label", version)
 };
 
 struct Assign {
@@ -130,6 +147,22 @@ struct ReadChunk {
   size_t item = 0;               ///< Its position in the stage's `Captured`.
   int64_t first = 0, count = 0;  ///< In elements.
   TROUPE_MESSAGE("pipeline.read_chunk", snapshot, number, item, first, count)
+};
+
+/// Write these items of a snapshot to a file that the driver has made, if you can open it. Answered
+/// by `ShardWritten`.
+struct WriteShard {
+  uint64_t snapshot = 0;
+  std::string path;
+  std::vector<size_t> items;  ///< Positions in the stage's `Captured`, in the file's order.
+  size_t unfrozen = 0;        ///< How many of the first hold back the next update.
+  TROUPE_MESSAGE("pipeline.write_shard", snapshot, path, items, unfrozen)
+};
+
+/// For `troupe status`.
+struct Progress {
+  JobProgress progress;
+  TROUPE_MESSAGE("pipeline.progress", progress)
 };
 
 /// Answered by `Time`.
@@ -201,10 +234,15 @@ struct Probed {
 struct Surveyed {
   uint64_t epoch = 0;
   int stage = 0;
-  Capacity capacity;
+  double flops = 0;                ///< Per second; 0 unless it has timed products.
+  int64_t free_bytes = INT64_MAX;  ///< Of the device.
+  int64_t host_bytes = INT64_MAX;  ///< Free on its machine.
+  int64_t kept_bytes = 0;          ///< Of host memory, which the node would free or reuse.
   Device device;
   std::string gpu;  ///< Its UUID.
-  TROUPE_MESSAGE("pipeline.surveyed", epoch, stage, capacity, device, gpu)
+  std::optional<LinkSpeed> link;
+  TROUPE_MESSAGE("pipeline.surveyed", epoch, stage, flops, free_bytes, host_bytes, kept_bytes,
+                 device, gpu, link)
 };
 
 struct Done {
@@ -248,6 +286,22 @@ struct Chunk {
   size_t number = 0;
   Tensor elements;
   TROUPE_MESSAGE("pipeline.chunk", snapshot, number, elements)
+};
+
+struct ShardWritten {
+  enum class Result : uint8_t {
+    unseen,  ///< The stage does not share the folder, and has read nothing.
+    read,    ///< The next update may go ahead. One of the next two follows.
+    synced,
+    failed,
+  };
+
+  uint64_t snapshot = 0;
+  int stage = 0;
+  Result result = Result::unseen;
+  std::vector<std::string> checksums;  ///< By item, once it is synced.
+  std::string cause;
+  TROUPE_MESSAGE("pipeline.shard_written", snapshot, stage, result, checksums, cause)
 };
 
 struct Stopped {

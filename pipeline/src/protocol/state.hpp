@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 
 #include "troupe/actors/wire.hpp"
@@ -17,6 +18,20 @@ struct StateItem {
 
   int64_t bytes() const { return shape.product() * size_of(dtype); }
   TROUPE_FIELDS(name, slot, dtype, shape, updates)
+};
+
+/// Where an item lies in a checkpoint.
+struct FileSpan {
+  std::string path;  ///< Absolute, as the driver sees it.
+  int64_t position = 0;
+  std::string checksum;
+  TROUPE_FIELDS(path, position, checksum)
+};
+
+/// One parameter or buffer with its optimizer's state, as a stage holds them.
+struct TensorValues {
+  int64_t updates = 0;
+  std::map<std::string, Tensor> slots;  ///< By `StateItem::slot`.
 };
 
 }  // namespace troupe::pipeline

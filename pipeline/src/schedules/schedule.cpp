@@ -94,9 +94,13 @@ void validate(const Schedule& schedule, int stages, int microbatches) {
 }
 
 const std::vector<schedules::Named>& schedules::all() {
-  static const std::vector<Named> named{
-      {"1f1b", one_f_one_b},          {"gpipe", gpipe}, {"zb-h1", zb_h1},
-      {"interleaved", interleaved()}, {"zb-v", zb_v},   {"zb-interleaved", zb_interleaved()}};
+  static const std::vector<Named> named{{"1f1b", one_f_one_b},
+                                        {"gpipe", gpipe},
+                                        {"zb-h1", zb_h1},
+                                        {"interleaved", interleaved()},
+                                        {"zb-v", zb_v},
+                                        {"zb-interleaved", zb_interleaved()},
+                                        {"breadth-first", breadth_first()}};
   return named;
 }
 

@@ -1,63 +1,16 @@
 #include "stage/host.hpp"
 
 #include <chrono>
-#include <future>
 #include <map>
 
 #include "protocol/exit_reason.hpp"
+#include "stage/node_survey.hpp"
 #include "stage/stage.hpp"
 #include "transfer/ring.hpp"
 #include "troupe/actors/active_jobs.hpp"
-#include "troupe/tensor/backend.hpp"
-#include "troupe/tensor/creation.hpp"
-#include "troupe/tensor/matmul.hpp"
-#include "troupe/tensor/plugin.hpp"
 
 namespace troupe::pipeline {
 namespace {
-
-/// Matrix products per second on the calling stream.
-double measure_speed() {
-  double speed = 0;
-  const Tensor x = ones({384, 384});
-  for (int trial = 0; trial < 12; ++trial) {
-    const auto start = std::chrono::steady_clock::now();
-    matmul(x, x);
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    speed = std::max(speed, 1 / took.count());
-  }
-  return speed;
-}
-
-Surveyed answer(const Survey& survey) {
-  Surveyed reply{.epoch = survey.epoch, .stage = survey.stage, .device = survey.device};
-  if (survey.wraps) reply.device.index %= cuda_plugin().device_count();
-  const DeviceInfo info = backend(reply.device).info();
-  reply.gpu = info.uuid;
-  if (info.free_bytes > 0 || reply.device.is_cuda()) reply.capacity.bytes = info.free_bytes;
-  try {
-    if (reply.device.is_cpu()) reply.capacity.speed = measure_speed();
-  } catch (const OutOfMemory&) {
-    reply.capacity.bytes = 0;  // Not even the test's matrices fit.
-  }
-  return reply;
-}
-
-/// Dials all the targets at once, so that it takes no longer than the patience.
-Probed answer(const Probe& probe, Node& node, bool is_busy) {
-  std::vector<std::future<NodeId>> dials;
-  Probed reply{.id = probe.id, .busy = is_busy};
-  for (const Cluster::Worker& target : probe.targets) {
-    constexpr auto any_policy = std::launch::async | std::launch::deferred;
-    dials.push_back(std::async(any_policy, [&] { return node.connect(target.address); }));
-  }
-  for (std::future<NodeId>& dial : dials) try {
-      reply.reached.push_back(dial.get());
-    } catch (const NodeError&) {
-      continue;
-    }
-  return reply;
-}
 
 /// From a host to that of its driver, which answers with `StillHere`.
 struct StillThere {
@@ -73,6 +26,13 @@ struct StillHere {
 
 /// Longer than the default patience, by which a silent driver is lost.
 constexpr std::chrono::seconds longest_inquiry(15);
+
+/// A stage that takes longer than this to leave its state is not waited for.
+constexpr std::chrono::seconds longest_retirement(60);
+
+struct ListingOverdue : LocalMessage {
+  ListState request;
+};
 
 /// Starts, monitors and stops a node's stages. It serves one driver at a time, with any number of
 /// stages.
@@ -101,6 +61,17 @@ class Host final : public caf::event_based_actor {
               {start.job.driver, start.job.epoch, start.stage, [this, start] { open(start); }});
         },
         [this](const Stop& stop) { close(stop); },
+        [this](const ListState& request) { hold(request); },
+        [this](const ListingOverdue& overdue) {
+          const auto held = listings_.find(overdue.request.run);
+          if (held == listings_.end() || held->second.id != overdue.request.id) return;
+          tell_keeper(listings_.extract(held).mapped());
+        },
+        [this](const ReleaseState& request) {
+          listings_.erase(request.run);
+          tell_keeper(request);
+        },
+        [this](const EchoRequest& echo) { exchange_->send(echo.sender, EchoReply{}); },
         [this](const StillThere& asked) { exchange_->send(asked.host, StillHere{asked.rival}); },
         [this](const StillHere& answer) {
           if (const auto rival = rivals_.extract(answer.rival)) decide(rival.mapped());
@@ -118,6 +89,7 @@ class Host final : public caf::event_based_actor {
     uint64_t epoch = 0;
     int stage = 0;
     std::function<void()> grant;
+    uint64_t run = 0;  // Of a stage that has started.
 
     std::string name() const { return stage_name(driver, epoch, stage); }
     Failure failure(std::string cause, bool busy = false) const {
@@ -171,9 +143,10 @@ class Host final : public caf::event_based_actor {
     Node& node = exchange_->node();
     const int threads =
         survey.threads > 0 ? survey.threads : node.stage_threads(survey.stages_on_host);
-    node.new_stream(threads)->enqueue([exchange = exchange_, survey] {
+    const bool is_idle = active_jobs_->list().empty();
+    node.new_stream(threads)->enqueue([exchange = exchange_, survey, is_idle] {
       try {
-        exchange->send(survey.driver, answer(survey));
+        exchange->send(survey.driver, answer(survey, exchange->node(), is_idle));
       } catch (...) {
         exchange->send(survey.driver, Failure{survey.epoch, survey.stage, current_error(), true});
       }
@@ -183,7 +156,8 @@ class Host final : public caf::event_based_actor {
   void open(const Start& start) {
     const Job& job = start.job;
     const caf::actor stage = spawn_stage(std::make_shared<Stage>(*exchange_, job, start.stage));
-    const Request& request = stages_[stage.id()] = {job.driver, job.epoch, start.stage};
+    const Request& request =
+        stages_[stage.id()] = {job.driver, job.epoch, start.stage, nullptr, job.run};
     active_jobs_->begin(request.name(), {.model = job.model.name,
                                          .stage = start.stage,
                                          .stages = job.mesh.stages(),
@@ -196,7 +170,7 @@ class Host final : public caf::event_based_actor {
     std::erase_if(rivals_, [&](const auto& rival) { return rival.second.name() == name; });
     active_jobs_->end(name);
     if (const caf::actor stage = exchange_->find(name)) {
-      send_exit(stage, caf::exit_reason::user_shutdown);
+      send(stage, stop);
     } else {
       exchange_->send(stop.driver, Stopped{stop.epoch, stop.stage});
     }
@@ -207,12 +181,37 @@ class Host final : public caf::event_based_actor {
     active_jobs_->end(stage.name());
     const std::string failure = failure_in(down.reason);
     if (!failure.empty()) exchange_->send(stage.driver, stage.failure(failure));
+    if (listings_.contains(stage.run) && !is_retiring(stage.run)) {
+      tell_keeper(listings_.extract(stage.run).mapped());
+    }
+  }
+
+  /// Whether a stage of the run has been stopped or has lost its driver, and has yet to end.
+  bool is_retiring(uint64_t run) const {
+    return std::ranges::any_of(stages_, [&](const auto& stage) {
+      return stage.second.run == run && !active_jobs_->contains(stage.second.name());
+    });
+  }
+
+  void hold(const ListState& request) {
+    if (!is_retiring(request.run)) {
+      tell_keeper(request);
+      return;
+    }
+    listings_[request.run] = request;
+    delayed_send(this, longest_retirement, ListingOverdue{{}, request});
+  }
+
+  template <Message T>
+  void tell_keeper(T message) {
+    exchange_->send({exchange_->id(), keeper_name}, std::move(message));
   }
 
   Exchange* exchange_;
   ActiveJobs* active_jobs_;
   std::map<caf::actor_id, Request> stages_;
   std::map<uint64_t, Request> rivals_;
+  std::map<uint64_t, ListState> listings_;  // Those that are held back, by run.
   uint64_t inquiries_ = 0;
 };
 
@@ -225,7 +224,9 @@ void register_host() {
   register_messages<StillThere, StillHere>();
   register_messages<Capture, Captured, ReadChunk, Chunk, Stopped, AskTime, Time>();
   register_messages<Probe, Probed, PeerLost, NodeLeaving>();
+  register_messages<Label, WriteShard, ShardWritten, Progress, EchoRequest, EchoReply>();
   Ring::register_messages();
+  register_keeper();
   register_service(host_name, [](Exchange& exchange) -> caf::actor {
     return exchange.system().spawn<Host>(&exchange);
   });

@@ -2,7 +2,7 @@
 
 namespace troupe::pipeline {
 
-/// Registers the host actor and the pipeline's messages. Call it once.
+/// Registers the host and keeper actors, and the pipeline's messages. Call it once.
 void register_host();
 
 }  // namespace troupe::pipeline

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 
 #include "protocol/messages.hpp"
@@ -15,8 +16,14 @@ class Snapshot {
   /// The elements, in host memory; undefined if a later snapshot has replaced the one asked for.
   /// Each tensor is read once, in order.
   Tensor read(const ReadChunk& request);
+  /// Writes the items to a checkpoint's shard, and calls `report` with each answer for the driver.
+  /// `check` is called now and then, and throws to call the work off.
+  void write(const WriteShard& request, const std::function<void(ShardWritten)>& report,
+             const std::function<void()>& check);
 
  private:
+  StateItem item(size_t index);
+
   std::mutex mutex_;
   uint64_t id_ = 0;
   std::vector<StateItem> items_;

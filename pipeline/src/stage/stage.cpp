@@ -3,6 +3,7 @@
 #include <set>
 
 #include "protocol/exit_reason.hpp"
+#include "troupe/actors/links.hpp"
 
 namespace troupe::pipeline {
 namespace {
@@ -40,6 +41,7 @@ Stage::Stage(Exchange& exchange, Job job, int index)
                     epoch, [what] { return what; },
                     [work = std::move(work)](Contents&) { work(); });
               }),
+      profiler_(exchange.node().links().traffic()),
       replica_sum_(job_.mesh.replicas > 1 ? std::make_unique<ReplicaSum>(*this) : nullptr) {}
 
 // The node may now be idle for long, so it does not hold on to the job's memory.
@@ -67,6 +69,7 @@ Wiring Stage::build() {
     for (const BuiltLayer& layer : partition.layers()) layers[layer.index()] = &layer;
   }
   contents_.weights.emplace(job_, model, index_, layers);
+  contents_.state.emplace(job_, *contents_.weights, device());
   if (replica_sum_) replica_sum_->attach(*contents_.weights, layers);
   return wiring;
 }
@@ -111,6 +114,20 @@ void Stage::read_chunk(const ReadChunk& request) {
     reply(Chunk{request.snapshot, request.number, snapshot_.read(request)});
   };
   router_.download_stream()->enqueue(task(lasting, [] { return "reading its state"; }, work, true));
+}
+
+void Stage::write_shard(const WriteShard& request) {
+  const auto report = [this, request](ShardWritten answer) {
+    answer.snapshot = request.snapshot;
+    answer.stage = index_;
+    reply(std::move(answer));
+  };
+  const auto work = [this, request, report](Contents&) {
+    snapshot_.write(request, report, [this] { expect_current(lasting); });
+  };
+  exchange_->node()
+      .new_stream(1, device())
+      ->enqueue(task(lasting, [] { return "writing its shard"; }, work, true));
 }
 
 void Stage::drain() const {

@@ -11,6 +11,7 @@
 #include "protocol/messages.hpp"
 #include "stage/replica_sum.hpp"
 #include "stage/snapshot.hpp"
+#include "stage/stage_state.hpp"
 #include "stage/work_list.hpp"
 #include "transfer/router.hpp"
 
@@ -23,6 +24,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   struct Contents {
     std::map<int, Partition> partitions;
     std::optional<StageWeights> weights;
+    std::optional<StageState> state;
     nn::Observations observations;
   };
 
@@ -44,8 +46,14 @@ class Stage : public std::enable_shared_from_this<Stage> {
   ReplicaSum* replica_sum() const { return replica_sum_.get(); }
   Profiler& profiler() { return profiler_; }
   Snapshot& snapshot() { return snapshot_; }
-  /// Answers from another stream, while the stage computes.
+  /// Both answer from another stream, while the stage computes.
   void read_chunk(const ReadChunk& request);
+  void write_shard(const WriteShard& request);
+  /// Whether the stage has reported a step's gradients, and awaits the step's `Commit`.
+  std::atomic<bool>& is_prepared() { return is_prepared_; }
+  void tell_keeper(auto message) const {
+    caf::anon_send(exchange_->find(keeper_name), std::move(message));
+  }
 
   /// Called in a task: waits until every stream is idle, and forgets what went wrong on them.
   void drain() const;
@@ -83,6 +91,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   StreamPtr compute_;
   Router router_;
   std::atomic<uint64_t> oldest_epoch_ = 0;
+  std::atomic<bool> is_prepared_ = false;
   Contents contents_;
   Profiler profiler_;
   Snapshot snapshot_;

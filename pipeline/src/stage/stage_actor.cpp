@@ -2,6 +2,7 @@
 // them to the stream. It queues all that is ready, so the stream never waits for it between tasks.
 
 #include "stage/stage.hpp"
+#include "troupe/actors/active_jobs.hpp"
 
 namespace troupe::pipeline {
 namespace {
@@ -13,6 +14,12 @@ struct Begin : LocalMessage {};
 struct Built : LocalMessage {
   Wiring wiring;
 };
+
+/// A stage without a driver has waited long enough for a `Commit` from another stage.
+struct CommitOverdue : LocalMessage {};
+
+/// The stage has left its state in the store.
+struct Retired : LocalMessage {};
 
 class StageActor final : public StageMember {
  public:
@@ -45,10 +52,23 @@ class StageActor final : public StageMember {
         },
         [this](const Commit& commit) { end_step(commit); },
         [this](const Assign& assign) {
-          in_turn("loading", [assign](Contents& c) {
-            c.weights->assign(assign.tensor, assign.value, assign.slot, assign.updates,
-                              assign.first_row);
-          });
+          in_turn("loading", [assign](Contents& c) { c.state->assign(assign); });
+        },
+        [this](const Withdrawal& withdrawal) {
+          fill([withdrawal](StageState& state) { return state.adopt(withdrawal); });
+        },
+        [this](const ReadFiles& request) {
+          fill([request](StageState& state) { return state.read(request); });
+        },
+        [this](const Label& label) {
+          version_ = label.version.id;
+          for_good("loading", [label](Contents& c) { c.state->label(label.version); });
+        },
+        [this](const LendState& request) { lend(request); },
+        [this](const WriteShard& request) { stage().write_shard(request); },
+        [this](const Progress& news) {
+          stage().exchange().node().active_jobs().update(
+              stage().job().stage_address(stage().index()).name, news.progress);
         },
         [this](const Capture& capture) { take_snapshot(capture.snapshot); },
         [this](const ReadChunk& request) { stage().read_chunk(request); },
@@ -70,6 +90,9 @@ class StageActor final : public StageMember {
         [this](const Reset& reset) { start_over(reset); },
         [this](const NodeLost& lost) { lose(lost); },
         [this](const NodeLeaving& leaving) { stage().reply(leaving); },
+        [this](const Stop& stop) { stop.keeps_state ? retire() : end(); },
+        [this](CommitOverdue) { retire(); },
+        [this](Retired) { end(); },
     };
   }
 
@@ -96,6 +119,19 @@ class StageActor final : public StageMember {
     in_turn("reporting", [&stage = stage(), epoch = epoch_](Contents&) {
       stage.compute_stream()->synchronize();
       stage.reply(Done{epoch, stage.index(), memory_stats(stage.device())});
+    });
+  }
+
+  void fill(std::function<std::vector<int>(StageState&)> work) {
+    in_turn("loading", [&stage = stage(), epoch = epoch_, work = std::move(work)](Contents& c) {
+      stage.reply(Filled{epoch, stage.index(), work(*c.state)});
+    });
+  }
+
+  void lend(const LendState& request) {
+    for_good("copying its state", [&stage = stage(), request](Contents& c) {
+      stage.tell_keeper(c.state->lend(request.keys));
+      if (request.send) stage.tell_keeper(*request.send);
     });
   }
 
@@ -149,15 +185,21 @@ class StageActor final : public StageMember {
       // Before the step is decided, the device must have reported any fault and read those terms.
       stage.compute_stream()->synchronize();
     });
-    measured.profile = stage.profiler().take_profile();
+    measured.profile = stage.profiler().take_profile(stage.exchange().node().links().traffic());
     const MemoryStats memory = memory_stats(stage.device());
     measured.profile.bytes = memory.in_use + memory.cached;
+    stage.is_prepared() = true;
     return measured;
   }
 
   // Other stages may have committed already, so nothing can undo this.
   void end_step(const Commit& commit) {
+    if (commit.from != version_) return;
+    version_ = commit.to;
+    last_commit_ = commit;
+    stage().is_prepared() = false;
     for_good("updating the weights", [&stage = stage(), commit](Contents& c) {
+      c.state->begin_step(commit.to);
       if (commit.apply) {
         stage.profiler().time({Activity::Kind::optimizer},
                               [&] { c.weights->update(commit.grad_scale, commit.rates); });
@@ -166,6 +208,7 @@ class StageActor final : public StageMember {
       c.weights->drop_gradients();
       c.observations.clear();
     });
+    if (is_orphan_) go_on_alone();
   }
 
   void take_snapshot(uint64_t id) {
@@ -179,6 +222,7 @@ class StageActor final : public StageMember {
 
   void start_over(const Reset& reset) {
     stage().abandon_before(epoch_ = reset.epoch);
+    stage().is_prepared() = false;
     work_list_.clear();
     terms_.clear();
     for (const caf::actor& partition : partitions_) send(partition, reset);
@@ -195,13 +239,51 @@ class StageActor final : public StageMember {
 
   void lose(const NodeLost& lost) {
     if (lost.node == stage().job().driver.node) {
-      quit(caf::exit_reason::user_shutdown);  // A normal exit would not end the linked actors.
+      is_orphan_ = true;
+      go_on_alone();
     } else {
       stage().reply(PeerLost{epoch_, stage().index(), lost.node, lost.cause});
     }
   }
 
+  /// Without a driver: sees to it that all stages end at the same step, and retires.
+  void go_on_alone() {
+    constexpr std::chrono::seconds longest_wait(3);
+    const Job& job = stage().job();
+    for (int other = 0; last_commit_ && other < job.mesh.stages(); ++other) {
+      if (other != stage().index())
+        stage().exchange().send(job.stage_address(other), *last_commit_);
+    }
+    if (stage().is_prepared() && job.mesh.stages() > 1) {
+      delayed_send(this, longest_wait, CommitOverdue{});
+    } else {
+      retire();
+    }
+  }
+
+  /// Drops all work but the updates that are queued, and leaves the state in the node's store.
+  void retire() {
+    if (std::exchange(is_retiring_, true)) return;
+    stage().abandon_before(Stage::lasting);
+    work_list_.clear();
+    // The actor hears when the task is gone, whether it has run or has been skipped.
+    const std::shared_ptr<void> farewell(nullptr, [self = address()](void*) {
+      caf::anon_send(caf::actor_cast<caf::actor>(self), Retired{});
+    });
+    for_good("leaving its state", [&stage = stage(), farewell](Contents& c) {
+      stage.drain();
+      if (c.state) stage.tell_keeper(c.state->leave());
+      stage.cancel();
+    });
+  }
+
+  // A normal exit would not end the linked actors.
+  void end() { quit(caf::exit_reason::user_shutdown); }
+
   uint64_t epoch_ = stage().job().epoch;
+  uint64_t version_ = 0;  // The id of that which the queued tasks will leave.
+  std::optional<Commit> last_commit_;
+  bool is_orphan_ = false, is_retiring_ = false;
   std::vector<caf::actor> partitions_;
   WorkList work_list_{
       [this](Stream::Task work) { stage().compute_stream()->enqueue(std::move(work)); }};

@@ -43,7 +43,7 @@ std::unique_ptr<Collective> make_collective(Exchange& exchange, const Job& job, 
     gpus.insert(job.mesh.gpus[replica]);
   }
   const int rank = job.mesh.replica_of(stage);
-  if (job.mesh.uses_gpus() && gpus.size() == members.size()) {
+  if (!gpus.contains("") && gpus.size() == members.size()) {
     return std::make_unique<GpuCollective>(exchange, members, rank, links, job.mesh.devices[stage]);
   }
   return std::make_unique<Ring>(exchange, members, rank);

@@ -30,7 +30,7 @@ void Router::send(int stage, const Address& to, TensorMessage message, const Rea
   if (job_->mesh.on_two_gpus(stage_, stage)) {
     const TransferHeader header{transfer_of(message, stage_, stage), to, std::move(message)};
     offer(epoch, header.transfer, [this, header, ready] { send_to_gpu(header, ready.value()); });
-  } else if (!ready || (stage != Wiring::driver && to.node == exchange_->id())) {
+  } else if (!ready || (to.node == exchange_->id() && is_on_gpu(stage))) {
     deliver(*exchange_, to, std::move(message), ready);
   } else {
     download_->enqueue(guard_(epoch, "reading its results", [=, this] {

@@ -14,7 +14,7 @@ namespace troupe::pipeline {
 ///     from   to                           the tensors go
 ///     CPU    the same stage               as they are
 ///     CPU    another stage, this process  through a copy, on the receiver's copy stream
-///     CPU    another process              inside the message
+///     CPU    another process              inside the message, and then to any GPU by a copy
 ///     GPU    the same GPU, this process   as they are, with an event to wait for
 ///     GPU    another GPU                  over a communicator, after a `TransferHeader`
 ///     GPU    anywhere else                through host memory, on the sender's download stream
@@ -52,6 +52,9 @@ class Router {
 
  private:
   Device device() const { return job_->mesh.devices[stage_]; }
+  bool is_on_gpu(int stage) const {
+    return stage != Wiring::driver && job_->mesh.devices[stage].is_cuda();
+  }
   void offer(uint64_t epoch, const Transfer& transfer, std::function<void()> work);
   void queue_offers();
   void send_to_gpu(TransferHeader header, const Event& ready);

@@ -31,6 +31,15 @@ Descriptor::~Descriptor() {
 }
 
 // O_NONBLOCK keeps a named pipe from hanging the open.
+bool Descriptor::write(std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(fd_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+  return true;
+}
+
 InputFile::InputFile(std::filesystem::path path)
     : path_(std::move(path)), fd_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   struct stat status{};
@@ -95,11 +104,7 @@ AtomicFile::~AtomicFile() {
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(fd_.get(), bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) fail();
-    if (count > 0) bytes = bytes.subspan(count);
-  }
+  if (!fd_.write(bytes)) fail();
 }
 
 void AtomicFile::sync() {

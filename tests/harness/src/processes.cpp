@@ -22,6 +22,7 @@ int serve_or_test(int argc, const char* const* argv, const std::function<int()>&
   if (argc > 1 && std::string_view(argv[1]) == "node") return Program("").run(argc, argv);
   const TempDir config;
   ::setenv("XDG_CONFIG_HOME", config.path().c_str(), 1);
+  ::setenv("XDG_CACHE_HOME", (config / "cache").c_str(), 1);
   return tests();
 }
 

@@ -1,10 +1,8 @@
 #include <csignal>
-#include <set>
 
 #include <gmock/gmock.h>
 
-#include "harness/harness.hpp"
-#include "models.hpp"
+#include "driver/recovery_fixture.hpp"
 #include "support/expect.hpp"
 #include "troupe/actors/interrupt.hpp"
 #include "troupe/tensor/safetensors.hpp"
@@ -15,71 +13,9 @@ namespace {
 using namespace std::chrono_literals;
 using testing::ElementsAre;
 using testing::HasSubstr;
-using Kind = PipeEvent::Kind;
-
-/// The process behind one stage of a local cluster.
-pid_t process_of(const Pipe& pipe, int stage) {
-  const std::string& name = pipe.workers().at(stage).name;
-  return std::stoi(name.substr(name.rfind(' ')));
-}
-
-void kill_stage(const Pipe& pipe, int stage) { ::kill(process_of(pipe, stage), SIGKILL); }
-
-/// Nodes that the test starts, and can start again at the same addresses.
-class RunningNodes {
- public:
-  explicit RunningNodes(int count) : processes_(count) {
-    for (auto& process : processes_) process.emplace("/proc/self/exe", Arguments{"node"});
-    for (const auto& process : processes_) addresses.push_back(process->address());
-  }
-
-  Process& operator[](int index) { return *processes_[index]; }
-  void kill(int index) { processes_[index].reset(); }
-  void start(int index) {
-    processes_[index].emplace("/proc/self/exe",
-                              Arguments{"node", "--listen", to_string(addresses[index])});
-    processes_[index]->address();
-  }
-
-  std::vector<HostPort> addresses;
-
- private:
-  using Arguments = std::vector<std::string>;
-  std::vector<std::optional<Process>> processes_;
-};
-
-class DeviceRecovery : public testing::Test {
- protected:
-  DeviceRecovery() {
-    options.on_event = log.listener();
-    options.on_replay = [this](const StepResult& result) { replayed.push_back(result.step); };
-  }
-
-  void keep_checkpoints(int64_t every) { options.checkpoints = {folder.path(), every}; }
-
-  testing::AssertionResult is_undisturbed(Pipe& pipe, int replicas = 1) const {
-    const auto train = [&](Pipe& other) { train_to(other, pipe.steps()); };
-    return same_weights(pipe.weights(), undisturbed_weights(options, train, replicas));
-  }
-
-  static void train_until_on(Pipe& pipe, size_t nodes) {
-    ASSERT_TRUE(eventually([&] {
-      train_to(pipe, pipe.steps() + 1);
-      std::set<NodeId> used;
-      for (const Cluster::Worker& worker : pipe.workers()) used.insert(worker.node);
-      return used.size() == nodes;
-    }));
-  }
-
-  TempDir folder;
-  EventLog log;
-  std::vector<int64_t> replayed;
-  PipeOptions options = device_options();
-};
-
-using Recovery = DeviceRecovery;
 
 TEST_F(DeviceRecovery, FitGoesBackToItsCheckpointAndReportsEachStepOnce) {
+  make_no_backups();
   keep_checkpoints(100);
   const TensorDataset data(randn({30, 3}), randn({30, 3}));
   const Loader loader(data, {.batch = 7});
@@ -159,6 +95,7 @@ TEST_F(Recovery, ALossDuringACheckpointOrARecoveryIsRecoveredToo) {
 }
 
 TEST_F(Recovery, ACheckpointInTheMiddleOfAStepIsABaseUnlessWeightsWereLoadedInIt) {
+  make_no_backups();
   const Batch input = example_for(0).input;
   const Batch target = example_for(0).target;
   const auto train = [&](Pipe& pipe, const std::function<void()>& checkpoint) {
@@ -186,6 +123,7 @@ TEST_F(Recovery, ACheckpointInTheMiddleOfAStepIsABaseUnlessWeightsWereLoadedInIt
 }
 
 TEST_F(Recovery, LoadedWeightsAreCopiedOrCheckpointed) {
+  make_no_backups();
   Cluster cluster({.stages = 2});
   for (const bool fits : {true, false}) {
     if (!fits) keep_checkpoints(100);
@@ -201,6 +139,7 @@ TEST_F(Recovery, LoadedWeightsAreCopiedOrCheckpointed) {
 }
 
 TEST_F(Recovery, AFitThatThrowsLeavesACurrentCheckpointUsable) {
+  make_no_backups();
   keep_checkpoints(100);
   const TensorDataset data(randn({8, 3}), randn({8, 3}));
   Cluster cluster({.stages = 2});
@@ -339,6 +278,7 @@ TEST_F(Recovery, ASignalEndsTheWaitForANode) {
 }
 
 TEST_F(Recovery, ADamagedCheckpointIsPassedOver) {
+  make_no_backups();
   keep_checkpoints(2);
   Cluster cluster({.stages = 2});
   Pipe pipe(cluster, eventful_net(), options);
@@ -425,6 +365,7 @@ TEST_F(Recovery, ItStopsWhereTheRestCannotHoldTheModel) {
 }
 
 TEST_F(Recovery, KeptBatchesStayWithinTheirLimit) {
+  make_no_backups();
   options.recovery.replay_bytes = 1000;
   Cluster cluster({.stages = 2});
   {

@@ -277,7 +277,31 @@ TEST(GpuList, IsParsedOrRefusedWithTheReason) {
        {"", "gpu", "cuda:", "cuda:-1", "cuda:1x", "cuda:0,", "cuda:99999999999"}) {
     EXPECT_ERROR(Devices::parse(text), InputError, "is not a device; use cpu, cuda or") << text;
   }
-  EXPECT_ERROR(Devices::parse("cpu,cuda:0"), InputError, "cannot mix the CPU and GPUs");
+  EXPECT_TRUE(Devices::parse("cpu,cuda:0").is_mixed());
+  EXPECT_FALSE(Devices::parse("cuda:1,cuda:0").is_mixed());
+}
+
+TEST(DevicePipe, StagesOnTheCpuAndOnGpusShareAJob) {
+  REQUIRE_CUDA(2);
+  const Example batch{randn({9, 3}), randn({9, 3})};
+  for (const char* devices : {"cuda:0,cpu,cuda:1", "cpu,cuda:0,cuda:1", "auto"}) {
+    SCOPED_TRACE(devices);
+    PipeOptions options = device_options();
+    options.optimizer = optim::SGD{.lr = 0.5};
+    options.devices = Devices::parse(devices);
+    Cluster cluster({.stages = 3});
+    expect_pipelined_equals_plain(cluster, eventful_net(), options, {batch, batch});
+  }
+}
+
+TEST(DevicePipe, ReplicasOnTheCpuAndOnAGpuShareAJob) {
+  REQUIRE_CUDA(1);
+  PipeOptions options = device_options();
+  options.optimizer = optim::SGD{.lr = 0.5};
+  options.devices = Devices::parse("cuda:0,cpu");
+  Cluster cluster({.stages = 1, .replicas = 2});
+  const Example batch{randn({9, 3}), randn({9, 3})};
+  expect_pipelined_equals_plain(cluster, eventful_net(), options, {batch, batch});
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ struct HostPort {
   /// From "host:port" or "[v6 address]:port". Anything else is an `InputError`.
   static HostPort parse(std::string_view text);
 
+  bool operator==(const HostPort&) const = default;
   TROUPE_FIELDS(host, port)
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,6 +25,9 @@ struct ClusterOptions {
   NodeOptions node;
   /// Copies of a pipeline, which divide the nodes and each batch among them.
   int replicas = 1;
+  /// Running nodes, one address on each line, in place of `nodes`. The cluster follows changes to
+  /// the file, and goes on without the nodes that do not answer yet.
+  std::filesystem::path nodes_file;
 };
 
 /// The stages that suit this machine, when each computes on `threads` threads.
@@ -40,7 +45,7 @@ class Cluster {
     HostPort address;       ///< Has no meaning for the driver's own node.
     std::string name;       ///< For messages: "node 127.0.0.1:7001 (process 4242)".
     bool is_local = false;  ///< This process, or one that it started.
-    int place = 0;          ///< Its position when the cluster was made. A successor inherits it.
+    int place = 0;          ///< In the order of their addition. A successor inherits it.
     int place_on_host = 0;  ///< Likewise, among those whose addresses name the same host.
 
     TROUPE_FIELDS(node, address, name, is_local, place, place_on_host)
@@ -58,25 +63,44 @@ class Cluster {
   int size() const;
   const ClusterOptions& options() const { return options_; }
 
-  // These are Troupe's own. A `Pipe` calls them, the first three from any thread.
+  /// Each `Pipe` moves layers onto the node as soon as it answers, between two steps. Both may be
+  /// called from any thread, a pipe's callbacks included, and return at once. They throw an
+  /// `InputError` if the cluster has started its nodes itself.
+  void add_node(const HostPort& address);
+  /// The node hands its state over as the next step begins, and is then free for other jobs.
+  void remove_node(const HostPort& address);
 
-  /// The latest node of every place, in service or not.
+  // These are Troupe's own. A `Pipe` calls them, all but the last from any thread.
+
+  /// The latest node of every place that there has been, in service or not.
   std::vector<Worker> places() const;
   /// How the local process behind `node` ended; empty if it runs on or is not ours.
   std::string fate(NodeId node) const;
   /// Tries once to fill the place of a lost node: by killing and restarting a local one, or else
-  /// by dialling its address. Blocks, and gives nothing if that fails.
-  std::optional<Worker> reconnect(const Worker& lost, const std::stop_token& stop);
+  /// by dialling its address. Blocks, and throws if that fails.
+  Worker reconnect(const Worker& lost, const std::stop_token& stop);
+
+  /// The places that have not been removed. A `problem` is one with the file of nodes.
+  using Listener =
+      std::function<void(const std::vector<Worker>& listed, const std::string& problem)>;
+  /// Calls `listener` now, and after each change until the result is destroyed.
+  [[nodiscard]] std::shared_ptr<void> subscribe(Listener listener);
+  std::vector<Worker> listed() const;
+
   /// Sets `workers()` to the latest nodes of these places. Local places are always in service.
   void set_in_service(const std::vector<Worker>& workers);
 
  private:
   struct Place;
+  struct Places;
 
+  void start_local_nodes();
+  void dial_nodes();
   void join(Place& place);
+  void change_list(const std::function<void(std::vector<HostPort>&)>& change);
 
   ClusterOptions options_;
-  std::vector<Place> places_;
+  std::unique_ptr<Places> places_;
   std::unique_ptr<Node> node_;
   std::vector<Worker> workers_;
 };

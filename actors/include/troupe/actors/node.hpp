@@ -12,6 +12,7 @@ namespace troupe {
 
 class ActiveJobs;
 class Exchange;
+class Links;
 
 struct NodeOptions {
   /// A folder; by default the user's own, which is made at first use.
@@ -25,6 +26,10 @@ struct NodeOptions {
   std::chrono::milliseconds patience = std::chrono::seconds(10);
   /// The most that one message's tensors may hold. A larger one is refused before it is allocated.
   int64_t max_message_bytes = int64_t{16} << 30;
+  /// Where a node keeps the frozen weights that it has been sent; by default troupe/weights under
+  /// $XDG_CACHE_HOME or ~/.cache. Those that were used longest ago make room for new ones.
+  std::filesystem::path cache_folder;
+  int64_t cache_bytes = 20'000'000'000;
 };
 
 /// One process's actor system, with its links to other nodes. Every link is mutual TLS. Any thread
@@ -38,6 +43,7 @@ class Node {
   ~Node();
 
   NodeId id() const;
+  const NodeOptions& options() const;
 
   /// Accepts links from now on. Port 0 takes a free one; the result tells which.
   HostPort listen(const HostPort& address);
@@ -54,10 +60,11 @@ class Node {
   /// The threads for one of `stages` stages on this machine: the node's setting, or a fair share.
   int stage_threads(int stages) const;
 
-  // These two are Troupe's own, and not part of the compatibility promise.
+  // These are Troupe's own, and not part of the compatibility promise.
 
   Exchange& exchange();
   ActiveJobs& active_jobs();
+  Links& links();
 
  private:
   struct Impl;

@@ -22,6 +22,9 @@ struct Range {
   double high = std::numeric_limits<double>::max();
 };
 
+/// Bytes, from a text such as "500MB", "2GB" or "0". Anything else is an `InputError`.
+int64_t parse_size(std::string_view text);
+
 /// The flags of a program or of one of its commands. Each flag writes to a variable, whose value
 /// beforehand is the default. The variables must outlive `Program::run`. A `Command` is a handle,
 /// whose copies are valid while its `Program` lives.
@@ -76,7 +79,9 @@ class Command {
 
   /// --credentials, --transport and --patience.
   void node_options(NodeOptions& options);
-  /// Those, and --stages, --nodes and --threads.
+  /// Those, and --stages, --nodes, --nodes-file and --threads. If srun, mpirun or torchrun has
+  /// started several processes, each becomes a node, and only rank 0 runs the command's action,
+  /// with those nodes in `options`.
   void cluster_options(ClusterOptions& options);
 
   /// What to do once the flags are read.
@@ -93,6 +98,9 @@ class Command {
   friend class Program;
 
   explicit Command(CommandSpec& spec) : spec_(&spec) {}
+
+  void cache_options(NodeOptions& options);
+  void launcher_options(ClusterOptions& options);
 
   template <class T>
   static constexpr const char* placeholder = std::integral<T> ? "N" : "X";

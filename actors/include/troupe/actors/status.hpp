@@ -9,6 +9,16 @@
 
 namespace troupe {
 
+/// What a driver tells its nodes about the whole job, about once a second.
+struct JobProgress {
+  int64_t step = 0;
+  int joins = 0;      ///< Nodes that have joined or returned.
+  int moves = 0;      ///< Times that layers have changed nodes, after a failure too.
+  std::string limit;  ///< What limits the speed; empty until that is known.
+
+  TROUPE_FIELDS(step, joins, moves, limit)
+};
+
 /// A stage that a node runs.
 struct ActiveJob {
   std::string model;
@@ -17,8 +27,27 @@ struct ActiveJob {
   NodeId driver = 0;
   std::string owner;   ///< Who runs the driver: "ada@lab3 (process 4242)".
   double seconds = 0;  ///< Since it began.
+  JobProgress progress;
 
-  TROUPE_FIELDS(model, stage, stages, driver, owner, seconds)
+  TROUPE_FIELDS(model, stage, stages, driver, owner, seconds, progress)
+};
+
+/// A job's state in a node's memory, outside any stage.
+struct KeptState {
+  NodeId driver = 0;  ///< 0 once the driver is gone, while the state waits to be resumed.
+  int64_t step = 0;
+  int64_t bytes = 0;
+
+  TROUPE_FIELDS(driver, step, bytes)
+};
+
+/// The bytes of messages and tensors that have crossed a link since it began.
+struct LinkTraffic {
+  NodeId node = 0;   ///< At the other end.
+  std::string peer;  ///< Who runs that node, as `ActiveJob::owner`.
+  int64_t sent = 0, received = 0;
+
+  TROUPE_FIELDS(node, peer, sent, received)
 };
 
 /// "stage 0 of 2 of the model 'gpt2', for ada@lab3 (process 4242), since 3 min ago"
@@ -31,8 +60,10 @@ struct NodeReport {
   int64_t resident_bytes = 0;
   int64_t available_bytes = 0;  ///< What the machine could give it besides.
   std::vector<ActiveJob> active_jobs;
+  std::vector<KeptState> kept;
+  std::vector<LinkTraffic> links;
 
-  TROUPE_FIELDS(uptime_seconds, threads, resident_bytes, available_bytes, active_jobs)
+  TROUPE_FIELDS(uptime_seconds, threads, resident_bytes, available_bytes, active_jobs, kept, links)
 };
 
 /// What `troupe status` shows of one node.

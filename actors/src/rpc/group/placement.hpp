@@ -1,9 +1,6 @@
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <string>
-
+#include "cluster/launcher.hpp"
 #include "troupe/actors/rpc/group.hpp"
 
 namespace troupe::rpc {
@@ -15,14 +12,6 @@ struct Placement {
   HostPort rendezvous;
   bool starts_others = false;
 };
-
-/// The variables by which a worker that starts the others tells each its place.
-inline constexpr auto rank_variable = "TROUPE_RANK";
-inline constexpr auto world_size_variable = "TROUPE_WORLD_SIZE";
-inline constexpr auto rendezvous_variable = "TROUPE_RENDEZVOUS";
-
-using Environment = std::function<std::optional<std::string>(const char* name)>;
-std::optional<std::string> process_environment(const char* name);
 
 /// Takes each setting from `options`, or else from the launcher's variables. Throws an
 /// `InputError`.

@@ -75,6 +75,9 @@ std::vector<Cost> training_costs(const ModelConfig& config, const Workload& work
     Cost& cost = costs[1 + 2 * block];
     cost.input_gradient += overheads[block] * (1 - cost.weight_gradient / cost.forward);
   }
+  for (int next = 1; next < std::ssize(costs); ++next) {
+    costs[next - 1].deliveries = {{.to = next, .bytes = rows * config.width * size_of(DType::f32)}};
+  }
   return costs;
 }
 

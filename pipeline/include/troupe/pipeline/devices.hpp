@@ -2,6 +2,7 @@
 
 #include <initializer_list>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "troupe/tensor/device.hpp"
@@ -13,17 +14,21 @@ namespace troupe {
 class Devices {
  public:
   Devices() = default;
-  /// Throws an `InputError` if they mix kinds, since the weights would then depend on the split.
-  explicit Devices(std::vector<Device> list);
+  /// If they mix the CPU and GPUs, which round differently, the weights depend on the cuts.
+  explicit Devices(std::vector<Device> list) : list_(std::move(list)) {}
   Devices(std::initializer_list<Device> list) : Devices(std::vector(list)) {}
 
   /// Every GPU of each machine that has stages.
   static Devices all_gpus();
-  /// From "cpu", "cuda" for all GPUs, or a list such as "cuda:0,cuda:1".
+  /// A GPU for each node, as far as its machine has them, and the CPU for the other nodes.
+  static Devices automatic();
+  /// From "cpu", "cuda" for all GPUs, "auto", or a list such as "cuda:0,cuda:1" or "cuda:0,cpu".
   static Devices parse(std::string_view text);
 
-  bool is_cuda() const { return all_gpus_ || (!list_.empty() && list_.front().is_cuda()); }
-  /// Empty for all GPUs, and for the default.
+  /// Whether any stage may be on a GPU, and whether others may then be on the CPU.
+  bool is_cuda() const;
+  bool is_mixed() const;
+  /// Empty for all GPUs, for `automatic`, and for the default.
   const std::vector<Device>& list() const { return list_; }
 
   /// For `ClusterOptions::stages` on this machine: one per GPU, or 0 on the CPU. Throws an
@@ -33,6 +38,7 @@ class Devices {
  private:
   std::vector<Device> list_;
   bool all_gpus_ = false;
+  bool is_automatic_ = false;
 };
 
 }  // namespace troupe

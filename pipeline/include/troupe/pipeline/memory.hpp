@@ -25,4 +25,9 @@ std::vector<int64_t> peak_tensor_bytes(const Model& model, const PipeOptions& op
                                        const Plan& plan,
                                        const std::vector<Footprints>& microbatches);
 
+/// The memory that the driver spends on backups, which it holds for local nodes and for a lone one.
+/// It is 0 where they would not fit: by default, if they took over half as much as the stages'
+/// weights and optimizer, and over 64 MiB.
+int64_t driver_backup_bytes(const Model& model, const PipeOptions& options);
+
 }  // namespace troupe

@@ -79,7 +79,7 @@ struct PipeOptions {
   CheckpointOptions checkpoints;
   RecoveryOptions recovery;
   /// These two are called on the thread that calls the pipe, and must not use it. By default, every
-  /// event but a checkpoint is a line on standard error.
+  /// event but `checkpoint` and `weights` is a line on standard error.
   std::function<void(const PipeEvent&)> on_event;
   /// For each step that is taken again after a rollback.
   std::function<void(const StepResult&)> on_replay;
@@ -98,8 +98,8 @@ struct FitOptions {
 std::function<double(int64_t)> warmup_cosine(double peak, double floor, int64_t warmup,
                                              int64_t steps);
 
-/// Asks each running node for its speed and free memory, as a `Pipe` does before it plans. Local
-/// nodes on the CPU count as equal, and GPUs count as equally fast.
+/// Asks each running node for its speed, free memory and link, as a `Pipe` does before it plans.
+/// Local nodes count as equal, unless only some of them have GPUs.
 std::vector<Capacity> survey(Cluster& cluster, const Devices& devices = {});
 
 /// A layer, a loss or an optimizer threw. The message names the stage, layer and microbatch.
@@ -162,8 +162,8 @@ class Pipe {
 
   int64_t steps() const;
 
-  // These may change with any call that meets a lost or a returning node. With replicas, the lists
-  // have the first one's stages, and then the next one's.
+  // These may change with any call that meets a lost, a new or a slow node. With replicas, the
+  // lists have the first one's stages, and then the next one's.
 
   const Plan& plan() const;
   const std::vector<Cluster::Worker>& workers() const;

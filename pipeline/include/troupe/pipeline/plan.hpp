@@ -21,12 +21,21 @@ std::vector<Cost> parameter_costs(const Model& model, int64_t rows = 0, const We
 std::vector<Cost> measured_costs(const Model& model, const Batch& microbatch, int threads = 1,
                                  const Weights& stored = {});
 
+struct LinkSpeed {
+  double latency = 0;                                          ///< Seconds, one way.
+  double bandwidth = std::numeric_limits<double>::infinity();  ///< Bytes per second.
+
+  TROUPE_FIELDS(latency, bandwidth)
+};
+
 /// What one stage has to work with.
 struct Capacity {
   double speed = 1;
   int64_t bytes = std::numeric_limits<int64_t>::max();
+  double flops = 0;  ///< Per second, of a stage whose speed is 1; 0 if that is not known.
+  LinkSpeed link;    ///< To the next stage, and from the last to the first.
 
-  TROUPE_FIELDS(speed, bytes)
+  TROUPE_FIELDS(speed, bytes, flops, link)
 };
 
 /// How many layers each partition gets, given one capacity per partition. No other split that fits

@@ -4,11 +4,12 @@
 // machines. On a GPU they tell when the host issued the work, and not when the device did it.
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "troupe/actors/wire.hpp"
+#include "troupe/actors/status.hpp"
 
 namespace troupe {
 
@@ -42,15 +43,38 @@ std::string_view to_string(Activity::Kind kind);
 /// One stage, from when it reported the gradients of the step before until it reported this step's.
 /// So it begins with that earlier step's update, and has every wait for the other stages.
 struct StageProfile {
+  static constexpr auto driver = "the driver";
+
   std::string node;  ///< As `Cluster::Worker::name`.
   double begin = 0, end = 0;
   double busy = 0;
   int64_t bytes = 0;  ///< What its device's allocator holds, in use or kept for reuse.
   /// In the order of their ends, and at most 65,536.
   std::vector<Activity> activities;
+  /// What the stage's node has sent and received meanwhile. A peer is named as `node` is, or is
+  /// `driver`.
+  std::vector<LinkTraffic> links;
 
   double idle_share() const { return end > begin ? 1 - busy / (end - begin) : 0; }
-  TROUPE_FIELDS(begin, end, busy, bytes, activities)
+  TROUPE_FIELDS(begin, end, busy, bytes, activities, links)
+};
+
+/// Tells what has limited the speed of some steps, all on the same nodes.
+class Bottleneck {
+ public:
+  void add(const std::vector<StageProfile>& step);
+  /// As "computing: the stages are 91 to 97% busy". Empty before the first step.
+  std::string describe() const;
+
+ private:
+  struct Stage {
+    std::string node;
+    double busy = 0, time = 0;
+    /// By sender: for how long anything was on its way here. The stage itself stands for replicas.
+    std::map<int, double> transfers;
+  };
+
+  std::vector<Stage> stages_;
 };
 
 }  // namespace troupe

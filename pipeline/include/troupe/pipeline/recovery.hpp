@@ -31,12 +31,13 @@ class ChangedSource : public ChangedRun {
 struct CheckpointOptions {
   /// What to do about checkpoints that are in the folder already.
   enum class Earlier : uint8_t {
-    refuse,     ///< Throw an `InputError`.
+    refuse,     ///< Throw an `InputError`, but resume if `is_requeued_run`.
     resume,     ///< Go on from the newest whole one, or from the start if there is none.
     overwrite,  ///< Remove them.
   };
 
-  /// On the driver's machine. Without it the run leaves nothing on disk.
+  /// On the driver's machine; nodes that see it too write their own shards there. Without it the
+  /// run leaves no checkpoint.
   std::filesystem::path folder;
   /// In steps. 0 goes by the clock: a tenth of the time so far, from 10 seconds to 10 minutes.
   int64_t every = 0;
@@ -62,6 +63,10 @@ struct RecoveryOptions {
   int64_t replay_bytes = int64_t{256} << 20;
   /// How long to wait for nodes to return, when too few are left to hold the model.
   std::chrono::milliseconds wait_for_nodes = std::chrono::minutes(30);
+  /// The most memory that one process may spend on backups, which are copies of the stages' state
+  /// on other nodes; 0 for none. By default a node spends up to half of what it has to spare, and
+  /// the driver no more than `driver_backup_bytes` gives.
+  std::optional<int64_t> backup_bytes;
 };
 
 /// Something that a pipe has done or met on its own account.
@@ -73,6 +78,9 @@ struct PipeEvent {
     loss,        ///< A node or a link is lost.
     rollback,    ///< The stages are built again and hold the state after `step`. Replay is next.
     reunion,     ///< A node that was lost is at work again.
+    join,        ///< A node that was added to the cluster is at work.
+    move,        ///< Layers are about to change nodes, for this reason. A `rollback` follows.
+    weights,     ///< Running nodes have their first weights. It says from where.
   };
 
   Kind kind = Kind::warning;
@@ -85,7 +93,7 @@ struct Rounding {
   int microbatches = 0;
   int replicas = 0;
   std::string precision;
-  std::string device;  ///< "cpu" or "cuda".
+  std::string device;  ///< "cpu", "cuda" or "mixed".
 };
 
 struct CheckpointSummary {
@@ -99,6 +107,9 @@ struct CheckpointSummary {
 
 /// The newest checkpoint in `folder` whose manifest is whole, if there is one.
 std::optional<CheckpointSummary> peek_checkpoint(const std::filesystem::path& folder);
+
+/// Whether Slurm or torchrun has started this job again, and `folder` has one of its checkpoints.
+bool is_requeued_run(const std::filesystem::path& folder);
 
 /// The parameters and buffers of the newest whole checkpoint in `folder`; empty if there is none.
 /// Frozen weights that it only refers to are read from `source`, and reading one throws a

@@ -65,13 +65,15 @@ Schedule zb_h1(int stages, int microbatches);
 /// With two partitions per stage.
 Schedule zb_v(int stages, int microbatches);
 Scheduler zb_interleaved(int chunks = 2);
+Scheduler breadth_first(int chunks = 2);
 
 struct Named {
   std::string name;
   Scheduler scheduler;
 };
 
-/// Those above, as "1f1b", "gpipe", "zb-h1", "interleaved", "zb-v" and "zb-interleaved".
+/// Those above, as "1f1b", "gpipe", "zb-h1", "interleaved", "zb-v", "zb-interleaved" and
+/// "breadth-first".
 const std::vector<Named>& all();
 /// Throws an `InputError` for any other name.
 const Scheduler& find(std::string_view name);

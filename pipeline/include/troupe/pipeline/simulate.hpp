@@ -26,8 +26,12 @@ struct Cost {
   struct Delivery {
     int to = 0;
     double time = 0;
+    int64_t bytes = 0;  ///< The planner charges for links only if some delivery has this.
   };
   std::vector<Delivery> deliveries;
+  int64_t tied_bytes = 0;  ///< Of the gradient of the weight in `tied_to`.
+  /// The floating-point operations that `forward` stands for. With none, times are seconds.
+  double operations = 0;
 
   double time() const { return forward + input_gradient + weight_gradient; }
 };
@@ -57,6 +61,17 @@ struct Timeline {
 /// between stages. `costs` has one entry per partition. A deadlock is an `InputError`.
 Timeline simulate(const Schedule& schedule, const std::vector<Cost>& costs,
                   Recompute recompute = Recompute::never, double transfer = 0);
+
+/// What passing a microbatch between two neighbouring partitions takes, in either direction. A
+/// stage sends one at a time, while it computes.
+struct Hop {
+  double latency = 0;
+  double sending = 0;
+};
+
+/// The same, with a hop from each partition to the next. Hops within a stage are free.
+Timeline simulate(const Schedule& schedule, const std::vector<Cost>& costs, Recompute recompute,
+                  const std::vector<Hop>& hops);
 
 /// One line of `width` characters per stage, in which time runs to the right.
 std::string draw(const Timeline& timeline, int width = 88);

@@ -25,6 +25,8 @@ class Descriptor {
   /// Gives up ownership: the caller must close the descriptor.
   int release() { return std::exchange(fd_, -1); }
   explicit operator bool() const { return fd_ >= 0; }
+  /// Writes all the bytes. If it cannot, it returns false and `errno` says why.
+  [[nodiscard]] bool write(std::span<const std::byte> bytes) const;
 
  private:
   int fd_;

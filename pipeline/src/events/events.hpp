@@ -1,14 +1,15 @@
 #pragma once
 
 // The driver's whole interface to the world: the events that it is fed, and the commands that it
-// gives back. Reports and commands between nodes are in protocol/messages.hpp.
+// gives back. Reports and commands between nodes are in protocol/.
 
 #include <variant>
 #include <vector>
 
 #include "checkpoint/disk_commands.hpp"
-#include "driver/operations.hpp"
-#include "protocol/messages.hpp"
+#include "events/operations.hpp"
+#include "protocol/state_messages.hpp"
+#include "troupe/tensor/random.hpp"
 
 namespace troupe::pipeline {
 
@@ -41,19 +42,26 @@ struct LoaderChanged {
 struct Connected {
   int place = 0;
   std::optional<Cluster::Worker> worker;
+  std::string failure;
+};
+
+/// The places that the user wants the job on from now on. With a `problem`, they are as before.
+struct NodesListed {
+  std::vector<Cluster::Worker> places;
+  std::string problem;
 };
 
 struct Tick {};
 
 template <class... Reports>
 struct EventsWith {
-  using Any = std::variant<Call, DropForward, Signalled, LoaderChanged, Connected, Tick, Written,
-                           ReadDone, Reports...>;
+  using Any = std::variant<Call, DropForward, Signalled, LoaderChanged, Connected, NodesListed,
+                           Tick, Written, ReadDone, Reports...>;
 };
 
-using DriverEvents =
-    EventsWith<NodeLost, NodeLeaving, PeerLost, Failure, Probed, Surveyed, Done, Activations,
-               Gradients, Measured, Time, Fetched, Captured, Chunk, Stopped>;
+using DriverEvents = EventsWith<NodeLost, NodeLeaving, PeerLost, Failure, Probed, Surveyed, Done,
+                                Activations, Gradients, Measured, Time, Fetched, Captured, Chunk,
+                                ShardWritten, Stopped, StateListed, StateSent, Filled>;
 using DriverEvent = DriverEvents::Any;
 
 // -- Commands ------------------------------------------------------------------------------------
@@ -61,7 +69,8 @@ using DriverEvent = DriverEvents::Any;
 struct SendMessage {
   Address to;
   std::variant<Probe, Survey, Start, Stop, Run, Activations, Gradients, Measure, Commit, Assign,
-               Capture, ReadChunk, Fetch, Sync, Forget, Reset, AskTime>
+               Capture, ReadChunk, Fetch, Sync, Forget, Reset, AskTime, Label, WriteShard, Progress,
+               ListState, ReleaseState, RetainState, SendState, AdoptState, LendState, ReadFiles>
       message;
 };
 
@@ -118,6 +127,8 @@ struct Outbox {
 
   /// For an epoch, a probe, a snapshot or a read. Later ones are larger.
   uint64_t new_id() { return ++last_id; }
+  /// Unlike those, it differs from every other driver's.
+  uint64_t new_version_id() { return random_key({random_key(self.node, self.name), new_id()}); }
   void emit(DriverCommand command) { commands.push_back(std::move(command)); }
   void send(Address to, decltype(SendMessage::message) message) {
     emit(SendMessage{std::move(to), std::move(message)});

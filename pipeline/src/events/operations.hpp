@@ -58,13 +58,12 @@ struct TakeStep {
   std::optional<double> lr;
 };
 
-/// Sets tensors on the stages, from the open checkpoint and from the caller's weights.
+/// Sets tensors on the stages, from the caller's weights.
 struct LoadState {
   std::vector<StateItem> items;
   std::shared_ptr<const Weights> weights;
   int64_t kept_bytes = 0;  ///< The memory that `weights` holds on to.
   bool is_repeatable = true;
-  size_t from_checkpoint = 0;  ///< How many of the first items. The rest are in `weights`.
 };
 
 struct FetchTensor {

@@ -3,7 +3,9 @@
 #include <map>
 #include <set>
 
-#include "driver/survey.hpp"
+#include "deployment/backups.hpp"
+#include "deployment/restoration.hpp"
+#include "deployment/speed_monitor.hpp"
 #include "model/loss_sum.hpp"
 #include "planning/pipe_spec.hpp"
 
@@ -12,10 +14,10 @@ namespace troupe::pipeline {
 /// A pipe's stages on one mesh, from their start to their stop. It turns one operation at a time
 /// into messages, and the stages' answers into an outcome.
 ///
-///     surveying ─▶ starting ─▶ idle ─▶ running ─▶ deciding ─▶ idle
-///                               ├────▶ loading ─────────────▶ idle
-///                               │         a layer throws ─▶ resetting ─▶ idle
-///                               └─ from any phase ─▶ stopping
+///     surveying ─▶ planned ─▶ starting ─▶ restoring ─▶ idle ─▶ running ─▶ deciding ─▶ idle
+///                                                       ├────▶ loading ─────────────▶ idle
+///                                                       │  a layer throws ─▶ resetting ─▶ idle
+///                                                       └─ from any phase ─▶ stopping
 ///
 /// An operation is one round trip: all of its commands go out at once, and then answers are
 /// counted.
@@ -23,7 +25,9 @@ class Deployment {
  public:
   enum class Phase : uint8_t {
     surveying,
+    planned,
     starting,
+    restoring,
     idle,
     loading,
     running,
@@ -32,23 +36,33 @@ class Deployment {
     stopping
   };
 
-  /// The stages begin with `steps` taken, and with the state of `restore`, or else from the seed.
-  /// `is_whole_cluster` is as for `PipeSpec::plan`. The first outcome says that they are ready.
-  Deployment(Outbox& out, const PipeSpec& spec, Mesh mesh, bool is_whole_cluster, int64_t steps,
-             std::optional<LoadState> restore);
+  /// Begins the survey. All but `mesh` must outlive it.
+  Deployment(Outbox& out, const PipeSpec& spec, const DriverSettings& settings,
+             Measurements& measurements, Mesh mesh);
   Deployment(const Deployment&) = delete;
   Deployment& operator=(const Deployment&) = delete;
 
-  /// Goes on from a finished survey. Throws if no plan fits.
-  void start();
+  /// Goes on from a finished survey, as `PipeSpec::plan` does. Throws if no plan fits.
+  void choose_plan(bool is_whole_cluster);
+  /// Whether each node can hold its stage's part of `version` beside what it has in `nodes`.
+  bool has_room(const Version& version, const StateMap& nodes) const;
+  /// The first outcome says that the stages are ready, unless `lost_state` says why they cannot be.
+  void start(RestorePoint point);
+  std::optional<Restoration::Loss> lost_state() const;
+  /// Where the stages' state has come from.
+  const std::string& sources() const { return sources_; }
+
   /// Call it when idle. A `DropForward` has no outcome, and may come at any time.
   void begin(const Operation& operation);
   /// Call it when deciding: has the stages update their weights.
   void commit();
+  /// After a load has ended: makes what the stages hold now a new version.
+  void label(const LoadState& load);
+  void report(JobProgress progress);
   std::optional<Outcome> take_outcome() { return std::exchange(outcome_, {}); }
 
-  void stop();
-  /// The node's stages will never say that they have stopped.
+  void stop(bool keeps_state);
+  /// The node will never answer again.
   void give_up_on(NodeId node);
 
   void receive(const Surveyed& reply);
@@ -60,6 +74,8 @@ class Deployment {
   void receive(const Fetched& reply);
   void receive(const Stopped& reply);
   void receive(const ReadDone& read);
+  void receive(const Filled& reply);
+  void receive(const StateSent& reply);
   /// Ends the operation with a `StageError`, and resets the stages. Returns false if they cannot
   /// go on after this failure.
   bool reset_after(const Failure& failure);
@@ -70,9 +86,18 @@ class Deployment {
   /// Whether a message of this epoch is from these stages, and not from earlier ones.
   bool owns(uint64_t epoch) const { return epoch >= job_.epoch; }
   bool has_gradients() const { return pending_.microbatches > 0; }
-  int64_t steps() const { return steps_; }
+  bool has_stages() const { return !jobs_.empty(); }
+  /// Whether some node could not hold its stage twice over, as a move may need.
+  bool is_crowded() const;
+  const Version& version() const { return version_; }
+  int64_t steps() const { return version_.steps; }
+  const Backups& backups() const { return backups_.value(); }
   const Job& job() const { return job_; }
   const Plan& plan() const { return plan_; }
+
+  /// Once after the stages' speeds have changed so that other cuts would be clearly faster: notes
+  /// the speeds in the measurements, and says what has happened.
+  std::optional<std::string> take_imbalance();
 
  private:
   /// One replica's part of a batch.
@@ -98,11 +123,7 @@ class Deployment {
     std::vector<Tensors> input_gradients;  // By microbatch.
     std::optional<double> lr;
     std::vector<double> squared_norms;  // By tensor.
-    LoadState load;
-    size_t loaded = 0;
-    int64_t loaded_rows = 0;  // Of the next item.
-    int64_t unconfirmed_bytes = 0;
-    uint64_t read_id = 0;
+    std::optional<Upload> upload;
   };
 
   /// How far a stage's clock is ahead of the driver's, give or take `error` at the time `measured`.
@@ -115,8 +136,12 @@ class Deployment {
   bool is_awaited(uint64_t epoch) const { return epoch == epoch_ && round_.awaited > 0; }
   void count_answer();
   void finish();
-  void load_next();
+  void load(const LoadState& load);
+  void end_loading();
   void ask_time();
+
+  // In deployment_planning.cpp.
+  void watch_speeds();
 
   // In deployment_passes.cpp.
   void run(const RunBatch& batch);
@@ -129,24 +154,32 @@ class Deployment {
 
   Outbox* out_;
   const PipeSpec* spec_;
+  const DriverSettings* settings_;
+  Measurements* measurements_;
   Job job_;  // The first replica's.
-  bool is_whole_cluster_;
+  bool is_whole_cluster_ = false;
   NodeSurvey survey_;
   std::vector<Job> jobs_;  // By replica.
   Plan plan_;
   std::map<int, Schedule> schedules_;  // By number of microbatches.
   std::set<int> live_stages_;
+  RestorePoint restore_point_;  // Until the stages have started.
+  std::optional<Restoration> restoration_;
+  std::string sources_;
+  std::optional<Backups> backups_;
+  std::optional<SpeedMonitor> speeds_;
+  Bottleneck bottleneck_;
 
   Phase phase_ = Phase::surveying;
   uint64_t epoch_ = job_.epoch;
-  int64_t steps_;
+  Version version_;
   uint64_t passes_ = 0;
   std::map<uint64_t, std::vector<Share>> open_forwards_;  // By ticket.
   Pending pending_;
   Round round_;
   std::optional<Outcome> outcome_;
   std::vector<ClockOffset> clocks_;  // By stage.
-  double clocks_due_ = 0;
+  double clocks_due_ = 0, report_due_ = 0;
 };
 
 }  // namespace troupe::pipeline

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "driver/deployment.hpp"
+#include "deployment/deployment.hpp"
 #include "schedules/builder.hpp"
 
 namespace troupe::pipeline {
@@ -15,7 +15,7 @@ std::vector<Deployment::Share> Deployment::deal(Pass pass, int microbatches) {
   const int replicas = job_.mesh.replicas;
   pass.epoch = epoch_;
   pass.id = ++passes_;
-  pass.step = steps_;
+  pass.step = steps();
   pass.earlier_microbatches = pass.training ? pending_.microbatches : 0;
   std::vector<Share> shares;
   for (int first = 0; first < microbatches; first += pass.microbatches, ++pass.replica) {
@@ -74,7 +74,7 @@ void Deployment::run(const RunBatch& batch) {
 
 void Deployment::run(const RunBackward& backward) {
   const auto open = open_forwards_.find(backward.ticket);
-  if (open == open_forwards_.end() || open->second.front().pass.step != steps_) {
+  if (open == open_forwards_.end() || open->second.front().pass.step != steps()) {
     throw Error("backward: the pipe has taken a step or failed since this forward pass");
   }
   if (pending_.from_loss) {
@@ -155,6 +155,13 @@ void Deployment::receive(Measured reply) {
   for (const auto& [tensor, value] : reply.norms) round_.squared_norms.at(tensor) = value;
   StageProfile& profile = round_.outcome.step.stages.at(reply.stage) = std::move(reply.profile);
   profile.node = job_.mesh.workers[reply.stage].name;
+  std::erase_if(profile.links, [this](const LinkTraffic& link) {
+    return link.node != out_->self.node && job_.mesh.stage_on(link.node) < 0;
+  });
+  for (LinkTraffic& link : profile.links) {
+    const int peer = job_.mesh.stage_on(link.node);
+    link.peer = link.node == out_->self.node ? StageProfile::driver : job_.mesh.workers[peer].name;
+  }
   const double offset = clocks_[reply.stage].seconds;
   profile.begin -= offset;
   profile.end -= offset;
@@ -172,7 +179,7 @@ void Deployment::commit() {
   const std::vector<double>& squares = round_.squared_norms;
   StepResult& result = round_.outcome.step;
   if (pending.from_loss) static_cast<Score&>(result) = pending.loss_sum.score();
-  result.step = ++steps_;
+  result.step = steps() + 1;
   result.lr = round_.lr.value_or(own_lr);
   result.grad_norm = scale * std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
   result.applied = std::isfinite(result.loss) && std::isfinite(result.grad_norm);
@@ -182,8 +189,13 @@ void Deployment::commit() {
     message.rates.push_back(group.optimizer.lr * (own_lr == 0 ? 1 : result.lr / own_lr));
   }
   message.rates.back() = result.lr;
+  message.from = version_.id;
+  version_.take_step(message.to = out_->new_version_id(), job_.inventory);
   ask_time();
   tell_stages(message);
+  backups_->after_change(version_);
+  if (speeds_) speeds_->add(result.stages);
+  if (!job_.mesh.is_local()) bottleneck_.add(result.stages);
   finish();
 }
 

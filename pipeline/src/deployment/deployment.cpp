@@ -1,44 +1,43 @@
 // Starting and stopping the stages, moving their state in and out, and counting their answers.
 
-#include "driver/deployment.hpp"
+#include "deployment/deployment.hpp"
 
 #include <numeric>
-
-#include "troupe/tensor/lazy_rows.hpp"
 
 namespace troupe::pipeline {
 namespace {
 
-Job job_on(Mesh mesh, Job job, Outbox& out, bool is_restored) {
+Job job_on(Mesh mesh, Job job, Outbox& out, uint64_t run) {
   job.driver = out.self;
   job.epoch = out.new_id();
+  job.run = run;
   job.mesh = std::move(mesh);
-  for (TensorInfo& info : job.inventory) info.given |= is_restored;
   return job;
 }
 
 }  // namespace
 
-Deployment::Deployment(Outbox& out, const PipeSpec& spec, Mesh mesh, bool is_whole_cluster,
-                       int64_t steps, std::optional<LoadState> restore)
+Deployment::Deployment(Outbox& out, const PipeSpec& spec, const DriverSettings& settings,
+                       Measurements& measurements, Mesh mesh)
     : out_(&out),
       spec_(&spec),
-      job_(job_on(std::move(mesh), spec.job, out, restore.has_value())),
-      is_whole_cluster_(is_whole_cluster),
-      survey_(out, job_.mesh, spec.devices, job_.threads, job_.epoch),
-      steps_(steps),
-      round_{.load = std::move(restore).value_or(LoadState{})},
+      settings_(&settings),
+      measurements_(&measurements),
+      job_(job_on(std::move(mesh), spec.job, out, settings.run)),
+      survey_(out, job_.mesh, measurements, spec.devices, job_.threads, job_.epoch),
       clocks_(job_.mesh.stages()) {}
 
 void Deployment::receive(const Surveyed& reply) {
   if (phase_ == Phase::surveying && owns(reply.epoch)) survey_.receive(reply);
 }
 
-void Deployment::start() {
+void Deployment::start(RestorePoint point) {
   const Mesh& mesh = job_.mesh;
-  plan_ = spec_->plan(survey_.capacities(), mesh.replicas, is_whole_cluster_);
-  job_.placement = plan_.placement;
-  job_.balance = plan_.balance;
+  version_ = point.version;
+  restore_point_ = std::move(point);
+  for (size_t i = 0; TensorInfo & info : job_.inventory) {
+    info.given = version_.origins[i++] != Version::from_seed;
+  }
   for (int replica = 0; replica < mesh.replicas; ++replica) {
     for (int& stage : jobs_.emplace_back(job_).placement) stage = mesh.stage_at(replica, stage);
   }
@@ -50,11 +49,17 @@ void Deployment::start() {
   phase_ = Phase::starting;
 }
 
-void Deployment::stop() {
+std::optional<Restoration::Loss> Deployment::lost_state() const {
+  return restoration_ ? restoration_->loss() : std::nullopt;
+}
+
+void Deployment::stop(bool keeps_state) {
+  restoration_.reset();
   phase_ = Phase::stopping;
   round_ = {};
   for (const int stage : live_stages_) {
-    out_->send({job_.mesh.workers[stage].node, host_name}, Stop{out_->self, job_.epoch, stage});
+    out_->send({job_.mesh.workers[stage].node, host_name},
+               Stop{out_->self, job_.epoch, stage, keeps_state});
   }
 }
 
@@ -64,6 +69,10 @@ void Deployment::receive(const Stopped& reply) {
 
 void Deployment::give_up_on(NodeId node) {
   std::erase_if(live_stages_, [&](int stage) { return job_.mesh.workers[stage].node == node; });
+  restore_point_.nodes.remove(node);
+  if (!restoration_ || job_.mesh.stage_on(node) >= 0) return;
+  restoration_->give_up_on(node);
+  end_loading();
 }
 
 void Deployment::begin(const Operation& operation) try {
@@ -84,10 +93,7 @@ void Deployment::begin(const Operation& operation) try {
                           }
                           measure(step.lr);
                         },
-                        [this](const LoadState& load) {
-                          round_.load = load;
-                          load_next();
-                        },
+                        [this](const LoadState& weights) { load(weights); },
                         [this](const FetchTensor& fetch) {
                           const int layer = job_.inventory.at(fetch.tensor).owner.layer;
                           out_->send(job_.stage_address(job_.stage_of(layer)), Fetch{fetch.tensor});
@@ -110,6 +116,11 @@ void Deployment::ask_stages(const decltype(SendMessage::message)& message) {
 }
 
 void Deployment::receive(const Done& reply) {
+  if (reply.epoch == epoch_ && (restoration_ || round_.upload)) {
+    restoration_ ? restoration_->receive(reply) : round_.upload->receive(reply);
+    end_loading();
+    return;
+  }
   if (!is_awaited(reply.epoch)) return;
   round_.outcome.memory.resize(job_.mesh.stages());
   round_.outcome.memory.at(reply.stage) = reply.memory;
@@ -124,10 +135,11 @@ void Deployment::receive(const Fetched& reply) {
 
 void Deployment::count_answer() {
   if (--round_.awaited > 0) return;
-  if (phase_ == Phase::starting) ask_time();
-  if (phase_ == Phase::starting || phase_ == Phase::loading) {
-    round_.unconfirmed_bytes = 0;
-    load_next();
+  if (phase_ == Phase::starting) {
+    ask_time();
+    phase_ = Phase::restoring;
+    restoration_.emplace(*out_, job_, *settings_, std::exchange(restore_point_, {}));
+    end_loading();
     return;
   }
   if (phase_ == Phase::running) add_losses();
@@ -146,47 +158,70 @@ void Deployment::finish() {
   phase_ = Phase::idle;
 }
 
-// The stages confirm now and then, so that the driver never holds much of the model.
-void Deployment::load_next() {
-  constexpr int64_t most_in_flight = 16 << 20;
-  const LoadState& load = round_.load;
-  const bool is_done = round_.loaded == load.items.size();
-  phase_ = Phase::loading;
-  if (round_.unconfirmed_bytes > (is_done ? 0 : most_in_flight)) {
-    ask_stages(Sync{});
-  } else if (is_done) {
-    finish();
-  } else if (const uint64_t id = round_.read_id = out_->new_id();
-             round_.loaded >= load.from_checkpoint) {
-    out_->emit(ReadWeight{id, load.weights, load.items[round_.loaded].name, round_.loaded_rows});
-  } else {
-    out_->emit(ReadItem{id, round_.loaded});
+void Deployment::load(const LoadState& load) {
+  std::vector<Upload::Item> items;
+  items.reserve(load.items.size());
+  for (const StateItem& item : load.items) {
+    const int tensor = spec_->positions.at(item.name);
+    items.push_back({item, tensor, holders_in(job_, tensor)});
   }
+  phase_ = Phase::loading;
+  round_.upload.emplace(*out_, job_, std::move(items), load.weights);
+  end_loading();
 }
 
 void Deployment::receive(const ReadDone& read) {
-  if (read.id != round_.read_id) return;
-  if (read.error) {
-    round_.outcome.error = read.error;
+  if (restoration_) restoration_->receive(read);
+  if (round_.upload) round_.upload->receive(read);
+  end_loading();
+}
+
+void Deployment::receive(const Filled& reply) {
+  if (restoration_ && reply.epoch == epoch_) restoration_->receive(reply);
+  end_loading();
+}
+
+void Deployment::receive(const StateSent& reply) {
+  if (restoration_) restoration_->receive(reply);
+  if (backups_ && phase_ != Phase::stopping) backups_->receive(reply);
+  end_loading();
+}
+
+/// Finishes a load or the restoration, if it is done.
+void Deployment::end_loading() {
+  if (round_.upload && round_.upload->is_done()) {
+    round_.outcome.error = round_.upload->error();
     finish();
-    return;
   }
-  const StateItem& item = round_.load.items[round_.loaded];
-  Assign assign{spec_->positions.at(item.name), read.tensor, item.slot};
-  assign.first_row = round_.loaded_rows;
-  if (round_.loaded < round_.load.from_checkpoint) assign.updates = item.updates;
-  for (const Job& job : jobs_) {
-    for (const int stage : job.stages_of(job.inventory[assign.tensor])) {
-      out_->send(job.stage_address(stage), assign);
-    }
+  if (!restoration_ || !restoration_->is_done()) return;
+  round_.outcome.error = restoration_->error();
+  if (!round_.outcome.error) {
+    tell_stages(Label{version_});
+    sources_ = restoration_->summary();
+    backups_.emplace(*out_, job_, *settings_, survey_, plan_, version_);
+    backups_->begin_from(version_, restoration_->nodes());
+    watch_speeds();
   }
-  round_.unconfirmed_bytes += read.tensor.bytes();
-  round_.loaded_rows += row_count(read.tensor.shape());
-  if (round_.loaded_rows >= row_count(item.shape)) {
-    ++round_.loaded;
-    round_.loaded_rows = 0;
+  restoration_.reset();
+  finish();
+}
+
+// A version with gradients behind it cannot be replayed from, so it is not worth a backup.
+void Deployment::label(const LoadState& load) {
+  version_.id = out_->new_version_id();
+  for (const StateItem& item : load.items) {
+    version_.origins[spec_->positions.at(item.name)] = version_.id;
   }
-  load_next();
+  tell_stages(Label{version_});
+  if (!has_gradients()) backups_->after_change(version_);
+}
+
+void Deployment::report(JobProgress progress) {
+  if (job_.mesh.is_local() || out_->now < report_due_) return;
+  report_due_ = out_->now + 1;
+  progress.step = steps();
+  progress.limit = std::exchange(bottleneck_, {}).describe();
+  tell_stages(Progress{std::move(progress)});
 }
 
 bool Deployment::reset_after(const Failure& failure) {

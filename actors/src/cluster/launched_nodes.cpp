@@ -1,0 +1,125 @@
+#include "cluster/launched_nodes.hpp"
+
+#include <mutex>
+#include <thread>
+
+#include <caf/after.hpp>
+#include <caf/scoped_actor.hpp>
+#include <fmt/ranges.h>
+
+#include "cluster/serve.hpp"
+#include "net/socket.hpp"
+#include "node/endpoint.hpp"
+#include "troupe/actors/interrupt.hpp"
+#include "troupe/actors/links.hpp"
+
+namespace troupe {
+namespace {
+
+using LaunchClock = std::chrono::steady_clock;
+
+constexpr auto rendezvous_name = "launch.rendezvous";
+
+struct RankArrived {
+  int rank = 0;
+  HostPort address;
+  std::string rendezvous_host;  ///< By which it has reached rank 0.
+  TROUPE_MESSAGE("launch.rank_arrived", rank, address, rendezvous_host)
+};
+
+bool is_loopback(const std::string& host) {
+  return host.starts_with("127.") || host == "::1" || host == "localhost";
+}
+
+/// A machine may know its own name as a loopback address, as Debian's do, while the others reach it
+/// by that name from outside.
+std::string listening_host(const HostPort& rendezvous) {
+  if (is_loopback(rendezvous.host)) return rendezvous.host;
+  return rendezvous.host.find(':') == std::string::npos ? "0.0.0.0" : "::";
+}
+
+std::string remedy_for(const Launch& launch) {
+  return fmt::format(
+      "{} says that {} processes run this command together. They need the same credentials, and "
+      "may need --rendezvous with the host of rank 0; --no-launcher makes each a job of its own",
+      launch.size_variable, launch.size);
+}
+
+std::vector<HostPort> gather_ranks(Node& node, const LaunchOptions& options) {
+  const caf::scoped_actor self(node.exchange().system());
+  node.exchange().enroll(rendezvous_name, caf::actor_cast<caf::actor>(self));
+  const HostPort& rendezvous = options.rendezvous.front();
+  node.listen({listening_host(rendezvous), rendezvous.port});
+
+  std::vector<HostPort> nodes(options.launch.size);
+  std::vector<int> missing;
+  for (int rank = 1; rank < options.launch.size; ++rank) missing.push_back(rank);
+  const auto deadline = LaunchClock::now() + options.startup;
+  while (!missing.empty() && LaunchClock::now() < deadline) {
+    self->receive(
+        [&](const RankArrived& arrived) {
+          if (std::erase(missing, arrived.rank) == 0) return;
+          nodes[arrived.rank] = arrived.address;
+          nodes[0] = {arrived.rendezvous_host, rendezvous.port};
+        },
+        caf::after(std::chrono::milliseconds(100)) >> [] {});
+  }
+  if (missing.empty()) return nodes;
+  throw NodeError("rank {} did not come to {} within {} s; {}", fmt::join(missing, ", "),
+                  rendezvous, options.startup.count() / 1000.0, remedy_for(options.launch));
+}
+
+/// Returns where it has found rank 0, which may not be listening yet.
+HostPort reach_rank_zero(Node& node, const LaunchOptions& options) {
+  const auto deadline = LaunchClock::now() + options.startup;
+  for (size_t attempt = 0; true; ++attempt) try {
+      const HostPort& rendezvous = options.rendezvous[attempt % options.rendezvous.size()];
+      node.connect(rendezvous);
+      return rendezvous;
+    } catch (const NodeError& error) {
+      if (LaunchClock::now() > deadline) {
+        throw NodeError("rank {} {}; {}", options.launch.rank, error.what(),
+                        remedy_for(options.launch));
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
+}
+
+void serve_rank_zero(Node& node, const LaunchOptions& options) {
+  const HostPort rendezvous = reach_rank_zero(node, options);
+  const NodeId rank_zero = node.connect(rendezvous);
+  const std::string own = actors::host_towards(rendezvous, options.node.patience);
+  // Nodes whose addresses name one host share its cores, so those beside rank 0 take its name.
+  const bool is_beside =
+      is_loopback(own) || own == actors::peer_host(rendezvous, options.node.patience);
+  const uint16_t port = node.listen({is_beside ? listening_host(rendezvous) : own, 0}).port;
+  const detail::DeferInterrupts deferred;
+  node.exchange().send(
+      {rank_zero, rendezvous_name},
+      RankArrived{options.launch.rank, {is_beside ? rendezvous.host : own, port}, rendezvous.host});
+
+  serve(node, [&] {
+    try {
+      return node.links().contains(rank_zero) || node.connect(rendezvous) == rank_zero;
+    } catch (const NodeError&) {
+      return false;
+    }
+  });
+  // A launcher takes death by a signal for a failure, and would kill the driver as it saves.
+  detail::DeferInterrupts::take();
+}
+
+}  // namespace
+
+void run_launched(const LaunchOptions& options,
+                  const std::function<void(std::vector<HostPort>)>& drive) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    actors::decoders().add_built_in(std::string(RankArrived::message_name),
+                                    detail::Decoder::of<RankArrived>());
+  });
+  Node node(options.node);
+  options.launch.rank == 0 ? drive(gather_ranks(node, options)) : serve_rank_zero(node, options);
+}
+
+}  // namespace troupe

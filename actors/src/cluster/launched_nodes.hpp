@@ -1,0 +1,26 @@
+#pragma once
+
+// The processes that a launcher has started form a cluster. Each is a node, and rank 0 is also the
+// driver.
+
+#include <chrono>
+#include <functional>
+
+#include "cluster/launcher.hpp"
+#include "troupe/actors/node.hpp"
+
+namespace troupe {
+
+struct LaunchOptions {
+  Launch launch;
+  std::vector<HostPort> rendezvous;  ///< As from `find_rendezvous`, and not empty.
+  std::chrono::milliseconds startup{};
+  NodeOptions node;
+};
+
+/// On rank 0, waits for the others and calls `drive` with all the nodes' addresses, by rank. On any
+/// other rank, serves until that call has ended. Throws a `NodeError` if they do not meet in time.
+void run_launched(const LaunchOptions& options,
+                  const std::function<void(std::vector<HostPort>)>& drive);
+
+}  // namespace troupe
