@@ -12,6 +12,11 @@
     attention    how attention's memory grows from 512 to 1,024 tokens
     length       time and memory at ten times the usual length of sequence
     tcp          what TCP and TLS cost, in place of shared memory
+    failures     what a killed node or driver costs
+    slow-node    the speed after one of two nodes has dropped to a third of its own
+    churn        the speed of chat when a node is killed every 30 s
+    slow-links   the speed of chat over links of 100 Mbit/s and 20 ms
+    scale        the driver's time and traffic per step, with 4, 16 and 64 nodes
 
 Whole runs give the memory and choose PyTorch's finalists. The ratios of speed come from a final, in
 which the contenders take one step each in turn. The first five need PyTorch in the Python that
@@ -33,6 +38,7 @@ from functools import partial
 from pathlib import Path
 
 import chat
+import elastic
 import families
 import runs
 from race import Contender, best_two, print_table, race, spread
@@ -187,6 +193,10 @@ def compare_family(family: str, args: argparse.Namespace) -> None:
     families.compare(family, args.bin / "troupe", args.text, args.turns or 6)
 
 
+def on_nodes(name: str, args: Options) -> None:
+    elastic.COMPARISONS[name](args.bin / "troupe")
+
+
 COMPARISONS: dict[str, Callable[[Options], None]] = {
     "chat": lambda args: chat.compare(args.bin / "troupe", args.text, args.turns or TURNS["chat"]),
     "small": partial(against_every_mode, "small"),
@@ -202,6 +212,7 @@ COMPARISONS: dict[str, Callable[[Options], None]] = {
     "attention": attention,
     "length": length,
     "tcp": tcp,
+    **{name: partial(on_nodes, name) for name in elastic.COMPARISONS},
 }
 
 

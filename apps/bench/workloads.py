@@ -47,6 +47,7 @@ class Workload:
 
 WORKLOADS = {
     "tiny": Workload(layers=2, width=32, heads=2, vocab=256, positions=16, seq=16, batch=8),
+    "deep": Workload(layers=64, width=16, heads=2, vocab=256, positions=16, seq=16, batch=8),
     "small": Workload(layers=8, width=384, heads=6, vocab=8192, positions=128, seq=128, batch=16),
     "long": Workload(layers=8, width=384, heads=6, vocab=8192, positions=1024, seq=1024, batch=8),
     "small-x10": Workload(

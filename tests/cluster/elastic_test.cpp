@@ -82,6 +82,13 @@ TEST_F(ElasticJob, ARunWithOtherSettingsDoesNotGoOnFromThatMemory) {
   EXPECT_TRUE(has_weights_of(folder / "run", recipe + " --steps 300 --seed 5"));
 }
 
+TEST_F(ElasticJob, ARunThatIsNotResumedDoesNotEither) {
+  list(nodes[0], nodes[1]);
+  kill_a_driver_at_work();
+  Process driver = train("--steps 300 --overwrite");
+  EXPECT_EQ(run_to_end(driver), 1) << driver.err();
+}
+
 TEST_F(ElasticJob, StatusAndTheReportShowJoinsMovesTrafficAndTheLimit) {
   const Process newcomer = launch("troupe node");
   list(nodes[0], nodes[1]);

@@ -217,7 +217,10 @@ TrainFlags completed(TrainFlags flags) {
                      flags.out.string(), saved->steps, *flags.steps);
   }
   flags.cluster.replicas = std::max(flags.cluster.replicas, 1);
-  if (!flags.data.chat_date) flags.data.chat_date = current_chat_date();
+  if (!flags.data.chat_date) {
+    const Facts earlier = flags.resume ? peek_run_notes(checkpoint_folder(flags)) : Facts();
+    flags.data.chat_date = earlier.contains("chat-date") ? earlier.at("chat-date") : current_chat_date();
+  }
   return flags;
 }
 

@@ -68,6 +68,10 @@ bool RunRecord::leads_to(const CheckpointManifest& now,
 
 }  // namespace troupe::pipeline
 
+troupe::Facts troupe::peek_run_notes(const std::filesystem::path& folder) {
+  return pipeline::RunRecord::read(folder).value_or(pipeline::RunRecord{}).manifest.notes;
+}
+
 bool troupe::is_requeued_run(const std::filesystem::path& folder) {
   if (!is_relaunched()) return false;
   std::optional<CheckpointSummary> saved = peek_checkpoint(folder);

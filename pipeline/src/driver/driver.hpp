@@ -81,7 +81,9 @@ class Driver {
 
   // In driver_rebuilding.cpp.
   int most_depth() const;
-  void attach();
+  /// Of those that a killed driver has left on the nodes, if it is past the checkpoint.
+  std::optional<Version> newest_kept_version();
+  void attach_to(const Journal::Base& kept);
   bool build_from(const Journal::Base& base, ReadDone checkpoint = {});
   void announce_deployment();
   void on_read(ReadDone read);

@@ -130,8 +130,9 @@ bool Driver::when_locating() {
   for (const NodeId node : stores_.nodes()) {
     if (!chosen.contains(node) && membership_.is_cut(node, chosen)) contents.remove(node);
   }
-  if (std::exchange(settings_.may_attach, false)) attach();
-
+  if (std::optional<Version> kept = newest_kept_version()) {
+    return build_from({Journal::Base::Kind::memory, *std::move(kept), journal_.end()});
+  }
   for (const Journal::Base& base : std::views::reverse(journal_.bases())) {
     if (contents.has_all_of(base.version, settings_)) return build_from(base);
     if (base.kind != Journal::Base::Kind::checkpoint) continue;
@@ -142,25 +143,28 @@ bool Driver::when_locating() {
   return fail_for_lack_of_base();
 }
 
+std::optional<Version> Driver::newest_kept_version() {
+  std::optional<Version> newest;
+  for (const auto& [id, version] : stores_.contents().versions()) {
+    if (!settings_.may_attach || version.steps <= (newest ? newest->steps : steps_)) continue;
+    if (stores_.contents().has_all_of(version, settings_)) newest = version;
+  }
+  return newest;
+}
+
 // No journal leads from the checkpoint to the state that the nodes have kept, so that state becomes
 // the only base. The caller's next request is for a checkpoint of it.
-void Driver::attach() {
-  const StateMap& contents = stores_.contents();
-  std::optional<Version> newest;
-  for (const auto& [id, version] : contents.versions()) {
-    if (version.steps <= (newest ? newest->steps : steps_)) continue;
-    if (contents.has_all_of(version, settings_)) newest = version;
-  }
-  if (!newest) return;
+void Driver::attach_to(const Journal::Base& kept) {
   for (size_t i = 0; const TensorInfo& info : spec_->job.inventory) {
-    if (newest->origins[i] != settings_.source_origins[i])
+    if (kept.version.origins[i] != settings_.source_origins[i]) {
       checkpoints_.sourced.erase(info.owner.name);
+    }
     ++i;
   }
-  steps_ = newest->steps;
+  steps_ = kept.version.steps;
   saved_changes_.reset();
   journal_.drop_all_bases();
-  journal_.add_base({Journal::Base::Kind::memory, *std::move(newest), journal_.end()});
+  journal_.add_base(kept);
 }
 
 void Driver::on_read(ReadDone read) {
@@ -217,6 +221,9 @@ bool Driver::when_building() {
   if (!outcome) return false;
   if (outcome->error) return fail_with(outcome->error);
 
+  if (std::exchange(settings_.may_attach, false) && recovery_.base.version.steps > steps_) {
+    attach_to(recovery_.base);
+  }
   std::set<NodeId> unused = stores_.nodes();
   for (const NodeId node : deployment_->job().mesh.nodes()) unused.erase(node);
   unused.erase(out_.self.node);

@@ -87,14 +87,15 @@ bool Driver::when_stopping() {
   const Mesh mesh = deployment_->job().mesh;
   deployment_.reset();
   move_.is_back_to_save = false;
+  // A node that the user has named and that fails at once is a mistake to report, and not to hide.
+  const bool is_mistake = !has_started_ && !mesh.is_local() && !recovery_.lost_state;
   std::vector<std::string> causes = take_causes(mesh);
   if (causes.empty()) return enter(State::stopped);
 
   recovery_.cause = causes.front();
   move_.is_under_way = false;
   out_.emit(InService{membership_.in_service()});
-  // A node that the user has named and that fails at once is a mistake to report, and not to hide.
-  if (!can_recover() || (!has_started_ && !mesh.is_local())) return fail_for_loss(recovery_.cause);
+  if (!can_recover() || is_mistake) return fail_for_loss(recovery_.cause);
   for (std::string& cause : causes) announce(PipeEvent::Kind::loss, std::move(cause));
   // A node that is restarted at once is worth a short wait, which spares a slow step and a move.
   recovery_.nodes_before = mesh.nodes().size();

@@ -108,6 +108,10 @@ struct CheckpointSummary {
 /// The newest checkpoint in `folder` whose manifest is whole, if there is one.
 std::optional<CheckpointSummary> peek_checkpoint(const std::filesystem::path& folder);
 
+/// The `notes` of the last run in `folder` that was on running nodes, even before its first
+/// checkpoint. A run that is to go on from the state that those nodes keep needs the same.
+Facts peek_run_notes(const std::filesystem::path& folder);
+
 /// Whether Slurm or torchrun has started this job again, and `folder` has one of its checkpoints.
 bool is_requeued_run(const std::filesystem::path& folder);
 
