@@ -14,7 +14,7 @@
     tcp          what TCP and TLS cost, in place of shared memory
     failures     what a killed node or driver costs
     slow-node    the speed after one of two nodes has dropped to a third of its own
-    churn        the speed of chat when a node is killed every 30 s
+    churn        the speed of LoRA when a node is killed every 30 s
     slow-links   the speed of chat over links of 100 Mbit/s and 20 ms
     scale        the driver's time and traffic per step, with 4, 16 and 64 nodes
 

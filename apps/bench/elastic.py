@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import chat
@@ -23,14 +24,18 @@ from network import Network
 from nodes import Node, Start, Training, flag_for, on_loopback, start_here
 from runs import WARMUP, Command
 
+CHAT_BATCHES = {"chat": chat.BATCH, "short-chat": 4}
+FAILING_JOBS = [("small", 22, 1), ("small", 16, 2), ("short-chat", 10, 1)]  # Steps and replicas.
+
 
 @contextlib.contextmanager
 def trainings(program: Path, workload: str, steps: int) -> Iterator[Callable[..., Training]]:
     """Yields what makes a `Training` of so many timed steps, from further flags."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        if workload == "chat":
-            command, _ = stack.enter_context(chat.commands(program, None, steps))
+        if workload in CHAT_BATCHES:
+            both = chat.commands(program, None, steps, batch=CHAT_BATCHES[workload])
+            command = stack.enter_context(both)[0]
         else:
             command = runs.troupe_command(program, workload, steps, [], folder)
 
@@ -58,7 +63,7 @@ def kill_nodes(run: Training, nodes: list[Node], every: int) -> None:
 
 
 def failures(program: Path) -> None:
-    for workload, steps, replicas in (("small", 22, 1), ("small", 16, 2), ("chat", 10, 1)):
+    for workload, steps, replicas in FAILING_JOBS:
         print(f"{workload}, with {replicas} replicas of {2 // replicas} stages")
         with trainings(program, workload, steps) as make, on_loopback(program, 2) as nodes:
             calm, struck, orphaned = (make(f"--replicas={replicas}") for _ in range(3))
@@ -74,32 +79,57 @@ def failures(program: Path) -> None:
             print(f"  the driver killed: {orphaned.repeated} steps replayed")
 
 
+@contextlib.contextmanager
+def held_to_a_third(node: Node) -> Iterator[None]:
+    """Two busy loops share its core."""
+    with contextlib.ExitStack() as stack:
+        for _ in range(2):
+            loop = start_here([*node.on_core, "sh", "-c", "while :; do :; done"])
+            stack.callback(stack.enter_context(loop).kill)
+        yield
+
+
+def summed_speed(make: Callable[..., Training], nodes: list[Node]) -> float:
+    """Steps per second, when each node trains the whole model by itself."""
+
+    def speed_of(node: Node, steps: int) -> float:
+        return (steps - 1) / make(f"--steps={steps}").run(flag_for([node])).seconds(after=1)
+
+    with held_to_a_third(nodes[1]), ThreadPoolExecutor() as pool:
+        return sum(pool.map(speed_of, nodes, (9, 3)))
+
+
 def slow_node(program: Path) -> None:
-    """Two busy loops share the second node's core from step 10 on."""
-    slow_from, settled = 10, 20
-    with trainings(program, "small", 38) as make, on_loopback(program, 2) as nodes:
-        alone, slowed = make().run(flag_for(nodes[:1])), make()
+    slow_from, settled, steps = 5, 10, 26
+    with trainings(program, "small", steps - WARMUP) as make, on_loopback(program, 2) as nodes:
+        calm, slowed = make().run(flag_for(nodes)), make()
+        before = summed_speed(make, nodes)
         with contextlib.ExitStack() as stack:
             for step in slowed.steps(flag_for(nodes)):
-                for _ in range(2 if step == slow_from else 0):
-                    loop = start_here([*nodes[1].on_core, "sh", "-c", "while :; do :; done"])
-                    stack.enter_context(loop)
-                    stack.callback(loop.kill)
-        slowed.expect_weights_of(alone)
+                if step == slow_from:
+                    stack.enter_context(held_to_a_third(nodes[1]))
+        after = summed_speed(make, nodes)
+        slowed.expect_weights_of(calm)
     for when, line in slowed.said("layers"):
         print(f"{max(when - slowed.ends[slow_from], 0):5.1f} s  {line}")
-    share = alone.seconds(settled) / slowed.seconds(settled) / (1 + 1 / 3)
-    print(f"from step {settled} on, the job has {share:.0%} of the two nodes' summed speed")
+    speed = (steps - settled) / slowed.seconds(after=settled)
+    print(f"steps/s from step {settled} on: {speed:.3f}; summed: {before:.3f}, and later {after:.3f}")
+    print(f"the job has {2 * speed / (before + after):.0%} of the two nodes' summed speed")
 
 
 def churn(program: Path) -> None:
-    """Kills the two nodes in turn, one every 30 s, and restarts each at once."""
-    with trainings(program, "chat", 36) as make, on_loopback(program, 2) as nodes:
+    """Kills the two nodes in turn, one every 30 s, and restarts each at once.
+
+    A death costs the part of a step that was done, so the result depends on a step's length.
+    """
+    with trainings(program, "short-chat", 34) as make, on_loopback(program, 2) as nodes:
         calm, struck = make().run(flag_for(nodes)), make()
         has_ended = threading.Event()
 
         def strike() -> None:
-            while not has_ended.wait(30 if struck.said("is lost") else 15):
+            pause = 15
+            while not has_ended.wait(pause):
+                pause = 30
                 nodes.reverse()
                 nodes[0].kill()
                 nodes[0].start()
@@ -113,6 +143,7 @@ def churn(program: Path) -> None:
             has_ended.set()
         striker.join()
         struck.expect_weights_of(calm)
+    print(f"an undisturbed step takes {calm.seconds() / (len(calm.ends) - WARMUP):.1f} s")
     print(f"{len(struck.said('is lost'))} deaths in {struck.seconds():.0f} s", end="; ")
     print(f"{struck.repeated} steps replayed; {calm.seconds() / struck.seconds():.0%} of the speed")
 
@@ -120,18 +151,19 @@ def churn(program: Path) -> None:
 def slow_links(program: Path) -> None:
     """The driver and two nodes on three hosts, against two local stages. The runs alternate."""
     with contextlib.ExitStack() as stack:
-        make = stack.enter_context(trainings(program, "chat", 8))
+        make = stack.enter_context(trainings(program, "chat", 4))
         network = stack.enter_context(contextlib.closing(Network(100e6, delay=0.02)))
         nodes = []
         for index, host in enumerate(("10.0.0.1", "10.0.0.2")):
             node = Node(program, index, f"{host}:7001", functools.partial(network.start, host))
             nodes.append(stack.enter_context(contextlib.closing(node)))
-        for job in (1, 2, 3):
+        for job in (1, 2):
             local = make().run()
             desk = functools.partial(start_offline, network, f"10.0.0.1{job}")
             remote = make(start=desk).run(flag_for(nodes))
             remote.expect_weights_of(local)
-            print(f"job {job}: {local.seconds() / remote.seconds():.0%} of the local speed")
+            print(f"job {job}: {local.seconds() / 4:.1f} s a step locally", end="; ")
+            print(f"{local.seconds() / remote.seconds():.0%} of that speed")
             for words in ("stages' state", "layers", "limited by"):
                 print(*(f"  {line}" for _, line in remote.said(words)), sep="\n")
 

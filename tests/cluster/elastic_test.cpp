@@ -36,9 +36,10 @@ class ElasticJob : public testing::Test {
   }
 
   /// Returns the last step that it has reported.
-  int64_t kill_a_driver_at_work() {
-    Process driver = train("--steps 300");
-    EXPECT_TRUE(leash.until([&] { return leash.step() >= 20; })) << driver.err();
+  int64_t kill_a_driver_at_work(const std::string& flags = "") {
+    Process driver = train("--steps 300 " + flags);
+    EXPECT_TRUE(leash.until([&, due = leash.step() + 20] { return leash.step() >= due; }))
+        << driver.err();
     driver.signal(SIGKILL);
     driver.wait();
     leash.catch_up();
@@ -51,6 +52,7 @@ class ElasticJob : public testing::Test {
     leash.until([&] { return leash.step() != last || !is_running(driver.pid()); });
     const int64_t first = leash.step();
     leash.until([&] { return !is_running(driver.pid()); });
+    leash.catch_up();
     EXPECT_EQ(driver.wait(), 0) << driver.err();
     return first;
   }
@@ -80,6 +82,24 @@ TEST_F(ElasticJob, ARunWithOtherSettingsDoesNotGoOnFromThatMemory) {
   Process driver = train("--steps 300 --resume --seed 5");
   EXPECT_EQ(run_to_end(driver), 1) << driver.err();
   EXPECT_TRUE(has_weights_of(folder / "run", recipe + " --steps 300 --seed 5"));
+}
+
+TEST_F(ElasticJob, StateThatALaterStartHasGoneOnWithoutIsNotTakenUp) {
+  const std::array others{launch("troupe node"), launch("troupe node")};
+  list(nodes[0], nodes[1]);
+  Process first = train("--steps 300");
+  ASSERT_TRUE(leash.until([&] { return leash.step() > 0; }));
+  first.signal(SIGTERM);
+  leash.until([&] { return !is_running(first.pid()); });
+  leash.catch_up();
+  const int64_t saved = leash.step();
+  kill_a_driver_at_work("--resume");
+  list(others[0], others[1]);
+  Process second = train(fmt::format("--steps {} --resume --clip 0.01", saved + 2));
+  run_to_end(second);
+  list(nodes[0], nodes[1]);
+  Process third = train("--steps 300 --resume");
+  EXPECT_EQ(run_to_end(third), saved + 3) << third.err();
 }
 
 TEST_F(ElasticJob, ARunThatIsNotResumedDoesNotEither) {

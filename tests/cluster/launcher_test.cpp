@@ -91,7 +91,8 @@ TEST_F(Slurm, AUsersOwnProgramNeedsNoCodeForIt) {
 TEST_F(Slurm, ARequeuedJobResumes) {
   constexpr int64_t steps = 1500;
   write_file(shared / "job.sh",
-             "#!/bin/sh\nsrun troupe train --out run --checkpoint-every 50 --metrics metrics " + recipe_of(steps) + "\n");
+             "#!/bin/sh\nsrun troupe train --out run --checkpoint-every 50 --metrics metrics " +
+                 recipe_of(steps) + "\n");
   ask("sbatch --nodes 3 --requeue --output log --open-mode append job.sh");
   ASSERT_TRUE(eventually([&] { return steps_logged(shared / "metrics") > 100; }));
   ask("scontrol requeue 1");
@@ -122,7 +123,7 @@ TEST_F(Launchers, MpirunMakesOneJobOfItsRanks) {
   expect_trained_on({"one", "two", "three"}, job, 20);
 }
 
-TEST_F(Launchers, TorchrunsVariablesDoTooAndAMissingRankIsNamed) {
+TEST_F(Launchers, TorchrunsVariablesDoTooAndAMissingOrDifferingRankIsNamed) {
   const auto start_rank = [&](const std::string& host, int rank,
                               const std::string& flags) -> Process& {
     return start(host, at_home(fmt::format("RANK={} WORLD_SIZE=2 MASTER_ADDR=one MASTER_PORT=29500 "
@@ -132,6 +133,11 @@ TEST_F(Launchers, TorchrunsVariablesDoTooAndAMissingRankIsNamed) {
   Process& lone = start_rank("one", 0, "--startup 0.2");
   EXPECT_EQ(lone.wait(), 1);
   EXPECT_THAT(lone.err(), AllOf(HasSubstr("rank 1 did not come"), HasSubstr("--no-launcher")));
+
+  start_rank("two", 1, "--seed 1");
+  Process& sweep = start_rank("one", 0, "--seed 0");
+  EXPECT_EQ(sweep.wait(), 2);
+  EXPECT_THAT(sweep.err(), HasSubstr("rank 1 differs from rank 0 in --seed"));
 
   Process& second = start_rank("two", 1, "");
   expect_trained_on({"one", "two"}, start_rank("one", 0, ""), 20);

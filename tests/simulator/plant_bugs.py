@@ -11,45 +11,57 @@ import subprocess
 import sys
 from pathlib import Path
 
-DRIVER = Path(__file__).resolve().parents[2] / "pipeline/src/driver"
+SOURCES = Path(__file__).resolve().parents[2] / "pipeline/src"
 
 # Each is a description, a file, and a text with what replaces it.
 BUGS = [
     (
         "a step commits while a checkpoint still reads the old weights",
-        "driver.cpp",
+        "driver/driver.cpp",
         " && !writer_.holds_back_update()",
         "",
     ),
     (
         "a checkpoint that was cancelled counts as written",
-        "driver.cpp",
+        "driver/driver.cpp",
         "if (!result.is_published) return;",
         "if (result.error) return;",
     ),
     (
         "a failed pass stays in the journal",
-        "driver.cpp",
+        "driver/driver.cpp",
         "if (!deployment_->has_gradients()) journal_.drop_gradients();",
         "",
     ),
     (
         "a checkpoint refers to a frozen weight that a load has replaced",
-        "driver.cpp",
+        "driver/driver.cpp",
         "note_load(call);",
         "",
     ),
     (
         "answers from an earlier epoch are counted",
-        "deployment.hpp",
+        "deployment/deployment.hpp",
         "epoch == epoch_ && round_",
         "epoch <= epoch_ && round_",
     ),
     (
         "a cut link is not probed",
-        "driver_recovery.cpp",
-        "if (is_cut) membership_",
-        "if (!is_cut) membership_",
+        "driver/driver_recovery.cpp",
+        "(is_cut || (state && state->from != 0))",
+        "(!is_cut)",
+    ),
+    (
+        "a load leaves its tensors under their old keys",
+        "deployment/deployment.cpp",
+        "version_.origins[spec_->positions.at(item.name)] = version_.id;",
+        "static_cast<void>(item);",
+    ),
+    (
+        "old backups are never freed",
+        "deployment/backups.cpp",
+        "retain_only(complete_);",
+        "",
     ),
 ]
 
@@ -65,7 +77,7 @@ def first_failure(build: str) -> str | None:
 def main() -> None:
     missed = 0
     for description, name, right, wrong in BUGS:
-        path = DRIVER / name
+        path = SOURCES / name
         source = path.read_text()
         if source.count(right) != 1:
             sys.exit(f"{name} no longer has exactly one '{right}'")

@@ -1,5 +1,6 @@
 #include "cluster/launched_nodes.hpp"
 
+#include <algorithm>
 #include <mutex>
 #include <thread>
 
@@ -24,7 +25,9 @@ struct RankArrived {
   int rank = 0;
   HostPort address;
   std::string rendezvous_host;  ///< By which it has reached rank 0.
-  TROUPE_MESSAGE("launch.rank_arrived", rank, address, rendezvous_host)
+  bool is_beside = false;       ///< It is on the machine of rank 0.
+  std::map<std::string, std::string> job_flags;
+  TROUPE_MESSAGE("launch.rank_arrived", rank, address, rendezvous_host, is_beside, job_flags)
 };
 
 bool is_loopback(const std::string& host) {
@@ -45,28 +48,52 @@ std::string remedy_for(const Launch& launch) {
       launch.size_variable, launch.size);
 }
 
+void expect_same_flags(const RankArrived& other, const LaunchOptions& options) {
+  const auto [own, theirs] = std::ranges::mismatch(options.job_flags, other.job_flags);
+  if (own == options.job_flags.end() && theirs == other.job_flags.end()) return;
+  throw InputError(
+      "rank {} differs from rank 0 in {}, but the {} processes of this launcher make one job; give "
+      "all the same flags, or pass --no-launcher to make each a job of its own",
+      other.rank, (own == options.job_flags.end() ? theirs : own)->first, options.launch.size);
+}
+
+/// Rank 0's machine may have several addresses. All its nodes get one by which another machine has
+/// reached it, and so count as sharing a host.
+std::vector<HostPort> addresses_of(const std::map<int, RankArrived>& ranks, uint16_t first_port) {
+  std::string home = ranks.begin()->second.rendezvous_host;
+  for (const auto& [rank, arrived] : ranks) {
+    if (!arrived.is_beside) home = arrived.rendezvous_host;
+  }
+  std::vector<HostPort> nodes{{home, first_port}};
+  for (const auto& [rank, arrived] : ranks) {
+    nodes.push_back({arrived.is_beside ? home : arrived.address.host, arrived.address.port});
+  }
+  return nodes;
+}
+
 std::vector<HostPort> gather_ranks(Node& node, const LaunchOptions& options) {
   const caf::scoped_actor self(node.exchange().system());
   node.exchange().enroll(rendezvous_name, caf::actor_cast<caf::actor>(self));
   const HostPort& rendezvous = options.rendezvous.front();
   node.listen({listening_host(rendezvous), rendezvous.port});
 
-  std::vector<HostPort> nodes(options.launch.size);
+  std::map<int, RankArrived> ranks;
   std::vector<int> missing;
   for (int rank = 1; rank < options.launch.size; ++rank) missing.push_back(rank);
   const auto deadline = LaunchClock::now() + options.startup;
   while (!missing.empty() && LaunchClock::now() < deadline) {
     self->receive(
         [&](const RankArrived& arrived) {
-          if (std::erase(missing, arrived.rank) == 0) return;
-          nodes[arrived.rank] = arrived.address;
-          nodes[0] = {arrived.rendezvous_host, rendezvous.port};
+          if (std::erase(missing, arrived.rank) > 0) ranks[arrived.rank] = arrived;
         },
         caf::after(std::chrono::milliseconds(100)) >> [] {});
   }
-  if (missing.empty()) return nodes;
-  throw NodeError("rank {} did not come to {} within {} s; {}", fmt::join(missing, ", "),
-                  rendezvous, options.startup.count() / 1000.0, remedy_for(options.launch));
+  if (!missing.empty()) {
+    throw NodeError("rank {} did not come to {} within {} s; {}", fmt::join(missing, ", "),
+                    rendezvous, options.startup.count() / 1000.0, remedy_for(options.launch));
+  }
+  for (const auto& [rank, arrived] : ranks) expect_same_flags(arrived, options);
+  return addresses_of(ranks, rendezvous.port);
 }
 
 /// Returns where it has found rank 0, which may not be listening yet.
@@ -89,14 +116,13 @@ void serve_rank_zero(Node& node, const LaunchOptions& options) {
   const HostPort rendezvous = reach_rank_zero(node, options);
   const NodeId rank_zero = node.connect(rendezvous);
   const std::string own = actors::host_towards(rendezvous, options.node.patience);
-  // Nodes whose addresses name one host share its cores, so those beside rank 0 take its name.
   const bool is_beside =
       is_loopback(own) || own == actors::peer_host(rendezvous, options.node.patience);
   const uint16_t port = node.listen({is_beside ? listening_host(rendezvous) : own, 0}).port;
   const detail::DeferInterrupts deferred;
   node.exchange().send(
       {rank_zero, rendezvous_name},
-      RankArrived{options.launch.rank, {is_beside ? rendezvous.host : own, port}, rendezvous.host});
+      RankArrived{options.launch.rank, {own, port}, rendezvous.host, is_beside, options.job_flags});
 
   serve(node, [&] {
     try {

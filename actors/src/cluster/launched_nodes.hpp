@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
 
 #include "cluster/launcher.hpp"
 #include "troupe/actors/node.hpp"
@@ -16,6 +17,8 @@ struct LaunchOptions {
   std::vector<HostPort> rendezvous;  ///< As from `find_rendezvous`, and not empty.
   std::chrono::milliseconds startup{};
   NodeOptions node;
+  /// The flags that all ranks must agree on, since only those of rank 0 take effect.
+  std::map<std::string, std::string> job_flags;
 };
 
 /// On rank 0, waits for the others and calls `drive` with all the nodes' addresses, by rank. On any

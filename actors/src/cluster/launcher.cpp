@@ -119,8 +119,11 @@ std::vector<HostPort> find_rendezvous(const Environment& environment) {
 
 std::string launcher_job() {
   if (const auto id = process_environment("SLURM_JOB_ID")) return "Slurm " + *id;
-  const auto id = process_environment("TORCHELASTIC_RUN_ID");
-  return id ? "torchrun " + *id : "";
+  // torchrun's own id is often "none", but its folder of logs has a random name:
+  // FOLDER/attempt_1/0/error.json.
+  const std::string log = process_environment("TORCHELASTIC_ERROR_FILE").value_or("");
+  const size_t attempt = log.rfind("/attempt_");
+  return attempt == std::string::npos ? "" : "torchrun " + log.substr(0, attempt);
 }
 
 bool is_relaunched() {

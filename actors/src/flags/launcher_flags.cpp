@@ -1,5 +1,9 @@
 // One command line under srun, mpirun or torchrun.
 
+#include <set>
+
+#include <fmt/ranges.h>
+
 #include "cluster/launched_nodes.hpp"
 #include "flags/spec.hpp"
 #include "troupe/actors/program.hpp"
@@ -13,8 +17,18 @@ struct LauncherFlags {
   std::chrono::milliseconds startup = std::chrono::seconds(60);
 };
 
-void run_under_launcher(const LauncherFlags& flags, bool has_stages, ClusterOptions& options,
-                        const std::function<void()>& action) {
+std::map<std::string, std::string> job_flags_of(const CommandSpec& command) {
+  const std::set<std::string> of_the_node{"cache-dir", "cache-size", "config",  "credentials",
+                                          "patience",  "rendezvous", "startup", "transport"};
+  std::map<std::string, std::string> flags{{"the command", command.name}};
+  for (const FlagSpec& flag : command.flags) {
+    if (!of_the_node.contains(flag.key())) flags[flag.name] = fmt::format("{}", flag.values);
+  }
+  return flags;
+}
+
+void run_under_launcher(const LauncherFlags& flags, const CommandSpec& command,
+                        ClusterOptions& options, const std::function<void()>& action) {
   const bool is_asked = !flags.is_ignored && options.nodes.empty() && options.nodes_file.empty();
   const std::optional<Launch> launch = is_asked ? find_launch(process_environment) : std::nullopt;
   if (!launch || launch->size < 2) {
@@ -22,7 +36,7 @@ void run_under_launcher(const LauncherFlags& flags, bool has_stages, ClusterOpti
     return;
   }
   const int replicas = std::max(options.replicas, 1);
-  if (has_stages && options.stages != std::max(launch->size / replicas, 1)) {
+  if (command.was_given("stages") && options.stages != std::max(launch->size / replicas, 1)) {
     throw InputError(
         "{} is {}, which does not give --stages {}; leave that flag out, or pass --no-launcher to "
         "make each process a job of its own",
@@ -36,7 +50,7 @@ void run_under_launcher(const LauncherFlags& flags, bool has_stages, ClusterOpti
         "host of rank 0 and a free port, or --no-launcher to make each a job of its own",
         launch->size_variable, launch->size);
   }
-  run_launched({*launch, rendezvous, flags.startup, options.node},
+  run_launched({*launch, rendezvous, flags.startup, options.node, job_flags_of(command)},
                [&](std::vector<HostPort> nodes) {
                  options.stages = 0;
                  options.nodes = std::move(nodes);
@@ -56,7 +70,7 @@ void Command::launcher_options(ClusterOptions& options) {
           [flags](std::chrono::milliseconds time) { flags->startup = time; });
   cache_options(options.node);
   spec_->wrapper = [flags, spec = spec_, &options](const std::function<void()>& action) {
-    run_under_launcher(*flags, spec->was_given("stages"), options, action);
+    run_under_launcher(*flags, *spec, options, action);
   };
 }
 

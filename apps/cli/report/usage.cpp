@@ -6,6 +6,8 @@
 namespace troupe::cli {
 
 void Usage::add(const StepResult& step, int64_t tokens, Seconds took) {
+  if (!std::ranges::equal(stages_, step.stages, {}, &Stage::node, &StageProfile::node))
+    start_over();
   if (++steps_ == 1) stages_.assign(step.stages.size(), {});
   if (steps_ <= 2) {
     tokens_ = 0;

@@ -219,7 +219,8 @@ TrainFlags completed(TrainFlags flags) {
   flags.cluster.replicas = std::max(flags.cluster.replicas, 1);
   if (!flags.data.chat_date) {
     const Facts earlier = flags.resume ? peek_run_notes(checkpoint_folder(flags)) : Facts();
-    flags.data.chat_date = earlier.contains("chat-date") ? earlier.at("chat-date") : current_chat_date();
+    flags.data.chat_date =
+        earlier.contains("chat-date") ? earlier.at("chat-date") : current_chat_date();
   }
   return flags;
 }

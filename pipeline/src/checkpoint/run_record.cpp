@@ -10,6 +10,7 @@ namespace {
 
 constexpr auto run_file = "run.json";
 constexpr auto run_fact = "id of the run";
+constexpr auto starts_fact = "starts of the run";
 
 /// A fact that only one side has is no difference.
 bool facts_agree(const Facts& then, const Facts& now) {
@@ -39,8 +40,12 @@ std::optional<RunRecord> RunRecord::read(const std::filesystem::path& folder) tr
   const InputFile file(folder / run_file);
   if (file.size() > CheckpointManifest::max_bytes) return std::nullopt;
   RunRecord record{.manifest = CheckpointManifest::parse(file.read(0, file.size()))};
-  const std::string id = record.manifest.identity[run_fact];
-  std::from_chars(id.data(), id.data() + id.size(), record.run);
+  const auto parse = [&](const char* fact, auto& number) {
+    const std::string& text = record.manifest.identity[fact];
+    std::from_chars(text.data(), text.data() + text.size(), number);
+  };
+  parse(run_fact, record.run);
+  parse(starts_fact, record.starts);
   return record;
 } catch (const Error&) {
   return std::nullopt;
@@ -49,6 +54,7 @@ std::optional<RunRecord> RunRecord::read(const std::filesystem::path& folder) tr
 void RunRecord::write(const std::filesystem::path& folder) const {
   CheckpointManifest contents = manifest;
   contents.identity[run_fact] = std::to_string(run);
+  contents.identity[starts_fact] = std::to_string(starts);
   AtomicFile file(folder / run_file);
   file.write(contents.text());
   file.commit();
@@ -73,7 +79,7 @@ troupe::Facts troupe::peek_run_notes(const std::filesystem::path& folder) {
 }
 
 bool troupe::is_requeued_run(const std::filesystem::path& folder) {
-  if (!is_relaunched()) return false;
+  if (!is_relaunched() || launcher_job().empty()) return false;
   std::optional<CheckpointSummary> saved = peek_checkpoint(folder);
   return saved && saved->notes[pipeline::launcher_note] == launcher_job();
 }

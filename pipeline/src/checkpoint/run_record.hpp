@@ -13,6 +13,7 @@ inline constexpr auto launcher_note = "launcher's job";
 struct RunRecord {
   uint64_t run = 0;  ///< As in `Job`.
   CheckpointManifest manifest;
+  int64_t starts = 0;  ///< The drivers that have built the run's stages.
 
   /// Nothing if the folder has none, or a damaged one.
   static std::optional<RunRecord> read(const std::filesystem::path& folder);

@@ -50,8 +50,7 @@ CheckpointStore::CheckpointStore(const CheckpointOptions& options, const Job& jo
   if (const std::string launched = launcher_job(); !launched.empty()) {
     common_manifest_.notes[launcher_note] = launched;
   }
-  resumes_ = options.earlier == Earlier::resume ||
-             (options.earlier == Earlier::refuse && is_requeued_run(options.folder));
+  resumes_ = options.earlier == Earlier::resume || is_requeued_run(options.folder);
   if (options.earlier == Earlier::refuse && !resumes_ && !folder_->list().empty()) {
     throw InputError("{} holds an earlier run's checkpoints; resume or overwrite them",
                      folder_->path().string());
@@ -61,7 +60,7 @@ CheckpointStore::CheckpointStore(const CheckpointOptions& options, const Job& jo
   trial.text();
   expect_room(options.spare_bytes);
   if (!resumes_) RunRecord::remove(options.folder);
-  if (options.earlier == Earlier::overwrite) folder_->remove_all_but({});
+  if (options.earlier == Earlier::overwrite && !resumes_) folder_->remove_all_but({});
 }
 
 void CheckpointStore::expect_room(int64_t spare_bytes) const {
@@ -117,8 +116,8 @@ std::optional<int64_t> CheckpointStore::resume(const std::function<void(const Pi
       folder_->path().string());
 }
 
-uint64_t CheckpointStore::record_run(uint64_t fresh_id) {
-  if (!folder_) return fresh_id;
+RunRecord CheckpointStore::identify_run(uint64_t fresh_id) {
+  if (!folder_) return {fresh_id};
   RunRecord record{fresh_id, common_manifest_};
   Checksum tensors;
   for (const TensorInfo& info : job_->inventory) {
@@ -131,10 +130,15 @@ uint64_t CheckpointStore::record_run(uint64_t fresh_id) {
   const std::optional<RunRecord> earlier = RunRecord::read(folder_->path());
   if (earlier && earlier->leads_to(record.manifest, resumed_notes_)) {
     record.run = earlier->run;
+    record.starts = earlier->starts;
     record.manifest.loader = earlier->manifest.loader;
   }
-  record.write(folder_->path());
-  return (record_ = std::move(record))->run;
+  ++record.starts;
+  return record_.emplace(std::move(record));
+}
+
+void CheckpointStore::record_start() {
+  if (record_) record_->write(folder_->path());
 }
 
 Facts CheckpointStore::attach() {

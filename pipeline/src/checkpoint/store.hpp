@@ -26,10 +26,12 @@ class CheckpointStore {
   /// Whether the options, or the launcher, ask to go on from what is there.
   bool resumes() const { return resumes_; }
 
-  /// For a run on nodes that outlive the driver: notes the run in the folder, once the source's
-  /// frozen weights have their checksums. Returns the id of the run that it continues, if there is
-  /// one whose state the nodes may have kept, or else `fresh_id`.
-  uint64_t record_run(uint64_t fresh_id);
+  /// For a run on nodes that outlive the driver, once the source's frozen weights have their
+  /// checksums. The id is that of the run that it continues, if there is one whose state the nodes
+  /// may have kept, or else `fresh_id`.
+  RunRecord identify_run(uint64_t fresh_id);
+  /// Notes that run in the folder, once its stages are built.
+  void record_start();
   /// The run goes on from that state. Returns the loader that it had.
   Facts attach();
   /// A loader that `has_steps_left` must be that of the resumed run.

@@ -53,6 +53,9 @@ Backups::Backups(Outbox& out, const Job& job, const DriverSettings& settings,
   for (const Source& source : sources_) {
     const double seconds = 2 * source.link.latency + bytes[source.stage] / source.link.bandwidth;
     last_seconds_.fill(std::max(last_seconds_[0], seconds));
+    // Beside a GPU a CPU counts as slow, but that says nothing of how fast it copies.
+    if (job.mesh.uses_gpus()) continue;
+    least_speed_ = std::min(least_speed_, survey.capacity_of(source.stage).speed);
   }
   if (!fits(survey, plan, version)) sources_.clear();
 }
@@ -107,16 +110,19 @@ void Backups::begin_from(const Version& version, const StateMap& nodes) {
 double Backups::cost() const {
   constexpr double bytes_per_second = 500e6;
   constexpr double contention = 0.1;
-  return most_bytes_ / bytes_per_second + contention * std::ranges::min(last_seconds_);
+  return most_bytes_ / (bytes_per_second * least_speed_) +
+         contention * std::ranges::min(last_seconds_);
 }
 
 void Backups::after_change(const Version& version) {
   constexpr double negligible = 1e-3;
   constexpr double share = 0.05;
+  // A large state misses the processor's caches, and costs about half as much again as estimated.
+  constexpr double share_if_large = 0.03;
   const double step = out_->now - std::exchange(last_change_, out_->now);
   if (sources_.empty() || pending_ || out_->now < paused_until_) return;
   keeps_up_ = cost() <= std::max(negligible, share * step);
-  if (keeps_up_ || cost() <= share * (out_->now - last_begun_)) begin(version);
+  if (keeps_up_ || cost() <= share_if_large * (out_->now - last_begun_)) begin(version);
 }
 
 void Backups::begin(const Version& version) {

@@ -53,6 +53,7 @@ class Backups {
   const DriverSettings* settings_;
   std::vector<Source> sources_;
   double most_bytes_ = 0;  // That one stage sends after a step.
+  double least_speed_ = 1;
 
   std::optional<Version> complete_, pending_;
   std::set<uint64_t> awaited_;  // Transfers.

@@ -34,6 +34,7 @@ void Deployment::receive(const Surveyed& reply) {
 void Deployment::start(RestorePoint point) {
   const Mesh& mesh = job_.mesh;
   version_ = point.version;
+  version_.start = settings_->start;
   restore_point_ = std::move(point);
   for (size_t i = 0; TensorInfo & info : job_.inventory) {
     info.given = version_.origins[i++] != Version::from_seed;

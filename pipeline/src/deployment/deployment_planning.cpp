@@ -5,12 +5,44 @@
 #include "deployment/deployment.hpp"
 
 namespace troupe::pipeline {
+namespace {
+
+/// Frozen tensors do not count, since they never change.
+const TensorInfo* tensor_on_cpu_and_gpu(const Job& job) {
+  for (int tensor = 0; job.mesh.uses_gpus() && tensor < std::ssize(job.inventory); ++tensor) {
+    std::set<Device::Kind> kinds;
+    for (const int stage : holders_in(job, tensor)) kinds.insert(job.mesh.devices[stage].kind);
+    if (kinds.size() > 1 && !is_frozen(job.inventory[tensor])) return &job.inventory[tensor];
+  }
+  return nullptr;
+}
+
+}  // namespace
 
 void Deployment::choose_plan(bool is_whole_cluster) {
+  const auto take = [this](Plan plan) {
+    plan_ = std::move(plan);
+    job_.placement = plan_.placement;
+    job_.balance = plan_.balance;
+  };
   is_whole_cluster_ = is_whole_cluster;
-  plan_ = spec_->plan(survey_.capacities(), job_.mesh.replicas, is_whole_cluster);
-  job_.placement = plan_.placement;
-  job_.balance = plan_.balance;
+  take(spec_->plan(survey_.capacities(), job_.mesh.replicas, is_whole_cluster));
+
+  // ZB-V has the first and the last layer on one stage, and those are what models tie.
+  PlanOptions wishes = spec_->wishes;
+  const bool may_fold = !wishes.schedule && wishes.balance.empty() && job_.mesh.replicas == 1 &&
+                        std::ssize(spec_->costs) >= 2 * int64_t{job_.mesh.depth()};
+  if (may_fold && tensor_on_cpu_and_gpu(job_) != nullptr) {
+    wishes.schedule = schedules::zb_v;
+    take(make_plan(spec_->costs, survey_.capacities(), wishes));
+  }
+  if (const TensorInfo* tensor = tensor_on_cpu_and_gpu(job_)) {
+    throw InputError(
+        "'{}' would have copies on a CPU and on a GPU, which round differently and would drift "
+        "apart; give a stage's replicas one kind of device, and likewise the stages that share a "
+        "tied weight",
+        tensor->owner.name);
+  }
   phase_ = Phase::planned;
 }
 

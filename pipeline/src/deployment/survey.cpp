@@ -54,7 +54,11 @@ void NodeSurvey::ask_next_on(const std::string& host) {
     request.device = list[worker.place % list.size()];
   } else if (devices_.is_cuda()) {
     request.device = {Device::Kind::cuda, worker.place_on_host};
-    request.beyond = devices_.is_mixed() ? Survey::Beyond::cpu : Survey::Beyond::first_gpu_again;
+    request.fallback = devices_.is_mixed() ? Survey::Fallback::cpu : Survey::Fallback::shared_gpu;
+    for (int other = 0; other < stage; ++other) {
+      if (mesh_->workers[other].address.host == host)
+        request.taken_gpus.push_back(mesh_->gpus[other]);
+    }
   }
   if (!worker.is_local && next_stage(stage) != stage && !known_->links.contains(link_of(stage))) {
     request.neighbour = mesh_->workers[next_stage(stage)];

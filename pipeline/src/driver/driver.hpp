@@ -129,7 +129,7 @@ class Driver {
   Membership membership_;
   NodeStores stores_{out_, settings_};
   Measurements measurements_;
-  CheckpointWriter writer_{out_, settings_.folder};
+  CheckpointWriter writer_{out_, settings_.absolute_folder};
   Journal journal_;
   std::optional<Deployment> deployment_;
 

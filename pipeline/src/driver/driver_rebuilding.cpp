@@ -146,7 +146,8 @@ bool Driver::when_locating() {
 std::optional<Version> Driver::newest_kept_version() {
   std::optional<Version> newest;
   for (const auto& [id, version] : stores_.contents().versions()) {
-    if (!settings_.may_attach || version.steps <= (newest ? newest->steps : steps_)) continue;
+    if (!settings_.may_attach || version.start + 1 < settings_.start) continue;
+    if (version.steps <= (newest ? newest->steps : steps_)) continue;
     if (stores_.contents().has_all_of(version, settings_)) newest = version;
   }
   return newest;

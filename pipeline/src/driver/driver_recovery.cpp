@@ -99,7 +99,8 @@ bool Driver::when_stopping() {
   for (std::string& cause : causes) announce(PipeEvent::Kind::loss, std::move(cause));
   // A node that is restarted at once is worth a short wait, which spares a slow step and a move.
   recovery_.nodes_before = mesh.nodes().size();
-  recovery_.grace_end = out_.wake_in(std::min(step_seconds_ / 4, 0.4));
+  recovery_.grace_end = out_.wake_in(
+      std::max(std::min(step_seconds_ / 4, 0.4), std::min(step_seconds_ / 8, settings_.patience)));
   // Machines often fail together, a moment apart, which must not use up the attempts. So each
   // further recovery waits longer, and a remote node that is lost before it has a stage uses none.
   const double pause = 0.1 * ((1 << std::min(recovery_.count, 10)) - 1);

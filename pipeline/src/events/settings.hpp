@@ -13,7 +13,8 @@ struct DriverSettings {
   int replicas = 1;
   double patience = 10;  ///< In seconds.
   RecoveryOptions recovery;
-  std::filesystem::path folder;  ///< For checkpoints; empty for none.
+  std::filesystem::path folder;                    ///< For checkpoints; empty for none.
+  std::filesystem::path absolute_folder = folder;  ///< The same, for the nodes.
   int64_t checkpoint_every = 0;
   int64_t steps = 0;     ///< Taken before this pipe was made.
   bool resumes = false;  ///< The folder has a checkpoint of those steps to start from.
@@ -27,6 +28,9 @@ struct DriverSettings {
 
   uint64_t run = 0;         ///< As in `Job`.
   bool may_attach = false;  ///< The nodes may have kept a later state of the run than `steps`.
+  /// Counts the run's drivers. State from before the last one is of no use, since that driver has
+  /// gone on without it, maybe under other settings.
+  int64_t start = 0;
   bool is_elastic = false;  ///< Nodes that get no layer are spares, even at the start.
   int64_t free_bytes = 0;   ///< Of the driver's machine; 0 if that is not known.
 

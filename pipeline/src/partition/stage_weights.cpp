@@ -143,12 +143,13 @@ bool StageWeights::adopt(int tensor, const TensorValues& values) {
   std::erase_if(handles, [](const Tensor& handle) { return !handle.defined(); });
   // A layer may keep a view of its weight, which would not follow the weight to other memory.
   const bool has_views = held.tensor.storage().use_count() > std::ssize(handles);
-  if (device.is_cpu() && (info.is_narrowed() || !has_views)) {
+  const bool takes_memory = device.is_cpu() && (info.is_narrowed() || !has_views);
+  if (takes_memory) {
     for (const Tensor& handle : handles) handle.set_data(values.slots.at(""));
   } else {
     held.tensor.detach().copy_(values.slots.at(""));
   }
-  if (!info.trained) return device.is_cpu() && (info.is_narrowed() || !has_views);
+  if (!info.trained) return takes_memory;
 
   optim::State& state = state_of(held) = {values.updates};
   for (const auto& [slot, x] : values.slots) {

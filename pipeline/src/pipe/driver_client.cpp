@@ -14,6 +14,10 @@ namespace {
 
 using troupe::detail::DeferInterrupts;
 
+/// Part of the key of each weight in the nodes' caches. Raise it when a stage would hold other
+/// bytes for the same source, as after a change to `quantize`.
+constexpr uint64_t cache_version = 1;
+
 void print_event(const PipeEvent& event) {
   if (event.kind == PipeEvent::Kind::checkpoint || event.kind == PipeEvent::Kind::weights) return;
   std::fputs((printable(event.text) + "\n").c_str(), stderr);
@@ -35,6 +39,7 @@ DriverSettings settings_for(Cluster& cluster, const PipeOptions& options) {
                           .steps = options.steps_taken,
                           .is_elastic = !nodes.nodes_file.empty(),
                           .free_bytes = available_memory()};
+  if (!settings.folder.empty()) settings.absolute_folder = absolute(settings.folder);
   if (nodes.in_process && nodes.nodes.empty()) settings.recovery.attempts = 0;
   check_cluster(cluster, options.devices);
   return settings;
@@ -72,6 +77,7 @@ void DriverClient::start() {
   perform(AwaitStages{});
 
   if (settings_.folder.empty()) return;
+  store_.record_start();
   interrupts_.emplace();
   if (steps_ > settings_.steps) {
     tell(LoaderChanged{store_.attach()});
@@ -101,13 +107,16 @@ void DriverClient::name_state() {
     uint64_t& origin = settings_.source_origins.emplace_back(is_given ? own : Version::from_seed);
     if (is_given && is_remote && is_frozen(info)) {
       const DType stored = source_.weights()->at(name).dtype;
-      origin = random_key(0, fmt::format("{} {} {} {} {} {}", name, source_.checksum(name), stored,
-                                         info.shape, info.dtype, info.held));
+      origin =
+          random_key(cache_version, fmt::format("{} {} {} {} {} {}", name, source_.checksum(name),
+                                                stored, info.shape, info.dtype, info.held));
       settings_.cacheable.push_back({origin, tensor});
     }
     ++tensor;
   }
-  settings_.run = is_remote ? store_.record_run(own) : own;
+  const RunRecord record = is_remote ? store_.identify_run(own) : RunRecord{own};
+  settings_.run = record.run;
+  settings_.start = record.starts;
   settings_.may_attach = settings_.run != own;
   if (!is_remote && !settings_.folder.empty()) RunRecord::remove(settings_.folder);
 }

@@ -42,12 +42,14 @@ struct Survey {
   int threads = 0;
   int stages_on_host = 1;
   Device device;
-  /// What a number past the machine's last GPU means.
-  enum class Beyond : uint8_t { error, first_gpu_again, cpu } beyond = Beyond::error;
+  /// Unless this is `error`, `device` is only a preference, and the node takes a GPU that is not
+  /// among `taken_gpus`. This says what it does if it sees none.
+  enum class Fallback : uint8_t { error, shared_gpu, cpu } fallback = Fallback::error;
+  std::vector<std::string> taken_gpus;  ///< UUIDs.
   bool times_products = true;
   std::optional<Cluster::Worker> neighbour;  ///< Measure the link to it too.
-  TROUPE_MESSAGE("pipeline.survey", driver, epoch, stage, threads, stages_on_host, device, beyond,
-                 times_products, neighbour)
+  TROUPE_MESSAGE("pipeline.survey", driver, epoch, stage, threads, stages_on_host, device, fallback,
+                 taken_gpus, times_products, neighbour)
 };
 
 /// Answered by `Done`, once the stage is built.

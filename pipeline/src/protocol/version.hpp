@@ -28,8 +28,9 @@ struct Version {
   /// By tensor: the id of the version that last changed it, or else a number that stands for the
   /// weight that the pipe was given.
   std::vector<uint64_t> origins;
+  int64_t start = 0;  ///< As `DriverSettings::start`, of the last driver that has held it.
 
-  TROUPE_FIELDS(id, steps, origins)
+  TROUPE_FIELDS(id, steps, origins, start)
 
   StateKey key(int tensor) const { return {origins.at(tensor), tensor}; }
   bool has(const StateKey& wanted) const {

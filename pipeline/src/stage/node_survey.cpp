@@ -69,12 +69,18 @@ std::optional<LinkSpeed> measure_link(Node& node, const Cluster::Worker& neighbo
   return std::nullopt;
 }
 
+// A launcher may show each node only its own GPU, so only UUIDs tell whether two have the same.
 Device choose_device(const Survey& survey) {
-  Device device = survey.device;
-  if (survey.beyond == Survey::Beyond::first_gpu_again)
-    device.index %= cuda_plugin().device_count();
-  if (survey.beyond != Survey::Beyond::cpu) return device;
-  return device.index < Devices::automatic().local_stages() ? device : Device{};
+  if (survey.fallback == Survey::Fallback::error) return survey.device;
+  const bool needs_gpu = survey.fallback == Survey::Fallback::shared_gpu;
+  const int count = needs_gpu ? cuda_plugin().device_count() : Devices::automatic().local_stages();
+  const auto gpu = [&](int skipped) {
+    return Device{Device::Kind::cuda, (survey.device.index + skipped) % count};
+  };
+  for (int i = 0; i < count; ++i) {
+    if (std::ranges::count(survey.taken_gpus, backend(gpu(i)).info().uuid) == 0) return gpu(i);
+  }
+  return needs_gpu ? gpu(0) : Device{};
 }
 
 }  // namespace

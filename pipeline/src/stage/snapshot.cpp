@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "partition/stage_weights.hpp"
@@ -41,8 +42,11 @@ StateItem Snapshot::item(size_t index) {
 // The driver has made the file under a random name, so opening it shows that the folder is shared.
 void Snapshot::write(const WriteShard& request, const std::function<void(ShardWritten)>& report,
                      const std::function<void()>& check) try {
-  const Descriptor file(::open(request.path.c_str(), O_WRONLY | O_CLOEXEC));
-  if (!file) {
+  const Descriptor file(
+      ::open(request.path.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  struct stat status{};
+  if (!file || ::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
+      status.st_size > 0) {
     report({.result = ShardWritten::Result::unseen});
     return;
   }

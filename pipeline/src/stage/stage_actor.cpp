@@ -272,7 +272,8 @@ class StageActor final : public StageMember {
     });
     for_good("leaving its state", [&stage = stage(), farewell](Contents& c) {
       stage.drain();
-      if (c.state) stage.tell_keeper(c.state->leave());
+      const int64_t share = available_memory() / stage.job().mesh.stages_on_host(stage.index());
+      if (c.state) stage.tell_keeper(c.state->leave(share / 4 * 3));
       stage.cancel();
     });
   }
@@ -281,7 +282,7 @@ class StageActor final : public StageMember {
   void end() { quit(caf::exit_reason::user_shutdown); }
 
   uint64_t epoch_ = stage().job().epoch;
-  uint64_t version_ = 0;  // The id of that which the queued tasks will leave.
+  uint64_t version_ = 0;  // The id of the stage's version, once its queued tasks have run.
   std::optional<Commit> last_commit_;
   bool is_orphan_ = false, is_retiring_ = false;
   std::vector<caf::actor> partitions_;

@@ -89,12 +89,22 @@ Deposit StageState::lend(const std::vector<StateKey>& keys) {
   return deposit;
 }
 
-Deposit StageState::leave() {
+Deposit StageState::leave(int64_t host_bytes) {
   std::vector<StateKey> keys;
   for (const int tensor : version_ ? weights_->tensors() : std::vector<int>()) {
     const StateKey key = version_->key(tensor);
     if (key.origin != Version::from_seed && !assigned_.contains(tensor)) keys.push_back(key);
   }
+  const auto fits = [&] {
+    int64_t bytes = 0;
+    for (const StateKey& key : keys) bytes += job_->inventory[key.tensor].state_bytes();
+    return device_.is_cpu() || bytes <= host_bytes;
+  };
+  if (!fits()) {
+    std::erase_if(keys,
+                  [this](const StateKey& key) { return is_frozen(job_->inventory[key.tensor]); });
+  }
+  if (!fits()) keys.clear();
   Deposit deposit = lend(keys);
   for (const auto& [tensor, shared] : std::exchange(shared_, {})) {
     if (const KeptPtr kept = shared.lock()) kept->give_back();

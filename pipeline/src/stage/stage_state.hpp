@@ -25,7 +25,9 @@ class StageState {
 
   Deposit lend(const std::vector<StateKey>& keys);
   /// All that the stage holds of its version, for the store to own. No change may follow.
-  Deposit leave();
+  /// A GPU's tensors must be copied into `host_bytes`. If they do not fit, the frozen ones are left
+  /// out, or else all.
+  Deposit leave(int64_t host_bytes);
 
  private:
   void before_change(int tensor);

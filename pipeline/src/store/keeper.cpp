@@ -15,7 +15,7 @@ struct ExpireStore : LocalMessage {
   uint64_t orphaning = 0;
 };
 
-/// Never blocks: transfers and the cache's writes have streams of their own.
+/// Transfers and the cache's writes have streams of their own, so they never hold it up.
 class Keeper final : public caf::event_based_actor {
  public:
   Keeper(caf::actor_config& config, Exchange* exchange)

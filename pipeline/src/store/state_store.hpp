@@ -33,7 +33,7 @@ class StateStore {
   };
 
   Address driver_;
-  uint64_t claimed_ = 0;  // The id of that request.
+  uint64_t claimed_ = 0;  // The id of the `ListState` by which that driver has claimed the store.
   std::set<StateKey> cacheable_;
   std::map<StateKey, Entry> entries_;
   std::map<uint64_t, Version> versions_;

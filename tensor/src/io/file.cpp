@@ -30,7 +30,6 @@ Descriptor::~Descriptor() {
   if (fd_ >= 0) ::close(fd_);
 }
 
-// O_NONBLOCK keeps a named pipe from hanging the open.
 bool Descriptor::write(std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = ::write(fd_, bytes.data(), bytes.size());
@@ -40,6 +39,7 @@ bool Descriptor::write(std::span<const std::byte> bytes) const {
   return true;
 }
 
+// O_NONBLOCK keeps a named pipe from hanging the open.
 InputFile::InputFile(std::filesystem::path path)
     : path_(std::move(path)), fd_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   struct stat status{};

@@ -180,8 +180,11 @@ TEST_F(Elastic, ANodeGetsAFrozenWeightFromAnothersCache) {
 
 TEST_F(DeviceElastic, NodesWriteAndReadTheirOwnShardsWhichAnyOtherLayoutOpens) {
   make_no_backups();
-  options.checkpoints = {folder.path(), 100, CheckpointOptions::Earlier::resume};
+  options.checkpoints = {".", 100, CheckpointOptions::Earlier::resume};
   RunningNodes nodes(2);
+  const std::filesystem::path nodes_folder = std::filesystem::current_path();
+  const std::shared_ptr<void> go_back(nullptr, [&](void*) { current_path(nodes_folder); });
+  current_path(folder.path());
   const auto resume_to = [&](const ClusterOptions& layout, int64_t steps) {
     Cluster cluster(layout);
     Pipe pipe(cluster, eventful_net(), options);

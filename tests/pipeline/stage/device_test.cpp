@@ -294,14 +294,17 @@ TEST(DevicePipe, StagesOnTheCpuAndOnGpusShareAJob) {
   }
 }
 
-TEST(DevicePipe, ReplicasOnTheCpuAndOnAGpuShareAJob) {
+TEST(DevicePipe, CopiesOfAWeightAreNeverUpdatedByBothTheCpuAndAGpu) {
   REQUIRE_CUDA(1);
   PipeOptions options = device_options();
-  options.optimizer = optim::SGD{.lr = 0.5};
   options.devices = Devices::parse("cuda:0,cpu");
-  Cluster cluster({.stages = 1, .replicas = 2});
-  const Example batch{randn({9, 3}), randn({9, 3})};
-  expect_pipelined_equals_plain(cluster, eventful_net(), options, {batch, batch});
+  Cluster replicas({.stages = 1, .replicas = 2});
+  EXPECT_ERROR(Pipe(replicas, eventful_net(), options), InputError, "would drift apart");
+  Cluster stages({.stages = 2});
+  const std::vector<int> placement = Pipe(stages, eventful_net(), options).plan().placement;
+  EXPECT_EQ(placement.front(), placement.back());
+  options.schedule = schedules::gpipe;
+  EXPECT_ERROR(Pipe(stages, eventful_net(), options), InputError, "'l0.linear.weight' would have");
 }
 
 }  // namespace

@@ -29,9 +29,10 @@ class ChangedSource : public ChangedRun {
 };
 
 struct CheckpointOptions {
-  /// What to do about checkpoints that are in the folder already.
+  /// What to do about checkpoints that are in the folder already. A run that
+  /// `is_requeued_run` always resumes.
   enum class Earlier : uint8_t {
-    refuse,     ///< Throw an `InputError`, but resume if `is_requeued_run`.
+    refuse,     ///< Throw an `InputError`.
     resume,     ///< Go on from the newest whole one, or from the start if there is none.
     overwrite,  ///< Remove them.
   };
