@@ -164,7 +164,7 @@ def slow_links(program: Path) -> None:
             remote.expect_weights_of(local)
             print(f"job {job}: {local.seconds() / 4:.1f} s a step locally", end="; ")
             print(f"{local.seconds() / remote.seconds():.0%} of that speed")
-            for words in ("stages' state", "layers", "limited by"):
+            for words in ("have their weights", "layers", "limited by"):
                 print(*(f"  {line}" for _, line in remote.said(words)), sep="\n")
 
 

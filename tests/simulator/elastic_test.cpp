@@ -143,6 +143,13 @@ TEST(Elastic, LayersMoveOffASlowNodeAndBackOnceEach) {
   EXPECT_EQ(sim.log.replayed_steps, 0);
 }
 
+TEST(Elastic, StepsThatAreTooShortToTimeMoveNoLayers) {
+  Simulation sim(1, {.nodes = 2, .layers_per_node = 8, .steps = 300, .pass_seconds = 0.02});
+  sim.nodes[1].slowness = 3;
+  sim.run();
+  EXPECT_THAT(times_of(sim, Kind::move), IsEmpty());
+}
+
 TEST(Elastic, TheDriverSendsAFrozenWeightOnceForAllReplicasAndNotToASecondJob) {
   Simulation sim(1, {.nodes = 12, .replicas = 6, .has_source = true, .has_folder = false});
   at_step(sim, 3, [&] {

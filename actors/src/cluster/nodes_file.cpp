@@ -29,8 +29,11 @@ std::string plain_text(const std::string& bytes) {
 }
 
 HostPort parse_line(const std::string& line) {
+  if (line.find(',') != std::string::npos) {
+    throw InputError("'{}' has a comma; put one address on each line", line);
+  }
   const HostPort address = HostPort::parse(line);
-  const auto is_odd = [](char c) { return c <= ' ' || c > '~' || c == ',' || c == '/'; };
+  const auto is_odd = [](char c) { return c <= ' ' || c > '~' || c == '/'; };
   if (address.port == 0 || std::ranges::any_of(address.host, is_odd)) {
     throw InputError("'{}' is not one address, such as 10.0.0.1:7001", line);
   }

@@ -110,6 +110,11 @@ std::optional<std::string> Deployment::take_imbalance() try {
     measurements_->speeds[mesh.workers[stage].node] = (*speeds)[stage];
   }
   const auto slowest = std::ranges::min_element(*speeds);
+  if (*slowest > 0.8) {
+    return fmt::format(
+        "the nodes are about equally fast now, so other cuts should be {:.0f}% faster",
+        100 * (gain - 1));
+  }
   return fmt::format(
       "the slowest, {}, has {:.0f}% of the fastest's speed, so other cuts should be {:.0f}% faster",
       mesh.workers[slowest - speeds->begin()].name, 100 * *slowest, 100 * (gain - 1));

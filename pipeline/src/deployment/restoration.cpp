@@ -188,7 +188,7 @@ void Restoration::end_transfer(const StateSent& reply, NodeId from, const SendSt
     last_failure_ = {reply.failure, from, to};
     return;
   }
-  bytes_[Source::other_nodes] += reply.bytes;
+  bytes_[from == out_->self.node ? Source::driver : Source::other_nodes] += reply.bytes;
   const std::set<StateKey> missing(reply.missing.begin(), reply.missing.end());
   for (const StateKey& key : request.keys) {
     if (missing.contains(key)) {

@@ -7,6 +7,7 @@ namespace troupe::pipeline {
 namespace {
 
 constexpr double seconds_per_sample = 1;
+constexpr double least_busy_seconds = 0.05;
 constexpr size_t samples_per_change = 3;
 
 /// Whether all stages stood still at once, as under Ctrl-Z, which inflates the tasks under way.
@@ -40,9 +41,11 @@ bool differ(const std::vector<double>& speeds, const std::vector<double>& others
 SpeedMonitor::SpeedMonitor(std::vector<double> work, std::vector<double> speeds)
     : work_(std::move(work)), speeds_(std::move(speeds)), busy_(work_.size()) {}
 
-// The first step touches its memory for the first time.
+// The first step touches its memory for the first time. A very short step is mostly overhead, which
+// the plan's costs leave out, so it would make equal nodes look unequal.
 void SpeedMonitor::add(const std::vector<StageProfile>& step) {
   if (!std::exchange(is_warm_, true) || was_suspended(step)) return;
+  if (std::ranges::max_element(step, {}, &StageProfile::busy)->busy < least_busy_seconds) return;
   for (size_t i = 0; i < step.size(); ++i) busy_[i] += step[i].busy;
   seconds_ += step.front().end - step.front().begin;
   if (seconds_ >= seconds_per_sample) end_sample();

@@ -251,7 +251,7 @@ void Driver::announce_deployment() {
                          sources.empty() ? "" : "; ", sources),
              step);
   } else if (!job.mesh.is_local() && !sources.empty()) {
-    announce(PipeEvent::Kind::weights, "of the stages' state, " + sources);
+    announce(PipeEvent::Kind::weights, "the stages have their weights: " + sources);
   }
   deployment_->report(progress_);
 }

@@ -137,7 +137,7 @@ std::optional<std::string> Membership::receive(const Connected& connected) {
   if (!connected.worker) {
     dial_later(place);
     if (place.has_served || !place.is_listed || std::exchange(place.was_reported, true)) return {};
-    return connected.failure + "; it will join when it answers";
+    return connected.failure + "; the job goes on without that address, and keeps trying it";
   }
   if (connected.worker->node != place.worker.node) {
     place = {.worker = *connected.worker,
