@@ -113,7 +113,7 @@ def slow_node(program: Path) -> None:
     for when, line in slowed.said("layers"):
         print(f"{max(when - slowed.ends[slow_from], 0):5.1f} s  {line}")
     speed = (steps - settled) / slowed.seconds(after=settled)
-    print(f"steps/s from step {settled} on: {speed:.3f}; summed: {before:.3f}, and later {after:.3f}")
+    print(f"steps/s from step {settled} on: {speed:.3f}; summed: {before:.3f}, then {after:.3f}")
     print(f"the job has {2 * speed / (before + after):.0%} of the two nodes' summed speed")
 
 

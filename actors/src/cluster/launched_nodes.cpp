@@ -90,7 +90,8 @@ std::vector<HostPort> gather_ranks(Node& node, const LaunchOptions& options) {
   }
   if (!missing.empty()) {
     throw NodeError("rank {} did not come to {} within {} s; {}", fmt::join(missing, ", "),
-                    rendezvous, options.startup.count() / 1000.0, remedy_for(options.launch));
+                    rendezvous, std::chrono::duration<double>(options.startup).count(),
+                    remedy_for(options.launch));
   }
   for (const auto& [rank, arrived] : ranks) expect_same_flags(arrived, options);
   return addresses_of(ranks, rendezvous.port);

@@ -134,8 +134,8 @@ void Backups::begin(const Version& version) {
                          [&](const StateKey& key) { return !source.at_holder.contains(key); });
     if (!keeps_own_copy(source)) request.keys = send.keys;
     if (!send.keys.empty()) {
-      send.piece_bytes = static_cast<int64_t>(
-          std::clamp(source.link.bandwidth * seconds_per_piece, 16e3, 1.0 * send.piece_bytes));
+      send.piece_bytes = static_cast<int64_t>(std::clamp(
+          source.link.bandwidth * seconds_per_piece, 16e3, static_cast<double>(send.piece_bytes)));
       awaited_.insert(send.id = out_->new_id());
       request.send = std::move(send);
     }

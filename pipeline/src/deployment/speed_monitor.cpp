@@ -74,6 +74,7 @@ void SpeedMonitor::end_sample() {
   std::vector<double> medians(work_.size());
   for (size_t i = 0; i < medians.size(); ++i) {
     std::vector<double> own;
+    own.reserve(samples_.size());
     for (const std::vector<double>& sample : samples_) own.push_back(sample[i]);
     std::ranges::sort(own);
     medians[i] = own[own.size() / 2];

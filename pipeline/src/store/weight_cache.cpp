@@ -38,7 +38,7 @@ void in_buffers(int64_t bytes, const auto& visit) {
 KeptPtr read_weight_file(const fs::path& path) {
   const InputFile file(path);
   const auto length = decode<uint32_t>({file.read(0, sizeof(uint32_t))});
-  const std::string header = file.read(0, sizeof length + length);
+  const std::string header = file.read(0, int64_t{sizeof length} + length);
   const auto layout = decode<MemoryLayout>({header.substr(sizeof length)});
   const bool is_sound = std::ranges::all_of(layout.slots, [&](const MemoryLayout::Slot& slot) {
     const auto is_small = [&](int64_t size) { return size >= 0 && size <= INT32_MAX; };

@@ -13,6 +13,7 @@ int64_t peak_bytes(const Scheduler& schedule, int microbatches) {
   Cluster cluster({.stages = 2});
   PipeOptions options = plain_options(microbatches);
   options.schedule = schedule;
+  options.recovery.backup_bytes = 0;  // A backup on its way would count too.
   // Narrow at every cut, so that what happens to be on its way weighs little beside the
   // activations.
   const auto partitions = static_cast<int>(schedule(2, 1).placement.size());
