@@ -144,7 +144,7 @@ TEST(Elastic, LayersMoveOffASlowNodeAndBackOnceEach) {
 }
 
 TEST(Elastic, StepsThatAreTooShortToTimeMoveNoLayers) {
-  Simulation sim(1, {.nodes = 2, .layers_per_node = 8, .steps = 300, .pass_seconds = 0.02});
+  Simulation sim(1, {.nodes = 2, .layers_per_node = 8, .steps = 600, .pass_seconds = 0.01});
   sim.nodes[1].slowness = 3;
   sim.run();
   EXPECT_THAT(times_of(sim, Kind::move), IsEmpty());
