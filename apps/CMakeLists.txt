@@ -3,10 +3,10 @@ add_subdirectory(bench)
 add_subdirectory(cli)
 add_subdirectory(examples/unet)
 
-foreach(example parameter_server actor_app)
+foreach(example parameter_server actor_app cartpole)
   add_executable(${example} examples/${example}.cpp)
   troupe_settings(${example})
   target_link_libraries(${example} PRIVATE troupe::actors)
 endforeach()
 
-add_custom_target(programs DEPENDS troupe unet parameter_server actor_app)
+add_custom_target(programs DEPENDS troupe unet parameter_server actor_app cartpole)

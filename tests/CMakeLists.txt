@@ -37,7 +37,7 @@ target_include_directories(rpc_tests PRIVATE ../actors/src)
 # Looking into a mailbox inlines CAF's queue, which casts its own sentinel to a message.
 target_compile_options(rpc_tests PRIVATE -fno-sanitize=vptr)
 if(TROUPE_BUILD_APPS)
-  add_dependencies(rpc_tests actor_app parameter_server)
+  add_dependencies(rpc_tests actor_app cartpole parameter_server)
   troupe_tests(apps test_harness troupe::lm unet_model hwy nlohmann_json::nlohmann_json)
   target_include_directories(apps_tests PRIVATE ../apps/lm/src ../tensor/src)
   add_dependencies(apps_tests programs)

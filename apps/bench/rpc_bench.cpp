@@ -2,19 +2,16 @@
 
 #include "rpc_bench.hpp"
 
-#include <algorithm>
 #include <chrono>
 #include <thread>
 
-#include <nlohmann/json.hpp>
-
+#include "actor_bench.hpp"
+#include "sampling.hpp"
 #include "troupe/actors/rpc.hpp"
 #include "troupe/tensor/ops.hpp"
 
 namespace troupe::bench {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr int server = 1;
 
@@ -23,37 +20,13 @@ struct Settings {
   int burst = 1000;
   int echoes = 50;
   bool json = false;
+  bool of_actors = false;
   rpc::Options workers{.names = {"client", "server"}};
 };
 
 void noop() {}
 Tensor echo(const Tensor& x) { return x; }
 double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
-
-/// Sorted durations in seconds, after a tenth as many untimed calls.
-std::vector<double> sample(const auto& action, int count) {
-  for (int i = 0; i < std::max(1, count / 10); ++i) action();
-  std::vector<double> times;
-  for (int i = 0; i < count; ++i) {
-    const auto start = std::chrono::steady_clock::now();
-    action();
-    times.push_back(
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  }
-  std::ranges::sort(times);
-  return times;
-}
-
-double median(const std::vector<double>& sorted) {
-  return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
-}
-
-double rounded(double value, double steps) { return std::round(value * steps) / steps; }
-
-Json latency(const std::vector<double>& sorted) {
-  return {{"median", rounded(median(sorted) * 1e6, 10)},
-          {"p99", rounded(sorted[sorted.size() * 99 / 100] * 1e6, 10)}};
-}
 
 void expect_equal(const Tensor& actual, const Tensor& expected) {
   if (!equal(actual, expected)) throw Error("bench: {} came instead of {}", actual, expected);
@@ -126,14 +99,37 @@ void print(const Json& figures) {
   figure("An idle worker", "idle_percent_of_core", "% of a core");
 }
 
-void run(const Settings& settings) {
+void print_actors(const Json& figures) {
+  const auto line = [](const char* label, const Json& value, const std::string& unit) {
+    fmt::print("{:<36}{:>10} {}\n", label, value.dump(), unit);
+  };
+  const auto recovery = [&](const char* label, const Json& times) {
+    line(label, times["median"], fmt::format("ms (at most {})", times["most"].dump()));
+  };
+  line("Round trip", figures["ask_us"]["median"],
+       fmt::format("us (99% within {})", figures["ask_us"]["p99"].dump()));
+  line("Asynchronous asks", figures["asks_per_s"], "per second");
+  line("Sends", figures["sends_per_s"], "per second");
+  recovery("Answer after a crash", figures["crash_ms"]);
+  recovery("Answer after its worker's death", figures["worker_killed_ms"]);
+  line("500 MiB from 500 handlers", figures["flood_from_handlers_mib"], "MiB more memory");
+  line("500 MiB from one handler", figures["flood_from_one_handler_mib"], "MiB more memory");
+  line("100,000 idle actors", figures["idle_100k_mib"], "MiB");
+}
+
+void run(Settings settings) {
+  if (settings.of_actors) {
+    settings.workers.workers = 3;
+    settings.workers.restarts = 100;
+  }
   rpc::init(settings.workers);
   if (rpc::self().rank == 0) {
-    const Json figures = measure(settings);
+    const Json figures =
+        settings.of_actors ? measure_actors(settings.calls, settings.burst) : measure(settings);
     if (settings.json) {
       fmt::print("{}\n", figures.dump());
     } else {
-      print(figures);
+      settings.of_actors ? print_actors(figures) : print(figures);
     }
   }
   for (const std::string& loss : rpc::join()) throw NodeError(loss);
@@ -145,12 +141,15 @@ void add_command(Program& program) {
   rpc::register_function<noop>("bench.noop");
   rpc::register_function<echo>("bench.echo");
   rpc::register_function<cpu_seconds>("bench.cpu_seconds");
+  register_actors();
 
   const auto settings = std::make_shared<Settings>();
   constexpr Range counts{1, 1e7};
-  Command bench = program.command("bench", "Measure RPC between two local processes");
-  bench.option("WHAT", "rpc", "What to measure", [](const std::string& what) {
-    if (what != "rpc") throw InputError("'{}' is not a benchmark; there is: rpc", what);
+  Command bench = program.command("bench", "Measure RPC or actors between local processes");
+  bench.option("WHAT", "rpc|actors", "What to measure", [settings](const std::string& what) {
+    if (what != "rpc" && what != "actors")
+      throw InputError("'{}' is not a benchmark; there is: rpc, actors", what);
+    settings->of_actors = what == "actors";
   });
   bench.option("--calls", settings->calls, counts, "Samples per latency figure");
   bench.option("--burst", settings->burst, counts, "Asynchronous calls per burst");

@@ -3,7 +3,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "rpc/group/placement.hpp"
+#include "rpc/worker/placement.hpp"
 #include "troupe/tensor/file.hpp"
 #include "workers.hpp"
 

@@ -69,7 +69,7 @@ void forge_call(const std::string& function, const std::string& body, const Tens
   const auto runtime = rpc::runtime();
   const rpc::Id id = runtime->mail.new_id();
   const rpc::PendingCalls::Entry entry{.callee = 1};
-  runtime->calls.add(id, entry, false);
+  ASSERT_FALSE(runtime->calls.add(id, entry, false));
   runtime->mail.send(1, rpc::Call{id, function, {body, tensors}}, id);
   entry.promise.future().result();
 }

@@ -5,7 +5,7 @@
 #include <latch>
 
 #include "node/actor_system.hpp"
-#include "rpc/calls/runtime.hpp"
+#include "rpc/worker/process.hpp"
 #include "troupe/pipeline/pipe.hpp"
 #include "workers.hpp"
 
@@ -116,23 +116,22 @@ TEST(StreamMailboxes, WaitEventsPassThroughThem) {
 }
 
 TEST_F(Mailboxes, CallsPassThroughTheEndpointAndTheAgent) {
-  rpc::runtime()->mail.with_exchange([](const Exchange& exchange) {
-    std::vector<rpc::Future<Tensor>> calls;
-    {
-      const Stall network(1, [&](const std::function<void()>& job) {
-        actors::network_loop(exchange.system()).post(job);
-      });
-      for (const auto& [kind, callee] :
-           {std::pair("troupe.endpoint", 1), std::pair("troupe.agent", 0)}) {
-        const std::vector<caf::actor> actors = actors_of(exchange, kind);
-        ASSERT_EQ(actors.size(), 1);
-        const size_t before = waiting_for(actors);
-        calls.push_back(rpc::call_async<neg>(callee, ones({})));
-        EXPECT_GT(waiting_for(actors), before) << kind;
-      }
+  const Exchange& exchange = rpc::WorkerProcess::current()->node().exchange();
+  std::vector<rpc::Future<Tensor>> calls;
+  {
+    const Stall network(1, [&](const std::function<void()>& job) {
+      actors::network_loop(exchange.system()).post(job);
+    });
+    for (const auto& [kind, callee] :
+         {std::pair("troupe.endpoint", 1), std::pair("troupe.agent", 0)}) {
+      const std::vector<caf::actor> actors = actors_of(exchange, kind);
+      ASSERT_EQ(actors.size(), 1);
+      const size_t before = waiting_for(actors);
+      calls.push_back(rpc::call_async<neg>(callee, ones({})));
+      EXPECT_GT(waiting_for(actors), before) << kind;
     }
-    for (const Tensor& result : rpc::wait_all(calls)) EXPECT_EQ(result.item(), -1);
-  });
+  }
+  for (const Tensor& result : rpc::wait_all(calls)) EXPECT_EQ(result.item(), -1);
 }
 
 }  // namespace

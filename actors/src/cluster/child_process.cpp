@@ -75,8 +75,10 @@ ChildProcess::ChildProcess(std::vector<std::string> arguments, std::vector<std::
   }
 }
 
+void ChildProcess::kill() const { ::kill(pid_, SIGKILL); }
+
 ChildProcess::~ChildProcess() {
-  ::kill(pid_, SIGKILL);
+  kill();
   parent_.join();
   ::waitpid(pid_, nullptr, 0);
 }

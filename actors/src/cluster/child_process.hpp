@@ -28,6 +28,7 @@ class ChildProcess {
   ~ChildProcess();
 
   pid_t pid() const { return pid_; }
+  void kill() const;
   const End& await_end() const { return end_.get(); }
   /// How the process ended, waiting a moment for that; empty if it runs on.
   std::string fate(std::chrono::milliseconds moment = std::chrono::milliseconds(200)) const;

@@ -37,9 +37,27 @@ HostPort parse_listening(const std::string& text) {
   return HostPort::parse(is_alone ? HostPort().host + ':' + port : text);
 }
 
+/// The rest of the groups that RPC workers among `nodes` belong to.
+std::vector<HostPort> other_workers(const std::vector<NodeStatus>& nodes) {
+  std::vector<HostPort> known;
+  std::vector<HostPort> listed;
+  for (const NodeStatus& node : nodes) {
+    if (!node.report || !node.report->worker) continue;
+    const WorkerReport& worker = *node.report->worker;
+    known.insert(known.end(), {node.address, worker.address});
+    std::ranges::copy(worker.group, std::back_inserter(listed));
+  }
+  std::vector<HostPort> others;
+  for (const HostPort& address : listed) {
+    if (std::ranges::count(known, address) == 0) others.push_back(known.emplace_back(address));
+  }
+  return others;
+}
+
 void show_status(const std::vector<HostPort>& addresses, const NodeOptions& options, bool json) {
   if (addresses.empty()) throw InputError("status: say which nodes, as --nodes H:P,H:P");
-  const std::vector<NodeStatus> nodes = ask_nodes(addresses, options);
+  std::vector<NodeStatus> nodes = ask_nodes(addresses, options);
+  std::ranges::move(ask_nodes(other_workers(nodes), options), std::back_inserter(nodes));
   fmt::print("{}", json ? actors::status_json(nodes) : actors::status_table(nodes));
   const auto up = std::ranges::count(nodes, NodeStatus::Health::up, &NodeStatus::health);
   if (up == std::ssize(nodes)) return;
@@ -155,7 +173,7 @@ void Program::add_status_command() {
     bool json = false;
   };
   const auto flags = std::make_shared<Flags>();
-  Command status = command("status", "Show each node's health, memory, job and traffic");
+  Command status = command("status", "Show each node's health, memory, job, actors and traffic");
   status.list_option("--nodes", "H:P,H:P", "The nodes to ask",
                      [flags](const std::string& text) { flags->nodes = parse_nodes(text); });
   status.option("--nodes-file", "FILE", "Ask the nodes listed there too",

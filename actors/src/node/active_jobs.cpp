@@ -23,6 +23,18 @@ void ActiveJobs::update(const std::string& name, JobProgress progress) {
   if (entry != entries_.end()) entry->job.progress = std::move(progress);
 }
 
+void ActiveJobs::describe_worker_with(std::function<std::optional<WorkerReport>()> describe) {
+  const std::scoped_lock lock(mutex_);
+  describe_worker_ = std::move(describe);
+}
+
+std::optional<WorkerReport> ActiveJobs::worker() const {
+  std::unique_lock lock(mutex_);
+  const auto describe = describe_worker_;
+  lock.unlock();
+  return describe ? describe() : std::nullopt;
+}
+
 bool ActiveJobs::contains(const std::string& name) const {
   const std::scoped_lock lock(mutex_);
   return std::ranges::count(entries_, name, &Entry::name) > 0;

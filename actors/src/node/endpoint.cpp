@@ -94,6 +94,9 @@ class Endpoint final : public NetworkActor {
           pump();
         },
         [this](const WatchNode& watch) { add_watcher(watch); },
+        [this](const Disconnect& order) {
+          if (const Peer* peer = linked(order.node)) drop(peer->id(), order.cause);
+        },
         [this](const CheckSilence& check) { check_silence(check.connection); },
         [this](const SendHeartbeat& due) { send_heartbeat(due.connection); },
     };

@@ -36,6 +36,11 @@ struct WatchNode : LocalMessage {
   caf::actor watcher;
 };
 
+struct Disconnect : LocalMessage {
+  NodeId node = 0;
+  std::string cause;
+};
+
 caf::actor spawn_endpoint(Exchange& exchange, const NodeOptions& options,
                           const PeerIdentity& identity);
 

@@ -44,6 +44,10 @@ void Exchange::watch(NodeId node, const caf::actor& watcher) const {
     caf::anon_send(find(actors::endpoint_name), actors::WatchNode{{}, node, watcher});
 }
 
+void Exchange::disconnect(NodeId node, std::string cause) const {
+  caf::anon_send(find(actors::endpoint_name), actors::Disconnect{{}, node, std::move(cause)});
+}
+
 void Exchange::intercept(Interceptor interceptor) {
   const std::scoped_lock lock(mutex_);
   interceptor_ = std::move(interceptor);

@@ -34,7 +34,10 @@ NodeStatus ask_node(const actors::TlsContext& tls, const actors::PeerIdentity& o
                     .version = identity.version};
   if (status.problem.empty()) {
     auto packet = decode<StatusPacket>({actors::await_packet(*session, deadline)});
-    status.problem = actors::program_mismatch(packet.names, registered_names());
+    // An RPC worker runs its user's program, and is none the worse for that.
+    if (!packet.report.worker) {
+      status.problem = actors::program_mismatch(packet.names, registered_names());
+    }
     status.report = std::move(packet.report);
   }
   status.health =
@@ -54,7 +57,8 @@ std::string actors::status_packet(const ActiveJobs& active_jobs, const Links& li
                           bytes_listed("/proc/meminfo", "MemAvailable:"),
                           active_jobs.list(),
                           active_jobs.kept(),
-                          links.traffic()};
+                          links.traffic(),
+                          active_jobs.worker()};
   return encode(StatusPacket{registered_names(), report}).body;
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include <nlohmann/json.hpp>
@@ -21,6 +22,32 @@ std::string rough_size(int64_t bytes) {
                           : fmt::format("{:.1f} GiB", mebibytes / 1024);
 }
 
+std::string describe_worker(const WorkerReport& worker) {
+  std::string text = fmt::format("{}; actors: {}", worker.name, worker.actor_count);
+  if (std::ssize(worker.actors) < worker.actor_count)
+    text += fmt::format(", of which {} are listed", worker.actors.size());
+  if (worker.restarts > 0) text += fmt::format("; restarts: {}", worker.restarts);
+  return text;
+}
+
+nlohmann::ordered_json worker_object(const WorkerReport& worker) {
+  auto actors = nlohmann::ordered_json::array();
+  for (const ActorStatus& actor : worker.actors) {
+    actors.push_back({{"name", actor.name},
+                      {"type", actor.type},
+                      {"id", fmt::to_string(actor.id)},
+                      {"state", actor.state},
+                      {"messages", actor.messages},
+                      {"bytes", actor.bytes},
+                      {"restarts", actor.restarts}});
+    if (actor.parent != 0) actors.back()["parent"] = fmt::to_string(actor.parent);
+  }
+  return {{"name", worker.name},
+          {"restarts", worker.restarts},
+          {"actor_count", worker.actor_count},
+          {"actors", actors}};
+}
+
 std::vector<std::string> status_row(const NodeStatus& node) {
   std::vector<std::string> row{to_string(node.address), health_name(node.health),
                                node.version.empty() ? "-" : node.version};
@@ -28,9 +55,11 @@ std::vector<std::string> status_row(const NodeStatus& node) {
   if (const auto& report = node.report) {
     row.insert(row.end(), {rough_time(report->uptime_seconds), rough_size(report->resident_bytes),
                            rough_size(report->available_bytes)});
-    std::string job = report->active_jobs.empty() ? "idle" : "";
+    std::string job;
     for (const ActiveJob& active : report->active_jobs)
       job += (job.empty() ? "busy: " : "; ") + to_string(active);
+    if (report->worker) job += (job.empty() ? "" : "; ") + describe_worker(*report->worker);
+    if (job.empty()) job = "idle";
     for (const KeptState& kept : report->kept) {
       if (kept.driver != 0 || kept.bytes == 0) continue;
       job += fmt::format("; keeps {} of a stopped job's step {}, for --resume",
@@ -76,6 +105,7 @@ nlohmann::ordered_json status_object(const NodeStatus& node) {
   for (const auto& [id, peer, sent, received] : node.report->links) {
     links.push_back({{"peer", peer}, {"sent_bytes", sent}, {"received_bytes", received}});
   }
+  if (node.report->worker) object["worker"] = worker_object(*node.report->worker);
   return object;
 }
 
@@ -121,6 +151,45 @@ std::string links_table(const std::vector<NodeStatus>& nodes) {
   return aligned(rows);
 }
 
+/// Each actor is indented under its parent, whichever worker that is on.
+std::string actors_table(const std::vector<NodeStatus>& nodes) {
+  struct Line {
+    const ActorStatus* actor;
+    const WorkerReport* worker;
+    size_t depth = 0;
+  };
+  std::vector<Line> all;
+  std::set<uint64_t> ids;
+  for (const NodeStatus& node : nodes) {
+    if (!node.report || !node.report->worker) continue;
+    for (const ActorStatus& actor : node.report->worker->actors) {
+      if (ids.insert(actor.id).second) all.push_back({&actor, &*node.report->worker});
+    }
+  }
+  // Backwards, since lines are taken from the end. Shorter names first puts "a-9" before "a-10".
+  std::ranges::sort(all, std::greater(), [](const Line& line) {
+    return std::pair(line.actor->name.size(), line.actor->name);
+  });
+  std::map<uint64_t, std::vector<Line>> children;
+  for (const Line& line : all)
+    children[ids.contains(line.actor->parent) ? line.actor->parent : 0].push_back(line);
+
+  Rows rows{{"ACTOR", "TYPE", "WORKER", "STATE", "MAILBOX", "RESTARTS"}};
+  for (std::vector<Line> pending = children[0]; !pending.empty();) {
+    const auto [actor, worker, depth] = pending.back();
+    pending.pop_back();
+    rows.push_back({std::string(2 * depth, ' ') + printable(actor->name), printable(actor->type),
+                    printable(worker->name), printable(actor->state),
+                    actor->messages == 0
+                        ? "0"
+                        : fmt::format("{} ({})", actor->messages, rough_size(actor->bytes)),
+                    fmt::to_string(actor->restarts)});
+    for (const Line& child : std::exchange(children[actor->id], {}))
+      pending.push_back({child.actor, child.worker, depth + 1});
+  }
+  return aligned(rows);
+}
+
 }  // namespace
 
 std::string rough_time(double seconds) {
@@ -136,7 +205,7 @@ std::string status_table(const std::vector<NodeStatus>& nodes) {
   Rows rows{{"NODE", "HEALTH", "VERSION", "UPTIME", "MEMORY", "AVAILABLE", "JOB"}};
   std::ranges::transform(nodes, std::back_inserter(rows), status_row);
   std::string text = aligned(rows);
-  for (const std::string& table : {jobs_table(nodes), links_table(nodes)}) {
+  for (const std::string& table : {jobs_table(nodes), actors_table(nodes), links_table(nodes)}) {
     if (!table.empty()) text += '\n' + table;
   }
   return text;

@@ -15,7 +15,7 @@ Driver::Driver(const PipeSpec& spec, DriverSettings settings, double now)
     : spec_(&spec),
       settings_(std::move(settings)),
       out_{settings_.self, now},
-      membership_(out_, settings_.places, settings_.in_service, settings_.patience) {
+      membership_(membership_effects_, settings_.places, settings_.in_service, settings_.patience) {
   Version first{out_.new_version_id(), steps_, settings_.source_origins};
   for (uint64_t& origin : first.origins) {
     if (settings_.resumes && origin == Version::from_seed) origin = first.id;
@@ -61,7 +61,8 @@ void Driver::receive(DriverEvent& event) {
                         },
                         [&](Tick&) { poll(); },
                         [&](Connected& connected) {
-                          if (auto warning = membership_.receive(connected)) {
+                          if (auto warning = membership_.note_dial(
+                                  connected.place, connected.worker, connected.failure)) {
                             announce(PipeEvent::Kind::warning, *std::move(warning));
                           }
                           poll();
@@ -69,7 +70,10 @@ void Driver::receive(DriverEvent& event) {
                         [&](NodesListed& listed) { on_listed(listed), poll(); },
                         [&](StateListed& listing) { stores_.receive(listing); },
                         [&](ShardWritten& written) { writer_.receive(written); },
-                        [&](Probed& probed) { membership_.receive(probed), poll(); },
+                        [&](Probed& probed) {
+                          membership_.note_probe(probed.id, probed.reached, probed.busy);
+                          poll();
+                        },
                         [&](NodeLeaving& leaving) { on_leaving(leaving.node); },
                         [&](NodeLost& lost) { on_node_lost(lost); },
                         [&](PeerLost& lost) { on_peer_lost(lost); },

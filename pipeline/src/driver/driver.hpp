@@ -5,7 +5,7 @@
 #include "deployment/deployment.hpp"
 #include "driver/checkpoint_writer.hpp"
 #include "driver/journal.hpp"
-#include "driver/membership.hpp"
+#include "driver/membership_effects.hpp"
 #include "driver/node_stores.hpp"
 
 namespace troupe::pipeline {
@@ -126,6 +126,7 @@ class Driver {
   const PipeSpec* spec_;
   DriverSettings settings_;
   Outbox out_;
+  MembershipEffects membership_effects_{out_};
   Membership membership_;
   NodeStores stores_{out_, settings_};
   Measurements measurements_;

@@ -3,14 +3,9 @@
 #include "troupe/pipeline/trace.hpp"
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <numeric>
 #include <tuple>
-
-#include <fcntl.h>
-#include <nlohmann/json.hpp>
-#include <unistd.h>
 
 namespace troupe {
 namespace {
@@ -91,28 +86,12 @@ class StepEvents {
   std::map<JobKey, Activity> jobs_;
 };
 
-std::string track_name(int track, const std::string& name) {
-  const std::string quoted =
-      nlohmann::json(name).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  return fmt::format(
-      ",\n{{\"pid\":{0},\"ph\":\"M\",\"name\":\"process_name\",\"args\":{{\"name\":{1}}}}}"
-      ",\n{{\"pid\":{0},\"tid\":{0},\"ph\":\"M\",\"name\":\"thread_name\",\"args\":{{\"name\":"
-      "\"work\"}}}}",
-      track, quoted);
-}
-
 }  // namespace
 
-TraceFile::TraceFile(std::filesystem::path path)
-    : path_(std::move(path)),
-      file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666)) {
-  if (!file_) throw InputError("cannot write {}: {}", path_.string(), system_message(errno));
-  if (::lseek(file_.get(), 0, SEEK_END) <= 0) start();
-}
+TraceFile::TraceFile(std::filesystem::path path) : file_(std::move(path), "driver") {}
 
 void TraceFile::add(const StepResult& step) {
   if (is_full() || step.stages.empty()) return;
-  if (size_ == 0) start();
   if (tracks_.empty()) origin_ = std::ranges::min(step.stages, {}, &StageProfile::begin).begin;
   // A stage that has moved to another node gets a track of its own.
   std::string names;
@@ -121,7 +100,10 @@ void TraceFile::add(const StepResult& step) {
   for (const StageProfile& stage : step.stages) {
     const auto [track, is_new] = tracks_.try_emplace(
         fmt::format("stage {}, on {}", tracks.size(), stage.node), tracks_.size() + 1);
-    if (is_new) names += track_name(track->second, track->first);
+    if (is_new) {
+      names += TraceWriter::process_name(track->second, track->first) +
+               TraceWriter::thread_name(track->second, track->second, "work");
+    }
     tracks.push_back(track->second);
   }
 
@@ -132,25 +114,7 @@ void TraceFile::add(const StepResult& step) {
       if (activity.is_transfer()) events.add_transfer(stage, activity, ++arrows_);
     }
   }
-  append(names + events.text);
-}
-
-void TraceFile::start() {
-  // A device has no length to cut, and says so with EINVAL.
-  if (::ftruncate(file_.get(), 0) != 0 && errno != EINVAL) {
-    throw Error("cannot write {}: {}", path_.string(), system_message(errno));
-  }
-  append(R"({"traceEvents":[{"pid":0,"ph":"M","name":"process_name","args":{"name":"driver"}})");
-}
-
-// The next events overwrite the closing brackets.
-void TraceFile::append(const std::string& events) {
-  const std::string text = events + "\n]}\n";
-  errno = ENOSPC;  // What a short write means.
-  if (::pwrite(file_.get(), text.data(), text.size(), size_) != std::ssize(text)) {
-    throw Error("cannot write {}: {}", path_.string(), system_message(errno));
-  }
-  size_ += std::ssize(events);
+  file_.add(names + events.text);
 }
 
 }  // namespace troupe

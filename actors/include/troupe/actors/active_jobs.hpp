@@ -3,6 +3,7 @@
 // Troupe's own, and not part of the compatibility promise.
 
 #include <chrono>
+#include <functional>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -29,6 +30,10 @@ class ActiveJobs {
   void keep(const std::string& keeper, std::vector<KeptState> kept);
   std::vector<KeptState> kept() const;
 
+  /// On an RPC worker: `describe` is called for each request for the node's status.
+  void describe_worker_with(std::function<std::optional<WorkerReport>()> describe);
+  std::optional<WorkerReport> worker() const;
+
   /// The actors that a driver still needs, for their jobs or for the state that they keep.
   std::vector<std::string> needed_actors() const;
   /// For the endpoint, once the link to `driver` has ended.
@@ -46,6 +51,7 @@ class ActiveJobs {
   std::vector<Entry> entries_;
   std::string keeper_;
   std::vector<KeptState> kept_;
+  std::function<std::optional<WorkerReport>()> describe_worker_;
 };
 
 }  // namespace troupe

@@ -53,6 +53,33 @@ struct LinkTraffic {
 /// "stage 0 of 2 of the model 'gpt2', for ada@lab3 (process 4242), since 3 min ago"
 std::string to_string(const ActiveJob& job);
 
+/// A user's actor on an RPC worker.
+struct ActorStatus {
+  std::string name, type;
+  uint64_t id = 0;                  ///< Unique among all workers; a restart gives a new one.
+  uint64_t parent = 0;              ///< The id of its supervisor or parent, or 0.
+  std::string state;                ///< "idle", "busy", "paused", "starting" or "restarting".
+  int64_t messages = 0, bytes = 0;  ///< What waits in its mailbox.
+  int restarts = 0;
+
+  TROUPE_FIELDS(name, type, id, parent, state, messages, bytes, restarts)
+};
+
+/// A node's part in a group of RPC workers.
+struct WorkerReport {
+  /// A report lists no more actors than this: parents first, and then the fullest mailboxes.
+  static constexpr size_t most_actors = 1000;
+
+  std::string name;
+  HostPort address;
+  int restarts = 0;
+  std::vector<HostPort> group;  ///< The addresses of all the live workers.
+  int64_t actor_count = 0;
+  std::vector<ActorStatus> actors;
+
+  TROUPE_FIELDS(name, address, restarts, group, actor_count, actors)
+};
+
 /// What a node says of itself. Memory is the host's.
 struct NodeReport {
   double uptime_seconds = 0;
@@ -62,8 +89,10 @@ struct NodeReport {
   std::vector<ActiveJob> active_jobs;
   std::vector<KeptState> kept;
   std::vector<LinkTraffic> links;
+  std::optional<WorkerReport> worker;
 
-  TROUPE_FIELDS(uptime_seconds, threads, resident_bytes, available_bytes, active_jobs, kept, links)
+  TROUPE_FIELDS(uptime_seconds, threads, resident_bytes, available_bytes, active_jobs, kept, links,
+                worker)
 };
 
 /// What `troupe status` shows of one node.

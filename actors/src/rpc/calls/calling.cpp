@@ -6,63 +6,59 @@
 #include "troupe/tensor/sweep.hpp"
 
 namespace troupe::rpc {
-namespace {
 
-DeviceMap inverse(const DeviceMap& map) {
-  DeviceMap back;
-  for (const auto& [ours, theirs] : map) back.emplace(theirs, ours);
-  return back;
-}
-
-}  // namespace
-
-AnyFuture request(Runtime& runtime, const Callee& callee, Invocation invocation, Manner manner) {
-  const int rank = runtime.mail.rank_of(callee);
-  const std::string& name = runtime.mail.worker(rank).name;
-  const auto timeout =
-      callee.timeout || manner.is_internal ? callee.timeout : runtime.options.timeout;
-  const auto map = runtime.options.device_maps.find(name);
-  const DeviceMap* devices = map == runtime.options.device_maps.end() ? nullptr : &map->second;
+AnyFuture request(Runtime& runtime, WorkerId callee, Invocation invocation, Manner manner) {
+  const DeviceMap* devices = runtime.device_map_for(callee);
   Scope scope = manner.is_internal ? Scope::current() : Scope::branch();
   if (manner.is_internal || (scope.context && scope.context->has_ended())) scope.context = nullptr;
 
   const std::pair arguments(std::move(invocation.positional), std::move(invocation.named));
   Parcel parcel = encode(arguments, wire::TensorMode::live);
   const int64_t bytes = runtime.check_limits(parcel);
-  Call call{.id = manner.keep_as != 0 ? manner.keep_as : runtime.mail.new_id(),
+  const bool needs_no_copy = manner.is_awaited && !manner.timeout && callee != runtime.mail.self();
+  Packed packed =
+      pack(std::move(parcel), scope.context, needs_no_copy ? Copying::none : Copying::shared);
+  const Id id = manner.keep_as != 0 ? manner.keep_as : runtime.mail.new_id();
+  Call call{.id = id,
             .function = std::move(invocation.function),
-            .arguments =
-                pack(runtime, std::move(parcel),
-                     {rank, scope.context, devices,
-                      manner.is_awaited && !timeout ? Packing::Copy::none : Packing::Copy::shared}),
+            .arguments = address(runtime, packed, callee, devices),
             .keeps = manner.keep_as != 0,
-            .way_back = devices != nullptr ? inverse(*devices) : DeviceMap(),
-            .context = scope.context ? scope.context->id() : 0,
-            .level = scope.level,
-            .records = scope.records,
-            .precision = scope.precision,
-            .random_key = scope.random_key.value_or(0),
-            .ancestors = scope.lineage()};
+            .way_back = inverse(devices),
+            .scope = scope.passed_on()};
 
-  PendingCalls::Entry entry{.token = manner.is_standing ? nullptr : runtime.activity->begin(),
-                            .callee = rank,
-                            .description = manner.subject.empty()
-                                               ? fmt::format("'{}' on {}", call.function, name)
-                                               : fmt::format("{} on {}", manner.subject, name),
-                            .level = scope.level,
-                            .cost = manner.is_internal ? 0 : bytes + PendingCalls::bytes_per_call,
-                            .context = scope.context,
-                            .references = call.arguments.references};
-  if (timeout) entry.deadline = deadline_after(*timeout);
-  const AnyFuture future = entry.promise.future();
-  const Id id = call.id;
-  if (!runtime.calls.add(id, std::move(entry), may_block() && !manner.is_internal)) return future;
+  const AnyPromise promise;
+  PendingCalls::Entry entry{
+      .token = manner.is_standing ? nullptr : runtime.activity->begin(),
+      .promise = promise,
+      .callee = callee,
+      .description = fmt::format("'{}' on {}", call.function, runtime.mail.worker(callee).name),
+      .level = scope.level,
+      .cost = manner.is_internal ? 0 : bytes + PendingCalls::bytes_per_call,
+      .context = scope.context,
+      .references = call.arguments.references};
+  const AnyFuture future = promise.future();
+  if (manner.timeout) runtime.timers.limit(future, *manner.timeout, entry.description);
+  if (const auto loss =
+          runtime.calls.add(id, std::move(entry), may_block() && !manner.is_internal)) {
+    promise.fail(loss);
+    return future;
+  }
 
-  announce_references(runtime, call.arguments.references, rank);
-  runtime.mail.send(rank, std::move(call), id);
-  if (scope.context) runtime.contexts.note_member(scope.context->id(), rank);
-  if (timeout) runtime.set_alarm();
+  if (!manner.is_internal) runtime.tracer.note_send(call.function, id);
+  announce_references(runtime, call.arguments.references, callee);
+  runtime.mail.send(callee, std::move(call), id);
+  if (scope.context) runtime.contexts.note_member(scope.context->id(), callee);
+  if (manner.timeout || !manner.is_awaited) {
+    future.observe([worker = runtime.weak_from_this(), id](const AnyFuture&) {
+      if (const auto kept = worker.lock()) kept->calls.abandon(id);
+    });
+  }
   return future;
+}
+
+AnyFuture request_of(Runtime& runtime, const Callee& callee, Invocation invocation, Manner manner) {
+  manner.timeout = callee.timeout ? callee.timeout : runtime.options.timeout;
+  return request(runtime, runtime.mail.resolve(callee), std::move(invocation), manner);
 }
 
 void take_reply(Runtime& runtime, Reply reply) {
@@ -109,14 +105,14 @@ void Reply::check() const {
 Value call(const Callee& callee, const std::string& function, List arguments, Dict named) {
   expect_may_block("call", "call_async's future");
   Invocation invocation{function, std::move(arguments), std::move(named)};
-  return Future<Value>(request(*runtime(), callee, std::move(invocation), {.is_awaited = true}))
+  return Future<Value>(request_of(*runtime(), callee, std::move(invocation), {.is_awaited = true}))
       .wait();
 }
 
 Future<Value> call_async(const Callee& callee, const std::string& function, List arguments,
                          Dict named) {
   const Future<Value> future(
-      request(*runtime(), callee, {function, std::move(arguments), std::move(named)}));
+      request_of(*runtime(), callee, {function, std::move(arguments), std::move(named)}));
   future.report_if_unheard("a call");
   return future;
 }

@@ -19,19 +19,20 @@ struct Manner {
   /// The caller waits for the answer, so its tensors need no copy.
   bool is_awaited = false;
   /// RPC's own small calls carry no context, never wait for room in the window of `PendingCalls`,
-  /// and have no default time-out.
+  /// and are not traced.
   bool is_internal = false;
   /// The call may never be answered, so `join` does not wait for it.
   bool is_standing = false;
   /// If not 0, the callee keeps the result as the object with this id.
   Id keep_as = 0;
-  /// How error messages name the call, if not by the function's name.
-  std::string_view subject;
+  std::optional<Duration> timeout;
 };
 
 /// The future holds a `Value`.
-AnyFuture request(Runtime& runtime, const Callee& callee, Invocation invocation,
-                  Manner manner = {});
+AnyFuture request(Runtime& runtime, WorkerId callee, Invocation invocation, Manner manner = {});
+/// A user's call, to the present worker of a rank, with the default time-out if it gives none.
+AnyFuture request_of(Runtime& runtime, const Callee& callee, Invocation invocation,
+                     Manner manner = {});
 
 // For the agent.
 void take_reply(Runtime& runtime, Reply reply);

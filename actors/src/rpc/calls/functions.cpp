@@ -69,10 +69,11 @@ void detail::add_function(const std::string& name, const void* key, Function fun
   function_tables().name(key, name);
 }
 
-void add_built_in(const std::string& name, const void* key, detail::Function function,
-                  RunsOn place) {
+void add_built_in(const std::string& name, const void* key, detail::Function function, RunsOn place,
+                  bool returns_constants) {
   const std::string full_name = std::string(built_in_prefix) + name;
-  function_tables().built_in.add_built_in(full_name, {std::move(function), place});
+  function_tables().built_in.add_built_in(full_name,
+                                          {std::move(function), place, returns_constants});
   function_tables().name(key, full_name);
 }
 

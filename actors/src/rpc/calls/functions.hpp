@@ -16,11 +16,18 @@ enum class RunsOn : uint8_t {
 struct Callable {
   detail::Function function;
   RunsOn place = RunsOn::executor;
+  bool returns_constants = false;  ///< Its result's tensors never change, and so need no copy.
 };
 
 /// A user's function hides a built-in function of the same name, except in typed calls.
 void add_built_in(const std::string& name, const void* key, detail::Function function,
-                  RunsOn place = RunsOn::executor);
+                  RunsOn place = RunsOn::executor, bool returns_constants = false);
+
+/// Adds a built-in function that runs on the agent.
+template <class F>
+void add_agent_function(const std::string& name, F function) {
+  add_built_in(name, nullptr, detail::make_function(std::move(function)), RunsOn::agent);
+}
 
 /// Throws an `InputError` if no function has that name.
 const Callable& find_callable(const std::string& name);
@@ -33,6 +40,9 @@ void add_operations();
 void add_reference_functions();
 void add_backward_functions();
 void add_optimizer_functions();
+void add_broadcast_functions();
 void add_actor_functions();
+void add_directory_functions();
+void add_group_functions();
 
 }  // namespace troupe::rpc

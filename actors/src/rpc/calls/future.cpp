@@ -1,9 +1,10 @@
 #include "troupe/actors/rpc/future.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <cstdio>
-#include <deque>
+#include <list>
 #include <mutex>
 
 #include "rpc/calls/runtime.hpp"
@@ -22,6 +23,7 @@ struct AnyFuture::State {
     if (!error || is_heard || !if_unheard) return;
     try {
       std::rethrow_exception(error);
+    } catch (const CancelledError&) {  // NOLINT(bugprone-empty-catch): the user asked for that.
     } catch (...) {
       if_unheard(current_error());
     }
@@ -34,14 +36,17 @@ struct AnyFuture::State {
   std::exception_ptr error;
   std::vector<Callback> callbacks;
   bool is_heard = false;
+  bool is_cancelled = false;
   std::function<void(const std::string&)> if_unheard;
 
-  static void complete(const AnyFuture& future, Box result, std::exception_ptr error) {
+  static void complete(const AnyFuture& future, Box result, std::exception_ptr error,
+                       bool cancels = false) {
     State& state = *future.state_;
     std::unique_lock lock(state.mutex);
     if (std::exchange(state.ready, true)) return;
     state.result = std::move(result);
     state.error = std::move(error);
+    state.is_cancelled = cancels;
     state.is_heard |= is_stopping();  // A worker that leaves knows that it abandons its calls.
     std::vector<Callback> callbacks = std::move(state.callbacks);
     lock.unlock();
@@ -52,18 +57,36 @@ struct AnyFuture::State {
   /// A callback may complete further futures. Such a chain runs as a loop, since recursion could
   /// overflow the stack.
   static void call_back(const AnyFuture& future, std::vector<Callback> callbacks) {
-    using Queue = std::deque<std::pair<AnyFuture, std::vector<Callback>>>;
+    using Queue = std::list<std::pair<AnyFuture, std::vector<Callback>>>;
     static thread_local Queue* running = nullptr;
     if (running != nullptr) {
       running->emplace_back(future, std::move(callbacks));
       return;
     }
     Queue due;
-    due.emplace_back(future, std::move(callbacks));
-    for (running = &due; !due.empty(); due.pop_front()) {
+    running = &due;
+    for (Callback& callback : callbacks) std::exchange(callback, {})(future);
+    for (; !due.empty(); due.pop_front()) {
       for (Callback& callback : due.front().second) std::exchange(callback, {})(due.front().first);
     }
     running = nullptr;
+  }
+
+  static void block(const AnyFuture& future, std::optional<Duration> limit) {
+    State& state = *future.state_;
+    const std::shared_ptr<Runtime>& worker = UseRuntime::current();
+    std::atomic<Time>* const clock = worker ? wait_clock : nullptr;
+    if (clock != nullptr) *clock = worker->platform->now();
+    if (!worker || !worker->platform->wait(future, limit)) {
+      std::unique_lock lock(state.mutex);
+      const auto is_ready = [&] { return state.ready; };
+      if (limit) {
+        state.changed.wait_for(lock, std::min<Duration>(*limit, std::chrono::years(100)), is_ready);
+      } else {
+        state.changed.wait(lock, is_ready);
+      }
+    }
+    if (clock != nullptr) *clock = not_waiting;
   }
 };
 
@@ -80,19 +103,21 @@ bool AnyFuture::is_ready() const {
 }
 
 bool AnyFuture::wait_for(Duration limit) const {
-  std::unique_lock lock(state_->mutex);
-  if (!state_->ready && limit > Duration::zero()) expect_may_block("wait_for", "the future");
-  const bool is_ready =
-      state_->changed.wait_until(lock, deadline_after(limit), [this] { return state_->ready; });
-  lock.unlock();
-  if (is_ready) Snapshots::catch_up();
-  return is_ready;
+  if (!is_ready() && limit > Duration::zero()) {
+    expect_may_block("wait_for", "the future");
+    State::block(*this, limit);
+  }
+  if (!is_ready()) return false;
+  Snapshots::catch_up();
+  return true;
 }
 
 const Box& AnyFuture::result() const {
-  std::unique_lock lock(state_->mutex);
-  if (!state_->ready) expect_may_block("wait", "the future");
-  state_->changed.wait(lock, [this] { return state_->ready; });
+  if (!is_ready()) {
+    expect_may_block("wait", "the future");
+    State::block(*this, std::nullopt);
+  }
+  const std::scoped_lock lock(state_->mutex);
   state_->is_heard = true;
   if (state_->error) std::rethrow_exception(state_->error);
   return state_->result;
@@ -127,12 +152,45 @@ void AnyFuture::on_ready(std::function<void(const AnyFuture&)> callback) const {
   {
     const std::scoped_lock lock(state_->mutex);
     state_->is_heard = true;
+  }
+  observe(std::move(callback));
+}
+
+void AnyFuture::observe(std::function<void(const AnyFuture&)> callback) const {
+  {
+    const std::scoped_lock lock(state_->mutex);
     if (!state_->ready) {
       state_->callbacks.push_back(std::move(callback));
       return;
     }
   }
   callback(*this);
+}
+
+void AnyFuture::abandon(std::exception_ptr error) const {
+  State::complete(*this, {}, std::move(error));
+}
+
+void AnyFuture::cancel() const {
+  if (is_ready()) return;
+  State::complete(*this, {}, std::make_exception_ptr(CancelledError("it was cancelled")), true);
+}
+
+bool AnyFuture::is_cancelled() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->is_cancelled;
+}
+
+bool AnyFuture::has_failed() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->error != nullptr;
+}
+
+void AnyFuture::pass_failure_to(const AnyFuture& source) const {
+  observe([source = std::weak_ptr(source.state_)](const AnyFuture& done) {
+    if (auto state = source.lock(); state && done.has_failed())
+      State::complete(AnyFuture(std::move(state)), {}, done.state_->error, done.is_cancelled());
+  });
 }
 
 AnyFuture AnyFuture::chain(Continuation next, Runner runner) const {
@@ -142,11 +200,13 @@ AnyFuture AnyFuture::chain(Continuation next, Runner runner) const {
   ++scope.level;
   on_ready([=, next = std::move(next), runner = std::move(runner)](const AnyFuture& done) {
     const auto task = [=] {
+      if (promise.future().is_cancelled()) return;
       const UseScope use(scope);
       Snapshots::catch_up();
       promise.follow([&] { return next(done); });
     };
     try {
+      const UseRuntime use(scope.runtime);
       if (runner) {
         runner(task);
       } else if (const auto worker = runtime_if_any();
@@ -209,6 +269,33 @@ AnyFuture settled(const std::vector<AnyFuture>& futures) {
     });
   }
   return promise.future();
+}
+
+AnyFuture first_settled(const std::vector<AnyFuture>& futures) {
+  if (futures.empty()) throw InputError("when_any: there are no futures");
+  if (const auto first = std::ranges::find_if(futures, &AnyFuture::is_ready);
+      first != futures.end())
+    return ready<size_t>(first - futures.begin());
+  const AnyPromise promise;
+  for (size_t i = 0; i < futures.size(); ++i) {
+    futures[i].observe([promise, i](const AnyFuture&) { promise.set(Box::of([i] { return i; })); });
+  }
+  return promise.future();
+}
+
+Future<void> timer(Duration delay) {
+  const auto worker = runtime();
+  const AnyPromise promise("RPC has ended before the timer was due");
+  const Timers::Key key = worker->timers.add(delay, [promise] { promise.set({}); });
+  promise.future().observe([worker = std::weak_ptr(worker), key](const AnyFuture& done) {
+    if (const auto kept = done.is_cancelled() ? worker.lock() : nullptr) kept->timers.remove(key);
+  });
+  return Future<void>(promise.future());
+}
+
+Time now() {
+  const std::shared_ptr<Runtime>& worker = UseRuntime::current();
+  return worker ? worker->platform->now() : std::chrono::steady_clock::now();
 }
 
 }  // namespace troupe::rpc

@@ -40,17 +40,17 @@ Device destination(Device device, const DeviceMap* map) {
 
 }  // namespace
 
-Payload pack(Runtime& runtime, Parcel parcel, const Packing& packing) {
-  Payload payload{.body = std::move(parcel.body), .tensors = std::move(parcel.tensors)};
+Packed pack(Parcel parcel, std::shared_ptr<ContextState> context, Copying copying) {
+  Packed packed{.payload = {.body = std::move(parcel.body), .tensors = std::move(parcel.tensors)},
+                .context = std::move(context)};
+  Payload& payload = packed.payload;
   Tensors snapshots(payload.tensors.size());
-  if (packing.copy == Packing::Copy::result) {
+  if (copying == Copying::result) {
     std::ranges::transform(payload.tensors, snapshots.begin(), Snapshots::of);
   }
-  if (packing.context && autograd::is_recorded(payload.tensors)) {
-    const auto send = std::make_shared<Send>(payload.tensors);
-    payload.tensors = send->take_values();
-    payload.send = runtime.mail.new_id();
-    packing.context->add({packing.receiver, payload.send, send});
+  if (packed.context && autograd::is_recorded(payload.tensors)) {
+    packed.send = std::make_shared<Send>(payload.tensors);
+    payload.tensors = packed.send->take_values();
   } else {
     for (uint32_t i = 0; i < payload.tensors.size(); ++i) {
       Tensor& x = payload.tensors[i];
@@ -64,24 +64,42 @@ Payload pack(Runtime& runtime, Parcel parcel, const Packing& packing) {
   }
 
   const bool has_devices = !std::ranges::all_of(payload.tensors, &Device::is_cpu, &Tensor::device);
-  const bool copies =
-      packing.copy != Packing::Copy::none || packing.receiver == runtime.mail.rank();
   for (size_t i = 0; Tensor & x : payload.tensors) {
-    if (has_devices) payload.devices.push_back(destination(x.device(), packing.devices));
+    if (has_devices) payload.devices.push_back(x.device());
     const Tensor snapshot = std::move(snapshots[i++]);
     x = marked_like(x, snapshot.defined() ? snapshot : x.to_host(x.dtype()));
-    if (copies && !snapshot.defined() && x.storage().use_count() > 1) {
+    if (copying != Copying::none && !snapshot.defined() && x.storage().use_count() > 1) {
       x = marked_like(x, x.detach().clone().to_host(x.dtype()));
     }
   }
 
   for (const std::any& attachment : parcel.attachments) {
-    payload.references.push_back(std::any_cast<const Value::Reference&>(attachment)->pass_on());
+    packed.references.push_back(std::any_cast<const Value::Reference&>(attachment));
+  }
+  return packed;
+}
+
+Payload address(Runtime& runtime, Packed& packed, WorkerId receiver, const DeviceMap* devices) {
+  Payload payload = std::move(packed.payload);
+  for (const Value::Reference& reference : packed.references)
+    payload.references.push_back(reference->pass_on());
+  for (Device& device : payload.devices) device = destination(device, devices);
+  if (packed.send) {
+    payload.send = runtime.mail.new_id();
+    packed.context->add({receiver, payload.send, packed.send});
   }
   return payload;
 }
 
-void announce_references(Runtime& runtime, const std::vector<Token>& references, int receiver) {
+DeviceMap inverse(const DeviceMap* map) {
+  DeviceMap back;
+  if (map == nullptr) return back;
+  for (const auto& [ours, theirs] : *map) back.emplace(theirs, ours);
+  return back;
+}
+
+void announce_references(Runtime& runtime, const std::vector<Token>& references,
+                         WorkerId receiver) {
   for (const Token& token : references) Hold::announce(runtime, token, receiver);
 }
 

@@ -2,7 +2,7 @@
 
 // How a value travels between workers:
 //
-//   encode ─▶ pack ── Payload ──▶ adopt ─▶ unpack ─▶ decode
+//   encode ─▶ pack ─▶ address ── Payload ──▶ adopt ─▶ unpack ─▶ decode
 //
 // Remote references become holds of the receiver's. In an autograd context, tensors pass through a
 // `Send` and a `Recv`.
@@ -11,24 +11,28 @@
 
 namespace troupe::rpc {
 
-struct Packing {
-  /// Which tensors `pack` copies, so that later changes do not affect the message.
-  enum class Copy : uint8_t {
-    none,    ///< None: the sender waits until the tensors have left.
-    shared,  ///< Tensors that anything else holds, and so might change.
-    result,  ///< The same, but with the values from when the function returned; see `Snapshots`.
-  };
-
-  int receiver = 0;
-  std::shared_ptr<ContextState> context;
-  const DeviceMap* devices = nullptr;
-  Copy copy = Copy::none;
+/// Which tensors `pack` copies, so that later changes do not affect the message.
+enum class Copying : uint8_t {
+  none,    ///< None: they cannot change until they have left the process.
+  shared,  ///< Tensors that anything else holds, and so might change.
+  result,  ///< The same, but with the values from when the function returned; see `Snapshots`.
 };
 
-/// `parcel` must be encoded with `TensorMode::live`. The caller announces the payload's references
-/// before it sends the payload.
-Payload pack(Runtime& runtime, Parcel parcel, const Packing& packing);
-void announce_references(Runtime& runtime, const std::vector<Token>& references, int receiver);
+/// A value as it was when it was sent, for a receiver that need not be known yet.
+struct Packed {
+  Payload payload;
+  std::vector<Value::Reference> references;
+  std::shared_ptr<ContextState> context;
+  std::shared_ptr<Send> send;  ///< Null unless the context records the message.
+};
+
+/// `parcel` must be encoded with `TensorMode::live`.
+Packed pack(Parcel parcel, std::shared_ptr<ContextState> context, Copying copying);
+/// Takes the payload out of `packed`, which must be kept until that is sent. The caller announces
+/// the payload's references first.
+Payload address(Runtime& runtime, Packed& packed, WorkerId receiver, const DeviceMap* devices);
+void announce_references(Runtime& runtime, const std::vector<Token>& references, WorkerId receiver);
+DeviceMap inverse(const DeviceMap* map);
 
 /// Makes holds for the payload's references. Payloads must be adopted in their order of arrival.
 std::vector<Value::Reference> adopt(Runtime& runtime, const Payload& payload);

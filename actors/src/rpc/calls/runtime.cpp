@@ -8,19 +8,14 @@ namespace {
 
 thread_local bool stopping = false;
 
-struct CurrentRuntime {
+struct ProcessRuntime {
   std::mutex mutex;
   std::shared_ptr<Runtime> runtime;
 
-  static CurrentRuntime& get() {
+  static ProcessRuntime& get() {
     // Never destroyed: static `Ref`s may still need it.
-    static auto* const current = new CurrentRuntime;
-    return *current;
-  }
-
-  static void set(std::shared_ptr<Runtime> runtime) {
-    const std::scoped_lock lock(get().mutex);
-    get().runtime.swap(runtime);
+    static auto* const process = new ProcessRuntime;
+    return *process;
   }
 };
 
@@ -35,32 +30,26 @@ Objects::Hooks object_hooks(Runtime& runtime) {
           [&runtime](AnyFuture object) {
             runtime.executor.run({0, false}, [object = std::move(object)] {});
           },
+      .is_live = [&runtime](WorkerId worker) { return runtime.mail.is_live(worker); },
   };
 }
 
 }  // namespace
 
-Runtime::Runtime(Options settings) : options(std::move(settings)), objects(object_hooks(*this)) {}
-
-void Runtime::start(Node& node, std::vector<Member> members, int rank) {
-  Exchange& exchange = node.exchange();
-  seed_scopes(random_key({options.seed, static_cast<uint64_t>(rank)}));
-  set_process_key(rank == 0 ? options.seed : random_key(options.seed, fmt::to_string(rank)));
-  mail.open(exchange, std::move(members), rank);
-  executor.start(node);
-  exchange.enroll(agent_name, spawn_agent(exchange, shared_from_this()));
-  CurrentRuntime::set(shared_from_this());
-}
+Runtime::Runtime(Options settings, std::shared_ptr<Platform> outside)
+    : options(std::move(settings)), platform(std::move(outside)), objects(object_hooks(*this)) {}
 
 void Runtime::stop() {
+  if (is_stopped_.exchange(true)) return;
+  const UseRuntime use(shared_from_this());
   stopping = true;
-  CurrentRuntime::set(nullptr);
   mail.close();
   executor.stop();
-  for (int rank = 0; rank < mail.size(); ++rank) {
-    calls.lose(rank, "RPC has ended on this worker");
-    contexts.lose(rank);
-  }
+  platform->close();
+  for (const auto& observer : observers()) observer->on_stop();
+  timers.stop();
+  calls.fail_lost();
+  contexts.end_lost();
   objects.clear();
   stopping = false;
 }
@@ -71,22 +60,55 @@ int64_t Runtime::check_limits(const Parcel& parcel) const {
   return actors::check_limits(parcel, options.node.max_message_bytes);
 }
 
-void Runtime::set_alarm() const {
-  mail.with_exchange(
-      [](const Exchange& exchange) { caf::anon_send(exchange.find(agent_name), Alarm{}); });
+const DeviceMap* Runtime::device_map_for(WorkerId callee) const {
+  if (options.device_maps.empty()) return nullptr;
+  const auto map = options.device_maps.find(mail.worker(callee).name);
+  return map == options.device_maps.end() ? nullptr : &map->second;
 }
 
-void Runtime::lose(int worker, const std::string& cause) {
-  const std::string text = describe_loss(mail.worker(worker), cause);
-  calls.lose(worker, text);
-  contexts.lose(worker);
-  objects.lose(worker, text);
+void Runtime::run_on_agent(std::function<void()> task) const {
+  platform->deliver("rpc.task", caf::make_message(AgentTask{{}, std::move(task)}));
+}
+
+void Runtime::log(const std::string& line) const {
+  if (!is_stopped()) platform->log(printable(line));
+}
+
+void Runtime::add_observer(std::weak_ptr<Observer> observer) {
+  const std::scoped_lock lock(observers_mutex_);
+  std::erase_if(observers_, [](const auto& other) { return other.expired(); });
+  observers_.push_back(std::move(observer));
+}
+
+std::vector<std::shared_ptr<Observer>> Runtime::observers() {
+  std::vector<std::shared_ptr<Observer>> live;
+  const std::scoped_lock lock(observers_mutex_);
+  for (const auto& observer : observers_) {
+    if (auto kept = observer.lock()) live.push_back(std::move(kept));
+  }
+  return live;
+}
+
+void Runtime::announce(const Worker& worker) {
+  for (const auto& observer : observers()) observer->on_change(worker);
+  if (worker.is_live()) return;
+  calls.fail_lost();
+  contexts.end_lost();
+  objects.lose(id_of(worker), describe_loss(worker));
 }
 
 std::shared_ptr<Runtime> runtime_if_any() {
-  CurrentRuntime& current = CurrentRuntime::get();
-  const std::scoped_lock lock(current.mutex);
-  return current.runtime;
+  std::shared_ptr<Runtime> current = UseRuntime::current();
+  if (!current) {
+    const std::scoped_lock lock(ProcessRuntime::get().mutex);
+    current = ProcessRuntime::get().runtime;
+  }
+  return current && !current->is_stopped() ? current : nullptr;
+}
+
+void set_process_runtime(std::shared_ptr<Runtime> runtime) {
+  const std::scoped_lock lock(ProcessRuntime::get().mutex);
+  ProcessRuntime::get().runtime.swap(runtime);
 }
 
 std::shared_ptr<Runtime> runtime() {

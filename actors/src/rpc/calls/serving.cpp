@@ -1,7 +1,6 @@
 #include "rpc/calls/serving.hpp"
 
 #include "rpc/calls/functions.hpp"
-#include "rpc/calls/payload.hpp"
 #include "rpc/protocol/hold.hpp"
 #include "troupe/tensor/snapshot_scope.hpp"
 
@@ -10,25 +9,14 @@ namespace {
 
 using CallArguments = std::pair<List, Dict>;
 
-uint64_t key_of(const Runtime& runtime, const Call& call) {
-  return random_key({runtime.options.seed, static_cast<uint64_t>(runtime.mail.rank()),
-                     static_cast<uint64_t>(maker_of(call.id)), call.random_key});
-}
-
 /// A call that this worker has taken in, until it is answered.
 class Service : public std::enable_shared_from_this<Service> {
  public:
   Service(Runtime& runtime, Call call)
       : runtime_(runtime.shared_from_this()),
         references_(adopt(runtime, call.arguments)),
-        scope_{runtime.contexts.enter(call.context, maker_of(call.id)),
-               call.level + 1,
-               call.records,
-               call.precision,
-               call.id,
-               key_of(runtime, call),
-               nullptr,
-               call.ancestors},
+        scope_(scope_for(runtime, call.id, call.scope,
+                         runtime.contexts.enter(call.scope.context, maker_of(call.id)))),
         kept_(call.keeps ? runtime.objects.begin(call.id) : std::nullopt),
         call_(std::move(call)) {}
 
@@ -43,7 +31,7 @@ class Service : public std::enable_shared_from_this<Service> {
     }
     while (awaited_ < references_.size()) {
       const Value::Reference& reference = references_[awaited_++];
-      if (call_.keeps || reference->token().owner != runtime_->mail.rank()) continue;
+      if (call_.keeps || reference->token().owner != runtime_->mail.self()) continue;
       if (const AnyFuture object = runtime_->objects.find(reference->token().object);
           !object.is_ready()) {
         object.on_ready([self = shared_from_this()](const AnyFuture&) { self->schedule(); });
@@ -62,6 +50,8 @@ class Service : public std::enable_shared_from_this<Service> {
     Parcel arguments =
         unpack(std::move(call_.arguments), std::exchange(references_, {}), scope_.context);
     const bool runs_user_code = callable_->place == RunsOn::executor;
+    std::optional<Tracer::Span> span;
+    if (runs_user_code) span.emplace(runtime_->tracer, call_.function, call_.id);
     const bool sends_tensors =
         runs_user_code && !call_.keeps && callable_->function.may_return_tensors;
     const SnapshotScope snapshots(
@@ -80,21 +70,9 @@ class Service : public std::enable_shared_from_this<Service> {
   }
 
   void answer(AnyFuture outcome) const try {
-    Box result = outcome.result();
+    const Box& result = outcome.result();
     if (kept_) kept_->set(result);
-    Parcel parcel = encode(call_.keeps ? Value() : result.value(), wire::TensorMode::live);
-    runtime_->check_limits(parcel);
-    // A tensor that nobody else holds need not be copied, but a reference must stay held until its
-    // owner has been told of the next holder.
-    const std::vector<std::any> references = parcel.attachments;
-    outcome = AnyFuture::ready();
-    result = {};
-
-    const GradMode recording(scope_.records);
-    Payload payload = pack(*runtime_, std::move(parcel),
-                           {caller(), scope_.context, &call_.way_back, Packing::Copy::result});
-    announce_references(*runtime_, payload.references, caller());
-    runtime_->mail.send(caller(), Reply{.call = call_.id, .result = std::move(payload)}, call_.id);
+    send_result(*runtime_, return_path(), call_.keeps ? AnyFuture::ready() : std::move(outcome));
   } catch (...) {
     fail(std::current_exception());
   }
@@ -103,10 +81,17 @@ class Service : public std::enable_shared_from_this<Service> {
     const Failure failure =
         Failure::of(error, runtime_->self().name, fmt::format("'{}'", call_.function));
     if (call_.keeps) fail_object(kept_, failure.to_exception());
-    runtime_->mail.send(caller(), Reply{call_.id, failure}, call_.id);
+    send_failure(*runtime_, return_path(), failure);
   }
 
-  int caller() const { return maker_of(call_.id); }
+  ReturnPath return_path() const {
+    const bool is_constant = callable_ != nullptr && callable_->returns_constants;
+    return {call_.id,       0,
+            scope_.context, scope_.records,
+            call_.way_back, is_constant ? Copying::none : Copying::result};
+  }
+
+  WorkerId caller() const { return maker_of(call_.id); }
 
   std::shared_ptr<Runtime> runtime_;
   std::vector<Value::Reference> references_;
@@ -125,10 +110,44 @@ void serve(Runtime& runtime, Call call) {
   std::make_shared<Service>(runtime, std::move(call))->schedule();
 }
 
-void refuse_call(Runtime& runtime, int caller, Id call, const std::exception_ptr& error) {
+Scope scope_for(Runtime& runtime, Id call, CallerScope caller,
+                std::shared_ptr<ContextState> context) {
+  return {
+      .runtime = runtime.shared_from_this(),
+      .context = std::move(context),
+      .level = caller.level + 1,
+      .records = caller.records,
+      .precision = caller.precision,
+      .random_key = random_key({runtime.options.seed, static_cast<uint64_t>(runtime.mail.self()),
+                                static_cast<uint64_t>(maker_of(call)), caller.random_key}),
+      .ancestors = std::move(caller.ancestors)};
+}
+
+void send_result(Runtime& runtime, const ReturnPath& path, AnyFuture outcome) {
+  // The outcome is dropped before `pack`, which copies only the tensors that something else holds.
+  Parcel parcel = encode(AnyFuture(std::move(outcome)).result().value(), wire::TensorMode::live);
+  runtime.check_limits(parcel);
+  const WorkerId caller = maker_of(path.call);
+  const GradMode recording(path.records);
+  Packed packed = pack(std::move(parcel), path.context, path.copying);
+  Reply reply{.call = path.call,
+              .result = address(runtime, packed, caller, &path.devices),
+              .channel = path.channel};
+  announce_references(runtime, reply.result.references, caller);
+  runtime.mail.send(caller, std::move(reply), path.call);
+}
+
+void send_failure(Runtime& runtime, const ReturnPath& path, const Failure& failure) {
+  runtime.mail.send(maker_of(path.call),
+                    Reply{.call = path.call, .failure = failure, .channel = path.channel},
+                    path.call);
+}
+
+void refuse_call(Runtime& runtime, Id call, const std::exception_ptr& error) {
   const Failure failure = Failure::of(error, runtime.self().name, "taking in the call");
   if (const auto object = runtime.objects.begin(call)) fail_object(object, failure.to_exception());
-  runtime.mail.send(caller, Reply{.call = call, .failure = failure, .is_refusal = true}, call);
+  runtime.mail.send(maker_of(call), Reply{.call = call, .failure = failure, .is_refusal = true},
+                    call);
 }
 
 void Call::check() const try {
@@ -138,9 +157,11 @@ void Call::check() const try {
   if (arguments.tensors.empty()) return;
   invoke(find_callable(function), std::move(positional), std::move(named), true);
 } catch (...) {
-  std::rethrow_exception(
-      Failure::of(std::current_exception(), self().name, fmt::format("'{}'", function))
-          .to_exception());
+  const auto worker = runtime_if_any();
+  std::rethrow_exception(Failure::of(std::current_exception(),
+                                     worker ? worker->self().name : "a new worker",
+                                     fmt::format("'{}'", function))
+                             .to_exception());
 }
 
 }  // namespace troupe::rpc

@@ -1,132 +1,219 @@
-#include "troupe/actors/rpc/group.hpp"
+#include "rpc/group/group.hpp"
 
-#include <cstdlib>
+#include <algorithm>
 
-#include "cluster/node_process.hpp"
-#include "node/endpoint.hpp"
-#include "rpc/calls/functions.hpp"
-#include "rpc/group/membership.hpp"
+#include "rpc/calls/calling.hpp"
 
 namespace troupe::rpc {
-namespace {
 
-template <Message... Ts>
-void add_built_in_messages() {
-  using troupe::detail::Decoder;
-  (actors::decoders().add_built_in(std::string(Ts::message_name), Decoder::of<Ts>()), ...);
+Group::Group(Runtime& runtime)
+    : runtime_(&runtime),
+      termination_(runtime, {.expects_workers =
+                                 [this] { return coordinator_ && coordinator_->expects_workers(); },
+                             .on_ending =
+                                 [this] {
+                                   if (coordinator_) coordinator_->stop();
+                                 }}) {}
+
+void Group::convene(const Member& self, int world_size, bool starts_others) {
+  coordinator_node_ = self.node;
+  coordinator_.emplace(*runtime_, self, world_size, starts_others, [this] {
+    if (is_admitted_) termination_.advance();
+  });
+  for (const Enlist& enlist : std::exchange(early_, {})) coordinator_->receive(enlist);
 }
 
-void add_built_ins() {
-  add_built_in_messages<Call, Reply, Deferred, AddHold, DropHold, EnterContext, EndContext, Enlist,
-                        Roster, Report>();
-  add_operations();
-  add_reference_functions();
-  add_backward_functions();
-  add_optimizer_functions();
-  add_actor_functions();
+void Group::enlist(const Enlist& enlist, NodeId coordinator, const HostPort& rendezvous) {
+  coordinator_node_ = coordinator;
+  rendezvous_ = rendezvous;
+  runtime_->platform->watch(coordinator);
+  runtime_->mail.send_to_node(coordinator, enlist);
+  // Rank 0 began to wait before this worker arrived, so its message about missing workers comes
+  // before this deadline.
+  const Duration limit = runtime_->options.startup;
+  runtime_->timers.add(
+      limit + std::chrono::seconds(1), [=, this, rank = enlist.member.worker.rank] {
+        receive(Dismissal{fmt::format(
+            "rank 0, at {}, did not admit {} within {} s: others are missing or out of reach, or "
+            "it has "
+            "all its workers already",
+            rendezvous, rank == Enlist::any_rank ? "this worker" : fmt::format("rank {}", rank),
+            std::chrono::duration<double>(limit).count())});
+      });
 }
 
-struct CurrentMembership {
-  std::mutex mutex;
-  std::shared_ptr<Membership> membership;
+void Group::defer(std::function<void()> task) { deferred_.push_back(std::move(task)); }
 
-  static CurrentMembership& get() {
-    static auto* const current =
-        new CurrentMembership;  // Never destroyed: a call that exits would wait for itself.
-    return *current;
-  }
-
-  static std::shared_ptr<Membership> exchange(std::shared_ptr<Membership> next) {
-    const std::scoped_lock lock(get().mutex);
-    return std::exchange(get().membership, std::move(next));
-  }
-
-  static std::shared_ptr<Membership> share() {
-    const std::scoped_lock lock(get().mutex);
-    return get().membership;
-  }
-};
-
-/// A child process that this program has started runs `main` from the top, either as a cluster's
-/// node or as one RPC worker. Throws if calling `init` now does not fit that role.
-void check_process(const Options& options, const Placement& place) {
-  if (process_environment(NodeProcess::ready_variable)) {
-    throw Error(
-        "this process was started as a Cluster's node, but calls rpc::init; have main call "
-        "rpc::run instead");
-  }
-  const bool was_started = process_environment(rank_variable).has_value();
-  const bool starts_itself = place.starts_others && place.world_size > 1 && !options.arguments;
-  static std::atomic<bool> has_run = false;
-  if ((was_started || starts_itself) && has_run.exchange(true)) {
-    throw Error(
-        "a program that starts its own workers can call rpc::init only once; to call it again, "
-        "give each process a rank");
-  }
-  if (was_started) take_program_name();
+void Group::stop() {
+  admitted_.fail(std::make_exception_ptr(NodeError("RPC has ended on this worker")));
+  deferred_.clear();
+  if (coordinator_) coordinator_->stop();
+  termination_.end_alone();
 }
 
-void expect_own_thread(std::string_view operation) {
-  if (is_serving()) {
-    throw Error(
-        "{}: a remote call, a continuation or an actor cannot do this; it would wait for itself",
-        operation);
+void Group::receive(const Enlist& enlist) {
+  if (coordinator_) return coordinator_->receive(enlist);
+  if (!rendezvous_) return early_.push_back(enlist);
+  runtime_->mail.send_to_node(
+      enlist.member.node,
+      Dismissal{fmt::format("the rendezvous must be rank 0's address, which is {}", *rendezvous_),
+                true});
+}
+
+void Group::receive(const Dismissal& dismissal) {
+  admitted_.fail(dismissal.is_input_error
+                     ? std::make_exception_ptr(InputError(dismissal.objection))
+                     : std::make_exception_ptr(NodeError(dismissal.objection)));
+}
+
+void Group::receive(const LinkProbe& probe) {
+  std::vector<Future<NodeId>> links;
+  for (const Member& target : probe.targets) {
+    const std::optional<Member> known = runtime_->mail.member_at(target.node);
+    if (known && !known->worker.is_live()) continue;
+    const AnyPromise linked;
+    links.emplace_back(linked.future());
+    const auto link = [platform = runtime_->platform, target, linked] {
+      linked.follow([&] {
+        platform->connect(target.node, target.worker.address);
+        return ready(target.node);
+      });
+    };
+    if (known || coordinator_) {
+      linked.follow([&] { return ready(target.node); });
+    } else {
+      runtime_->executor.run(Executor::linking, link);
+    }
+  }
+  settled({links.begin(), links.end()})
+      .on_ready([worker = runtime_->shared_from_this(), to = coordinator_node_, id = probe.id,
+                 links](const AnyFuture&) {
+        LinkReport report{id};
+        for (const Future<NodeId>& link : links) {
+          try {
+            report.reached.push_back(link.wait());
+          } catch (...) {
+            report.failure = current_error();
+          }
+        }
+        worker->mail.send_to_node(to, std::move(report));
+      });
+}
+
+void Group::receive(const Roster& roster) {
+  if (termination_.is_ending() || (!is_admitted_ && admitted().is_ready())) return;
+  if (roster.is_agreed) return agree();
+  if (!std::exchange(has_roster_, true)) {
+    const NodeId own = runtime_->platform->node();
+    runtime_->mail.take_id(std::ranges::find(roster.members, own, &Member::node)->id());
+  }
+  if (roster.is_traced) runtime_->tracer.turn_on();
+  for (const Member& member : roster.members) take_member(member);
+  runtime_->mail.send_to_node(coordinator_node_,
+                              RosterConfirmed{roster.version, runtime_->mail.self()});
+}
+
+void Group::take_member(Member member) {
+  Worker& worker = member.worker;
+  if (worker.rank == 0 && rendezvous_) worker.address = *rendezvous_;
+  const std::optional<Member> known = runtime_->mail.member(worker.rank);
+  const bool was_live = known && known->node != 0 && known->worker.is_live();
+  if (!known || known->node != member.node || known->node == 0) {
+    if (was_live) lose(*known, Worker::State::lost, "it has been started again");
+    runtime_->mail.update(member);
+    if (!worker.is_live()) return;
+    runtime_->platform->watch(member.node);
+    if (is_admitted_) newcomers_.push_back(worker);
+  } else if (was_live && !worker.is_live()) {
+    lose(member, worker.state, worker.cause);
+  } else if (was_live && worker.state != known->worker.state) {
+    announce_newcomers();
+    runtime_->mail.update(member);
+    runtime_->announce(worker);
   }
 }
 
-}  // namespace
+void Group::agree() {
+  announce_newcomers();
+  if (!std::exchange(is_admitted_, true)) {
+    admitted_.set({});
+    for (const auto& task : std::exchange(deferred_, {})) task();
+  }
+  if (runtime_->self().state == Worker::State::leaving && !std::exchange(is_retiring_, true))
+    retire();
+}
 
-void init(const Options& options) {
-  if (runtime_if_any()) throw Error("RPC has been initialized already");
-  if (options.concurrency < 1)
-    throw InputError("the concurrency is {}, but must be at least 1", options.concurrency);
-  const Placement place = find_placement(options, process_environment);
-  check_process(options, place);
-  static std::once_flag once;
-  std::call_once(once, add_built_ins);
+void Group::announce_newcomers() {
+  for (const Worker& worker : std::exchange(newcomers_, {})) {
+    runtime_->announce(worker);
+    termination_.on_change(worker);
+  }
+}
 
-  const auto membership = std::make_shared<Membership>(options, place);
-  membership->barrier();
-  CurrentMembership::exchange(membership);
-  // Ends RPC in a program that never joins. Registered this late, the handler runs before the
-  // static objects that the node uses are destroyed.
-  [[maybe_unused]] static const int at_exit = std::atexit([] {
-    if (!is_serving()) CurrentMembership::exchange(nullptr);
+void Group::receive(const NodeLost& lost) {
+  if (!is_admitted_ && lost.node == coordinator_node_) {
+    return receive(Dismissal{fmt::format("rank 0, at {}, was lost before all workers had come: {}",
+                                         rendezvous_.value_or(HostPort()), lost.cause)});
+  }
+  const std::optional<Member> member = runtime_->mail.member_at(lost.node);
+  if (termination_.is_ending()) {
+    if (member) termination_.note_gone(member->id());
+    return;
+  }
+  // The coordinator goes first, so that `join` knows whether the worker is to return.
+  if (coordinator_) coordinator_->lose(lost.node, lost.cause);
+  if (!member || !member->worker.is_live()) return;
+  const bool was_leaving = member->worker.state == Worker::State::leaving;
+  lose(*member, was_leaving ? Worker::State::left : Worker::State::lost,
+       was_leaving ? "" : lost.cause);
+  if (!coordinator_) runtime_->mail.send(0, LinkLost{runtime_->mail.self(), member->id()});
+}
+
+void Group::lose(Member member, Worker::State state, const std::string& cause) {
+  announce_newcomers();
+  member.worker.state = state;
+  member.worker.cause = cause;
+  runtime_->mail.update(member);
+  runtime_->platform->disconnect(member.node, "it no longer belongs to the group");
+  runtime_->announce(member.worker);
+  termination_.on_change(member.worker);
+}
+
+// The roster is agreed, so the others send nothing more to this worker's supervised actors.
+void Group::retire() {
+  runtime_->timers.add(runtime_->options.node.patience, [this] { depart(); });
+  depart_when_drained();
+}
+
+void Group::depart_when_drained() {
+  std::vector<AnyFuture> answers;
+  for (const Member& member : runtime_->mail.members()) {
+    if (!member.worker.is_live()) continue;
+    answers.push_back(request(*runtime_, member.id(),
+                              {"troupe.group.awaits", {runtime_->mail.self()}},
+                              {.is_internal = true, .is_standing = true}));
+  }
+  settled(answers).on_ready([this, answers](const AnyFuture&) {
+    const auto awaits = [](const AnyFuture& answer) {
+      return !answer.error() && Future<bool>(answer).wait();
+    };
+    if (std::ranges::any_of(answers, awaits)) {
+      runtime_->timers.add(Duration(5), [this] { depart_when_drained(); });
+      return;
+    }
+    runtime_->activity->on_rest([this, worker = runtime_->weak_from_this()](int64_t) {
+      if (const auto kept = worker.lock()) kept->run_on_agent([this] { depart(); });
+    });
   });
 }
 
-std::vector<std::string> join() {
-  expect_own_thread("join");
-  const auto membership = CurrentMembership::share();
-  if (!membership) return {};
-  std::vector<std::string> losses = membership->join();
-  CurrentMembership::exchange(nullptr);
-  return losses;
-}
-
-void leave() {
-  expect_own_thread("leave");
-  CurrentMembership::exchange(nullptr);
-}
-
-void barrier() {
-  expect_own_thread("barrier");
-  runtime();
-  if (const auto membership = CurrentMembership::share()) membership->barrier();
-}
-
-Worker self() { return runtime()->self(); }
-
-std::vector<Worker> workers() {
-  const auto worker = runtime();
-  std::vector<Worker> all;
-  for (const Member& member : worker->mail.members()) all.push_back(member.worker);
-  return all;
-}
-
-Census census() {
-  const auto worker = runtime();
-  return {worker->calls.count(), worker->contexts.count(), worker->objects.count()};
+void Group::depart() {
+  if (termination_.is_ending()) return;
+  runtime_->tracer.flush();
+  for (const Member& member : runtime_->mail.members())
+    runtime_->platform->disconnect(member.node, "this worker has left");
+  runtime_->stop();
+  termination_.end_alone();
 }
 
 }  // namespace troupe::rpc

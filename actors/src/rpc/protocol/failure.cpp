@@ -36,8 +36,9 @@ constexpr std::array<ErrorKind, sizeof...(Es)> kinds_of{ErrorKind{
 /// Each class comes after its base. The first, `Error`, stands for any class that is not listed.
 constexpr auto error_kinds =
     kinds_of<Error, InputError, ShapeError, TypeError, OutOfMemory, NodeError, TimeoutError,
-             std::range_error, std::overflow_error, std::underflow_error, std::logic_error,
-             std::invalid_argument, std::domain_error, std::length_error, std::out_of_range>;
+             CancelledError, ActorError, std::range_error, std::overflow_error,
+             std::underflow_error, std::logic_error, std::invalid_argument, std::domain_error,
+             std::length_error, std::out_of_range>;
 
 }  // namespace
 

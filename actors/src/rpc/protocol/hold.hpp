@@ -18,7 +18,7 @@ class Hold {
   ~Hold();
 
   /// The first hold on an object that `owner` is about to make.
-  static Value::Reference first(Runtime& runtime, int owner, Id object);
+  static Value::Reference first(Runtime& runtime, WorkerId owner, Id object);
   /// Takes up a hold that `pass_on` made.
   static Value::Reference adopt(Runtime& runtime, const Token& token);
   /// Gives up a hold, such as one that could not be delivered.
@@ -27,7 +27,7 @@ class Hold {
   /// A token for a further hold on the same object. The hold takes effect with `announce`, which
   /// must come before the token is sent.
   Token pass_on() const;
-  static void announce(Runtime& runtime, const Token& token, int holder);
+  static void announce(Runtime& runtime, const Token& token, WorkerId holder);
 
   const Token& token() const { return token_; }
   /// Throws if RPC has ended since the hold was made.

@@ -4,49 +4,64 @@
 #include <shared_mutex>
 #include <vector>
 
-#include "rpc/protocol/messages.hpp"
+#include "rpc/protocol/platform.hpp"
 #include "troupe/actors/rpc/call.hpp"
 
 namespace troupe::rpc {
-
-inline constexpr auto agent_name = "rpc.agent";
 
 /// The list of workers, and the means to send to their agents. Any thread may call it, even after
 /// RPC has ended; messages are then dropped.
 class Mail {
  public:
-  void open(Exchange& exchange, std::vector<Member> members, int rank);
+  explicit Mail(Platform& platform) : platform_(&platform) {}
+
+  /// Once, before any other worker is told of this one.
+  void take_id(WorkerId self);
+  /// Adds a member, or replaces the one with its rank.
+  void update(const Member& member);
+  /// From now on, all workers count as lost.
   void close();
 
-  int rank() const { return rank_; }
-  int size() const { return static_cast<int>(members_.size()); }
-  const Worker& worker(int rank) const { return members_.at(rank).worker; }
-  const std::vector<Member>& members() const { return members_; }
+  WorkerId self() const { return self_; }
+  std::vector<Member> members() const;
+  std::optional<Member> member(int rank) const;
+  std::optional<Member> member_at(NodeId node) const;
+  /// The latest worker with that one's rank.
+  Worker worker(WorkerId id) const;
   /// Throws an `InputError` if there is no such worker.
-  int rank_of(const Callee& callee) const;
-  /// Empty for a node that is no worker.
-  std::optional<int> rank_at(NodeId node) const;
+  WorkerId resolve(const Callee& callee) const;
+
+  Worker::State state_of(WorkerId id) const;
+  bool is_live(WorkerId id) const { return state_of(id) <= Worker::State::leaving; }
+  /// For a worker that is not live: "worker1 is lost: ...".
+  std::string loss_of(WorkerId id) const;
 
   Id new_id() { return ++last_id_; }
 
+  /// A message for a worker that is not live is dropped.
   template <Message T>
-  void send(int rank, T message, Id ticket = 0) const {
-    with_exchange([&](Exchange& exchange) {
-      exchange.send({members_.at(rank).node, agent_name}, std::move(message), ticket);
-    });
+  void send(WorkerId to, T message, Id ticket = 0) const {
+    if (const NodeId node = node_of(to)) send_to_node(node, std::move(message), ticket);
   }
 
-  /// Calls `use(exchange)`, unless RPC has ended.
-  void with_exchange(const auto& use) const {
-    const std::shared_lock lock(mutex_);
-    if (exchange_ != nullptr) use(*exchange_);
+  template <Message T>
+  void send_to_node(NodeId node, T message, Id ticket = 0) const {
+    if (node == platform_->node()) {
+      platform_->deliver(T::message_name, caf::make_message(std::move(message)));
+    } else {
+      platform_->post(node, T::message_name, encode(message), ticket);
+    }
   }
 
  private:
+  const Member* find(WorkerId id) const;
+  NodeId node_of(WorkerId id) const;
+
+  Platform* platform_;
   mutable std::shared_mutex mutex_;
-  Exchange* exchange_ = nullptr;
   std::vector<Member> members_;
-  int rank_ = 0;
+  bool is_closed_ = false;
+  std::atomic<WorkerId> self_ = 0;
   std::atomic<Id> last_id_ = 0;
 };
 

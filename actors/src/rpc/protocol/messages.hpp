@@ -1,6 +1,6 @@
 #pragma once
 
-// What workers send each other.
+// What workers send each other about calls, references and contexts.
 
 #include <cstdint>
 #include <map>
@@ -15,16 +15,39 @@
 
 namespace troupe::rpc {
 
+/// One process among those that have had a rank: the rank, plus `max_workers` for each restart. So
+/// nothing that was meant for a lost worker reaches its successor.
+using WorkerId = int;
+
+inline int rank_of(WorkerId worker) { return worker % max_workers; }
+inline WorkerId id_of(const Worker& worker) {
+  return worker.rank + max_workers * (worker.restarts % 1024);
+}
+
 /// Names a call, a context, an object or anything else, on all workers. 0 names nothing.
 using Id = uint64_t;
 
-/// The rank of the worker that made an id lies above these bits.
-inline constexpr int id_bits = 48;
-inline int maker_of(Id id) { return static_cast<int>(id >> id_bits); }
+/// The worker that made an id lies above these bits.
+inline constexpr int id_bits = 44;
+inline WorkerId maker_of(Id id) { return static_cast<WorkerId>(id >> id_bits); }
+
+struct Member {
+  Worker worker;
+  NodeId node = 0;  ///< 0 for a rank that no process has had yet.
+
+  WorkerId id() const { return id_of(worker); }
+  TROUPE_FIELDS(worker, node)
+};
+
+inline std::string describe_loss(const Worker& worker) {
+  return worker.state == Worker::State::left
+             ? fmt::format("{} has left", worker.name)
+             : fmt::format("{} is lost: {}", worker.name, worker.cause);
+}
 
 /// Identifies one hold on an object. The first hold has the object's own id.
 struct Token {
-  int owner = 0;
+  WorkerId owner = 0;
   Id object = 0;
   Id hold = 0;
 
@@ -46,16 +69,8 @@ struct Payload {
 /// From the numbers of one worker's GPUs to those of another's.
 using DeviceMap = std::map<int, int>;
 
-// -- Between agents ------------------------------------------------------------------------------
-
-struct Call {
-  Id id = 0;
-  std::string function;
-  Payload arguments;   ///< A `List` and a `Dict`.
-  bool keeps = false;  ///< The result stays on the callee, as the object `id`.
-  DeviceMap way_back;
-
-  // The caller's `Scope`.
+/// The part of its `Scope` that a caller passes on.
+struct CallerScope {
   Id context = 0;
   int64_t level = 0;
   bool records = true;
@@ -63,11 +78,21 @@ struct Call {
   uint64_t random_key = 0;
   std::vector<uint64_t> ancestors;
 
+  TROUPE_FIELDS(context, level, records, precision, random_key, ancestors)
+};
+
+struct Call {
+  Id id = 0;
+  std::string function;
+  Payload arguments;   ///< A `List` and a `Dict`.
+  bool keeps = false;  ///< The result stays on the callee, as the object `id`.
+  DeviceMap way_back;
+  CallerScope scope;
+
   /// Throws unless the function exists, and the arguments fit it.
   void check() const;
 
-  TROUPE_MESSAGE("rpc.call", id, function, arguments, keeps, way_back, context, level, records,
-                 precision, random_key, ancestors)
+  TROUPE_MESSAGE("rpc.call", id, function, arguments, keeps, way_back, scope)
 };
 
 struct Reply {
@@ -75,10 +100,11 @@ struct Reply {
   std::optional<Failure> failure;
   Payload result;
   bool is_refusal = false;  ///< The callee took in neither the call nor its references.
+  Id channel = 0;           ///< From an actor: the reply also stands for a `Taken`.
 
   void check() const;
 
-  TROUPE_MESSAGE("rpc.reply", call, failure, result, is_refusal)
+  TROUPE_MESSAGE("rpc.reply", call, failure, result, is_refusal, channel)
 };
 
 /// Tells the caller that the function has returned a future. That future may depend on later calls,
@@ -90,7 +116,7 @@ struct Deferred {
 
 struct AddHold {
   Token token;
-  int holder = 0;
+  WorkerId holder = 0;
   TROUPE_MESSAGE("rpc.add_hold", token, holder)
 };
 
@@ -102,7 +128,7 @@ struct DropHold {
 /// To a context's creator, from a worker that the context has reached through a third worker.
 struct EnterContext {
   Id context = 0;
-  int worker = 0;
+  WorkerId worker = 0;
   TROUPE_MESSAGE("rpc.enter_context", context, worker)
 };
 
@@ -111,45 +137,29 @@ struct EndContext {
   TROUPE_MESSAGE("rpc.end_context", context)
 };
 
-/// Some call's deadline may have passed.
+/// A timer may be due.
 struct Alarm : LocalMessage {};
 
-// -- Between the threads that call `init`, `barrier` and `join` ----------------------------------
-
-struct Member {
-  Worker worker;
-  NodeId node = 0;
-  TROUPE_FIELDS(worker, node)
+/// Work for the agent's thread.
+struct AgentTask : LocalMessage {
+  std::function<void()> run;
 };
 
-inline std::string describe_loss(const Worker& worker, std::string_view cause) {
-  return fmt::format("{} is lost: {}", worker.name, cause);
-}
+/// A stretch of work, or with `is_send` the moment at which a call or a message left.
+struct TraceEvent {
+  std::string track, name;
+  int64_t begin = 0, end = 0;  ///< In nanoseconds of the system's clock.
+  Id call = 0;
+  bool is_send = false;
+
+  TROUPE_FIELDS(track, name, begin, end, call, is_send)
+};
 
 /// To rank 0.
-struct Enlist {
-  Member member;
-  int world_size = 0;
-  TROUPE_MESSAGE("rpc.enlist", member, world_size)
-};
-
-/// Rank 0's answer to `Enlist`.
-struct Roster {
-  std::vector<Member> members;  ///< By rank; empty if there is an `objection`.
-  std::string objection;
-  bool is_late =
-      false;  ///< The objection is that workers are missing, rather than a wrong setting.
-  TROUPE_MESSAGE("rpc.roster", members, objection, is_late)
-};
-
-/// From each worker to each other one, once per round.
-struct Report {
-  enum class Stage : uint8_t { barrier, joining, leaving };
-
-  int rank = 0;
-  Stage stage = Stage::barrier;
-  int64_t work = 0;  ///< How much work the sender has begun so far.
-  TROUPE_MESSAGE("rpc.report", rank, stage, work)
+struct TraceBatch {
+  WorkerId worker = 0;
+  std::vector<TraceEvent> events;
+  TROUPE_MESSAGE("rpc.trace", worker, events)
 };
 
 }  // namespace troupe::rpc

@@ -88,6 +88,14 @@ void Box::refuse(const std::type_info& wanted) const {
 
 namespace wire {
 
+void Codec<LazyTensor>::write(Writer& out, const LazyTensor& weight) { out(weight.read()); }
+
+void Codec<LazyTensor>::read(Reader& in, LazyTensor& weight) {
+  const auto tensor = in.next<Tensor>();
+  if (!tensor.defined()) throw Error("the message has a weight without a tensor");
+  weight = LazyTensor::of(tensor);
+}
+
 void Codec<rpc::Value>::write(Writer& out, const rpc::Value& value) { out(value.variant()); }
 
 void Codec<rpc::Value>::read(Reader& in, rpc::Value& value) {

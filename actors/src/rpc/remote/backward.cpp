@@ -29,11 +29,11 @@ struct PassKey {
   TROUPE_FIELDS(context, pass, retain_graph)
 };
 
-using Ranks = std::vector<int>;
+using Peers = std::vector<WorkerId>;
 
 /// How one worker's share of a pass has ended.
 struct PassOutcome {
-  Ranks peers;  ///< The workers that its graph is connected to.
+  Peers peers;  ///< The workers that its graph is connected to.
   std::optional<Failure> failure;
   bool has_reached_copy = false;
 
@@ -44,10 +44,10 @@ void abort_with(const AnyPromise& abort, const Failure& failure) {
   abort.set(Box::of([&] { return failure; }));
 }
 
-void tell_of_abort(const PassKey& key, const Ranks& peers, const AnyFuture& abort) {
+void tell_of_abort(const PassKey& key, const Peers& peers, const AnyFuture& abort) {
   const auto worker = runtime_if_any();
   if (!worker || abort.error()) return;  // The pass has ended without an abort.
-  for (const int peer : peers) {
+  for (const WorkerId peer : peers) {
     request(*worker, peer, {"troupe.abort_backward", {key, abort.result().value()}},
             {.is_internal = true});
   }
@@ -89,10 +89,10 @@ class LocalPass {
     return answer;
   }
 
-  Ranks peers() const {
-    std::set<int> ranks;
-    for (const Crossing& crossing : crossings_) ranks.insert(crossing.peer);
-    return {ranks.begin(), ranks.end()};
+  Peers peers() const {
+    std::set<WorkerId> others;
+    for (const Crossing& crossing : crossings_) others.insert(crossing.peer);
+    return {others.begin(), others.end()};
   }
 
   /// Returns the pass's error, or null. The error has been passed on to all who wait for this
@@ -127,10 +127,10 @@ class LocalPass {
   void ask_for_gradients(Runtime& runtime) {
     for (const Crossing& crossing : crossings_) {
       if (!std::holds_alternative<std::shared_ptr<Send>>(crossing.end)) continue;
-      asked_.emplace(crossing.send,
-                     watch(runtime, request(runtime, {crossing.peer, runtime.options.timeout},
-                                            {"troupe.backward", {key_, crossing.send}},
-                                            {.is_internal = true})));
+      asked_.emplace(
+          crossing.send,
+          watch(runtime, request(runtime, crossing.peer, {"troupe.backward", {key_, crossing.send}},
+                                 {.is_internal = true, .timeout = runtime.options.timeout})));
     }
   }
 
@@ -172,7 +172,7 @@ std::shared_ptr<ContextState> take_part(const PassKey& key) {
   const auto context = worker->contexts.find(key.context);
   if (const auto local = context ? LocalPass::begin(context, key) : nullptr) {
     worker->executor.run(Executor::at_once, [local, worker] {
-      const UseScope use({}, MayBlock::yes);
+      const UseScope use({worker}, MayBlock::yes);
       local->run(*worker, {});
     });
   }
@@ -212,23 +212,23 @@ void run_backward(Runtime& runtime, const std::shared_ptr<ContextState>& context
   const PassKey key{context->id(), runtime.mail.new_id(), retain_graph};
   const auto local = LocalPass::begin(context, key);
 
-  std::set<int> reached{runtime.mail.rank()};
+  std::set<WorkerId> reached{runtime.mail.self()};
   std::deque<Future<PassOutcome>> outcomes;
-  const auto reach = [&](const Ranks& ranks) {
-    for (const int rank : ranks) {
-      if (!reached.insert(rank).second) continue;
-      outcomes.emplace_back(
-          local->watch(runtime, request(runtime, {rank, runtime.options.timeout},
-                                        {"troupe.end_backward", {key}}, {.is_internal = true})));
+  const auto reach = [&](const Peers& others) {
+    for (const WorkerId peer : others) {
+      if (!reached.insert(peer).second) continue;
+      outcomes.emplace_back(local->watch(
+          runtime, request(runtime, peer, {"troupe.end_backward", {key}},
+                           {.is_internal = true, .timeout = runtime.options.timeout})));
     }
   };
   reach(local->peers());
   std::exception_ptr error = local->run(runtime, roots);
   for (; !outcomes.empty(); outcomes.pop_front()) {
     try {
-      const auto [ranks, failure, has_reached_copy] = outcomes.front().wait();
+      const auto [others, failure, has_reached_copy] = outcomes.front().wait();
       if (has_reached_copy) context->has_reached_copy = true;
-      reach(ranks);
+      reach(others);
       if (failure) std::rethrow_exception(failure->to_exception());
     } catch (...) {
       context->has_failed = true;
@@ -239,9 +239,9 @@ void run_backward(Runtime& runtime, const std::shared_ptr<ContextState>& context
 }
 
 void add_backward_functions() {
-  add_built_in("backward", nullptr, detail::make_function(gradients_for), RunsOn::agent);
-  add_built_in("abort_backward", nullptr, detail::make_function(abort_pass), RunsOn::agent);
-  add_built_in("end_backward", nullptr, detail::make_function(outcome_for), RunsOn::agent);
+  add_agent_function("backward", gradients_for);
+  add_agent_function("abort_backward", abort_pass);
+  add_agent_function("end_backward", outcome_for);
 }
 
 }  // namespace troupe::rpc

@@ -15,7 +15,9 @@ const Hold& held(const Value::Reference& reference) {
 AnyFuture owned_object(const Value::Reference& reference) {
   const Token& token = held(reference).token();
   const auto worker = reference->runtime();
-  if (token.owner != worker->mail.rank()) {
+  if (!worker->mail.is_live(token.owner))
+    throw NodeError("the object is gone: {}", worker->mail.loss_of(token.owner));
+  if (token.owner != worker->mail.self()) {
     throw TypeError("the object belongs to {}, not to {}; fetch it",
                     worker->mail.worker(token.owner).name, worker->self().name);
   }
@@ -50,19 +52,19 @@ Hold::~Hold() {
   if (const auto worker = runtime_.lock()) drop(*worker, token_);
 }
 
-Value::Reference Hold::first(Runtime& runtime, int owner, Id object) {
+Value::Reference Hold::first(Runtime& runtime, WorkerId owner, Id object) {
   const Token token{owner, object, object};
-  announce(runtime, token, runtime.mail.rank());
+  announce(runtime, token, runtime.mail.self());
   return std::make_shared<Hold>(runtime.weak_from_this(), token);
 }
 
 Value::Reference Hold::adopt(Runtime& runtime, const Token& token) {
-  if (token.owner == runtime.mail.rank()) runtime.objects.add_hold(token, token.owner);
+  if (token.owner == runtime.mail.self()) runtime.objects.add_hold(token, token.owner);
   return std::make_shared<Hold>(runtime.weak_from_this(), token);
 }
 
 void Hold::drop(Runtime& runtime, const Token& token) {
-  if (token.owner == runtime.mail.rank()) {
+  if (token.owner == runtime.mail.self()) {
     runtime.objects.drop_hold(token);
   } else {
     runtime.mail.send(token.owner, DropHold{token});
@@ -72,8 +74,8 @@ void Hold::drop(Runtime& runtime, const Token& token) {
 Token Hold::pass_on() const { return {token_.owner, token_.object, runtime()->mail.new_id()}; }
 
 // An owner that receives a hold adds the hold itself, which saves each method call two messages.
-void Hold::announce(Runtime& runtime, const Token& token, int holder) {
-  if (token.owner == runtime.mail.rank()) {
+void Hold::announce(Runtime& runtime, const Token& token, WorkerId holder) {
+  if (token.owner == runtime.mail.self()) {
     runtime.objects.add_hold(token, holder);
   } else if (token.owner != holder) {
     runtime.mail.send(token.owner, AddHold{token, holder});
@@ -87,7 +89,7 @@ std::shared_ptr<Runtime> Hold::runtime() const {
 }
 
 Worker AnyRef::owner() const { return held(hold_).runtime()->mail.worker(hold_->token().owner); }
-bool AnyRef::is_owner() const { return owner().rank == self().rank; }
+bool AnyRef::is_owner() const { return held(hold_).token().owner == hold_->runtime()->mail.self(); }
 AnyFuture AnyRef::copy() const {
   return call_async(owner(), "troupe.fetch", {Value::holding(hold_)});
 }
@@ -100,8 +102,9 @@ Box detail::Arguments::owned(const Value::Reference& reference) {
 Ref<Value> remote(const Callee& callee, const std::string& function, List arguments, Dict named) {
   const auto worker = runtime();
   const Id object = worker->mail.new_id();
-  const Ref<Value> ref(Hold::first(*worker, worker->mail.rank_of(callee), object));
-  request(*worker, callee, {function, std::move(arguments), std::move(named)}, {.keep_as = object})
+  const Ref<Value> ref(Hold::first(*worker, worker->mail.resolve(callee), object));
+  request(*worker, ref.hold()->token().owner, {function, std::move(arguments), std::move(named)},
+          {.keep_as = object, .timeout = callee.timeout ? callee.timeout : worker->options.timeout})
       .on_ready(std::bind_front(pass_on_timeout, ref.hold()->token()));
   return ref;
 }
@@ -109,15 +112,15 @@ Ref<Value> remote(const Callee& callee, const std::string& function, List argume
 AnyRef detail::own(Box object) {
   const auto worker = runtime();
   const Id id = worker->mail.new_id();
-  const AnyRef ref(Hold::first(*worker, worker->mail.rank(), id));
+  const AnyRef ref(Hold::first(*worker, worker->mail.self(), id));
   worker->objects.begin(id)->set(std::move(object));
   return ref;
 }
 
 void add_reference_functions() {
   add_built_in("fetch", nullptr, detail::make_function(fetch_object, {"ref"}));
-  add_built_in("time_out", nullptr, detail::make_function(time_out), RunsOn::agent);
-  add_built_in("ping", nullptr, detail::make_function([] {}), RunsOn::agent);
+  add_agent_function("time_out", time_out);
+  add_agent_function("ping", [] {});
 }
 
 }  // namespace troupe::rpc

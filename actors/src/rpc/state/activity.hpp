@@ -1,9 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <utility>
+#include <vector>
 
 namespace troupe::rpc {
 
@@ -20,21 +22,36 @@ class Activity : public std::enable_shared_from_this<Activity> {
     return {this, [owner = shared_from_this()](Activity* activity) { activity->end(); }};
   }
 
-  /// Blocks until there is no work, and returns how much there has been.
-  int64_t await_rest() {
+  /// Calls `report` once there is no work, with how much there has been. It runs on any thread, and
+  /// must not block.
+  void on_rest(std::function<void(int64_t)> report) {
     std::unique_lock lock(mutex_);
-    at_rest_.wait(lock, [this] { return ended_ == begun_; });
-    return begun_;
+    waiting_.push_back(std::move(report));
+    report_if_at_rest(lock);
+  }
+
+  bool is_at_rest() {
+    const std::scoped_lock lock(mutex_);
+    return ended_ == begun_;
   }
 
  private:
   void end() {
-    const std::scoped_lock lock(mutex_);
-    if (++ended_ == begun_) at_rest_.notify_all();
+    std::unique_lock lock(mutex_);
+    ++ended_;
+    report_if_at_rest(lock);
+  }
+
+  void report_if_at_rest(std::unique_lock<std::mutex>& lock) {
+    if (ended_ != begun_ || waiting_.empty()) return;
+    const int64_t work = begun_;
+    const auto waiting = std::exchange(waiting_, {});
+    lock.unlock();
+    for (const auto& report : waiting) report(work);
   }
 
   std::mutex mutex_;
-  std::condition_variable at_rest_;
+  std::vector<std::function<void(int64_t)>> waiting_;
   int64_t begun_ = 0;
   int64_t ended_ = 0;
 };

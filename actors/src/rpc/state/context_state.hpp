@@ -16,7 +16,7 @@ namespace troupe::rpc {
 
 /// A `Send` or a `Recv`: a place where this worker's graph meets another worker's.
 struct Crossing {
-  int peer = 0;
+  WorkerId peer = 0;
   Id send = 0;  ///< The id that the `Send` and its `Recv` share.
   std::variant<std::shared_ptr<Send>, std::shared_ptr<Recv>> end;
 

@@ -9,14 +9,13 @@ std::shared_ptr<ContextState> Contexts::create() {
   return state;
 }
 
-std::shared_ptr<ContextState> Contexts::enter(Id id, int caller) {
+std::shared_ptr<ContextState> Contexts::enter(Id id, WorkerId caller) {
   if (id == 0) return nullptr;
-  const int creator = maker_of(id);
+  const WorkerId creator = maker_of(id);
   const std::scoped_lock lock(mutex_);
   if (const auto found = entries_.find(id); found != entries_.end()) return found->second.state;
-  if (creator == mail_->rank() || creator >= mail_->size() || lost_.contains(creator))
-    return nullptr;
-  if (caller != creator) mail_->send(creator, EnterContext{id, mail_->rank()});
+  if (creator == mail_->self() || !mail_->is_live(creator)) return nullptr;
+  if (caller != creator) mail_->send(creator, EnterContext{id, mail_->self()});
   return entries_[id].state = std::make_shared<ContextState>(id);
 }
 
@@ -26,8 +25,8 @@ std::shared_ptr<ContextState> Contexts::find(Id id) const {
   return found == entries_.end() ? nullptr : found->second.state;
 }
 
-void Contexts::note_member(Id id, int worker) {
-  if (maker_of(id) != mail_->rank() || worker == mail_->rank()) return;
+void Contexts::note_member(Id id, WorkerId worker) {
+  if (maker_of(id) != mail_->self() || worker == mail_->self()) return;
   const std::scoped_lock lock(mutex_);
   if (const auto found = entries_.find(id); found != entries_.end()) {
     found->second.members.insert(worker);
@@ -41,17 +40,16 @@ void Contexts::end(Id id) {
   const auto entry = entries_.extract(id);
   lock.unlock();
   if (!entry) return;
-  for (const int member : entry.mapped().members) mail_->send(member, EndContext{id});
+  for (const WorkerId member : entry.mapped().members) mail_->send(member, EndContext{id});
   entry.mapped().state->end();
 }
 
-void Contexts::lose(int worker) {
+void Contexts::end_lost() {
   std::vector<Id> orphans;
   {
     const std::scoped_lock lock(mutex_);
-    lost_.insert(worker);
     for (const auto& [id, entry] : entries_) {
-      if (maker_of(id) == worker) orphans.push_back(id);
+      if (!mail_->is_live(maker_of(id))) orphans.push_back(id);
     }
   }
   for (const Id id : orphans) end(id);

@@ -18,28 +18,27 @@ class Contexts {
 
   std::shared_ptr<ContextState> create();
   /// For a call from `caller`. Null if `id` is 0, or the context is known to have ended.
-  std::shared_ptr<ContextState> enter(Id id, int caller);
+  std::shared_ptr<ContextState> enter(Id id, WorkerId caller);
   /// Null if there is none.
   std::shared_ptr<ContextState> find(Id id) const;
 
   /// On the creator: notes that `worker` takes part in the context. If the context has ended
   /// meanwhile, that worker is told so.
-  void note_member(Id id, int worker);
+  void note_member(Id id, WorkerId worker);
   void end(Id id);
-  /// Ends the contexts that `worker` created.
-  void lose(int worker);
+  /// Ends the contexts whose creators are no longer live.
+  void end_lost();
   int64_t count() const;
 
  private:
   struct Entry {
     std::shared_ptr<ContextState> state;
-    std::set<int> members;
+    std::set<WorkerId> members;
   };
 
   Mail* mail_;
   mutable std::mutex mutex_;
   std::map<Id, Entry> entries_;
-  std::set<int> lost_;
 };
 
 }  // namespace troupe::rpc

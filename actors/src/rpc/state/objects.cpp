@@ -27,10 +27,10 @@ void Objects::discard(Entry entry) const {
   hooks_.dispose(std::move(object));
 }
 
-void Objects::add_hold(const Token& token, int holder) {
+void Objects::add_hold(const Token& token, WorkerId holder) {
   update(token.object, [&](Entry& entry) {
     entry.is_named |= token.hold == token.object;
-    if (entry.dropped_early.erase(token.hold) == 0 && !lost_.contains(holder)) {
+    if (entry.dropped_early.erase(token.hold) == 0 && hooks_.is_live(holder)) {
       entry.holders.emplace(token.hold, holder);
     }
   });
@@ -62,12 +62,11 @@ void Objects::settle(Id object) {
   });
 }
 
-void Objects::lose(int worker, const std::string& cause) {
+void Objects::lose(WorkerId worker, const std::string& cause) {
   std::vector<Id> objects;
   std::vector<AnyPromise> never_begun;
   {
     const std::scoped_lock lock(mutex_);
-    lost_.insert(worker);
     for (auto& [object, entry] : entries_) {
       const auto is_theirs = [&](const auto& hold) { return hold.second == worker; };
       if (std::erase_if(entry.holders, is_theirs) > 0) objects.push_back(object);

@@ -26,11 +26,12 @@ class Objects {
     std::function<void(Id object)> ask_maker;
     /// Takes what may be the last pointer to an object, whose destructor may do anything.
     std::function<void(AnyFuture)> dispose;
+    std::function<bool(WorkerId)> is_live = [](WorkerId) { return true; };
   };
 
   explicit Objects(Hooks hooks) : hooks_(std::move(hooks)) {}
 
-  void add_hold(const Token& token, int holder);
+  void add_hold(const Token& token, WorkerId holder);
   void drop_hold(const Token& token);
 
   /// The promise that the code which makes the object fulfils. Empty if nobody holds the object.
@@ -39,7 +40,7 @@ class Objects {
   /// Gives up on the object unless its maker has named it by now.
   void settle(Id object);
 
-  void lose(int worker, const std::string& cause);
+  void lose(WorkerId worker, const std::string& cause);
   void clear();
   int64_t count() const;
 
@@ -48,7 +49,7 @@ class Objects {
     AnyPromise promise;
     bool is_named = false;  ///< Its first hold has been added.
     bool is_begun = false;
-    std::map<Id, int> holders;
+    std::map<Id, WorkerId> holders;
     std::set<Id> dropped_early;
   };
 
@@ -58,7 +59,6 @@ class Objects {
   Hooks hooks_;
   mutable std::mutex mutex_;
   std::map<Id, Entry> entries_;
-  std::set<int> lost_;
 };
 
 /// Fails the making of an object. `object` is empty if nobody holds the object any more.

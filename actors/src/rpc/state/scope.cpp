@@ -1,13 +1,13 @@
 #include "rpc/state/scope.hpp"
 
-#include <atomic>
+#include "rpc/state/context_state.hpp"
 
 namespace troupe::rpc {
 namespace {
 
 thread_local std::shared_ptr<ContextState> thread_context;
 thread_local int64_t thread_level = 0;
-thread_local uint64_t thread_call = 0;
+thread_local std::shared_ptr<Runtime> thread_runtime;
 thread_local MayBlock thread_blocking = MayBlock::yes;
 
 std::atomic<uint64_t> next_scope_key = 0;
@@ -15,7 +15,7 @@ std::atomic<uint64_t> next_scope_key = 0;
 }  // namespace
 
 Scope Scope::current() {
-  Scope scope{thread_context, thread_level, grad_enabled(), current_precision(), thread_call};
+  Scope scope{thread_runtime, thread_context, thread_level, grad_enabled(), current_precision()};
   if (const SnapshotScope* snapshots = SnapshotScope::current()) {
     scope.task = snapshots->task();
     scope.ancestors = snapshots->ancestors();
@@ -23,13 +23,24 @@ Scope Scope::current() {
   return scope;
 }
 
-std::vector<uint64_t> Scope::lineage() const {
+CallerScope Scope::passed_on() const {
   constexpr size_t most_kept = 64;  // Calls may lead to each other without end.
   std::vector<uint64_t> keys = ancestors;
   if (task) keys.push_back(task->key());
   if (keys.size() > most_kept) keys.erase(keys.begin());
-  return keys;
+  return {context ? context->id() : 0, level,          records, precision,
+          random_key.value_or(0),      std::move(keys)};
 }
+
+UseRuntime::UseRuntime(const std::shared_ptr<Runtime>& runtime) {
+  if (runtime && runtime != thread_runtime) outer_ = std::exchange(thread_runtime, runtime);
+}
+
+UseRuntime::~UseRuntime() {
+  if (outer_) thread_runtime.swap(*outer_);
+}
+
+const std::shared_ptr<Runtime>& UseRuntime::current() { return thread_runtime; }
 
 Scope Scope::branch() {
   Scope scope = current();
@@ -52,9 +63,9 @@ std::shared_ptr<ContextState> exchange_context(std::shared_ptr<ContextState> con
 }
 
 UseScope::UseScope(const Scope& scope, MayBlock blocking)
-    : outer_context_(exchange_context(scope.context)),
+    : runtime_(scope.runtime),
+      outer_context_(exchange_context(scope.context)),
       outer_level_(std::exchange(thread_level, scope.level)),
-      outer_call_(std::exchange(thread_call, scope.call)),
       outer_blocking_(std::exchange(thread_blocking, blocking)),
       grad_mode_(scope.records),
       precision_(scope.precision),
@@ -64,7 +75,6 @@ UseScope::UseScope(const Scope& scope, MayBlock blocking)
 UseScope::~UseScope() {
   thread_context = std::move(outer_context_);
   thread_level = outer_level_;
-  thread_call = outer_call_;
   thread_blocking = outer_blocking_;
 }
 

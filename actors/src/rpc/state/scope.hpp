@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "rpc/protocol/platform.hpp"
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/precision.hpp"
 #include "troupe/tensor/random.hpp"
@@ -13,16 +15,18 @@
 namespace troupe::rpc {
 
 class ContextState;
+class Runtime;
 
 /// What a thread's calls and continuations inherit from it.
 struct Scope {
+  /// Null leaves the thread with the worker that it has; see `UseRuntime`.
+  std::shared_ptr<Runtime> runtime;
   std::shared_ptr<ContextState> context;
   /// How many calls and continuations deep the thread is. Work waits only for deeper work, so
   /// limits that hold per level bound threads and memory without ever causing a deadlock.
   int64_t level = 0;
   bool records = true;
   Precision precision = Precision::fp32;
-  uint64_t call = 0;  ///< The id of the call that the thread serves.
   /// Without a key, the work's random numbers depend on the order in which the worker's threads
   /// begin.
   std::optional<uint64_t> random_key;
@@ -35,9 +39,29 @@ struct Scope {
   /// The scope for work that the calling thread starts: `current()`, with a random key that is
   /// derived from the thread's own.
   static Scope branch();
-  /// The `ancestors` of a call that is made in this scope.
-  std::vector<uint64_t> lineage() const;
+  /// For a call that is made in this scope.
+  CallerScope passed_on() const;
 };
+
+/// Makes the calling thread work for `runtime`, until the scope ends. Any other thread works for
+/// the process's own worker. Null changes nothing.
+class [[nodiscard]] UseRuntime {
+ public:
+  explicit UseRuntime(const std::shared_ptr<Runtime>& runtime);
+  UseRuntime(const UseRuntime&) = delete;
+  UseRuntime& operator=(const UseRuntime&) = delete;
+  ~UseRuntime();
+
+  /// The calling thread's, or null.
+  static const std::shared_ptr<Runtime>& current();
+
+ private:
+  std::optional<std::shared_ptr<Runtime>> outer_;
+};
+
+/// If this is set, the calling thread writes there since when it has waited for a future.
+inline thread_local std::atomic<Time>* wait_clock = nullptr;
+inline constexpr Time not_waiting = Time::max();
 
 enum class MayBlock : bool { no, yes };
 
@@ -63,9 +87,9 @@ class [[nodiscard]] UseScope {
   ~UseScope();
 
  private:
+  UseRuntime runtime_;
   std::shared_ptr<ContextState> outer_context_;
   int64_t outer_level_;
-  uint64_t outer_call_;
   MayBlock outer_blocking_;
   GradMode grad_mode_;
   UsePrecision precision_;

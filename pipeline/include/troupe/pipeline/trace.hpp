@@ -5,8 +5,8 @@
 #include <map>
 #include <string>
 
+#include "troupe/actors/trace_writer.hpp"
 #include "troupe/pipeline/pipe.hpp"
-#include "troupe/tensor/file.hpp"
 
 namespace troupe {
 
@@ -15,22 +15,17 @@ namespace troupe {
 class TraceFile {
  public:
   /// Once the file is this large, it takes no more steps.
-  static constexpr int64_t max_bytes = int64_t{256} << 20;
+  static constexpr int64_t max_bytes = TraceWriter::max_bytes;
 
   /// Throws an `InputError` if the file cannot be opened. What it holds stays until the first step
   /// replaces it.
   explicit TraceFile(std::filesystem::path path);
 
   void add(const StepResult& step);
-  bool is_full() const { return size_ >= max_bytes; }
+  bool is_full() const { return file_.is_full(); }
 
  private:
-  void start();
-  void append(const std::string& events);
-
-  std::filesystem::path path_;
-  Descriptor file_;
-  int64_t size_ = 0;  // Without the closing brackets.
+  TraceWriter file_;
   double origin_ = 0;
   uint64_t arrows_ = 0;
   std::map<std::string, int> tracks_;

@@ -80,18 +80,21 @@ class Exchange {
   /// Sends `watcher` one `NodeLost` when the link to `node` ends, or at once if there is none.
   void watch(NodeId node, const caf::actor& watcher) const;
 
+  /// Ends the link to `node`, if there is one.
+  void disconnect(NodeId node, std::string cause) const;
+
   /// For tests that watch or reorder messages. From now on, each message for an actor of this node
   /// goes to `interceptor`, and arrives when that calls `deliver`, from any thread. Null ends this.
   using Interceptor = std::function<void(std::string_view type, std::function<void()> deliver)>;
   void intercept(Interceptor interceptor);
 
-  /// For the endpoint.
+  /// The two halves of `send`: to an actor of this node, and to one of another.
   void deliver(const std::string& name, std::string_view type, caf::message message) const;
+  void post(const Address& to, std::string_view type, Parcel parcel, uint64_t ticket) const;
 
  private:
   friend class Node;
 
-  void post(const Address& to, std::string_view type, Parcel parcel, uint64_t ticket) const;
   void end_actors();
 
   Node* node_;

@@ -39,6 +39,17 @@ class AnyFuture {
   /// Calls `callback` on the thread that completes the future, or at once if it is ready. The
   /// callback must neither block nor throw.
   void on_ready(std::function<void(const AnyFuture&)> callback) const;
+  /// Like `on_ready`, for whoever produces the result, and wants to know of a cancellation.
+  void observe(std::function<void(const AnyFuture&)> callback) const;
+  /// Fails the future, unless it is ready. The promise's answer then has no effect.
+  void abandon(std::exception_ptr error) const;
+  void cancel() const;
+  bool is_cancelled() const;
+  /// Unlike `error`, this does not count as hearing of the failure.
+  bool has_failed() const;
+  /// If this future fails before `source` is ready, as when it is cancelled, `source` does too.
+  void pass_failure_to(const AnyFuture& source) const;
+
   /// If the future fails, and is dropped without a call of `result`, `error` or `on_ready`,
   /// `handler` gets the error's text. The handler runs on any thread, and must neither block nor
   /// throw.
@@ -47,7 +58,7 @@ class AnyFuture {
   /// literal does.
   void report_if_unheard(const char* subject) const;
   /// Once this future is ready, has `runner`, or else one of the worker's threads, run `next` in
-  /// the autograd context that is current now.
+  /// the autograd context that is current now. If the result is cancelled first, `next` is skipped.
   AnyFuture chain(Continuation next, Runner runner = nullptr) const;
 
  private:
@@ -79,6 +90,9 @@ class AnyPromise {
 
 /// A future that is ready once all of `futures` are, whether or not they failed.
 AnyFuture settled(const std::vector<AnyFuture>& futures);
+
+/// A future of the index, as a `size_t`, of the first of `futures` that is ready.
+AnyFuture first_settled(const std::vector<AnyFuture>& futures);
 
 template <class T>
 class Future;

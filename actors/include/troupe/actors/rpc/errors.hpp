@@ -12,6 +12,18 @@ class TimeoutError : public Error {
   using Error::Error;
 };
 
+/// What a future fails with after `cancel`.
+class CancelledError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// An actor failed or ended before it had answered. It may have handled the message in part.
+class ActorError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// An extra base class of every exception that comes from another worker. The exception can also be
 /// caught as the class that was thrown, if that class is Troupe's or from <stdexcept>, and
 /// otherwise as an `Error`.

@@ -26,6 +26,10 @@ class Future : public AnyFuture {
   using AnyFuture::wait_for;
   /// What it has failed with; null if it has a result, or is not ready.
   using AnyFuture::error;
+  /// Makes the future fail with a `CancelledError`, unless it is ready. A timer, a continuation or
+  /// a message to an actor is then skipped if it has not begun. A remote function runs on.
+  using AnyFuture::cancel;
+  using AnyFuture::is_cancelled;
 
   /// Blocks until the future is ready, and returns the result or throws the error. It may be called
   /// any number of times. In an actor that shares its thread, this and `wait_for` throw an `Error`
@@ -107,5 +111,24 @@ auto when_all(const std::vector<Future<T>>& futures) {
     return wait_all(futures);
   });
 }
+
+/// The index of the first future that is ready, with a result or with an error. The others go on
+/// unless they are cancelled. Throws an `InputError` if there are none.
+template <class T>
+Future<size_t> when_any(const std::vector<Future<T>>& futures) {
+  return Future<size_t>(first_settled({futures.begin(), futures.end()}));
+}
+
+/// The same for futures of different types: `when_any(answer, timer(5s))`.
+template <class... Ts>
+Future<size_t> when_any(const Future<Ts>&... futures) {
+  return Future<size_t>(first_settled({futures...}));
+}
+
+/// A future that is ready after `delay`. `join` does not wait for it.
+Future<void> timer(Duration delay);
+
+/// The clock of timers and time-outs: the steady clock, or a simulation's virtual time.
+std::chrono::steady_clock::time_point now();
 
 }  // namespace troupe::rpc

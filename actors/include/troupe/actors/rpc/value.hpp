@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "troupe/actors/wire.hpp"
+#include "troupe/tensor/weights.hpp"
 
 namespace troupe::rpc {
 
@@ -102,6 +103,13 @@ std::string type_name(const std::string& mangled);
 }  // namespace troupe::rpc
 
 namespace troupe {
+
+/// So `Weights` are sendable. Each tensor is read when the message is sent.
+template <>
+struct wire::Codec<LazyTensor> {
+  static void write(Writer& out, const LazyTensor& weight);
+  static void read(Reader& in, LazyTensor& weight);
+};
 
 template <>
 struct wire::Codec<rpc::Value> {

@@ -1,0 +1,83 @@
+// How a `Mailbox` pauses its actor, and finds cycles of paused actors.
+
+#include <algorithm>
+
+#include "rpc/mailboxes/mailbox.hpp"
+#include "rpc/messaging/channels.hpp"
+
+namespace troupe::rpc {
+namespace {
+
+constexpr Duration probe_interval(1000);
+
+}  // namespace
+
+bool Mailbox::is_paused() const {
+  return extras_ && extras_->excused_turns == 0 &&
+         std::ranges::any_of(extras_->awaited_rooms,
+                             [](const auto& room) { return !room.second.is_ready(); });
+}
+
+// Messages leave a channel in order, so the latest one stands for all.
+void Mailbox::pause(const ActorHandle& receiver, const AnyFuture& room) {
+  {
+    const std::scoped_lock lock(mutex_);
+    extras().awaited_rooms.insert_or_assign(receiver, room);
+  }
+  wake_when_ready(room);
+}
+
+bool Mailbox::is_excused() const {
+  const std::scoped_lock lock(mutex_);
+  return extras_ && extras_->excused_turns > 0;
+}
+
+void Mailbox::await_room() {
+  Lock lock(mutex_);
+  extras().probes_seen.clear();
+  if (!is_paused()) return;
+  if (extras_->kill_reason) throw CancelledError("the actor is killed: {}", *extras_->kill_reason);
+  const AnyFuture unpaused = extras_->unpaused.emplace().future();
+  start_probe(lock, false);
+  unpaused.result();
+}
+
+void Mailbox::start_probe(Lock& lock, bool is_repeated) {
+  if (!std::exchange(extras_->has_probe_timer, true)) {
+    runtime_->timers.add(probe_interval, [mailbox = weak_from_this()] {
+      const auto kept = mailbox.lock();
+      if (!kept) return;
+      Lock again(kept->mutex_);
+      kept->extras_->has_probe_timer = false;
+      kept->extras_->probes_seen.clear();
+      if (kept->is_paused()) kept->start_probe(again, true);
+    });
+  }
+  forward(lock, {.id = runtime_->mail.new_id(), .origin = key(), .is_repeated = is_repeated});
+}
+
+void Mailbox::forward(Lock& lock, CycleProbe probe) {
+  const auto rooms = extras_->awaited_rooms;
+  lock.unlock();
+  for (const auto& [receiver, room] : rooms) {
+    const auto address = room.is_ready() ? std::nullopt : runtime_->channels->address_of(receiver);
+    if (!address) continue;
+    probe.mailbox = address->mailbox;
+    runtime_->mail.send(address->worker, probe);
+  }
+}
+
+void Mailbox::receive(const CycleProbe& probe) {
+  Lock lock(mutex_);
+  if (maker_of(probe.id) == runtime_->mail.self() && probe.origin == key()) {
+    if (is_paused()) extras_->excused_turns = std::ssize(entries_) + 1;
+    wake(lock);
+  } else if (is_paused()) {
+    if (extras_->probes_seen.insert(probe.id).second) forward(lock, probe);
+  } else if (probe.is_repeated &&
+             waiting_since_.load() <= runtime_->platform->now() - probe_interval) {
+    runtime_->mail.send(maker_of(probe.id), CycleProbe{probe.id, probe.origin, probe.origin});
+  }
+}
+
+}  // namespace troupe::rpc
