@@ -121,6 +121,15 @@ class CudaBackend final : public Backend {
   void reduce(Reduction reduction, const Tensor& out, const Tensor& in) override {
     issue(device_, gpu::reduce, reduction, out, in);
   }
+  void cumsum(const Tensor& out, const Tensor& in, bool reverse) override {
+    issue(device_, gpu::cumsum, out, in, reverse);
+  }
+  void argsort(const Tensor& order, const Tensor& values, bool descending) override {
+    issue(device_, gpu::argsort, order, values, descending);
+  }
+  void refuse_any(const Tensor& faults, const char* message) override {
+    issue(device_, gpu::refuse_any, faults, message);
+  }
   void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) override {
     issue(device_, multiply, out, a, b, accumulate);
   }

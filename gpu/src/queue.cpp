@@ -42,6 +42,9 @@ void Queue::synchronize() {
     if (fault.kind != Fault::Kind::none) found = std::exchange(fault, {});
   }
   if (found.kind == Fault::Kind::none) return;
+  if (found.kind == Fault::Kind::refusal) {
+    throw InputError(fmt::format(fmt::runtime(found.message), found.index));
+  }
   throw ShapeError("{} {} is outside [0, {})",
                    found.kind == Fault::Kind::index ? "the index" : "cross_entropy: the target",
                    found.index, found.bound);

@@ -1,8 +1,8 @@
 """Writes ops.safetensors, the values and gradients that the tensor tests expect.
 
-Run it after changing the table in tests/tensor/ops_test.cpp, whose PyTorch expressions it reads
-and evaluates. It needs the packages torch and safetensors. Inputs are f32; results are computed
-in f64 and rounded once, so they carry no error of their own.
+Run it after changing the table in tests/tensor/ops/ops_test.cpp, whose PyTorch expressions it
+reads and evaluates. It needs the packages torch and safetensors. Inputs are f32; results are
+computed in f64 and rounded once, so they carry no error of their own.
 """
 
 import re
@@ -15,14 +15,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 HERE = Path(__file__).resolve().parent
-TABLE = HERE.parent / "tensor" / "ops_test.cpp"
+TABLE = HERE.parent / "tensor" / "ops" / "ops_test.cpp"
 ROW = re.compile(r'\{"([^"]+)",\s*\[&\]')
 STEPS = 5
 
 Tensors = dict[str, Tensor]
 MakeOptimizer = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 
-# Each has a twin of the same name in tests/tensor/nn_test.cpp.
+# Each has a twin of the same name in tests/tensor/nn/nn_test.cpp.
 OPTIMIZERS: dict[str, MakeOptimizer] = {
     "sgd": lambda p: torch.optim.SGD(p, lr=0.1),
     "momentum": lambda p: torch.optim.SGD(p, lr=0.1, momentum=0.9, weight_decay=0.05),

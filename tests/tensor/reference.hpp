@@ -1,6 +1,7 @@
 #pragma once
 
-// What PyTorch computed for these tests. tests/reference/make_ops.py writes the file.
+// What PyTorch computed for these tests. make_ops.py and make_layers.py in tests/reference
+// write the files.
 
 #include <string>
 
@@ -10,13 +11,18 @@
 namespace troupe::test {
 
 inline const Weights& references() {
-  static const Weights all = read_safetensors(source_dir() / "tests/reference/ops.safetensors");
+  static const Weights all = [] {
+    Weights both = read_safetensors(source_dir() / "tests/reference/ops.safetensors");
+    both.merge(read_safetensors(source_dir() / "tests/reference/layers.safetensors"));
+    return both;
+  }();
   return all;
 }
 
 inline Tensor reference(const std::string& name) {
   if (!references().contains(name)) {
-    throw Error("there is no reference '{}'; run tests/reference/make_ops.py", name);
+    throw Error("there is no reference '{}'; run tests/reference/make_ops.py or make_layers.py",
+                name);
   }
   return references().at(name).read();
 }

@@ -74,6 +74,16 @@ __global__ void scatter_add_kernel(const __grid_constant__ Walk<3, 1> lines, Unt
   });
 }
 
+__global__ void refuse_any_kernel(Span<const bool> faults, const char* message, Fault* fault) {
+  each_item(faults.size, [&](int64_t i) {
+    if (!at(faults, i)) return;
+    fault->index = i;
+    fault->message = message;
+    __threadfence_system();  // The host may look at any time.
+    fault->kind = Fault::Kind::refusal;
+  });
+}
+
 }  // namespace
 
 void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index) {
@@ -100,6 +110,12 @@ void scatter_add(const Tensor& out, int dim, const Tensor& index, const Tensor& 
         Untyped<const std::byte>{work.reads<std::byte>(source), source.dtype()},
         Entries{out.size(dim), out.stride(dim), work.fault()},
         Terms{index.size(dim), index.stride(dim), source.stride(dim)}, owners);
+}
+
+void refuse_any(const Tensor& faults, const char* message) {
+  Work work(faults.device());
+  start(work, "refuse_any", refuse_any_kernel, threads_for(faults.numel()),
+        work.reads<bool>(faults), message, work.fault());
 }
 
 }  // namespace troupe::gpu

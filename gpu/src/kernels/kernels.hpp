@@ -15,6 +15,9 @@ namespace troupe::gpu {
 void convert(const Tensor& out, const Operand& source);
 void map(MapKernel kernel, const Tensor& out, const std::vector<Operand>& inputs);
 void reduce(Reduction reduction, const Tensor& out, const Tensor& in);
+void cumsum(const Tensor& out, const Tensor& in, bool reverse);
+void argsort(const Tensor& order, const Tensor& values, bool descending);
+void refuse_any(const Tensor& faults, const char* message);
 void integer_matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
 void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index);
 void scatter_add(const Tensor& out, int dim, const Tensor& index, const Tensor& source);

@@ -4,6 +4,7 @@
 #include "kernels/condition.cu"
 #include "kernels/copy.cu"
 #include "kernels/cross_entropy.cu"
+#include "kernels/cumsum.cu"
 #include "kernels/dense_map.cu"
 #include "kernels/groups.cu"
 #include "kernels/indexing.cu"
@@ -13,3 +14,4 @@
 #include "kernels/optimizer.cu"
 #include "kernels/random.cu"
 #include "kernels/reduce.cu"
+#include "kernels/sort.cu"

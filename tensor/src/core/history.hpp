@@ -16,6 +16,7 @@ struct History {
   std::weak_ptr<Node> accumulator;           ///< Weak, because the accumulator holds the leaf.
   std::weak_ptr<const Tensor> graph_buffer;  ///< Where captured graphs add up `grad`.
   std::weak_ptr<void> optimizer;  ///< The last optimizer that was given this very tensor.
+  int64_t muon_matrices = 1;      ///< See `optim::set_muon_matrices`.
   std::atomic<ContextGradient> context_gradient = ContextGradient::none;
   std::atomic<bool> is_fetched_copy = false;
 

@@ -127,6 +127,15 @@ class CpuBackend final : public Backend {
   void reduce(Reduction reduction, const Tensor& out, const Tensor& in) override {
     submit<cpu::reduce>(reduction, out, in);
   }
+  void cumsum(const Tensor& out, const Tensor& in, bool reverse) override {
+    submit<cpu::cumsum>(out, in, reverse);
+  }
+  void argsort(const Tensor& order, const Tensor& values, bool descending) override {
+    submit<cpu::argsort>(order, values, descending);
+  }
+  void refuse_any(const Tensor& faults, const char* message) override {
+    submit<cpu::refuse_any>(faults, message);
+  }
   void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) override {
     submit<cpu::matmul>(out, a, b, accumulate);
   }

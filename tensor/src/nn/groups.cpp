@@ -1,7 +1,5 @@
 #include "troupe/tensor/groups.hpp"
 
-#include <limits>
-
 #include "core/layout.hpp"
 #include "ops/operand_types.hpp"
 #include "troupe/tensor/backend.hpp"
@@ -60,18 +58,7 @@ Tensor top_k_indices(const Tensor& x, int64_t k) {
   if (x.rank() == 0 || k < 1 || k > x.size(-1)) {
     throw ShapeError("top_k_indices: cannot take {} from the last dimension of {}", k, x.shape());
   }
-  // A value that is taken becomes minus infinity, so no other may be that.
-  const bool is_wide = x.dtype() == DType::f64;
-  Tensor left = maximum(x.detach().to(compute_type(x.dtype())),
-                        is_wide ? std::numeric_limits<double>::lowest()
-                                : double{std::numeric_limits<float>::lowest()});
-  const Tensor positions = arange(x.size(-1), x.device());
-  Tensors taken{argmax(left, -1, true)};
-  while (std::ssize(taken) < k) {
-    left = where(positions == taken.back(), -std::numeric_limits<double>::infinity(), left);
-    taken.push_back(argmax(left, -1, true));
-  }
-  return cat(taken, -1);
+  return topk(x.detach(), k).indices;
 }
 
 Groups sort_into_groups(const Tensor& choices, int64_t groups) {

@@ -1,5 +1,7 @@
 #include "troupe/tensor/losses.hpp"
 
+#include <cmath>
+
 #include "core/layout.hpp"
 #include "ops/operand_types.hpp"
 #include "troupe/tensor/backend.hpp"
@@ -41,6 +43,15 @@ void check_pair(std::string_view name, const Tensor& x, const Tensor& target) {
   }
 }
 
+/// The loss against evenly spread targets is the plain loss, plus the target's logit less the mean
+/// logit. So the fused kernel still does the softmax.
+Tensor smoothed_losses(const Tensor& logits, const Tensor& classes, double smoothing) {
+  const Tensor plain = cross_entropy(logits, classes, Reduce::none);
+  const Tensor counted = classes != ignore_index;
+  const Tensor own = gather(logits, -1, where(counted, classes, 0).unsqueeze(-1)).squeeze(-1);
+  return plain + where(counted, smoothing * (own - mean(logits, -1)), 0);
+}
+
 }  // namespace
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets, Reduce reduce) {
@@ -50,11 +61,20 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets, Reduce r
   return reduced(where(counted, -picked.squeeze(-1), 0), classes, reduce);
 }
 
-Tensor cross_entropy(const Tensor& logits, const Tensor& targets, Reduce reduce) {
+Tensor cross_entropy(const Tensor& logits, const Tensor& targets, Reduce reduce,
+                     double label_smoothing) {
   const Tensor classes = checked_targets("cross_entropy", logits, targets);
+  if (std::isnan(label_smoothing) || label_smoothing < 0 || label_smoothing > 1) {
+    throw InputError("cross_entropy: label_smoothing is {}; use a share from 0 to 1",
+                     label_smoothing);
+  }
   FusedKernels* fused = backend(logits.device()).fused(logits.dtype());
   const TensorOptions wide{compute_type(logits.dtype()), logits.device()};
   const DType result = current_precision() == Precision::bf16 ? wide.dtype : logits.dtype();
+  if (label_smoothing > 0) {
+    return reduced(smoothed_losses(logits.to(wide), classes, label_smoothing), classes, reduce)
+        .to(result);
+  }
   if (fused == nullptr) return nll_loss(log_softmax(logits.to(wide)), classes, reduce).to(result);
 
   const Tensor rows = as_rows(logits.detach().contiguous());

@@ -1,6 +1,9 @@
 #include "troupe/tensor/module.hpp"
 
+#include <algorithm>
+
 #include "core/guards.hpp"
+#include "core/history.hpp"
 #include "core/layout.hpp"
 #include "troupe/tensor/autograd.hpp"
 #include "troupe/tensor/random.hpp"
@@ -82,6 +85,8 @@ void tie(const Tensor& leader, const Tensor& follower) {
   if (leader.shape() != follower.shape()) {
     throw ShapeError("tie: {} and {} differ", leader.shape(), follower.shape());
   }
+  int64_t& matrices = leader.history().muon_matrices;
+  matrices = std::min(matrices, follower.history().muon_matrices);
   follower.follow(leader);
 }
 

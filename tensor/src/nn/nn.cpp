@@ -4,6 +4,7 @@
 
 #include "nn/window.hpp"
 #include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/optim.hpp"
 
 namespace troupe::nn {
 namespace {
@@ -23,7 +24,9 @@ Linear::Linear(int64_t in, int64_t out, bool with_bias) {
 Tensor Linear::forward(const Tensor& x) { return linear(x, weight, bias); }
 
 Embedding::Embedding(int64_t rows, int64_t width, Init init)
-    : weight(add_parameter("weight", {rows, width}, std::move(init))) {}
+    : weight(add_parameter("weight", {rows, width}, std::move(init))) {
+  optim::exclude_from_muon(weight);
+}
 
 Tensor Embedding::forward(const Tensor& ids) { return embedding(ids, weight); }
 
@@ -38,6 +41,19 @@ RmsNorm::RmsNorm(int64_t width, double eps)
     : weight(add_parameter("weight", {width}, init::constant(1))), eps_(eps) {}
 
 Tensor RmsNorm::forward(const Tensor& x) { return rms_norm(x, weight, eps_); }
+
+GroupNorm::GroupNorm(int64_t groups, int64_t channels, double eps, bool affine)
+    : groups_(groups), eps_(eps) {
+  if (groups < 1 || channels % groups != 0) {
+    throw ShapeError("GroupNorm: {} groups cannot share {} channels; use a count that divides them",
+                     groups, channels);
+  }
+  if (!affine) return;
+  weight = add_parameter("weight", {channels}, init::constant(1));
+  bias = add_parameter("bias", {channels}, init::constant(0));
+}
+
+Tensor GroupNorm::forward(const Tensor& x) { return group_norm(x, groups_, weight, bias, eps_); }
 
 template <int Axes, bool Transposed>
 Conv<Axes, Transposed>::Conv(int64_t in, int64_t out, const Extent& size,

@@ -87,4 +87,30 @@ Tensor rms_norm(const Tensor& x, const Tensor& weight, double eps) {
   return normalize("rms_norm", x, weight, {}, false, eps);
 }
 
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
+                  double eps) {
+  expect_floating("group_norm", x);
+  if (x.rank() < 2 || groups < 1 || x.size(1) % groups != 0) {
+    throw ShapeError(
+        "group_norm: {} groups do not fit {}; give (batch, channels, ...), and a count that "
+        "divides the channels",
+        groups, x.shape());
+  }
+  for (const Tensor& vector : {weight, bias}) {
+    if (vector.defined() && vector.shape() != Shape{x.size(1)}) {
+      throw ShapeError(
+          "group_norm: a weight or bias {} does not fit {}; give one number per channel",
+          vector.shape(), x.shape());
+    }
+  }
+  product_type("group_norm", {x, weight, bias});  // Only to check that they may be mixed.
+  const Shape planes{x.size(0), x.size(1), x.shape().slice(2, x.rank()).product()};
+  const Tensor wide = x.to(compute_type(x.dtype()));
+  const Tensor rows = wide.reshape({planes[0] * groups, planes[1] / groups * planes[2]});
+  Tensor y = layer_norm(rows, {}, {}, eps).view(planes);
+  if (weight.defined()) y = y * weight.unsqueeze(1);
+  if (bias.defined()) y = y + bias.unsqueeze(1);
+  return y.view(x.shape()).to(x.dtype());
+}
+
 }  // namespace troupe

@@ -133,14 +133,18 @@ Tensor randn(const Shape& shape, TensorOptions options) {
   return fill("randn", empty(shape, options), {Distribution::Kind::normal});
 }
 
+Tensor fine_uniform(const Shape& shape, Device device) {
+  const Tensor coarse = rand(shape, {DType::f64, device});
+  const Tensor fine = rand(shape, {DType::f64, device});
+  return coarse + fine * 0x1p-24;
+}
+
 Tensor randint(int64_t low, int64_t high, const Shape& shape, Device device) {
   constexpr int64_t widest = int64_t{1} << 40;
   if (low >= high || static_cast<uint64_t>(high - low) > widest) {
     throw InputError("randint: [{}, {}) must hold from 1 to {} integers", low, high, widest);
   }
-  const Tensor coarse = rand(shape, {DType::f64, device});  // A draw has 24 bits; two have 48.
-  const Tensor fine = rand(shape, {DType::f64, device});
-  return ((coarse + fine * 0x1p-24) * (high - low)).to(DType::i64) + low;
+  return (fine_uniform(shape, device) * (high - low)).to(DType::i64) + low;
 }
 
 void uniform_(const Tensor& x, double low, double high) {

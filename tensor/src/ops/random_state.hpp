@@ -23,4 +23,7 @@ Tensor take_draws(uint64_t count, Device device);
 /// draws after a branch or a loop thus do not depend on the path taken through it.
 RandomState fork_draws();
 
+/// Uniform on [0, 1), in f64. It takes two draws of 24 bits each, and so has 48.
+Tensor fine_uniform(const Shape& shape, Device device);
+
 }  // namespace troupe

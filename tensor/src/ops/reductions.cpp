@@ -91,6 +91,17 @@ Tensor extreme(std::string_view name, Reduction reduction, const Tensor& x, cons
   return plan.finish(record(name, {x}, y, backward), keepdim);
 }
 
+/// Running sums along `dim`, from its end if `reverse`, without history.
+Tensor scanned(const Tensor& x, int dim, bool reverse) {
+  const Tensor in = x.detach().to(compute_type(x.dtype())).contiguous();
+  const Tensor out = empty_like(in);
+  if (out.numel() > 0) {
+    const Shape lines{x.shape().slice(0, dim).product(), x.size(dim), -1};
+    backend(x.device()).cumsum(out.view(lines), in.view(lines), reverse);
+  }
+  return is_floating(x.dtype()) ? out.to(x.dtype()) : out;
+}
+
 }  // namespace
 
 Tensor sum(const Tensor& x, const Over& over, bool keepdim) {
@@ -162,6 +173,13 @@ Tensor any(const Tensor& x, const Over& over, bool keepdim) {
 
 Tensor all(const Tensor& x, const Over& over, bool keepdim) {
   return sum(x == 0, over, keepdim) == 0;
+}
+
+Tensor cumsum(const Tensor& x, int dim) {
+  dim = wrap_dim("cumsum", dim, x.rank());
+  return record(
+      "cumsum", {x}, scanned(x, dim, false),
+      [dim](const Tensor& grad, Needs) -> Gradients { return {scanned(grad, dim, true)}; });
 }
 
 Tensor sum_to(const Tensor& x, const Shape& shape) {

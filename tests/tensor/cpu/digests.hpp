@@ -111,6 +111,15 @@ inline Tensors experts_and_recurrence() {
       gated_delta_rule({in[3], in[3] / 2, values, -square(in[4]), sigmoid(in[4])}, lengths), in);
 }
 
+inline Tensors orders_and_muon() {
+  const Tensor x = leaf({67, 1031});
+  Tensors all = trained(cumsum(sort(cumsum(x, 0)).values, 1), {x});
+  optim::Optimizer({x}, optim::Muon{.lr = 0.1}).step();
+  all.push_back(multinomial(abs(x), 9));
+  all.push_back(multinomial(abs(x), 9, true));
+  return all;
+}
+
 struct Workload {
   const char* name;
   Tensors (*run)();
@@ -132,6 +141,7 @@ inline const std::vector<Workload> workloads{
     {"functions and sums", functions_and_sums, "6c12c46dd13bfbc2"},
     {"images", images, "778271ad1f703819"},
     {"experts and recurrence", experts_and_recurrence, "83e85fbb5bb4e3de"},
+    {"orders and Muon", orders_and_muon, "33b2037a29d82ce2"},
 };
 
 }  // namespace troupe::test::digests

@@ -316,6 +316,64 @@ std::vector<Row> Table::rows() const {
                                 (abs(counts[1]) + 1).to(x.dtype()), row, shift);
        }},
 
+      // Sorting and running sums
+      {"x[0].sort(0).values", [&] { return sort(x[0], 0).values; }},
+      {"kinks.sort(dim=1, descending=True, stable=True).values",
+       [&] { return sort(kinks, 1, true).values; }},
+      {"counts.argsort(dim=0, stable=True)", [&] { return argsort(counts, 0); }},
+      {"mask.argsort(stable=True)", [&] { return argsort(mask); }},
+      {"q.topk(2, 1).values", [&] { return topk(q, 2, 1).values; }},
+      {"weight.topk(3, largest=False).values", [&] { return topk(weight, 3, -1, false).values; }},
+      {"q.cumsum(2)", [&] { return cumsum(q, 2); }},
+      {"row.cumsum(-1)", [&] { return cumsum(row, -1); }},
+      {"mask.cumsum(1)", [&] { return cumsum(mask, 1); }},
+
+      // Rearranging
+      {"matrices.flip(0, -1)", [&] { return flip(matrices, {0, -1}); }},
+      {"kinks.roll((-7, 1), (1, 0))", [&] { return roll(kinks, {-7, 1}, {1, 0}); }},
+      {"kinks.mT.roll(4)", [&] { return roll(kinks.transpose(), {4}); }},
+      {"kinks.repeat(2, 1, 3)", [&] { return repeat(kinks, {2, 1, 3}); }},
+      {"column.repeat(2, 3)", [&] { return repeat(column, {2, 3}); }},
+      {"F.pad(kinks, (2, -1, 0, 1), value=1.5)",
+       [&] { return pad(kinks, {2, -1, 0, 1}, PadMode::constant, 1.5); }},
+      {"F.pad(counts, (1, 0), value=-3)",
+       [&] { return pad(counts, {1, 0}, PadMode::constant, -3); }},
+      {"F.pad(matrices, (2, 1, -1, 6), 'reflect')",
+       [&] { return pad(matrices, {2, 1, -1, 6}, PadMode::reflect); }},
+      {"F.pad(matrices, (4, -1, 0, 2), 'replicate')",
+       [&] { return pad(matrices, {4, -1, 0, 2}, PadMode::replicate); }},
+      {"F.pad(matrices, (3, 1, -2, 3), 'circular')",
+       [&] { return pad(matrices, {3, 1, -2, 3}, PadMode::circular); }},
+
+      // Einstein's notation
+      {"torch.einsum('bhqd,bhkd->bkq', q, k)", [&] { return einsum("bhqd,bhkd->bkq", {q, k}); }},
+      {"torch.einsum('...j,ij', x[0], weight)", [&] { return einsum("...j,ij", {x[0], weight}); }},
+      {"torch.einsum('...ij,...jk->...ki', x, matrices)",
+       [&] { return einsum("...ij,...jk->...ki", {x, matrices}); }},
+      {"torch.einsum('a...b->ba', q)", [&] { return einsum("a...b->ba", {q}); }},
+      {"torch.einsum('aB', kinks)", [&] { return einsum("aB", {kinks}); }},
+      {"torch.einsum('aibi->iba', q)", [&] { return einsum("aibi->iba", {q}); }},
+      {"torch.einsum('iii', q[0, :, :3])", [&] { return einsum("iii", {q[0].slice(1, 0, 3)}); }},
+      {"torch.einsum('i, j, -> ji', row, bias, scalar)",
+       [&] { return einsum("i, j, -> ji", {row, bias, scalar}); }},
+      {"torch.einsum('i,j,ij,i->i', bias, row, weight, bias)",
+       [&] { return einsum("i,j,ij,i->i", {bias, row, weight, bias}); }},
+      {"torch.einsum('ij,ij->j', column, x[0])",
+       [&] { return einsum("ij,ij->j", {column, x[0]}); }},
+      {"torch.einsum('ij,kj', counts, counts)", [&] { return einsum("ij,kj", {counts, counts}); }},
+
+      // Group norm and adaptive pooling
+      {"F.group_norm(x[:2].mT, 1, row, shift)",
+       [&] { return group_norm(x.slice(0, 0, 2).transpose(), 1, row, shift); }},
+      {"F.group_norm(weight.mT, 3, bias, eps=0.1)",
+       [&] { return group_norm(weight.transpose(), 3, bias, {}, 0.1); }},
+      {"F.adaptive_avg_pool1d(x, 3)", [&] { return adaptive_avg_pool1d(x, 3); }},
+      {"F.adaptive_avg_pool2d(matrices, (9, 1))",
+       [&] { return adaptive_avg_pool2d(matrices, {9, 1}); }},
+      {"F.adaptive_max_pool1d(x, 1)", [&] { return adaptive_max_pool1d(x, 1); }},
+      {"F.adaptive_max_pool2d(kinks[None, None], 2)",
+       [&] { return adaptive_max_pool2d(kinks.unsqueeze(0).unsqueeze(0), 2); }},
+
       // Losses. PyTorch wants the classes second.
       {"F.cross_entropy(x.mT, targets)", [&] { return cross_entropy(x, targets); }},
       {"F.cross_entropy(x.mT, targets, reduction='sum')",
@@ -323,6 +381,10 @@ std::vector<Row> Table::rows() const {
       {"F.cross_entropy(x.mT, targets, reduction='none')",
        [&] { return cross_entropy(x, targets, Reduce::none); }},
       {"F.cross_entropy(row, ids[0, 0])", [&] { return cross_entropy(row, ids[0][0]); }},
+      {"F.cross_entropy(x.mT, targets, label_smoothing=0.1)",
+       [&] { return cross_entropy(x, targets, Reduce::mean, 0.1); }},
+      {"F.cross_entropy(x.mT, targets, reduction='none', label_smoothing=1)",
+       [&] { return cross_entropy(x, targets, Reduce::none, 1); }},
       {"F.nll_loss(x.mT.contiguous(), targets)", [&] { return nll_loss(x, targets); }},
       {"F.mse_loss(x, y)", [&] { return mse_loss(x, y); }},
       {"F.l1_loss(x, y, reduction='sum')", [&] { return l1_loss(x, y, Reduce::sum); }},
@@ -414,6 +476,36 @@ TEST(CudaOperations, MatchTheCpuInTypeValueAndGradient) {
       EXPECT_TRUE(close(grads[name], grad, 1e-5, 5e-6)) << "the gradient of " << name;
     }
   }
+}
+
+TEST(Operations, BadEquationsAndWidthsAreRefusedWithARemedy) {
+  const Tensor x = ones({2, 3});
+  EXPECT_ERROR(einsum("ij,jk", {x}), InputError,
+               "in 'ij,jk', the inputs are 2, but the operands are 1");
+  EXPECT_ERROR(einsum("", {}), InputError, "the operands are 0");
+  EXPECT_ERROR(einsum("i1", {x}), InputError, "'1' is out of place");
+  EXPECT_ERROR(einsum("...i...", {x}), InputError, "'.' is out of place");
+  EXPECT_ERROR(einsum("ijk...", {x}), ShapeError, "'ijk...' does not fit (2, 3)");
+  EXPECT_ERROR(einsum("ij,jk", {x, x}), ShapeError, "'j' stands for the sizes 3 and 2");
+  EXPECT_ERROR(einsum("ii", {ones({1, 3})}), ShapeError, "'i' stands for the sizes 1 and 3");
+  EXPECT_ERROR(einsum("ij->ii", {x}), InputError, "the output's 'i' is repeated");
+  EXPECT_ERROR(einsum("ij->k", {x}), InputError, "the output's 'k'");
+  EXPECT_ERROR(einsum("ij,ij", {x, x.to(DType::f64)}), TypeError, "einsum: one tensor is f32");
+  EXPECT_ERROR(pad(x, {1}), ShapeError, "give two for each dimension");
+  EXPECT_ERROR(pad(x, {INT64_MIN, 9}), ShapeError, "crop at most 3");
+  EXPECT_ERROR(pad(x, {3, 0}, PadMode::reflect), ShapeError, "use a width of at most 2");
+  EXPECT_ERROR(pad(x, {0, 4}, PadMode::circular), ShapeError, "use a width of at most 3");
+  EXPECT_ERROR(pad(x, {1, 1}, PadMode::replicate, 2), InputError, "only PadMode::constant");
+  EXPECT_ERROR(flip(x, {1, -1}), ShapeError, "lists a dimension twice");
+  EXPECT_ERROR(roll(x, {1, 1}, {0}), ShapeError, "give one shift for each");
+  EXPECT_ERROR(repeat(x, {2}), ShapeError, "the counts (2) do not fit (2, 3)");
+  EXPECT_ERROR(cross_entropy(x, arange(2), Reduce::mean, 1.5), InputError,
+               "label_smoothing is 1.5");
+}
+
+TEST(Operations, EinsumAvoidsALargeProductThatTheOrderOfItsOperandsSuggests) {
+  const Tensor vector = ones({1 << 20});  // Its outer product would take 4 TiB.
+  EXPECT_EQ(einsum("i,j,i,j", {vector, vector, vector, vector}).item(), 0x1p40);
 }
 
 TEST(Operations, GradientsMatchFiniteDifferences) {

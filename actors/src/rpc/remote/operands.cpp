@@ -45,6 +45,12 @@ void each_option(TensorOptions& options, const auto& visit) {
   visit("device", device);
 }
 
+void each_option(Sorted& sorted, const auto& visit) {
+  auto& [values, indices] = sorted;
+  visit("values", values);
+  visit("indices", indices);
+}
+
 Value value_of(const Operand& operand) {
   if (operand.is_tensor()) return operand.tensor();
   const auto number = [&]<class T>(T bits) -> Value {
@@ -115,5 +121,6 @@ template struct ConvertArgument<AttentionOptions>;
 template struct ConvertArgument<ConvOptions>;
 template struct ConvertArgument<PoolOptions>;
 template struct ConvertArgument<StftOptions>;
+template struct ConvertArgument<Sorted>;
 
 }  // namespace troupe::rpc

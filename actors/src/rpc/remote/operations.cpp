@@ -51,6 +51,8 @@ void add_creation() {
   OPERATION(rand, {"shape", options});
   OPERATION(randn, {"shape", options});
   OPERATION(randint, {"low", "high", "shape", device});
+  OPERATION(randperm, {"n", device});
+  OPERATION(multinomial, {"weights", "samples", {"replacement", false}});
   OPERATION(uniform_, {"x", "low", "high"});
   OPERATION(normal_, {"x", "mean", "deviation"});
   operation("arange",
@@ -122,6 +124,8 @@ void add_reductions() {
   OPERATION(all, reduction);
   OPERATION(var, spread);
   OPERATION(stddev, spread);
+  OPERATION(cumsum, {"x", "dim"});
+  OPERATION(einsum, {"equation", "operands"});
   OPERATION(sum_to, {"x", "shape"});
   OPERATION(allclose, {"a", "b", {"rtol", 1e-5}, {"atol", 1e-8}});
   extreme<&troupe::min>("min", reduction, std::less());
@@ -142,6 +146,14 @@ void add_indexing() {
   OPERATION(one_hot, {"ids", "classes"});
   OPERATION(tril, {"x", {"diagonal", 0}});
   OPERATION(triu, {"x", {"diagonal", 0}});
+  OPERATION(flip, {"x", "dims"});
+  OPERATION(roll, {"x", "shifts", {"dims", Dims{}}});
+  OPERATION(repeat, {"x", "counts"});
+  OPERATION(pad, {"x", "widths", {"mode", PadMode::constant}, {"value", 0}});
+  const Parameters ordering{"x", {"dim", -1}, {"descending", false}};
+  OPERATION(sort, ordering);
+  OPERATION(argsort, ordering);
+  OPERATION(topk, {"x", "k", {"dim", -1}, {"largest", true}});
 }
 
 void add_methods() {
@@ -190,6 +202,7 @@ void add_layers() {
   OPERATION(log_softmax, {"x", {"dim", -1}});
   OPERATION(layer_norm, {"x", weight, bias, eps});
   OPERATION(rms_norm, {"x", weight, {"eps", 1e-6}});
+  OPERATION(group_norm, {"x", "groups", weight, bias, eps});
   OPERATION(batch_norm, {"x", weight, bias, eps});
   OPERATION(batch_norm_with, {"x", "mean", "variance", weight, bias, eps});
   OPERATION(dropout, {"x", "p", {"training", true}});
@@ -202,6 +215,10 @@ void add_layers() {
   OPERATION(max_pool2d, {"x", "size", options});
   OPERATION(avg_pool1d, {"x", "size", options});
   OPERATION(avg_pool2d, {"x", "size", options});
+  OPERATION(adaptive_avg_pool1d, {"x", "size"});
+  OPERATION(adaptive_avg_pool2d, {"x", "size"});
+  OPERATION(adaptive_max_pool1d, {"x", "size"});
+  OPERATION(adaptive_max_pool2d, {"x", "size"});
   OPERATION(upsample, {"x", "size", {"mode", Interpolation::nearest}});
   OPERATION(rfft, {"x"});
   OPERATION(stft, {"x", "frame", options});
@@ -209,7 +226,7 @@ void add_layers() {
 
 void add_losses() {
   const Parameter reduce{"reduce", Reduce::mean};
-  OPERATION(cross_entropy, {"logits", "targets", reduce});
+  OPERATION(cross_entropy, {"logits", "targets", reduce, {"label_smoothing", 0}});
   OPERATION(nll_loss, {"log_probabilities", "targets", reduce});
   OPERATION(mse_loss, {"x", "target", reduce});
   OPERATION(l1_loss, {"x", "target", reduce});

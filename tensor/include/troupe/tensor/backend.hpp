@@ -102,6 +102,18 @@ class Backend {
   /// NaN counts as the largest and the smallest value, and the first of equal values wins.
   virtual void reduce(Reduction reduction, const Tensor& out, const Tensor& in) = 0;
 
+  /// Running sums along the middle of [outer, n, inner], from its end if `reverse`. Both tensors
+  /// are contiguous, not empty, and f32, f64 or i64. Floating point adds up in f64.
+  virtual void cumsum(const Tensor& out, const Tensor& in, bool reverse) = 0;
+
+  /// Gives i64 [rows, k] the positions of the first k of each row of `values`, [rows, n], in the
+  /// order of `sort_key.hpp`. Both are contiguous and not empty, and `values` is f32, f64 or i64.
+  virtual void argsort(const Tensor& order, const Tensor& values, bool descending) = 0;
+
+  /// Checks values without waiting for them. If any of `faults`, contiguous booleans, is true, the
+  /// kernel fails with an `InputError`. `message` is a literal, with "{}" for that one's position.
+  virtual void refuse_any(const Tensor& faults, const char* message) = 0;
+
   /// [..., m, n] = [..., m, k] x [..., k, n], added to `out` if `accumulate`; in f32, f64 or i64.
   /// Or `a` and `b` are bf16, and `out` is bf16 or f32: all adds up in f32, and is rounded once.
   /// The leading sizes are equal, and each matrix has contiguous rows or contiguous columns.

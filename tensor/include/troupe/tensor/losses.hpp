@@ -12,8 +12,10 @@ enum class Reduce : uint8_t { mean, sum, none };
 inline constexpr int64_t ignore_index = -100;
 
 /// Classes are the last dimension: [..., classes] against integer targets [...]. A target that is
-/// no class is a `ShapeError` from the kernel, as a bad index is.
-Tensor cross_entropy(const Tensor& logits, const Tensor& targets, Reduce reduce = Reduce::mean);
+/// no class is a `ShapeError` from the kernel, as a bad index is. `label_smoothing`, from 0 to 1,
+/// is the share of each target that is spread evenly over all the classes.
+Tensor cross_entropy(const Tensor& logits, const Tensor& targets, Reduce reduce = Reduce::mean,
+                     double label_smoothing = 0);
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets,
                 Reduce reduce = Reduce::mean);
 

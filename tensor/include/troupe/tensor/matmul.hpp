@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "troupe/tensor/tensor.hpp"
 
 namespace troupe {
@@ -18,5 +20,12 @@ Tensor add_linear(const Tensor& start, const Tensor& x, const Tensor& weight);
 
 /// `linear` with the weight stored as [in, out], as GPT-2 stores it.
 Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+
+/// Sums of products in Einstein's notation, such as `einsum("bij,bjk->bik", {a, b})`. A letter that
+/// is repeated within an operand takes its diagonal, "..." stands for any other dimensions, and
+/// sizes of 1 broadcast. Without "->", the output has the letters that appear once, in alphabetical
+/// order. Operands are multiplied two at a time, starting with the pair whose product saves most
+/// memory. An equation that is malformed is an `InputError`.
+Tensor einsum(const std::string& equation, const Tensors& operands);
 
 }  // namespace troupe

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "troupe/tensor/module.hpp"
+#include "troupe/tensor/multihead_attention.hpp"
+#include "troupe/tensor/rnn.hpp"
 #include "troupe/tensor/spatial.hpp"
 
 namespace troupe::nn {
@@ -23,6 +25,7 @@ class Linear : public Layer {
   Tensor bias;
 };
 
+/// `optim::Muon` leaves its weight to AdamW.
 class Embedding : public Layer {
  public:
   Embedding(int64_t rows, int64_t width, Init init = init::normal(1));
@@ -51,6 +54,19 @@ class RmsNorm : public Layer {
   Tensor weight;
 
  private:
+  double eps_;
+};
+
+class GroupNorm : public Layer {
+ public:
+  GroupNorm(int64_t groups, int64_t channels, double eps = 1e-5, bool affine = true);
+  Tensor forward(const Tensor& x) override;
+
+  Tensor weight;
+  Tensor bias;
+
+ private:
+  int64_t groups_;
   double eps_;
 };
 
@@ -113,6 +129,22 @@ using MaxPool1d = Pool<max_pool1d>;
 using MaxPool2d = Pool<max_pool2d>;
 using AvgPool1d = Pool<avg_pool1d>;
 using AvgPool2d = Pool<avg_pool2d>;
+
+/// Use the four aliases below, as in `AdaptiveAvgPool2d(1)`.
+template <Tensor (*Function)(const Tensor&, const Extent&)>
+class AdaptivePool : public Layer {
+ public:
+  explicit AdaptivePool(const Extent& size) : size_(size) {}
+  Tensor forward(const Tensor& x) override { return Function(x, size_); }
+
+ private:
+  Extent size_;
+};
+
+using AdaptiveAvgPool1d = AdaptivePool<adaptive_avg_pool1d>;
+using AdaptiveAvgPool2d = AdaptivePool<adaptive_avg_pool2d>;
+using AdaptiveMaxPool1d = AdaptivePool<adaptive_max_pool1d>;
+using AdaptiveMaxPool2d = AdaptivePool<adaptive_max_pool2d>;
 
 /// Multiplies the height and the width by `scale`.
 class Upsample : public Layer {

@@ -29,7 +29,7 @@ struct Update {
   const Tensor& remembered(const std::string& name) const;
 };
 
-// A rule is any struct with a default learning rate `lr` and a call operator. These two compute
+// A rule is any struct with a default learning rate `lr` and a call operator. These three compute
 // what their namesakes in PyTorch do.
 
 struct SGD {
@@ -52,6 +52,45 @@ struct AdamW {
 
   void operator()(const Update& update) const;
 };
+
+/// Hidden matrices take steps that are made nearly orthogonal, in bf16. All other parameters take
+/// `adamw`: those that are not matrices, an `nn::Embedding`'s weight and whatever is tied to it,
+/// and those given to `exclude_from_muon`.
+struct Muon {
+  /// What multiplies the rate, for a matrix of r rows and c columns.
+  enum class AdjustLr : uint8_t {
+    original,            ///< sqrt(max(1, r / c))
+    match_rms_adamw,     ///< 0.2 sqrt(max(r, c)), with which AdamW's rate and decay suit Muon too.
+    spectral_unclamped,  ///< sqrt(r / c)
+  };
+  struct Coefficients {
+    double a = 3.4445, b = -4.7750, c = 2.0315;
+  };
+
+  double lr = 1e-3;
+  double weight_decay = 0.1;
+  double momentum = 0.95;
+  bool nesterov = true;
+  Coefficients ns_coefficients;  ///< Of the Newton-Schulz iteration.
+  double eps = 1e-7;
+  int ns_steps = 5;
+  AdjustLr adjust_lr = AdjustLr::original;
+  AdamW adamw;  ///< A schedule that changes `lr` changes this rule's rate in proportion.
+
+  void operator()(const Update& update) const;
+  /// Throws an `InputError` for a setting that is out of range, as every update does.
+  void check() const;
+  /// The rate of `adamw`, when a schedule has set Muon's own to `present_lr`.
+  double adamw_lr(double present_lr) const;
+};
+
+/// Tells `Muon` that a parameter is `count` matrices of equal shape, one below the other, as the
+/// weights of experts are. With 0 the parameter takes AdamW. Call it where the parameter is made.
+void set_muon_matrices(const Tensor& parameter, int64_t count);
+/// By default 1 for a matrix. It is always 0 for any other parameter.
+int64_t muon_matrices(const Tensor& parameter);
+/// For a matrix that is not hidden, such as a model's head.
+inline void exclude_from_muon(const Tensor& parameter) { set_muon_matrices(parameter, 0); }
 
 /// Applies rules to groups of parameters. One thread uses it at a time, and while it steps or frees
 /// gradients no other thread may use those parameters.

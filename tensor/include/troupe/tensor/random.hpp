@@ -58,6 +58,15 @@ Tensor rand(const Shape& shape, TensorOptions options = {});
 Tensor randn(const Shape& shape, TensorOptions options = {});
 Tensor randint(int64_t low, int64_t high, const Shape& shape, Device device = {});
 
+/// The integers in [0, n) in a random order, as i64.
+Tensor randperm(int64_t n, Device device = {});
+
+/// Draws positions in `weights`, [choices] or [rows, choices], each with a chance in proportion to
+/// its weight. It gives i64 [samples] or [rows, samples]. A weight that is negative or not finite
+/// is an `InputError` from the kernel, and so is a row with too few positive weights. On a GPU or a
+/// stream with a thread, that is thrown at the next wait.
+Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement = false);
+
 /// Fill a floating-point tensor in place.
 void uniform_(const Tensor& x, double low, double high);
 void normal_(const Tensor& x, double mean, double deviation);

@@ -37,6 +37,9 @@ Tensor argmin(const Tensor& x, const Over& over = {}, bool keepdim = false);
 Tensor any(const Tensor& x, const Over& over = {}, bool keepdim = false);
 Tensor all(const Tensor& x, const Over& over = {}, bool keepdim = false);
 
+/// Running sums along `dim`, which add up in f64. Integers and booleans give i64.
+Tensor cumsum(const Tensor& x, int dim);
+
 /// Undoes a broadcast from `shape`, by summing.
 Tensor sum_to(const Tensor& x, const Shape& shape);
 

@@ -54,6 +54,13 @@ Tensor max_pool2d(const Tensor& x, const Extent& size, const PoolOptions& option
 Tensor avg_pool1d(const Tensor& x, const Extent& size, const PoolOptions& options = {});
 Tensor avg_pool2d(const Tensor& x, const Extent& size, const PoolOptions& options = {});
 
+/// Pooling to a result of the given `size`. Of m windows over n pixels, window i covers the pixels
+/// from floor(i n / m) up to ceil((i + 1) n / m). Maxima are chosen as in `max_pool2d`.
+Tensor adaptive_avg_pool1d(const Tensor& x, const Extent& size);
+Tensor adaptive_avg_pool2d(const Tensor& x, const Extent& size);
+Tensor adaptive_max_pool1d(const Tensor& x, const Extent& size);
+Tensor adaptive_max_pool2d(const Tensor& x, const Extent& size);
+
 enum class Interpolation : uint8_t {
   nearest,
   bilinear,

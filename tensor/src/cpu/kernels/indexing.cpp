@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <span>
+
 #include "cpu/backend.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/walk.hpp"
@@ -32,6 +35,22 @@ class Lookup {
     });
   }
 
+  /// Copies the chosen elements into `listed`. Both hold `T`.
+  template <class T>
+  void copy_chosen(int64_t begin, int64_t end) const {
+    walk_.each(begin, end, INT64_MAX, [&](const Walk::Run& run) {
+      const Line listed = run.lines[0];
+      const Line positions = run.lines[1];
+      const Line table = run.lines[2];
+      for (int64_t i = 0; i < run.count; ++i) {
+        const int64_t position = positions.at<int64_t>(i);
+        check(position, entries_);
+        listed.at<T>(i) =
+            Line{table.data + position * entry_bytes_, table.dtype, table.stride}.at<T>(i);
+      }
+    });
+  }
+
  private:
   static void check(int64_t position, int64_t entries) {
     if (position < 0 || position >= entries) {
@@ -62,8 +81,14 @@ class Lookup {
 
 void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index) {
   const Lookup lookup(out, index, source, dim);
-  parallel_for(lookup.size(), 1,
-               [&](int64_t begin, int64_t end) { lookup.each(begin, end, convert); });
+  const bool takes_runs = index.stride(-1) == 0 || index.size(-1) == 1;
+  parallel_for(lookup.size(), 1, [&](int64_t begin, int64_t end) {
+    if (takes_runs) {
+      lookup.each(begin, end, convert);
+    } else {
+      visit(out.dtype(), [&]<class T>(T) { lookup.copy_chosen<T>(begin, end); });
+    }
+  });
 }
 
 // On one thread, since indices may repeat and their terms must add in order.
@@ -77,6 +102,13 @@ void scatter_add(const Tensor& out, int dim, const Tensor& index, const Tensor& 
       }
     });
   });
+}
+
+void refuse_any(const Tensor& faults, const char* message) {
+  const std::span flags(faults.data<bool>(), faults.numel());
+  const auto found = std::ranges::find(flags, true);
+  if (found != flags.end())
+    throw InputError(fmt::format(fmt::runtime(message), found - flags.begin()));
 }
 
 }  // namespace troupe::cpu

@@ -8,6 +8,7 @@
 #include "troupe/actors/rpc/value.hpp"
 #include "troupe/tensor/attention.hpp"
 #include "troupe/tensor/reductions.hpp"
+#include "troupe/tensor/sorting.hpp"
 #include "troupe/tensor/spatial.hpp"
 #include "troupe/tensor/spectral.hpp"
 
@@ -18,11 +19,11 @@ concept OneOf = (std::same_as<T, Ts> || ...);
 
 template <class T>
 concept OperationArgument = OneOf<T, Operand, Over, Extent, TensorOptions, AttentionOptions,
-                                  ConvOptions, PoolOptions, StftOptions>;
+                                  ConvOptions, PoolOptions, StftOptions, Sorted>;
 
 /// Each type accepts the values that C++ would convert to it: an `Operand` is a tensor or a number;
 /// `Over` and `Extent` are an integer or a list; `TensorOptions` may be a `DType` or a `Device`. A
-/// struct of options may be a `Dict` of some of its fields.
+/// struct of options may be a `Dict` of some of its fields. `Sorted`, a result, is a `Dict` too.
 template <class T>
 struct ConvertArgument {
   static Value to(const T& argument);

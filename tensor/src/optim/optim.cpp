@@ -1,6 +1,7 @@
 #include "troupe/tensor/optim.hpp"
 
 #include <cmath>
+#include <optional>
 #include <set>
 
 #include "core/capture.hpp"
@@ -56,6 +57,18 @@ void apply_adamw(const AdamW& rule, Update update, const RowGradient& gradient) 
       scatter_add(zeros({table[0]}, DType::i64), 0, gradient.rows, arange(1, update.grad.size(0))));
 }
 
+/// The AdamW that a group applies to `parameter`, with its present rate, if it applies one.
+std::optional<AdamW> adamw_for(const Optimizer::Group& group, const Tensor& parameter) {
+  std::optional<AdamW> rule;
+  if (const auto* adamw = group.rule.target<AdamW>()) {
+    rule.emplace(*adamw).lr = group.lr;
+  } else if (const auto* muon = group.rule.target<Muon>();
+             muon != nullptr && muon_matrices(parameter) == 0) {
+    rule.emplace(muon->adamw).lr = muon->adamw_lr(group.lr);
+  }
+  return rule;
+}
+
 /// The tensor that an optimizer updates for `parameter`. Undefined for the follower of a tie whose
 /// leader has an optimizer of its own.
 Tensor updated_for(const Tensor& parameter) {
@@ -102,6 +115,7 @@ void Optimizer::set_lr(double lr) {
 
 void Optimizer::add_group(const Tensors& parameters, std::function<void(const Update&)> rule,
                           double lr) {
+  if (const auto* muon = rule.target<Muon>()) muon->check();
   std::set<const autograd::History*> taken;
   for (const Group& group : groups_) {
     for (const Tensor& x : group.parameters) {
@@ -123,17 +137,19 @@ void Optimizer::step(double grad_scale) {
   const NoGrad no_grad;
   std::set<const autograd::History*> stepped;
   for (Group& group : groups_) {
-    const auto* adamw = group.rule.target<AdamW>();
-    const bool keeps_no_gradient = adamw != nullptr || group.rule.target<SGD>() != nullptr;
+    const bool keeps_no_gradient = group.rule.target<AdamW>() != nullptr ||
+                                   group.rule.target<SGD>() != nullptr ||
+                                   group.rule.target<Muon>() != nullptr;
     for (size_t i = 0; i < group.parameters.size(); ++i) {
       const Tensor parameter = updated_for(group.parameters[i]);
       if (!parameter.defined() || !stepped.insert(&parameter.history()).second) continue;
-      const bool takes_rows = adamw != nullptr && parameter.rank() == 2 && parameter.stride(1) == 1;
+      const std::optional<AdamW> adamw = adamw_for(group, parameter);
+      const bool takes_rows = adamw && parameter.rank() == 2 && parameter.stride(1) == 1;
       const auto rows = takes_rows ? row_gradient(parameter) : std::nullopt;
       if (!rows && !autograd::peek_grad(parameter).defined()) continue;
       ++group.states[i].steps;
-      if (rows) {
-        apply_adamw(*adamw, {parameter, {}, grad_scale, group.lr, &group.states[i]}, *rows);
+      if (adamw && rows) {
+        apply_adamw(*adamw, {parameter, {}, grad_scale, adamw->lr, &group.states[i]}, *rows);
       } else {
         const Tensor grad = keeps_no_gradient ? autograd::peek_grad(parameter) : parameter.grad();
         group.rule({parameter, grad, grad_scale, group.lr, &group.states[i]});
