@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <optional>
 
 #include "troupe/tensor/checksum.hpp"
 #include "troupe/tensor/creation.hpp"
@@ -41,7 +42,16 @@ Value stack_column(const std::vector<Value>& column, size_t position) {
   const auto all = [&](const auto& test) { return std::ranges::all_of(column, test); };
   if (all(&Value::is_split)) {
     Tensors rows;
-    for (const Value& value : column) rows.push_back(value.tensor().unsqueeze(0));
+    for (const Value& value : column) {
+      const Shape& first = column.front().tensor().shape();
+      if (value.tensor().shape() != first) {
+        throw ShapeError(
+            "collect: value {} is {} in one sample and {} in another; give the loader a collate "
+            "function that pads them",
+            position, first, value.tensor().shape());
+      }
+      rows.push_back(value.tensor().unsqueeze(0));
+    }
     return cat(rows);
   }
   if (all(&Value::is_flag)) return tensor_of<uint8_t>(column, &Value::flag).to(DType::boolean);
@@ -50,7 +60,7 @@ Value stack_column(const std::vector<Value>& column, size_t position) {
   if (all([&](const Value& value) { return value.is_same(column.front()); })) return column.front();
   throw TypeError(
       "collect: value {} differs between samples, and is not a tensor or a number in all; make it "
-      "one, or override collect",
+      "one, give the loader a collate function, or override collect",
       position);
 }
 
@@ -73,15 +83,21 @@ Batch stack_samples(const std::vector<Batch>& samples) {
 
 }  // namespace
 
-Example Dataset::collect(const std::vector<int64_t>& indices) const {
+Example default_collate(const std::vector<Example>& samples) {
   std::vector<Batch> inputs;
   std::vector<Batch> targets;
-  for (const int64_t index : indices) {
-    Example sample = get(index);
-    inputs.push_back(std::move(sample.input));
-    targets.push_back(std::move(sample.target));
+  for (const Example& sample : samples) {
+    inputs.push_back(sample.input);
+    targets.push_back(sample.target);
   }
   return {stack_samples(inputs), stack_samples(targets)};
+}
+
+Example Dataset::collect(const std::vector<int64_t>& indices) const {
+  std::vector<Example> samples;
+  samples.reserve(indices.size());
+  for (const int64_t index : indices) samples.push_back(get(index));
+  return default_collate(samples);
 }
 
 TensorDataset::TensorDataset(Tensor inputs, Tensor targets)
@@ -93,7 +109,9 @@ TensorDataset::TensorDataset(Tensor inputs, Tensor targets)
 }
 
 Loader::Loader(const Dataset& dataset, const LoaderOptions& options)
-    : dataset_(&dataset), options_(options) {
+    : dataset_(&dataset),
+      by_epoch_(dynamic_cast<const EpochDataset*>(&dataset)),
+      options_(options) {
   if (options.batch < 1 || options.batch > dataset.size()) {
     throw InputError("{} samples do not make a batch of {}", dataset.size(), options.batch);
   }
@@ -113,9 +131,22 @@ std::vector<int64_t> Loader::indices(int64_t step) const {
   return indices;
 }
 
+std::vector<Example> Loader::samples(int64_t step) const {
+  const std::vector<int64_t> chosen = indices(step);
+  std::vector<Example> samples;
+  samples.reserve(chosen.size());
+  for (int64_t position = step * options_.batch; const int64_t index : chosen) {
+    const int64_t epoch = position++ / dataset_->size();
+    samples.push_back(by_epoch_ != nullptr ? by_epoch_->get_in_epoch(index, epoch)
+                                           : dataset_->get(index));
+  }
+  return samples;
+}
+
 Example Loader::batch(int64_t step) const {
   const UseRandomKey key(random_key(options_.seed, fmt::format("batch {}", step)));
-  return dataset_->collect(indices(step));
+  if (options_.collate) return options_.collate(samples(step));
+  return by_epoch_ != nullptr ? default_collate(samples(step)) : dataset_->collect(indices(step));
 }
 
 Facts Loader::identity() const {
@@ -125,10 +156,13 @@ Facts Loader::identity() const {
       for (const Tensor& x : side.unpack()) checksum.add(x);
     }
   };
+  // Stored checkpoints have the checksum of a plain dataset's batch under the caller's random key.
+  std::optional<UseRandomKey> key;
+  if (options_.collate || by_epoch_ != nullptr) key.emplace(options_.seed);
+  const Example first = key ? batch(0) : dataset_->collect(indices(0));
   // A dealt batch depends on the number of microbatches, which a resumed run may change.
-  const Example first = dataset_->collect(indices(0));
   if (first.input.is_dealt()) {
-    for (const int64_t index : indices(0)) add(dataset_->get(index));
+    std::ranges::for_each(samples(0), add);
   } else {
     add(first);
   }

@@ -25,6 +25,15 @@ void add_losses(pipeline::DriverClient& driver, const Example& batch, pipeline::
   }
 }
 
+Example read_batch(const Dataset& dataset, const std::vector<int64_t>& indices,
+                   const Collate& collate) {
+  if (!collate) return dataset.collect(indices);
+  std::vector<Example> samples;
+  samples.reserve(indices.size());
+  for (const int64_t index : indices) samples.push_back(dataset.get(index));
+  return collate(std::move(samples));
+}
+
 /// A curve that gives `lr` at the step in hand. The journal keeps one entry for all the consecutive
 /// steps that share a curve.
 std::optional<RateCurve> curve_of(const FitOptions& options, std::optional<double> lr) {
@@ -126,13 +135,13 @@ Score Pipe::evaluate(const Batch& input, const Batch& target) {
   return loss_sum.score();
 }
 
-Score Pipe::evaluate(const Dataset& dataset, int64_t batch) {
+Score Pipe::evaluate(const Dataset& dataset, int64_t batch, const Collate& collate) {
   if (batch < 1) throw InputError("evaluate: the batch is {}; use at least 1", batch);
   pipeline::LossSum loss_sum;
   for (int64_t first = 0; first < dataset.size(); first += batch) {
     std::vector<int64_t> indices(std::min(batch, dataset.size() - first));
     std::iota(indices.begin(), indices.end(), first);
-    add_losses(*driver_, dataset.collect(indices), loss_sum);
+    add_losses(*driver_, read_batch(dataset, indices, collate), loss_sum);
   }
   return loss_sum.score();
 }

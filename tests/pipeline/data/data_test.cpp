@@ -75,5 +75,44 @@ TEST(Loader, RandomSamplesDifferFromStepToStepAndRepeatOnAnyThread) {
   EXPECT_TRUE(same_bits(on_a_thread(1), loader.batch(1).input.tensor()));
 }
 
+/// Sample i has i + 1 numbers, each of which is the epoch.
+struct Growing final : EpochDataset {
+  int64_t size() const override { return 3; }
+  Example get_in_epoch(int64_t index, int64_t epoch) const override {
+    return {full({index + 1}, epoch), {index}};
+  }
+};
+
+Example pad_to_three(std::vector<Example> samples) {
+  for (Example& sample : samples) {
+    const Tensor x = sample.input.tensor();
+    sample.input = pad(x, {0, 3 - x.size(0)}, PadMode::constant, -1);
+  }
+  return default_collate(samples);
+}
+
+TEST(Loader, CollateGetsEachSampleInItsOwnEpochAtAnyStep) {
+  const Growing dataset;
+  const Loader loader(dataset, {.batch = 2, .shuffle = false, .collate = pad_to_three});
+  const Example batch = loader.batch(7);
+  EXPECT_THAT(batch.input.tensor().to_vector<float>(), ElementsAre(4, 4, 4, 5, -1, -1));
+  EXPECT_THAT(batch.target.tensor().to_vector<int64_t>(), ElementsAre(2, 0));
+  EXPECT_EQ(Loader(dataset, {.batch = 1}).batch(7).input.tensor()[0][0].item(), 2);
+  EXPECT_ERROR(Loader(dataset, {.batch = 2, .shuffle = false}).batch(0), ShapeError,
+               "is (1) in one sample and (2) in another; give the loader a collate function");
+}
+
+TEST(Loader, ARandomCollateRepeatsItselfAndIsPartOfTheIdentity) {
+  const TensorDataset dataset(zeros({4, 2}), zeros({4}));
+  const Loader loader(dataset, {.batch = 2, .collate = [](const std::vector<Example>& samples) {
+                                  return Example{randn({std::ssize(samples), 2}),
+                                                 default_collate(samples).target};
+                                }});
+  EXPECT_TRUE(same_bits(loader.batch(1).input.tensor(), loader.batch(1).input.tensor()));
+  EXPECT_FALSE(equal(loader.batch(1).input.tensor(), loader.batch(2).input.tensor()));
+  EXPECT_EQ(loader.identity(), loader.identity());
+  EXPECT_NE(loader.identity(), Loader(dataset, {.batch = 2}).identity());
+}
+
 }  // namespace
 }  // namespace troupe::test

@@ -39,6 +39,46 @@ TEST_F(DeviceRecovery, FitGoesBackToItsCheckpointAndReportsEachStepOnce) {
   EXPECT_THAT(replayed, ElementsAre(1, 2, 5, 6));
 }
 
+TEST_F(Recovery, AReplayAndAResumeReadEachSampleInItsEpoch) {
+  struct Drifting final : EpochDataset {
+    int64_t size() const override { return 5; }
+    Example get_in_epoch(int64_t index, int64_t epoch) const override {
+      return {full({3}, 0.1 * static_cast<double>(index)),
+              full({3}, 0.1 * static_cast<double>(epoch))};
+    }
+  } const data;
+  const auto doubled = [](const std::vector<Example>& samples) {
+    const Example batch = default_collate(samples);
+    return Example{2 * batch.input.tensor(), batch.target};
+  };
+  const Loader loader(data, {.batch = 4, .collate = doubled});
+  const Weights expected = undisturbed_weights(options, [&](Pipe& pipe) {
+    for (int64_t step = 0; step < 7; ++step) {
+      const Example batch = loader.batch(step);
+      pipe.train_step(batch.input, batch.target);
+    }
+  });
+
+  make_no_backups();
+  keep_checkpoints(100);
+  Cluster cluster({.stages = 2});
+  {
+    Pipe pipe(cluster, eventful_net(), options);
+    pipe.fit(loader, {.steps = 5, .on_step = [&](const StepResult& result) {
+                        if (result.step == 3) kill_stage(pipe, 1);
+                        return true;
+                      }});
+  }
+  EXPECT_THAT(replayed, ElementsAre(1, 2, 3));
+  options.checkpoints.earlier = CheckpointOptions::Earlier::resume;
+  Pipe pipe(cluster, eventful_net(), options);
+  EXPECT_EQ(pipe.fit(loader, {.steps = 7}).step, 7);
+  EXPECT_THAT(log.steps(Kind::resume), ElementsAre(5));
+  EXPECT_TRUE(same_weights(pipe.weights(), expected));
+  const Example all = doubled({data.get(0), data.get(1), data.get(2), data.get(3), data.get(4)});
+  EXPECT_EQ(pipe.evaluate(data, 5, doubled).loss, pipe.evaluate(all.input, all.target).loss);
+}
+
 TEST_F(Recovery, ACallersOwnLoopSurvivesALossBetweenAnyTwoCalls) {
   const auto train = [](Pipe& pipe, const std::function<void()>& mishap) {
     const Tensor reused = example_for(0).input.tensor().clone();

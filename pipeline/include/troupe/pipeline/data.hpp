@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "troupe/pipeline/batch.hpp"
@@ -12,6 +13,14 @@ struct Example {
   Batch input;
   Batch target;
 };
+
+/// Makes one batch of samples, as PyTorch's `collate_fn` does: by padding them, for example. It may
+/// give a `Batch::dealt`. It is called as a dataset is: one call at a time, but on any thread.
+using Collate = std::function<Example(std::vector<Example> samples)>;
+
+/// The samples with their tensors stacked. Integers make an i64 tensor, real numbers an f32 one,
+/// and flags a boolean one. Anything else must be the same in all, or it is a `TypeError`.
+Example default_collate(const std::vector<Example>& samples);
 
 /// Samples by number. Only the driver reads them, one call at a time, but on any thread.
 class Dataset {
@@ -25,10 +34,23 @@ class Dataset {
   /// One sample, without a batch dimension. The same index must always give the same sample.
   virtual Example get(int64_t index) const = 0;
 
-  /// These samples, with their tensors stacked. Integers make an i64 tensor, real numbers an f32
-  /// one, and flags a boolean one. Anything else must be the same in all, or it is a `TypeError`.
-  /// Samples of unequal shapes need an override, which may give a `Batch::dealt`.
+  /// These samples as a batch, where no `Collate` is given; by default from `default_collate`.
   virtual Example collect(const std::vector<int64_t>& indices) const;
+};
+
+/// A dataset whose samples depend on the epoch, for a curriculum or for augmentation. A `Loader`
+/// gives the epoch with each index, since a batch may span two epochs, and since a resumed or
+/// replayed step must read what it read before. Anything else, such as evaluation, reads epoch 0.
+class EpochDataset : public Dataset {
+ public:
+  /// Epochs count from 0. The same index and epoch must always give the same sample.
+  virtual Example get_in_epoch(int64_t index, int64_t epoch) const = 0;
+
+  Example get(int64_t index) const final { return get_in_epoch(index, 0); }
+  /// An override would not learn the epoch, so give the loader a `Collate` instead.
+  Example collect(const std::vector<int64_t>& indices) const final {
+    return Dataset::collect(indices);
+  }
 };
 
 /// The rows of two tensors.
@@ -47,6 +69,7 @@ struct LoaderOptions {
   int64_t batch = 32;
   bool shuffle = true;
   uint64_t seed = 0;
+  Collate collate;  ///< In place of the dataset's `collect`.
 };
 
 /// Deals a dataset into batches, epoch after epoch; a batch may span two epochs. It has no state
@@ -58,7 +81,8 @@ class Loader {
 
   /// The samples of a step, counting from 0.
   std::vector<int64_t> indices(int64_t step) const;
-  /// Any random numbers that the dataset draws for it follow from the seed and the step.
+  /// Any random numbers that the dataset or `collate` draws for it follow from the seed and the
+  /// step.
   Example batch(int64_t step) const;
 
   /// The steps that it takes to see every sample `epochs` times.
@@ -67,7 +91,10 @@ class Loader {
   Facts identity() const;
 
  private:
+  std::vector<Example> samples(int64_t step) const;
+
   const Dataset* dataset_;
+  const EpochDataset* by_epoch_;  // The same dataset, or null.
   LoaderOptions options_;
 };
 

@@ -146,7 +146,7 @@ class Pipe {
   /// These run in evaluation mode, and keep no activations.
   Batch predict(const Batch& input);
   Score evaluate(const Batch& input, const Batch& target);
-  Score evaluate(const Dataset& dataset, int64_t batch);
+  Score evaluate(const Dataset& dataset, int64_t batch, const Collate& collate = {});
 
   /// Parameters and buffers as they are now, under names that do not depend on the split. Each
   /// stays on its stage until it is read or is about to change. Reading one throws if the pipe has
