@@ -54,6 +54,11 @@ std::vector<std::string> parse_names(const std::string& text) {
   return names;
 }
 
+std::string parse_optimizer(const std::string& text) {
+  if (text != "adamw" && text != "muon") throw InputError("'{}' is not one of: adamw, muon", text);
+  return text;
+}
+
 }  // namespace
 
 void add_model_option(Command& command, std::string& model) {
@@ -130,6 +135,9 @@ void TrainFlags::add_to(Command& command) {
   command.option("--seed", seed, {}, "For the first weights, the shuffle and dropout");
   command.flag("--no-shuffle", no_shuffle, "Take the samples in order");
 
+  command.option("--optimizer", "adamw|muon",
+                 "muon leaves embeddings, the head, norms and biases to AdamW (default: adamw)",
+                 [this](const std::string& text) { optimizer = parse_optimizer(text); });
   command.option(
       "--lr", lr, {},
       "The peak learning rate (default: 1e-3; 5e-5 from trained weights; 2e-4 for LoRA)");
@@ -137,6 +145,8 @@ void TrainFlags::add_to(Command& command) {
   command.option("--min-lr", min_lr, {}, "Where the cosine ends (default: a tenth of the peak)");
   command.option("--beta1", beta1, below_one, "AdamW's decay of the mean gradient (default: 0.9)");
   command.option("--beta2", beta2, below_one, "AdamW's decay of the mean square (default: 0.95)");
+  command.option("--momentum", momentum, below_one,
+                 "Muon's decay of the mean gradient (default: 0.95)");
   command.option("--weight-decay", weight_decay, {},
                  "For parameters of two or more dimensions (default: 0.1)");
   command.option("--clip", clip, {}, "The largest gradient norm; 0 for no limit (default: 1)");

@@ -62,9 +62,10 @@ struct TrainFlags : StageFlags {
   std::optional<std::chrono::duration<double>> max_time;
   int64_t seed = 0;
 
+  std::optional<std::string> optimizer;  ///< "adamw" or "muon"
   std::optional<double> lr, min_lr, dropout, router_loss;
   std::optional<int64_t> warmup;
-  std::optional<double> beta1, beta2, weight_decay, clip;
+  std::optional<double> beta1, beta2, momentum, weight_decay, clip;
 
   std::optional<int64_t> lora_rank;
   std::optional<double> lora_alpha;

@@ -103,6 +103,25 @@ double default_rate(const lm::ModelFolder& model) {
   return model.weights.empty() ? 1e-3 : 5e-5;
 }
 
+/// Muon's steps are scaled to the size of AdamW's, so that one rate and one decay serve both.
+OptimizerSpec choose_optimizer(const TrainFlags& flags, double lr) {
+  const optim::AdamW adamw{.lr = lr,
+                           .beta1 = flags.beta1.value_or(0.9),
+                           .beta2 = flags.beta2.value_or(0.95),
+                           .weight_decay = flags.weight_decay.value_or(0.1),
+                           .decay_from_rank = 2};
+  if (flags.optimizer != "muon") {
+    if (flags.momentum)
+      throw InputError("--momentum is Muon's; add --optimizer muon, or use --beta1");
+    return adamw;
+  }
+  return optim::Muon{.lr = lr,
+                     .weight_decay = adamw.weight_decay,
+                     .momentum = flags.momentum.value_or(0.95),
+                     .adjust_lr = optim::Muon::AdjustLr::match_rms_adamw,
+                     .adamw = adamw};
+}
+
 int64_t choose_steps(const TrainFlags& flags, const lm::ModelFolder& model, const Loader& loader) {
   if (flags.epochs)
     return std::min(flags.steps.value_or(INT64_MAX), loader.steps_for(*flags.epochs));
@@ -194,11 +213,7 @@ Recipe::Recipe(const TrainFlags& flags)
                      flags.warmup.value_or(std::min<int64_t>(steps / 10, 100)), steps);
   pipe.microbatches = microbatches;
   pipe.loss = lm::packed_loss;
-  pipe.optimizer = optim::AdamW{.lr = peak,
-                                .beta1 = flags.beta1.value_or(0.9),
-                                .beta2 = flags.beta2.value_or(0.95),
-                                .weight_decay = flags.weight_decay.value_or(0.1),
-                                .decay_from_rank = 2};
+  pipe.optimizer = choose_optimizer(flags, peak);
   pipe.clip = flags.clip.value_or(1);
   pipe.seed = flags.seed;
   if (flags.schedule != "auto") pipe.schedule = schedules::find(flags.schedule);

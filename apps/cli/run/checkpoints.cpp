@@ -113,6 +113,7 @@ void for_each_lasting_flag(auto& flags, const auto& visit) {
   visit("warmup", flags.warmup);
   visit("beta1", flags.beta1);
   visit("beta2", flags.beta2);
+  visit("momentum", flags.momentum);
   visit("weight-decay", flags.weight_decay);
   visit("clip", flags.clip);
   visit("checkpoint-every", flags.checkpoint_every);
@@ -132,6 +133,7 @@ Facts lasting_flags(const TrainFlags& flags) {
   for_each_lasting_flag(flags, [&](const char* name, const auto& flag) {
     if (flag) notes[name] = fmt::to_string(*flag);
   });
+  if (flags.optimizer) notes["optimizer"] = *flags.optimizer;
   if (flags.seq) notes["seq"] = fmt::to_string(*flags.seq);
   for_each_lasting_switch(flags, [&](const char* name, bool is_on) {
     if (is_on) notes[name] = "true";
@@ -177,9 +179,25 @@ void inherit_data_flags(TrainFlags& flags, const CheckpointSummary& saved) {
   if (!flags.data.chat_date) flags.data.chat_date = saved.notes.at("chat-date");
 }
 
+/// A checkpoint has the state of one optimizer, which another could not go on from.
+void inherit_optimizer(TrainFlags& flags, const Facts& notes) {
+  const bool is_noted = notes.contains("optimizer");
+  const std::string earlier = is_noted ? notes.at("optimizer") : "adamw";
+  if (flags.optimizer.value_or(earlier) != earlier) {
+    throw InputError(
+        "the run in {} has --optimizer {}, so it cannot go on with {}; leave the flag out, or "
+        "start a new run from it with --model",
+        flags.out.string(), printable(earlier), *flags.optimizer);
+  }
+  if (flags.optimizer || !is_noted) return;
+  flags.optimizer = earlier;
+  flags.settings += fmt::format("optimizer = \"{}\"\n", printable(earlier));
+}
+
 void inherit(TrainFlags& flags, CheckpointSummary saved) {
   if (predates_packing(saved)) note_earlier_defaults(saved);
   inherit_data_flags(flags, saved);
+  inherit_optimizer(flags, saved.notes);
   flags.model = at_first_commit(flags.model, saved.notes["commit"]);
   flags.began_at_random = saved.notes.contains("in place") && saved.identity["--model"] == "random";
   if (flags.steps || flags.epochs) {

@@ -1,6 +1,7 @@
 #include "checkpoint/store.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "checkpoint/identity.hpp"
 #include "troupe/actors/launcher.hpp"
@@ -11,11 +12,13 @@ namespace troupe::pipeline {
 namespace {
 
 /// How many tensors a rule remembers per parameter, found by letting it update a small one.
-int64_t slots_of(const OptimizerSpec& optimizer) {
+int64_t slots_of(const OptimizerSpec& optimizer, bool is_hidden_matrix) {
   const NoGrad no_grad;
   optim::State state{.steps = 1};
+  const Tensor parameter = ones({2, 2});
+  if (!is_hidden_matrix) optim::exclude_from_muon(parameter);
   try {
-    optimizer.make()({ones({2, 2}), ones({2, 2}), 1, optimizer.lr, &state});
+    optimizer.make()({parameter, ones({2, 2}), 1, optimizer.lr, &state});
   } catch (const std::exception&) {
     return 2;  // It wants other parameters than that. This is what AdamW keeps.
   }
@@ -65,14 +68,16 @@ CheckpointStore::CheckpointStore(const CheckpointOptions& options, const Job& jo
 
 void CheckpointStore::expect_room(int64_t spare_bytes) const {
   const Job& job = *job_;
-  std::vector<int64_t> slots;
+  std::vector<std::array<int64_t, 2>> slots;
   slots.reserve(job.groups.size());
-  for (const ParameterGroup& group : job.groups) slots.push_back(slots_of(group.optimizer));
+  for (const ParameterGroup& group : job.groups) {
+    slots.push_back({slots_of(group.optimizer, false), slots_of(group.optimizer, true)});
+  }
   int64_t each = 0;
   for (const TensorInfo& info : job.inventory) {
     if (source_->sourced().contains(info.owner.name)) continue;
     each += info.shape.product() * size_of(info.dtype) *
-            (1 + (info.trained ? slots[job.group_of(info)] : 0));
+            (1 + (info.trained ? slots[job.group_of(info)][info.muon_matrices > 0 ? 1 : 0] : 0));
   }
   const int64_t needed = 3 * each + spare_bytes;  // Two are kept while the next is written.
   if (const int64_t room = folder_->room(); room < needed) {

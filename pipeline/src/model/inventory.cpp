@@ -5,6 +5,7 @@
 #include <set>
 
 #include "model/built_layer.hpp"
+#include "troupe/tensor/optim.hpp"
 
 namespace troupe::pipeline {
 namespace {
@@ -30,6 +31,7 @@ void join(Inventory& all, const Positions& positions, const Model::Tie& tie) {
                      follower.dtype, follower.shape, tie.leader, leader.dtype, leader.shape);
   }
   leader.holding = std::min(leader.holding, follower.holding);
+  leader.muon_matrices = std::min(leader.muon_matrices, follower.muon_matrices);
   leader.uses.push_back(std::exchange(follower.uses, {}).front());
   std::ranges::sort(leader.uses, {}, [](const TensorInfo::Use& use) { return use.fields(); });
 }
@@ -81,7 +83,8 @@ Inventory take_inventory(const Model& model) {
                      .dtype = named.tensor.dtype(),
                      .is_parameter = named.is_parameter(),
                      .trained = named.is_parameter() && named.tensor.requires_grad(),
-                     .holding = holding_of(layer.spec(), named)});
+                     .holding = holding_of(layer.spec(), named),
+                     .muon_matrices = optim::muon_matrices(named.tensor)});
     }
   }
   for (const Model::Tie& tie : model.ties) join(all, positions, tie);

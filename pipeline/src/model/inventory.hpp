@@ -26,8 +26,10 @@ struct TensorInfo {
   Holding holding = Holding::as_built;
   /// The type in a stage's memory. Outside the stage, the tensor always has `shape` and `dtype`.
   DType held = dtype;
+  int64_t muon_matrices = 0;  ///< As `optim::muon_matrices`; for a tie, the least of its uses.
 
-  TROUPE_FIELDS(owner, uses, shape, dtype, is_parameter, trained, given, holding, held)
+  TROUPE_FIELDS(owner, uses, shape, dtype, is_parameter, trained, given, holding, held,
+                muon_matrices)
 
   bool is_narrowed() const { return held != dtype; }
   bool asks_for_blocks() const { return holding == Holding::q8 || holding == Holding::q4; }

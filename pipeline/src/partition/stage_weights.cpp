@@ -77,7 +77,11 @@ StageWeights::StageWeights(const Job& job, const Model& model, int stage,
 
     held.group = job.group_of(info);
     held.member = groups[held.group].size();
-    if (info.trained) groups[held.group].push_back(held.tensor);
+    if (info.trained) {
+      // The stages that share a tie must choose one rule, though each sees only its own layers.
+      optim::set_muon_matrices(held.tensor, info.muon_matrices);
+      groups[held.group].push_back(held.tensor);
+    }
     held_[index] = std::move(held);
   }
   for (size_t i = 0; i < groups.size(); ++i) {

@@ -94,6 +94,34 @@ TEST(Resume, KeepsTheRecipeThatItIsNotToldAgain) {
   expect_one_line(tiny_run(folder / "run", "--resume --steps 4"), 2, "at step 6 already");
 }
 
+TEST(Resume, KeepsMuonOnAnotherSplitAndRefusesAnotherOptimizer) {
+  const TempDir folder;
+  const std::string recipe = "--optimizer muon --momentum 0.8 --lr 0.01 --steps 4 --stages 1";
+  ASSERT_EQ(run_troupe(tiny_run(folder / "straight", recipe)).status, 0);
+  ASSERT_EQ(run_troupe(tiny_run(folder / "run", recipe + " --max-time 1e-6")).status, 0);
+  expect_one_line(tiny_run(folder / "run", "--resume --optimizer adamw"), 2,
+                  "has --optimizer muon");
+  EXPECT_THAT(run_troupe(tiny_run(folder / "run", "--resume --stages 2")).err,
+              HasSubstr("trained 3 steps"));
+  EXPECT_TRUE(read_file(folder / "run/model.safetensors") ==
+              read_file(folder / "straight/model.safetensors"));
+  EXPECT_THAT(read_file(folder / "run/settings.toml"), HasSubstr("optimizer = \"muon\"\n"));
+  expect_one_line(tiny_run(folder / "other", "--momentum 0.8"), 2, "add --optimizer muon");
+
+  // Only the matrices within blocks have Muon's state.
+  const auto manifest =
+      nlohmann::json::parse(read_file(folder / "run/checkpoints/step-00000004/manifest.json"));
+  int matrices = 0;
+  for (const nlohmann::json& item : manifest.at("contents").at("tensors")) {
+    if (item.at("slot") == "") continue;
+    const std::string name = item.at("name");
+    const bool is_hidden = name.find(".h.") != std::string::npos && item.at("shape").size() == 2;
+    EXPECT_EQ(item.at("slot") == "momentum", is_hidden) << name;
+    matrices += is_hidden ? 1 : 0;
+  }
+  EXPECT_GE(matrices, 4);
+}
+
 TEST(Resume, ARunThatOnlyTheClockEndsStaysOne) {
   const TempDir out;
   ASSERT_EQ(run_troupe(tiny_run(out.path(), "--max-time 1e-6")).status, 0);

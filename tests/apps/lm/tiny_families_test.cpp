@@ -6,9 +6,11 @@
 #include "support/expect.hpp"
 #include "troupe/lm/common_blocks.hpp"
 #include "troupe/lm/model_folder.hpp"
+#include "troupe/lm/models.hpp"
 #include "troupe/lm/packed_batch.hpp"
 #include "troupe/pipeline/chain.hpp"
 #include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/optim.hpp"
 #include "troupe/tensor/safetensors.hpp"
 
 namespace troupe::test {
@@ -120,6 +122,18 @@ TEST(Experts, RouterLossIsReportedAndCanBeSwitchedOff) {
   EXPECT_NEAR(with.at("loss").get<double>() - with.at("router_loss").get<double>(),
               without.at("loss"), 1e-5);
   EXPECT_ERROR(lm::ModelConfig().set_router_loss(1), InputError, "no experts");
+}
+
+TEST(Experts, MuonTakesEachOnItsOwnAndLeavesTheEndsToAdamW) {
+  lm::ModelFolder model = lm::ModelFolder::read(reference("families/qwen3_moe"));
+  model.add_adapter(
+      {.rank = 2, .alpha = 2, .targets = {"embed_tokens", "lm_head", "q_proj", "down_proj"}});
+  const Chain chain(lm::make_model(model.config));
+  for (const auto& [name, tensor, init] : chain.named_tensors()) {
+    const bool is_hidden = tensor.rank() == 2 && name.starts_with("model.layers.");
+    const int64_t stacked = name.find(".experts.") != std::string::npos ? 5 : 1;
+    EXPECT_EQ(optim::muon_matrices(tensor), is_hidden ? stacked : 0) << name;
+  }
 }
 
 TEST(Multimodal, HeadIsTiedWhereNoneIsStored) {

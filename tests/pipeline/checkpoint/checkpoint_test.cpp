@@ -61,6 +61,13 @@ TEST_F(DeviceCheckpoints, AnyLayoutResumesToTheSameBitsAndTheLastTwoAreKept) {
   EXPECT_THAT(log.steps(PipeEvent::Kind::checkpoint), ElementsAre(2, 4, 6, 8, 10, 12));
 }
 
+TEST_F(DeviceCheckpoints, MuonResumesToTheSameBitsInAnyLayout) {
+  options.optimizer = optim::Muon{.lr = 0.02, .momentum = 0.5, .adamw = {.lr = 0.01}};
+  run_to(3, 3);
+  EXPECT_TRUE(same_weights(run_to(5, 2), straight_to(5)));
+  EXPECT_THAT(log.steps(PipeEvent::Kind::resume), ElementsAre(2));
+}
+
 TEST_F(DeviceCheckpoints, MatricesOfManyChunksWithGapsBetweenTheirRowsComeBackWhole) {
   const ModelSpec wide{"net", Net::mlp({3, 1024, 700, 3})};
   const Weights before = run_to(2, 2, wide);

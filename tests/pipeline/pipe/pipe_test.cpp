@@ -45,6 +45,27 @@ TEST(Pipe, MicrobatchCountDoesNotChangeTheMeanOverValidTargets) {
   }
 }
 
+TEST(Pipe, MuonLeavesAHeadThatIsTiedToAnEmbeddingToAdamWOnEveryStage) {
+  Model model;
+  model.add<nn::Embedding>("table", 5, 4);
+  model.add<nn::Linear>("hidden", 4, 4);
+  model.add<nn::Linear>("head", 4, 5);
+  model.ties.push_back({"head.weight", "table.weight"});
+  const ModelSpec spec = registered(model);
+  const optim::Muon muon{.lr = 0.1, .ns_steps = 3, .adamw = {.lr = 0.01}};
+  const auto trained = [&](int stages, const PipeOptions& options) {
+    Cluster cluster = threads_for(stages);
+    Pipe pipe(cluster, spec, options);
+    for (int step = 0; step < 3; ++step) pipe.train_step(arange(5), roll(arange(5), {1}));
+    return snapshot(pipe.weights());
+  };
+  const Weights expected =
+      trained(1, {.optimizer = muon.adamw, .groups = {{"hidden.weight", muon}}});
+  EXPECT_TRUE(same_weights(trained(3, {.optimizer = muon}), expected));
+  EXPECT_FALSE(same_weights(trained(1, {.optimizer = muon.adamw}), expected));
+  EXPECT_ERROR(trained(1, {.optimizer = optim::Muon{.eps = 0}}), InputError, "Muon: eps is 0");
+}
+
 TEST(Pipe, TwoAccumulationsEqualOneStepOnBothBatches) {
   Cluster cluster = threads_for(2);
   const Example both = random_batch({8});

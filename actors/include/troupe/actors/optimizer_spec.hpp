@@ -21,9 +21,15 @@ struct wire::Codec<optim::AdamW> {
   static void read(Reader& in, optim::AdamW& rule);
 };
 
-/// An optimizer's rule in a form that nodes can be sent: `optim::AdamW`, `optim::SGD`, or a rule of
-/// your own that has `TROUPE_FIELDS` and was given to `register_optimizer`. A rule has a member
-/// `lr`.
+template <>
+struct wire::Codec<optim::Muon> {
+  static void write(Writer& out, const optim::Muon& rule);
+  static void read(Reader& in, optim::Muon& rule);
+};
+
+/// An optimizer's rule in a form that nodes can be sent: `optim::AdamW`, `optim::SGD`,
+/// `optim::Muon`, or a rule of your own that has `TROUPE_FIELDS` and was given to
+/// `register_optimizer`. A rule has a member `lr`.
 struct OptimizerSpec {
   using Rule = std::function<void(const optim::Update&)>;
 
@@ -31,7 +37,7 @@ struct OptimizerSpec {
   template <std::invocable<const optim::Update&> R>
   OptimizerSpec(const R& rule) : type(typeid(R).name()), settings(encode(rule)), lr(rule.lr) {}
 
-  /// Throws an `InputError` if the rule is not registered.
+  /// Throws an `InputError` if the rule is not registered, or if `Muon::check` does.
   Rule make() const;
 
   std::string type;

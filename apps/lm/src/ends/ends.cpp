@@ -8,6 +8,7 @@
 #include "troupe/lm/models.hpp"
 #include "troupe/lm/packed_batch.hpp"
 #include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/optim.hpp"
 
 namespace troupe::lm {
 
@@ -20,10 +21,12 @@ EmbeddingLayer::EmbeddingLayer(const ModelConfig& config, Conventions convention
                           {rank, config.vocabulary}, nn::init::constant(0));
     up_ = add_parameter(fmt::format("{}.{}", spec.tokens, lora_embedding_b), {config.width, rank},
                         nn::init::normal(1));
+    for (const Tensor& factor : {down_, up_}) optim::exclude_from_muon(factor);
   }
   if (spec.positions.empty()) return;
   positions_ = add_parameter(spec.positions + ".weight", {config.positions, config.width},
                              nn::init::normal(config.init_deviation));
+  optim::exclude_from_muon(positions_);
 }
 
 Tensor EmbeddingLayer::apply(const Tensor& ids, const Layout& layout) {
@@ -57,6 +60,7 @@ HeadLayer::HeadLayer(const ModelConfig& config, Conventions conventions, const H
                         nn::init::uniform(-bound, bound));
   up_ = add_parameter(fmt::format("{}.{}", head_module, lora_b), {config.vocabulary, rank},
                       nn::init::constant(0));
+  for (const Tensor& factor : {down_, up_}) optim::exclude_from_muon(factor);
 }
 
 Tensor HeadLayer::features(const Tensor& x) {

@@ -1,6 +1,7 @@
 #include "ends/token_table.hpp"
 
 #include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/optim.hpp"
 
 namespace troupe::lm {
 
@@ -8,9 +9,11 @@ TokenTable::TokenTable(const ModelConfig& config, std::vector<int64_t> trained_t
     : trained_tokens_(std::move(trained_tokens)) {
   const nn::Init init = nn::init::normal(config.init_deviation);
   weight_ = add_parameter("weight", {config.vocabulary, config.width}, init);
+  optim::exclude_from_muon(weight_);
   if (trained_tokens_.empty()) return;
   trained_rows_ =
       add_parameter(std::string(lora_rows), {std::ssize(trained_tokens_), config.width}, init);
+  optim::exclude_from_muon(trained_rows_);
 }
 
 Tensor TokenTable::look_up(const Tensor& ids) const {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/optim.hpp"
 
 namespace troupe::lm {
 
@@ -11,6 +12,7 @@ Projection::Projection(const ModelConfig& config, const LinearSpec& spec, bool t
   const int64_t out = spec.experts * spec.out;
   weight_ = add_parameter("weight", transposed_ ? Shape{spec.in, out} : Shape{out, spec.in},
                           nn::init::normal(config.init_deviation * spec.deviation_factor));
+  optim::set_muon_matrices(weight_, spec.experts);
   if (spec.biased) bias_ = add_parameter("bias", {out}, nn::init::constant(0));
   const int64_t rank = spec.adapter.rank;
   if (rank == 0) return;
@@ -19,6 +21,7 @@ Projection::Projection(const ModelConfig& config, const LinearSpec& spec, bool t
   down_ = add_parameter(std::string(lora_a), {spec.experts * rank, spec.in},
                         nn::init::uniform(-bound, bound));
   up_ = add_parameter(std::string(lora_b), {out, rank}, nn::init::constant(0));
+  for (const Tensor& factor : {down_, up_}) optim::set_muon_matrices(factor, spec.experts);
 }
 
 Tensor Projection::forward(const Tensor& x) {
