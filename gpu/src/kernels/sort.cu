@@ -2,6 +2,8 @@
 // No two threads write to one place and none waits for another. When only the first k of a row are
 // wanted, each sorted run keeps only its first k.
 
+#include <utility>
+
 #include "kernels/elements.cuh"
 #include "kernels/kernels.hpp"
 #include "troupe/tensor/creation.hpp"
@@ -96,8 +98,8 @@ void argsort(const Tensor& order, const Tensor& values, bool descending) {
           descending, next_runs(work, first_run_size));
   });
   for (int64_t size = first_run_size; size < n; size *= 2) {
-    const Tensor run_keys = keys;
-    const Tensor run_positions = positions;
+    const Tensor run_keys = std::exchange(keys, {});
+    const Tensor run_positions = std::exchange(positions, {});
     Work work(order.device());
     start(work, "merge", merge_runs_kernel,
           threads_for(values.size(0) * ceil_div(n, size) * std::min(size, wanted)),

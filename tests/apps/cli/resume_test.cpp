@@ -113,7 +113,7 @@ TEST(Resume, KeepsMuonOnAnotherSplitAndRefusesAnotherOptimizer) {
       nlohmann::json::parse(read_file(folder / "run/checkpoints/step-00000004/manifest.json"));
   int matrices = 0;
   for (const nlohmann::json& item : manifest.at("contents").at("tensors")) {
-    if (item.at("slot") == "") continue;
+    if (item.at("slot").get<std::string>().empty()) continue;
     const std::string name = item.at("name");
     const bool is_hidden = name.find(".h.") != std::string::npos && item.at("shape").size() == 2;
     EXPECT_EQ(item.at("slot") == "momentum", is_hidden) << name;

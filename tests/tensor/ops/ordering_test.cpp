@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <utility>
 
 #include "graph_checks.hpp"
 
@@ -25,14 +25,14 @@ TEST(DeviceSort, NanIsLargestZerosAreEqualAndTiesKeepTheirOrder) {
   EXPECT_EQ(argsort(large).to_vector<int64_t>(), (Indices{1, 3, 2, 0}));
 }
 
-TEST(DeviceSort, LongRowsWithManyTiesSortAsStableSortDoes) {
+TEST(DeviceSort, LongRowsWithManyTiesSortByValueAndThenByPosition) {
   for (const int64_t n : {1, 32, 33, 97, 1030}) {
     const Tensor x = randint(-20, 20, {3, n}).to(DType::f32);
     Tensors rows;
     for (const Tensor& row : unbind(x)) {
       const auto values = row.to_vector<float>();
       Indices order = arange(n).to_vector<int64_t>();
-      std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return values[i]; });
+      std::ranges::sort(order, {}, [&](int64_t i) { return std::pair(-values[i], i); });
       rows.push_back(tensor(order));
     }
     const Tensor here = x.to(test_device());
