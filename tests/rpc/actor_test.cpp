@@ -208,12 +208,12 @@ TEST_F(Actors, ASlowActorHoldsBackAFastSender) {
   std::jthread sender([&] {
     for (; sent < 100; ++sent) slow.send(Order{"stall", x});
   });
-  ASSERT_TRUE(eventually([&] { return sent >= 15; }));
+  ASSERT_TRUE(eventually([&] { return sent >= 7; }));
   await_all_asleep(processes);
-  EXPECT_EQ(sent, 15);
+  EXPECT_EQ(sent, 7);
   open_gate();
   sender.join();
-  EXPECT_LE(peak_tensor_memory(), 84 << 20);
+  EXPECT_LE(peak_tensor_memory(), 52 << 20);
 }
 
 }  // namespace

@@ -278,6 +278,39 @@ TEST_F(Autograd, TheDistributedOptimizerEqualsTheLocalOne) {
     EXPECT_TRUE(same_bits(remote[i].fetch(), local[i])) << i;
 }
 
+TEST_F(Autograd, TheDistributedMuonEqualsTheLocalOne) {
+  const Tensors local{leaf(), leaf({3})};
+  const std::vector remote{rpc::remote<as_parameter>(1, local[0]),
+                           rpc::remote<as_parameter>(2, local[1])};
+  const optim::Muon rule{.lr = 0.1, .ns_steps = 3, .adamw = {.lr = 0.01}};
+  optim::Optimizer reference(local, rule);
+  const rpc::Optimizer optimizer(remote, rule);
+  for (int step = 0; step < 3; ++step) {
+    const Tensor x = randn({3, 3});
+    reference.zero_grad();
+    sum(matmul(local[0], x) * local[1]).backward();
+    reference.set_lr(0.1 / (step + 1));
+    reference.step();
+
+    const rpc::ContextScope context;
+    context.backward({sum(remote[0].call<matmul>(x) * remote[1].fetch())});
+    optimizer.step(context, 0.1 / (step + 1));
+  }
+  for (size_t i = 0; i < local.size(); ++i)
+    EXPECT_TRUE(same_bits(remote[i].fetch(), local[i])) << i;
+}
+
+TEST_F(Autograd, SortedValuesCarryTheirGradientBack) {
+  const Tensor x = leaf();
+  const rpc::ContextScope context;
+  const Sorted top = rpc::call<topk>(1, x, 1, -1, true);
+  EXPECT_TRUE(same_bits(top.indices, argmax(x, 1, true)));
+  context.backward({sum(rpc::call(1, "pad", {top.values, std::vector{1, 1}}).as<Tensor>())});
+  EXPECT_TRUE(equal(context.gradient(x), one_hot(argmax(x, 1), 3)));
+  EXPECT_TRUE(
+      same_bits(rpc::call(1, "einsum", {"ii", Tensors{x}}).as<Tensor>(), einsum("ii", {x})));
+}
+
 TEST_F(Autograd, ARemoteTableFeedsAPipeWithOneBackwardOverBoth) {
   const Tensor table = leaf({10, 4});
   const rpc::Ref<Tensor> remote_table = rpc::remote<as_parameter>(1, table);

@@ -27,7 +27,7 @@ class History {
     for (const rpc::AnyFuture& future : futures_)
       ASSERT_TRUE(future.is_ready()) << "a future is unanswered";
     for (const rpc::Future<void>& future : insistent_) EXPECT_NO_THROW(future.wait());
-    EXPECT_NO_THROW(actors_.gather(nothing()).wait()) << "every handle is valid";
+    EXPECT_NO_THROW(actors_.gather(no_op()).wait()) << "every handle is valid";
     pass(100ms);
     expect_one_whole_tree();
 
@@ -75,7 +75,7 @@ class History {
   void take_step(const rpc::ActorPool& pool) {
     const rpc::ActorHandle actor = any_actor();
     const rpc::ActorHandle other = any_actor();
-    const Act load{nothing().script, any_tensor()};
+    const Act load{no_op().script, any_tensor()};
     const std::vector<std::function<void()>> steps{
         [&] { track(actor.ask(increment())); },
         [&] { insistent_.push_back(track(actor.ask(load, {.retries = 1000}))); },

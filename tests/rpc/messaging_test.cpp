@@ -22,8 +22,7 @@ TEST_F(Messaging, AGroupBroadcastsScattersGathersAndReduces) {
     std::vector<Act> parts;
     for (const int part : {5, 6, 7, 8}) parts.push_back({doubling, full({}, part)});
     EXPECT_THAT(group.scatter<int>(parts).wait(), ElementsAre(10, 12, 14, 16));
-    EXPECT_ERROR(group.scatter(std::vector{nothing()}), InputError,
-                 "1 messages do not fit 4 actors");
+    EXPECT_ERROR(group.scatter(std::vector{no_op()}), InputError, "1 messages do not fit 4 actors");
     EXPECT_ERROR(rpc::spawn_group<Puppet>("member", no_script).wait(), InputError, "already");
   });
 }
@@ -153,8 +152,8 @@ TEST_F(Backpressure, ReachesThroughAChainOfHandlersToItsSource) {
         const rpc::ActorHandle source = puppet_on(1, "source");
         int consumed = 0;
         int most_ahead = 0;
-        const Act consume = act([&](Puppet&) { pass(3s), ++consumed; }, kibibytes(12));
-        const Act pass_on = act([=](Puppet&) { sink.send(consume); }, kibibytes(12));
+        const Act consume = act([&](Puppet&) { pass(900ms), ++consumed; }, kibibytes(11));
+        const Act pass_on = act([=](Puppet&) { sink.send(consume); }, kibibytes(11));
         Act produce;
         produce = act([&](Puppet& self) {
           relay.send(pass_on);
@@ -184,11 +183,11 @@ TEST_F(Backpressure, WhatOneHandlerSendsBeyondItWaitsInAFileAndKeepsItsOrder) {
         const int64_t before = memory_stats().in_use;
         source
             .ask(act([&](Puppet&) {
-              for (int i = 0; i < 200; ++i) sink.send(Act{note, kibibytes(12, i)});
+              for (int i = 0; i < 200; ++i) sink.send(Act{note, kibibytes(11, i)});
               EXPECT_LT(memory_stats().in_use - before, 200 << 10);
             }))
             .wait();
-        source.ask(act([&](Puppet&) { return sink.ask(nothing()); })).wait();
+        source.ask(act([&](Puppet&) { return sink.ask(no_op()); })).wait();
         ASSERT_EQ(arrived.size(), 200);
         for (int i = 0; i < 200; ++i) EXPECT_EQ(arrived[i], i);
         EXPECT_TRUE(std::filesystem::is_empty(folder_.path()));
@@ -201,7 +200,7 @@ TEST_F(Backpressure, AFolderThatTakesNoFileIsAnErrorOfTheSend) {
   simulate(
       [&] {
         const rpc::ActorHandle sink = puppet_on(2);
-        const Act large{nothing().script, kibibytes(12)};
+        const Act large{no_op().script, kibibytes(11)};
         const Act flood = act([&](Puppet&) {
           for (int i = 0; i < 100; ++i) sink.send(large);
         });
@@ -226,9 +225,9 @@ TEST_F(Backpressure, FullMailboxesInACycleDoNotDeadlock) {
                   ++handled;
                   const int age = x.to_vector<uint8_t>()[0];
                   for (int i = 0; i < 2 && age < 7; ++i)
-                    ring[(rpc::self().rank + 1) % length].send(Act{script, kibibytes(12, age + 1)});
+                    ring[(rpc::self().rank + 1) % length].send(Act{script, kibibytes(11, age + 1)});
                 }).script;
-            for (const rpc::ActorHandle& actor : ring) actor.send(Act{script, kibibytes(12)});
+            for (const rpc::ActorHandle& actor : ring) actor.send(Act{script, kibibytes(11)});
             pass(900ms);
             EXPECT_EQ(handled, length * 255) << length;
           },
@@ -242,14 +241,42 @@ TEST_F(Backpressure, AnActorThatBlocksOnItsPausedSenderGetsItsAnswer) {
       [&] {
         const rpc::ActorHandle source = puppet_on(1);
         const rpc::ActorHandle sink = puppet_on<BlockingPuppet>(2);
-        const Act ask_back = act([&](Puppet&) { source.ask(increment()).wait(); }, kibibytes(12));
+        const Act ask_back = act([&](Puppet&) { source.ask(increment()).wait(); }, kibibytes(11));
         source.send(act([&](Puppet&) {
           for (int i = 0; i < 10; ++i) sink.send(ask_back);
         }));
-        pass(30s);
+        pass(500ms);
         EXPECT_EQ(source.ask<int>(increment()).wait(), 11);
       },
       2);
+}
+
+TEST_F(Backpressure, ADeadlockThroughAThirdActorEndsButASlowSinkStillHoldsItsSourceBack) {
+  simulate(
+      [&] {
+        const rpc::ActorHandle source = puppet_on(1);
+        const rpc::ActorHandle sink = puppet_on<BlockingPuppet>(2);
+        const rpc::ActorHandle third = puppet_on(3);
+        const Act forward = act([&](Puppet&) { return source.ask(increment()); });
+        const Act ask_around = act([&](Puppet&) { third.ask(forward).wait(); }, kibibytes(11));
+        source.send(act([&](Puppet&) {
+          for (int i = 0; i < 6; ++i) sink.send(ask_around);
+        }));
+        pass(10s);
+        EXPECT_EQ(source.ask<int>(increment()).wait(), 7);
+
+        const rpc::ActorHandle slow = puppet_on<BlockingPuppet>(2);
+        const Act nap = sleep_for(3s, kibibytes(11));
+        int sent = 0;
+        const rpc::Future<void> ticks = source.ask(act(
+            [&](Puppet& self) { return self.run_every(10ms, [&] { slow.send(nap), ++sent; }); }));
+        pass(300s);
+        EXPECT_LT(sent, 100 + 15);
+        source.kill();
+        slow.kill();
+        EXPECT_THROW(ticks.wait(), rpc::ActorError);
+      },
+      1);
 }
 
 TEST_F(Backpressure, AStreamRunsOnlyAMailboxAheadAndItsActorStaysResponsive) {
@@ -265,7 +292,7 @@ TEST_F(Backpressure, AStreamRunsOnlyAMailboxAheadAndItsActorStaysResponsive) {
           }));
         };
         const auto start = rpc::now();
-        const rpc::Future<void> done = stream(sleep_for(1s, kibibytes(12)));
+        const rpc::Future<void> done = stream(sleep_for(1s, kibibytes(11)));
         pass(10500ms);
         EXPECT_EQ(
             source.ask<int>(act([](Puppet& self) { return self.count; }), {.timeout = 20ms}).wait(),

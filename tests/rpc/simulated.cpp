@@ -30,7 +30,7 @@ int add_script(Puppet::Script script) {
   return static_cast<int>(puppet_scripts.size()) - 1;
 }
 
-Act nothing() {
+Act no_op() {
   return act([](Puppet&) {});
 }
 

@@ -54,7 +54,7 @@ Act act(F script, const Tensor& x = {}) {
           x};
 }
 
-Act nothing();
+Act no_op();
 Act increment();  ///< Answers with the new count.
 Act crash();
 Act where();  ///< Answers with the worker's rank.

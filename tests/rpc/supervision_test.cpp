@@ -55,7 +55,7 @@ TEST_F(Supervision, OneForAllEndsEveryChildBeforeItStartsThemInOrder) {
     c.handle().send(sleep_for(1s));
     pass(100ms);
     b.handle().send(crash());
-    b.handle().ask(nothing()).wait();
+    b.handle().ask(no_op()).wait();
     EXPECT_EQ(c.handle().ask<int>(increment()).wait(), 1);
     EXPECT_THAT(starts, ElementsAre("a", "b", "c", "a", "b", "c"));
   });
@@ -106,16 +106,16 @@ TEST_F(Supervision, TooManyRestartsEscalateAndTheRootsFailureIsTheJobs) {
     const rpc::ActorHandle root = rpc::supervise("root", {inner}, {.max_restarts = 1}).wait();
     const auto start = rpc::now();
     for (int i = 0; i < 3; ++i) child.handle().send(crash());
-    child.handle().ask(nothing()).wait();
+    child.handle().ask(no_op()).wait();
     EXPECT_GT(rpc::now() - start, 1s);
     EXPECT_EQ(status_of("inner").restarts, 1);
-    sibling.handle().ask(nothing()).wait();
+    sibling.handle().ask(no_op()).wait();
     EXPECT_EQ(status_of("sibling").restarts, 1);
 
     for (int i = 0; i < 3; ++i) child.handle().send(crash());
-    EXPECT_THROW(child.handle().ask(nothing()).wait(), rpc::ActorError);
+    EXPECT_THROW(child.handle().ask(no_op()).wait(), rpc::ActorError);
     EXPECT_THAT(root.ended().wait(), testing::EndsWith("it has stumbled"));
-    EXPECT_ERROR(sibling.handle().ask(nothing()).wait(), InputError, "its supervisor has ended");
+    EXPECT_ERROR(sibling.handle().ask(no_op()).wait(), InputError, "its supervisor has ended");
     pass(1s);
     EXPECT_THAT(actor_names(), IsEmpty());
   });
@@ -183,7 +183,7 @@ TEST_F(Supervision, AKillSkipsTheBacklog) {
     const rpc::ActorHandle actor = puppet_on<BlockingPuppet>(1);
     int handled = 0;
     for (int i = 0; i < 100; ++i) actor.send(act([&](Puppet&) { ++handled, pass(1s); }));
-    const rpc::Future<void> last = actor.ask(nothing());
+    const rpc::Future<void> last = actor.ask(no_op());
     pass(1500ms);
     actor.kill();
     EXPECT_ERROR(last.wait(), rpc::ActorError, "it was killed");
@@ -241,7 +241,7 @@ TEST_F(Supervision, LinksCarryFailuresBothWaysButNoOrderlyEnd) {
       const auto pair = linked_pair(rank);
       pair[1].stop();
       pass(1s);
-      EXPECT_NO_THROW(pair[0].ask(nothing()).wait());
+      EXPECT_NO_THROW(pair[0].ask(no_op()).wait());
     }
     const auto pair = linked_pair(2);
     simulation_->kill(1);

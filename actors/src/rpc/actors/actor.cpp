@@ -54,9 +54,10 @@ Actor::Actor(caf::actor_config& config) : event_based_actor(config) {
         return caf::delegated<caf::message>();
       });
   set_exit_handler([this](caf::exit_msg& message) {
-    if (!message.reason) return;
-    const std::string cause = "a linked actor has failed: " + ending_from(message.reason).reason;
-    quit(message.source ? exit_reason_of({cause, true}) : std::move(message.reason));
+    const Ending ending = ending_from(message.reason);
+    if (!message.source && message.reason) return quit(std::move(message.reason));
+    if (ending.is_failure)
+      quit(exit_reason_of({"a linked actor has failed: " + ending.reason, true}));
   });
   set_exception_handler([](caf::scheduled_actor*, std::exception_ptr& error) {
     try {

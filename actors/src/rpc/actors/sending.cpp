@@ -31,6 +31,7 @@ void send_message(Runtime& runtime, const ActorHandle& to, PreparedMessage messa
                   const std::optional<AnyPromise>& answer) {
   const RunningActor* sender = RunningActor::current();
   const bool blocks = may_block() && (sender == nullptr || !sender->mailbox->is_excused());
+  if (sender != nullptr && answer && may_block()) sender->mailbox->note_ask(to, answer->future());
   const auto room = runtime.channels->post(to, std::move(message), answer, !blocks);
   if (!room) return;
   if (sender != nullptr) {

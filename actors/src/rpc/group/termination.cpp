@@ -1,6 +1,7 @@
 #include "rpc/group/termination.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include <fmt/ranges.h>
 
@@ -117,7 +118,7 @@ void Termination::advance() {
 
 void Termination::end_barrier(const std::vector<Member>& live) {
   EndBarrier end;
-  for (const Member& member : live) {
+  for (const Member& member : std::views::reverse(live)) {
     if (!at_barrier_.contains(member.id()))
       end.failure = fmt::format("{} has called join instead", member.worker.name);
   }

@@ -9,6 +9,7 @@ namespace troupe::rpc {
 namespace {
 
 constexpr Duration probe_interval(1000);
+constexpr Duration longest_patience(64'000);
 
 }  // namespace
 
@@ -25,6 +26,19 @@ void Mailbox::pause(const ActorHandle& receiver, const AnyFuture& room) {
     extras().awaited_rooms.insert_or_assign(receiver, room);
   }
   wake_when_ready(room);
+}
+
+void Mailbox::note_ask(const ActorHandle& receiver, const AnyFuture& answer) {
+  Lock lock(mutex_);
+  const auto place = extras().asked.insert(receiver);
+  const Id instance = instance_;
+  lock.unlock();
+  answer.observe([mailbox = weak_from_this(), place, instance](const AnyFuture&) {
+    const auto kept = mailbox.lock();
+    if (!kept) return;
+    const std::scoped_lock again(kept->mutex_);
+    if (kept->instance_ == instance) kept->extras_->asked.erase(place);
+  });
 }
 
 bool Mailbox::is_excused() const {
@@ -57,10 +71,14 @@ void Mailbox::start_probe(Lock& lock, bool is_repeated) {
 }
 
 void Mailbox::forward(Lock& lock, CycleProbe probe) {
-  const auto rooms = extras_->awaited_rooms;
+  std::set<ActorHandle> awaited;
+  for (const auto& [receiver, room] : extras_->awaited_rooms) {
+    if (is_paused() && !room.is_ready()) awaited.insert(receiver);
+  }
+  if (!is_paused()) awaited.insert(extras_->asked.begin(), extras_->asked.end());
   lock.unlock();
-  for (const auto& [receiver, room] : rooms) {
-    const auto address = room.is_ready() ? std::nullopt : runtime_->channels->address_of(receiver);
+  for (const ActorHandle& receiver : awaited) {
+    const auto address = runtime_->channels->address_of(receiver);
     if (!address) continue;
     probe.mailbox = address->mailbox;
     runtime_->mail.send(address->worker, probe);
@@ -72,11 +90,16 @@ void Mailbox::receive(const CycleProbe& probe) {
   if (maker_of(probe.id) == runtime_->mail.self() && probe.origin == key()) {
     if (is_paused()) extras_->excused_turns = std::ssize(entries_) + 1;
     wake(lock);
-  } else if (is_paused()) {
-    if (extras_->probes_seen.insert(probe.id).second) forward(lock, probe);
-  } else if (probe.is_repeated &&
-             waiting_since_.load() <= runtime_->platform->now() - probe_interval) {
+    return;
+  }
+  const Time since = waiting_since_;
+  if (!is_paused() && since == not_waiting) return;
+  Extras& extra = extras();
+  if (!is_paused() && probe.is_repeated && runtime_->platform->now() - since >= extra.patience) {
+    extra.patience = std::min(2 * extra.patience, longest_patience);
     runtime_->mail.send(maker_of(probe.id), CycleProbe{probe.id, probe.origin, probe.origin});
+  } else if (extra.probes_seen.insert(probe.id).second) {
+    forward(lock, probe);
   }
 }
 

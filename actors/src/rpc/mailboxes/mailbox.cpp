@@ -161,10 +161,12 @@ void Mailbox::close(const std::string& reason) {
 
 bool Mailbox::push(Delivery& delivery) {
   const auto broadcast = delivery.broadcast;
+  const bool is_ask = delivery.message.kind == Deliver::Kind::ask;
   Lock lock(mutex_);
   if (is_closed_) return false;
   entries_.emplace_back(std::move(delivery));
-  wake(lock);
+  // The asker may be blocking, and so may just have closed a cycle.
+  is_ask&& is_paused() ? start_probe(lock, false) : wake(lock);
   if (broadcast) wake_when_ready(*broadcast);
   return true;
 }

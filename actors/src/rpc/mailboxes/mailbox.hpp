@@ -38,8 +38,10 @@ struct Wake : LocalMessage {};
 /// mailbox. Paused actors could wait for each other in a cycle. So an actor that pauses sends a
 /// probe to those that it waits for, which pass it on if they are paused too. If the probe returns,
 /// the actor is *excused*: it takes its present backlog, which makes room for the one before it.
-/// A probe cannot follow an actor that blocks on a future, so one that has blocked for a second
-/// returns the probe as well.
+/// An actor that blocks on a future passes a probe on to those that it has asked. What else it may
+/// wait for is unknown, so after a second it returns the probe too, and after twice as long the
+/// next time. That ends any deadlock, and lets a slow actor overfill its senders' queues only a few
+/// times.
 ///
 /// Any thread may call it.
 class Mailbox : public std::enable_shared_from_this<Mailbox> {
@@ -101,6 +103,8 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
 
   /// Pauses the actor until `room` is ready.
   void pause(const ActorHandle& receiver, const AnyFuture& room);
+  /// For an actor that may block on the answer.
+  void note_ask(const ActorHandle& receiver, const AnyFuture& answer);
   bool is_excused() const;
   /// For an actor with a thread of its own: blocks while it is paused.
   void await_room();
@@ -121,6 +125,8 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
     std::set<Id> deferred;
 
     std::map<ActorHandle, AnyFuture> awaited_rooms;
+    std::multiset<ActorHandle> asked;
+    Duration patience{1000};  ///< How long it blocks before it suspects a deadlock.
     int64_t excused_turns = 0;
     std::set<Id> probes_seen;
     bool has_probe_timer = false;

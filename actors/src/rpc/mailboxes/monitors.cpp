@@ -47,12 +47,13 @@ class ParentMonitor final : public caf::attachable {
 
 // CAF's errors are codes, so the text travels as the error's context.
 caf::error exit_reason_of(const Ending& ending) {
-  return ending.is_failure ? caf::make_error(caf::sec::runtime_error, ending.reason) : caf::error();
+  if (ending.is_failure) return caf::make_error(caf::sec::runtime_error, ending.reason);
+  return ending.reason == was_stopped ? caf::exit_reason::user_shutdown : caf::error();
 }
 
 Ending ending_from(const caf::error& reason) {
   if (!reason || reason == caf::exit_reason::normal) return {"it quit"};
-  if (reason == caf::exit_reason::user_shutdown) return {"it was stopped"};
+  if (reason == caf::exit_reason::user_shutdown) return {was_stopped};
   const caf::message& context = reason.context();
   return {
       context.match_elements<std::string>() ? context.get_as<std::string>(0) : to_string(reason),

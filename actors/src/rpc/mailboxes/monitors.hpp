@@ -7,7 +7,9 @@
 
 namespace troupe::rpc {
 
-/// CAF's exit reason for an ending, and back. An orderly end is no error, so links let it pass.
+inline constexpr auto was_stopped = "it was stopped";
+
+/// CAF's exit reason for an ending, and back.
 caf::error exit_reason_of(const Ending& ending);
 Ending ending_from(const caf::error& reason);
 

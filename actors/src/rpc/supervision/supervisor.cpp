@@ -208,7 +208,7 @@ class SupervisorActor final : public Actor {
   void obey_stop() override {
     if (std::exchange(is_stopping_, true)) return;
     for (size_t index = 0; index < children_.size(); ++index) {
-      if (children_[index].state <= State::starting) finish(index, {"it was stopped"});
+      if (children_[index].state <= State::starting) finish(index, {was_stopped});
     }
     stop_last();
   }
