@@ -16,8 +16,16 @@
 
 namespace troupe::actors {
 
+namespace {
+
+/// Whether the calling thread holds the `turn` of some loop.
+thread_local bool has_turn = false;
+
+}  // namespace
+
 struct EventLoop::Impl {
   asio::io_context io{1};
+  std::mutex turn;  // Held by whichever thread runs a task.
   std::mutex mutex;
   std::vector<std::function<void()>> next, running;
   // For `run_next`. Asio's `post` wakes the thread while holding a lock that the thread needs.
@@ -37,9 +45,22 @@ struct EventLoop::Impl {
     for (std::unique_lock lock(mutex); !next.empty(); lock.lock()) {
       running.swap(next);
       lock.unlock();
-      for (const auto& task : running) task();
-      running.clear();
+      take_turn([this] {
+        for (const auto& task : running) task();
+        running.clear();
+      });
     }
+  }
+
+  void take_turn(const auto& task) {
+    const std::scoped_lock lock(turn);
+    run_in_turn(task);
+  }
+
+  static void run_in_turn(const auto& task) {
+    has_turn = true;
+    task();
+    has_turn = false;
   }
 };
 
@@ -47,12 +68,13 @@ EventLoop::EventLoop() : impl_(std::make_unique<Impl>()) {}
 EventLoop::~EventLoop() { stop(); }
 
 void EventLoop::post(std::function<void()> task, std::chrono::milliseconds delay) {
+  auto run = [impl = impl_.get(), task = std::move(task)] { impl->take_turn(task); };
   if (delay.count() <= 0) {
-    asio::post(impl_->io, std::move(task));
+    asio::post(impl_->io, std::move(run));
     return;
   }
   const auto timer = std::make_shared<asio::steady_timer>(impl_->io, delay);
-  timer->async_wait([timer, task = std::move(task)](std::error_code) { task(); });
+  timer->async_wait([timer, run = std::move(run)](std::error_code) { run(); });
 }
 
 void EventLoop::run_next(std::function<void()> task) {
@@ -63,6 +85,13 @@ void EventLoop::run_next(std::function<void()> task) {
     ::eventfd_write(impl_->wake_up.native_handle(), 1);
 }
 
+bool EventLoop::run_here_if_idle(const std::function<void()>& task) {
+  if (has_turn) return false;
+  const std::unique_lock lock(impl_->turn, std::try_to_lock);
+  if (lock) Impl::run_in_turn(task);
+  return lock.owns_lock();
+}
+
 void EventLoop::stop() {
   impl_->io.stop();
   if (impl_->thread.joinable()) impl_->thread.join();
@@ -71,11 +100,12 @@ void EventLoop::stop() {
 struct IoWatcher::State {
   asio::posix::stream_descriptor descriptor;
   std::function<void(Ready)> on_ready;
+  EventLoop::Impl* loop;
   std::array<bool, 2> is_awaited{};
 };
 
 IoWatcher::IoWatcher(EventLoop& loop, int descriptor, std::function<void(Ready)> on_ready)
-    : state_(new State{{loop.impl_->io, descriptor}, std::move(on_ready)}) {}
+    : state_(new State{{loop.impl_->io, descriptor}, std::move(on_ready), loop.impl_.get()}) {}
 
 IoWatcher::~IoWatcher() { static_cast<void>(state_->descriptor.release()); }
 
@@ -85,8 +115,10 @@ void IoWatcher::await(Ready ready) {
   if (std::exchange(is_awaited, true)) return;
   state_->descriptor.async_wait(ready == Ready::to_read ? Stream::wait_read : Stream::wait_write,
                                 [state = state_, &is_awaited, ready](std::error_code) {
-                                  is_awaited = false;
-                                  if (state->descriptor.is_open()) state->on_ready(ready);
+                                  state->loop->take_turn([&] {
+                                    is_awaited = false;
+                                    if (state->descriptor.is_open()) state->on_ready(ready);
+                                  });
                                 });
 }
 

@@ -18,6 +18,9 @@ class EventLoop {
   void post(std::function<void()> task, std::chrono::milliseconds delay = {});
   /// Runs `task` before the descriptors have their next turn.
   void run_next(std::function<void()> task);
+  /// If no task is running, the calling thread runs `task` in the loop's place, which spares a
+  /// change of thread. Returns whether it has.
+  bool run_here_if_idle(const std::function<void()>& task);
   /// Joins the thread. Tasks that have not begun never run.
   void stop();
 
@@ -27,7 +30,7 @@ class EventLoop {
   std::unique_ptr<Impl> impl_;
 };
 
-/// Waits for a descriptor, which must outlive it. Use it on the loop's thread, or after `stop`.
+/// Waits for a descriptor, which must outlive it. Use it in the loop's tasks, or after `stop`.
 class IoWatcher {
  public:
   enum class Ready : uint8_t { to_read, to_write };

@@ -28,11 +28,14 @@ class NetworkActor : public caf::event_based_actor, private caf::execution_unit 
   using event_based_actor::enqueue, event_based_actor::system;
   EventLoop& loop() const { return *loop_; }
   void enqueue(caf::mailbox_element_ptr message, caf::execution_unit* sender) override;
+  /// If the actor and the network thread are idle, the calling thread runs the actor for `message`.
+  /// The actor's handlers must then need no lock that the caller holds.
+  void enqueue_and_run(caf::mailbox_element_ptr message);
   void launch(caf::execution_unit* parent, bool lazy, bool hide) override;
 
  private:
   void exec_later(caf::resumable* self) override;
-  void run();
+  void run(size_t most_messages = 256);
 
   EventLoop* loop_;
 };

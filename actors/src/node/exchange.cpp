@@ -1,5 +1,8 @@
 #include "troupe/actors/caf/exchange.hpp"
 
+#include <algorithm>
+
+#include "node/actor_system.hpp"
 #include "node/endpoint.hpp"
 
 namespace troupe {
@@ -74,9 +77,15 @@ void Exchange::post(const Address& to, std::string_view type, Parcel parcel,
     throw TypeError("send: the message '{}' holds a remote reference, which only RPC can carry",
                     type);
   }
-  caf::anon_send(
-      find(actors::endpoint_name),
-      actors::SendEnvelope{{}, to.node, {to.name, std::string(type), std::move(parcel), ticket}});
+  const caf::actor endpoint = find(actors::endpoint_name);
+  const bool is_short =
+      parcel.body.size() < 2048 && parcel.tensors.size() <= 4 &&
+      std::ranges::all_of(parcel.tensors, [](const Tensor& x) { return x.bytes() <= 512; });
+  actors::SendEnvelope sent{{}, to.node, {to.name, std::string(type), std::move(parcel), ticket}};
+  // Sending a short message takes less time than waking the network thread would.
+  if (!endpoint || !is_short) return caf::anon_send(endpoint, std::move(sent));
+  caf::actor_cast<actors::NetworkActor*>(endpoint)->enqueue_and_run(
+      caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(sent)));
 }
 
 void Exchange::end_actors() {
