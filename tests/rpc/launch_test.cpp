@@ -172,6 +172,30 @@ TEST_F(ByHand, WorkersEndWhenRankZeroLeaves) {
   expect_end(other, 1, "worker0 is lost");
 }
 
+TEST_F(ByHand, AKilledWorkerIsStartedAgainAnotherJoinsAndAllExitWithZero) {
+  Process& first = start(1, 3);
+  start(2, 3);
+  rpc::init({.rank = 0, .world_size = 3, .rendezvous = rendezvous_});
+  const rpc::WorkerEvents events;
+  first.signal(SIGKILL);
+  EXPECT_EQ(events.next().wait().state, rpc::Worker::State::lost);
+  expect_end(start(1, 3, {"--name=worker2"}), 2, "two workers are called 'worker2'");
+  expect_end(start(1, 4), 2, "3 for rank 0, but 4 for rank 1");
+  Process& second = start(1, 3);
+  EXPECT_EQ(events.next().wait().restarts, 1);
+
+  Process extra("/proc/self/exe", {"worker", "plain", fmt::format("--join={}", rendezvous_)});
+  EXPECT_EQ(events.next().wait().name, "worker3");
+  EXPECT_EQ(rpc::remote<neg>(1, rpc::remote<neg>(1, ones({}))).fetch().item(), 1);
+  EXPECT_EQ(rpc::call<neg>(3, ones({})).item(), -1);
+  rpc::remove_worker(2).wait();
+  EXPECT_EQ(processes_[1].wait(), 0) << processes_[1].err();
+
+  EXPECT_THAT(rpc::join(), testing::IsEmpty());
+  EXPECT_EQ(second.wait(), 0);
+  EXPECT_EQ(extra.wait(), 0);
+}
+
 TEST(Launch, ALocalWorkerThatFailsToStartIsReportedAtOnce) {
   EXPECT_ERROR(rpc::init({.arguments = {{"worker", "stillborn"}}, .startup = 1h}), NodeError,
                "did not start: it exited with status 3");
@@ -184,10 +208,6 @@ TEST(Launch, AWorkerEndsCleanlyWithoutJoiningAndDespiteAStuckCall) {
   Process stuck("/proc/self/exe", {"worker", "stuck", "--world-size=1"});
   EXPECT_EQ(stuck.wait(), 1);
   EXPECT_THAT(stuck.err(), testing::EndsWith("it gives up\n"));
-}
-
-std::filesystem::path example(const std::string& name) {
-  return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
 }
 
 TEST(Launch, TheParameterServerLearnsUnderMpirun) {

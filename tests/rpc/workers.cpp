@@ -119,6 +119,10 @@ int64_t peak_tensor_memory() { return memory_stats().peak; }
 
 int64_t heap_memory() { return static_cast<int64_t>(::mallinfo2().uordblks); }
 
+std::filesystem::path example(const std::string& name) {
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
+}
+
 void register_body(const std::string& name, void (*body)()) {
   rpc::register_function(name, [body] {
     testing::TestPartResultArray results;

@@ -52,6 +52,9 @@ bool gate_is_open();
 int64_t peak_tensor_memory();
 int64_t heap_memory();
 
+/// Another program of this build.
+std::filesystem::path example(const std::string& name);
+
 void register_body(const std::string& name, void (*body)());
 
 /// For registering at namespace scope, as every process of the test program then does.
