@@ -113,6 +113,29 @@ TEST_F(ActorApps, ManyThreadsKeepAskingWhileActorsAreKilled) {
   EXPECT_TRUE(all_is_released());
 }
 
+TEST_F(ActorApps, CancellingABacklogWhileItDrainsLeavesNothingBehind) {
+  const rpc::ActorHandle tank = rpc::spawn<Tank>(1, "").wait();
+  const Load load{{{"w", LazyTensor::of(ones({1 << 10}))}}};
+  for (int round = 0; round < 5; ++round) {
+    std::vector<rpc::Future<void>> answers(200);
+    for (auto& answer : answers) answer = tank.ask(load);
+    for (const auto& answer : answers) answer.cancel();
+  }
+  EXPECT_TRUE(all_is_released());
+}
+
+TEST(Futures, OneThatLosesManyRacesDoesNotGrow) {
+  const rpc::Promise<void> never;
+  const int64_t before = heap_memory();
+  for (int i = 0; i < 10'000; ++i) {
+    const rpc::Promise<void> soon;
+    const auto first = rpc::when_any(never.future(), soon.future());
+    soon.set();
+    ASSERT_EQ(first.wait(), 1);
+  }
+  EXPECT_LT(heap_memory() - before, 100'000);
+}
+
 TEST_F(ActorApps, StatusShowsTheTreeOfAllWorkersWithMailboxesAndRestarts) {
   const rpc::Child tank = rpc::child<StallingTank>("tank").on({2});
   rpc::supervise("root", {rpc::supervisor("inner", {tank})}).wait();

@@ -123,6 +123,7 @@ TEST_F(Messaging, TimersRunOnTheActorUntilCancelledAndDoNotHoldUpJoin) {
               self.run_after(5500ms, [ticks] { ticks.cancel(); });
               self.run_after(2s, [&] { self.count = -100; }).cancel();
               self.run_every(10ms, [] { rpc::call_async<gate_is_open>(2); });
+              self.run_every(1ms, [] {});
             }))
             .wait();
         pass(8s);
@@ -166,6 +167,21 @@ TEST_F(Backpressure, ReachesThroughAChainOfHandlersToItsSource) {
         EXPECT_EQ(status_of("sink").messages, 3);
         while (consumed < 100) pass(1s);
         EXPECT_LE(most_ahead, 10);
+      },
+      2);
+}
+
+TEST_F(Backpressure, APoolHoldsItsSenderBackToo) {
+  simulate(
+      [&] {
+        const rpc::ActorPool pool({{puppet_on<BlockingPuppet>(1), puppet_on<BlockingPuppet>(2)}});
+        const Act nap = sleep_for(500ms, kibibytes(11));
+        std::vector<rpc::Future<void>> answers;
+        for (int sent = 1; sent <= 40; ++sent) {
+          answers.push_back(pool.ask(nap));
+          EXPECT_LE(sent - std::ranges::count_if(answers, &rpc::AnyFuture::is_ready), 2 + 4);
+        }
+        rpc::wait_all(answers);
       },
       2);
 }

@@ -52,7 +52,7 @@ TEST_F(Supervision, OneForAllEndsEveryChildBeforeItStartsThemInOrder) {
     rpc::supervise("tree", {puppet("a", note), b, c}, {.restart = rpc::Restart::one_for_all})
         .wait();
     c.handle().ask(increment()).wait();
-    c.handle().send(sleep_for(1s));
+    c.handle().send(sleep_for(1h));
     pass(100ms);
     b.handle().send(crash());
     b.handle().ask(no_op()).wait();
@@ -176,6 +176,91 @@ TEST_F(Supervision, MistakesInATreeAreNamed) {
                      "no worker that 'b' may run on");
       },
       1);
+}
+
+TEST_F(Supervision, OneForAllInterruptsASiblingThatWaitsForTheCulprit) {
+  simulate([&] {
+    const rpc::Child a = puppet<BlockingPuppet>("a");
+    const rpc::Child b = puppet("b");
+    rpc::supervise("tree", {a, b}, {.restart = rpc::Restart::one_for_all}).wait();
+    const Act trip = act([&](Puppet& self) {
+      if (self.restart_count() == 0) b.handle().send(crash());
+      b.handle().ask(no_op()).wait();
+      return self.restart_count();
+    });
+    EXPECT_EQ(a.handle().ask<int>(trip, {.retries = 1}).wait(), 1);
+  });
+}
+
+TEST_F(Supervision, JoinWaitsForRestartsAndReportsATreeThatGivesUpMeanwhile) {
+  expected_failure_ = "has given up";
+  simulate(
+      [&] {
+        const int stumble = act([](Puppet& self) { self.handle().send(crash()); }).script;
+        rpc::supervise("tree", {puppet("child", stumble)}, {.backoff = 1s, .max_backoff = 1s})
+            .wait();
+      },
+      20);
+  EXPECT_GT(result_.time, 4s);
+}
+
+TEST_F(Supervision, TheLossOfATreesOwnWorkerFailsTheJob) {
+  options_.worker_options.restarts = 0;
+  const SimulationResult result = simulation_.emplace(options_).run([&] {
+    rpc::supervise("tree", {puppet("child")}).wait();
+    if (rpc::self().rank != 0) return;
+    pass(1s);
+    simulation_->kill(1);
+  });
+  EXPECT_THAT(result.failures, ElementsAre(HasSubstr("worker1 is lost")));
+}
+
+TEST_F(Supervision, AConstructorMayFloodAndLinkWithASiblingThatStartsLater) {
+  options_.worker_options.mailbox_bytes = 16 << 10;
+  simulate([&] {
+    const rpc::Child late = puppet("late", sleep_for(1s).script);
+    const int greet = act([&](Puppet& self) {
+                        if (self.restart_count() > 0) return;
+                        for (int i = 0; i < 20; ++i) late.handle().send(increment());
+                        self.link_with(late.handle());
+                      }).script;
+    rpc::supervise("tree", {puppet("early", greet), late}).wait();
+    pass(1s);
+    EXPECT_EQ(late.handle().ask<int>(increment()).wait(), 21);
+    EXPECT_EQ(status_of("early").restarts, 0);
+    late.handle().kill();
+    pass(3s);
+    EXPECT_EQ(status_of("early").restarts, 1);
+  });
+}
+
+TEST_F(Supervision, ARestartedParentGetsTheNamesOfItsChildrenBack) {
+  simulate(
+      [&] {
+        const int settle = act([](Puppet& self) {
+                             self.spawn_child<BlockingPuppet>(3, "helper", no_script).wait();
+                             rpc::supervise("own", {puppet("leaf")});
+                           }).script;
+        const rpc::Child parent = puppet("parent", settle);
+        rpc::supervise("tree", {parent}, {.max_restarts = 1}).wait();
+        parent.handle().kill();
+        parent.handle().ask(no_op()).wait();
+        pass(1s);
+        EXPECT_THAT(actor_names(), ElementsAre("helper", "leaf", "own", "parent", "tree"));
+      },
+      30);
+}
+
+TEST_F(Supervision, AStopThatIsLostWithAWorkerIsSentAgain) {
+  simulate([&] {
+    const rpc::Child child = puppet<BlockingPuppet>("child").on({1});
+    rpc::supervise("tree", {child}).wait();
+    child.handle().send(sleep_for(1h));
+    child.handle().stop();
+    pass(1s);
+    simulation_->kill(1);
+    EXPECT_EQ(child.handle().ended().wait(), "it was stopped");
+  });
 }
 
 TEST_F(Supervision, AKillSkipsTheBacklog) {

@@ -54,10 +54,11 @@ Actor::Actor(caf::actor_config& config) : event_based_actor(config) {
         return caf::delegated<caf::message>();
       });
   set_exit_handler([this](caf::exit_msg& message) {
+    if (!message.reason || is_orderly_stop(message.reason)) return;
     const Ending ending = ending_from(message.reason);
-    if (!message.source && message.reason) return quit(std::move(message.reason));
-    if (ending.is_failure)
-      quit(exit_reason_of({"a linked actor has failed: " + ending.reason, true}));
+    quit(message.source && ending.is_failure
+             ? exit_reason_of({"a linked actor has failed: " + ending.reason, true})
+             : std::move(message.reason));
   });
   set_exception_handler([](caf::scheduled_actor*, std::exception_ptr& error) {
     try {
@@ -74,7 +75,7 @@ Actor::resume_result Actor::resume(caf::execution_unit* unit, size_t most_messag
   constexpr size_t fair_share = 64;  // CAF would let a busy actor keep its thread for ever.
   const UseScope use({.runtime = runtime_, .level = 1}, may_block_ ? MayBlock::yes : MayBlock::no);
   const std::shared_ptr<Mailbox> mailbox = inbox_;
-  const RunningActor running(*mailbox, instance_);
+  const RunningActor running(*mailbox, instance_, *this);
   return event_based_actor::resume(unit, std::min(most_messages, fair_share));
 }
 
@@ -83,10 +84,12 @@ bool Actor::cleanup(caf::error&& reason, caf::execution_unit* unit) {
   return event_based_actor::cleanup(exit_reason_of(ending), unit);
 }
 
-AnyFuture::Runner Actor::mailbox_runner(std::shared_ptr<std::atomic<bool>> has_run) {
-  return [runtime = runtime_, mailbox = inbox_, instance = instance_,
+AnyFuture::Runner Actor::mailbox_runner(std::shared_ptr<std::atomic<bool>> has_run,
+                                        bool holds_up_join) {
+  return [runtime = runtime_, mailbox = inbox_, instance = instance_, holds_up_join,
           has_run = std::move(has_run)](std::function<void()> task) {
-    Continuation continuation{runtime->activity->begin(), [has_run, task = std::move(task)] {
+    Continuation continuation{holds_up_join ? runtime->activity->begin() : nullptr,
+                              [has_run, task = std::move(task)] {
                                 *has_run = true;
                                 task();
                               }};
@@ -111,11 +114,12 @@ Future<void> Actor::run_after(Duration delay, std::function<void()> task) {
 }
 
 Future<void> Actor::repeat_after(const AnyFuture& first, const AnyPromise& result,
+                                 bool holds_up_join,
                                  std::function<std::optional<AnyFuture>()> step) {
   const auto has_run = std::make_shared<std::atomic<bool>>();
   const auto loop = std::make_shared<Loop>();
   loop->step = std::move(step);
-  loop->runner = mailbox_runner(has_run);
+  loop->runner = mailbox_runner(has_run, holds_up_join);
   loop->result = result;
   end_if_unheard(result.future(), has_run);
   loop->go_on_after(first);
@@ -126,7 +130,7 @@ Future<void> Actor::run_every(Duration period, std::function<void()> task) {
   if (period <= Duration::zero())
     throw InputError("run_every: the period is {} ms, but must be positive", period.count());
   return repeat_after(
-      timer(period), AnyPromise("the actor has ended"),
+      timer(period), AnyPromise("the actor has ended"), false,
       [period, task = std::move(task), start = rpc::now()]() -> AnyFuture {
         task();
         return timer(std::chrono::ceil<Duration>(period - (rpc::now() - start) % period));
@@ -154,7 +158,7 @@ Future<void> Actor::stream_encoded(const ActorHandle& to,
     answer.future().on_ready(finish_one);
     return runtime_->channels->post(to, std::move(prepared), answer).value_or(AnyFuture::ready());
   };
-  return repeat_after(AnyFuture::ready(), result, step);
+  return repeat_after(AnyFuture::ready(), result, true, step);
 }
 
 Future<void> Actor::link_with(const ActorHandle& other) {

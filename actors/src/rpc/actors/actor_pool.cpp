@@ -12,18 +12,27 @@ class ActorPool::State : public std::enable_shared_from_this<State> {
     PreparedMessage message;
     AnyPromise answer;
     int retries = 0;
+    std::optional<AnyPromise> room;  ///< If it came when the queue was full.
   };
 
-  State(ActorGroup group, const PoolSettings& pool_settings) : settings(pool_settings) {
-    for (ActorHandle& actor : group.members) members_.push_back({std::move(actor)});
+  State(ActorGroup actors, const PoolSettings& pool_settings)
+      : group(std::move(actors)), settings(pool_settings) {
+    for (const ActorHandle& actor : group.members) members_.push_back({actor});
   }
 
-  void add(Job job) {
+  /// As `Channels::post`.
+  std::optional<AnyFuture> add(Job job) {
     std::unique_lock lock(mutex_);
+    queued_bytes_ += job.message.header.bytes;
+    std::optional<AnyFuture> room;
+    if (!queue_.empty() && queued_bytes_ > worker->options.mailbox_bytes)
+      room = first_settled({job.room.emplace().future(), job.answer.future()});
     queue_.push_back(std::move(job));
     dispatch(lock);
+    return room;
   }
 
+  const ActorGroup group;
   const PoolSettings settings;
   const std::shared_ptr<Runtime> worker = runtime();
 
@@ -45,6 +54,8 @@ class ActorPool::State : public std::enable_shared_from_this<State> {
       const std::exception_ptr last_error = last_error_;
       std::list<Job> job;
       job.splice(job.end(), queue_, queue_.begin());
+      queued_bytes_ -= job.front().message.header.bytes;
+      const std::optional<AnyPromise> room = std::exchange(job.front().room, {});
       const bool is_wanted = has_members && !job.front().answer.future().is_ready();
       if (is_wanted) {
         ++member.load;
@@ -54,6 +65,7 @@ class ActorPool::State : public std::enable_shared_from_this<State> {
       if (is_wanted) attempt(member, std::move(job.front()));
       if (!has_members) job.front().answer.fail(last_error);
       job.clear();
+      if (room) room->set({});
       lock.lock();
     }
   }
@@ -88,13 +100,17 @@ class ActorPool::State : public std::enable_shared_from_this<State> {
       member.has_ended = true;
       last_error_ = outcome.error();
     }
-    if (is_retried) queue_.push_front(std::move(job));
+    if (is_retried) {
+      queued_bytes_ += job.message.header.bytes;
+      queue_.push_front(std::move(job));
+    }
     dispatch(lock);
   }
 
   std::mutex mutex_;
   std::vector<Slot> members_;
   std::list<Job> queue_;
+  int64_t queued_bytes_ = 0;
   uint64_t turns_ = 0;
   std::exception_ptr last_error_;  // Of the member that has ended last.
 };
@@ -116,7 +132,9 @@ AnyFuture ActorPool::post(detail::EncodedMessage message, std::optional<Duration
   prepared.header.is_reused = !prepared.packed.send;
   const AnyPromise answer = promise_answer(*sender, nullptr, prepared, timeout);
   answer.future().report_if_unheard("a message to a pool");
-  state_->add({std::move(prepared), answer, state_->settings.retries});
+  note_ask(state_->group.members, answer.future());
+  if (const auto room = state_->add({std::move(prepared), answer, state_->settings.retries}))
+    hold_sender_back(state_->group.members, *room);
   return answer.future();
 }
 

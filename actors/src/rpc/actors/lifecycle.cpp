@@ -11,8 +11,6 @@
 namespace troupe::rpc {
 namespace {
 
-thread_local const RunningActor* running_actor = nullptr;
-
 std::shared_ptr<Mailbox> mailbox_for(Runtime& runtime, const ActorStart& start) {
   if (start.generation > 0) {
     if (auto mailbox = runtime.mailboxes->find(start.mailbox)) return mailbox;
@@ -22,6 +20,12 @@ std::shared_ptr<Mailbox> mailbox_for(Runtime& runtime, const ActorStart& start) 
     return runtime.mailboxes->open(fmt::format("#{}", runtime.mail.new_id()));
   if (runtime.directory->contains(start.mailbox))
     throw InputError("there is an actor called '{}' already", start.mailbox);
+  // A restarted parent may be quicker than the end of its predecessor's child.
+  if (const auto holder = runtime.mailboxes->find(start.mailbox);
+      holder && start.parent && may_block() && holder->is_child_of_predecessor(*start.parent)) {
+    holder->kill(0, "its parent has ended");
+    holder->ending_of(0).wait();
+  }
   return runtime.mailboxes->open(start.mailbox);
 }
 
@@ -50,30 +54,36 @@ ActorHandle handle_called(const std::string& name) {
 }
 
 /// This worker's half of a link. Returns the instance that is now linked to `other`.
-Instance link_to_instance(const std::string& key, const Instance& other) {
+AnyFuture link_to_instance(const std::string& key, const Instance& other) {
   const auto worker = runtime();
   const auto mailbox = worker->mailboxes->find(key);
-  const auto [id, actor] = mailbox ? mailbox->running() : std::pair<Id, caf::actor>();
-  if (!actor) throw ActorError("link_with: the other actor is not running");
-  caf::actor_cast<Actor*>(actor)->link_to(worker->monitors->stand_in(other));
-  return {key, id};
+  const auto link = [=](const AnyFuture&) {
+    const auto [id, actor] = mailbox ? mailbox->running() : std::pair<Id, caf::actor>();
+    if (!actor) throw ActorError("link_with: the other actor has ended");
+    caf::actor_cast<Actor*>(actor)->link_to(runtime()->monitors->stand_in(other));
+    return ready(Instance{key, id});
+  };
+  return (mailbox ? mailbox->when_attached() : AnyFuture::ready()).chain(link);
 }
 
 }  // namespace
 
-RunningActor::RunningActor(Mailbox& mailbox, Id instance, Construction* construction)
-    : mailbox(&mailbox),
-      instance(instance),
-      construction(construction),
-      outer_(std::exchange(running_actor, this)),
-      outer_clock_(std::exchange(wait_clock, &mailbox.waiting_since())) {}
+RunningActor::RunningActor(Mailbox& mailbox, Id instance, Construction& construction)
+    : mailbox(&mailbox), instance(instance), construction(&construction) {}
+
+RunningActor::RunningActor(Mailbox& mailbox, Id instance, const caf::abstract_actor& actor)
+    : mailbox(&mailbox), instance(instance), actor_(&actor) {}
 
 RunningActor::~RunningActor() {
-  running_actor = outer_;
-  wait_clock = outer_clock_;
+  current_ = outer_;
+  wait_observer = outer_observer_;
 }
 
-const RunningActor* RunningActor::current() { return running_actor; }
+// An actor that is ending already may finish its `on_exit`.
+void RunningActor::begin_wait(const AnyPromise& interrupt) const {
+  if (actor_ == nullptr || !actor_->getf(caf::abstract_actor::is_shutting_down_flag))
+    mailbox->begin_wait(interrupt);
+}
 
 Value detail::start_actor(const Value& start, const std::string& type, bool is_detached,
                           const Spawner& spawn) {
@@ -86,7 +96,7 @@ Value detail::start_actor(const Value& start, const std::string& type, bool is_d
   try {
     if (details.parent) worker->monitors->bind(*mailbox, instance, *details.parent);
     Construction construction{&details.saved, is_detached};
-    const RunningActor running(*mailbox, instance, &construction);
+    const RunningActor running(*mailbox, instance, construction);
     mailbox->attach(instance, spawn(worker->platform->system(), has_thread));
   } catch (...) {
     end_instance(*worker, *mailbox, instance, {current_error(), true});
@@ -100,8 +110,9 @@ Future<ActorHandle> detail::spawn_actor(const Callee& callee, const std::string&
   if (is_supervised_key(name)) throw InputError("spawn: the name '{}' is reserved", name);
   ActorStart start{name};
   if (is_child) {
-    if (running_actor == nullptr) throw Error("spawn_child: only the actor itself can do this");
-    start.parent = running_actor->identity();
+    if (RunningActor::current() == nullptr)
+      throw Error("spawn_child: only the actor itself can do this");
+    start.parent = RunningActor::current()->identity();
   }
   arguments.insert(arguments.begin(), start);
   const AnyPromise handle;

@@ -14,24 +14,31 @@ struct Construction {
 };
 
 /// The instance whose constructor or turn is running on the calling thread.
-class [[nodiscard]] RunningActor {
+class [[nodiscard]] RunningActor final : public WaitObserver {
  public:
-  RunningActor(Mailbox& mailbox, Id instance, Construction* construction = nullptr);
+  RunningActor(Mailbox& mailbox, Id instance, Construction& construction);
+  RunningActor(Mailbox& mailbox, Id instance, const caf::abstract_actor& actor);
   RunningActor(const RunningActor&) = delete;
   RunningActor& operator=(const RunningActor&) = delete;
-  ~RunningActor();
+  ~RunningActor() override;
 
   /// Null if there is none.
-  static const RunningActor* current();
+  static const RunningActor* current() { return current_; }
   Instance identity() const { return {mailbox->key(), instance}; }
 
   Mailbox* const mailbox;
   const Id instance;
-  Construction* const construction;  ///< Null after the constructor.
+  Construction* const construction = nullptr;  ///< Null after the constructor.
 
  private:
-  const RunningActor* outer_;
-  std::atomic<Time>* outer_clock_;
+  void begin_wait(const AnyPromise& interrupt) const override;
+  void end_wait() const override { mailbox->end_wait(); }
+
+  static inline thread_local const RunningActor* current_ = nullptr;
+
+  const caf::abstract_actor* actor_ = nullptr;
+  const RunningActor* outer_ = std::exchange(current_, this);
+  const WaitObserver* outer_observer_ = std::exchange(wait_observer, this);
 };
 
 /// Returns the ending as the instance's monitors and links are to hear it.

@@ -21,6 +21,13 @@ void retry_if_interrupted(const std::shared_ptr<Runtime>& runtime, const ActorHa
   });
 }
 
+// A constructor does not wait, since its receiver may be a sibling that starts after it.
+bool sender_blocks() {
+  const RunningActor* sender = RunningActor::current();
+  return may_block() &&
+         (sender == nullptr || (sender->construction == nullptr && !sender->mailbox->is_excused()));
+}
+
 void send_signal(const ActorHandle& to, Deliver::Kind kind) {
   runtime()->channels->post(to, {{.kind = kind, .bytes = PendingCalls::bytes_per_call}});
 }
@@ -29,21 +36,30 @@ void send_signal(const ActorHandle& to, Deliver::Kind kind) {
 
 void send_message(Runtime& runtime, const ActorHandle& to, PreparedMessage message,
                   const std::optional<AnyPromise>& answer) {
-  const RunningActor* sender = RunningActor::current();
-  const bool blocks = may_block() && (sender == nullptr || !sender->mailbox->is_excused());
-  if (sender != nullptr && answer && may_block()) sender->mailbox->note_ask(to, answer->future());
-  const auto room = runtime.channels->post(to, std::move(message), answer, !blocks);
+  if (answer) note_ask({&to, 1}, answer->future());
+  const auto room = runtime.channels->post(to, std::move(message), answer, !sender_blocks());
   if (!room) return;
-  if (sender != nullptr) {
-    sender->mailbox->pause(to, *room);
-    if (blocks) sender->mailbox->await_room();
-  } else if (blocks && !answer && runtime.options.timeout) {
+  if (!answer && runtime.options.timeout && RunningActor::current() == nullptr) {
     runtime.timers.limit(*room, *runtime.options.timeout,
                          fmt::format("the actor '{}', whose mailbox is full,", to.name));
-    room->result();
-  } else if (blocks) {
-    room->result();
   }
+  hold_sender_back({&to, 1}, *room);
+}
+
+void note_ask(std::span<const ActorHandle> receivers, const AnyFuture& answer) {
+  const RunningActor* sender = RunningActor::current();
+  if (sender == nullptr || !may_block()) return;
+  for (const ActorHandle& receiver : receivers) sender->mailbox->note_ask(receiver, answer);
+}
+
+void hold_sender_back(std::span<const ActorHandle> receivers, const AnyFuture& room) {
+  const RunningActor* sender = RunningActor::current();
+  if (sender == nullptr) {
+    if (sender_blocks()) room.result();
+    return;
+  }
+  for (const ActorHandle& receiver : receivers) sender->mailbox->pause(receiver, room);
+  if (sender_blocks()) sender->mailbox->await_room();
 }
 
 AnyPromise promise_answer(Runtime& runtime, const ActorHandle* actor,

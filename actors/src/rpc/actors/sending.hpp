@@ -2,12 +2,19 @@
 
 // What handles, groups and pools have in common.
 
+#include <span>
+
 #include "rpc/messaging/channels.hpp"
 
 namespace troupe::rpc {
 
-/// Posts the message, and holds its sender back if the mailbox is full: a thread blocks, and an
-/// actor pauses.
+/// Until `room` is ready, a thread blocks and an actor pauses. Cycles are sought through
+/// `receivers`.
+void hold_sender_back(std::span<const ActorHandle> receivers, const AnyFuture& room);
+/// The calling thread may go on to block on `answer`, which one of `receivers` is to give.
+void note_ask(std::span<const ActorHandle> receivers, const AnyFuture& answer);
+
+/// Posts the message, and holds its sender back if the mailbox is full.
 void send_message(Runtime& runtime, const ActorHandle& to, PreparedMessage message,
                   const std::optional<AnyPromise>& answer = {});
 AnyFuture ask_actor(Runtime& runtime, const ActorHandle& to, PreparedMessage message,

@@ -78,6 +78,11 @@ void Turn::answer(Delivery& delivery, AnyFuture outcome) const {
   Deliver& message = delivery.message;
   ReturnPath path{message.id, message.channel, delivery.context, message.scope.records,
                   std::move(message.way_back)};
+  // A handler that a kill has interrupted has not failed of its own accord.
+  if (outcome.has_failed() && mailbox_->is_killed()) {
+    mailbox_->defer(message.id);
+    return mailbox_->acknowledge(message);
+  }
   if (outcome.is_ready()) return reply_with(*runtime_, *mailbox_, path, std::move(outcome));
 
   mailbox_->defer(message.id);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <condition_variable>
 #include <cstdio>
 #include <list>
@@ -13,7 +14,10 @@
 namespace troupe::rpc {
 
 struct AnyFuture::State {
-  using Callback = std::function<void(const AnyFuture&)>;
+  struct Callback {
+    std::function<void(const AnyFuture&)> run;
+    std::shared_ptr<State> until;  ///< If set, the callback is needless once that is ready.
+  };
 
   State() = default;
   State(const State&) = delete;
@@ -31,7 +35,7 @@ struct AnyFuture::State {
 
   std::mutex mutex;
   std::condition_variable changed;
-  bool ready = false;
+  std::atomic<bool> ready = false;
   Box result;  // These two are fixed once it is ready.
   std::exception_ptr error;
   std::vector<Callback> callbacks;
@@ -43,7 +47,7 @@ struct AnyFuture::State {
                        bool cancels = false) {
     State& state = *future.state_;
     std::unique_lock lock(state.mutex);
-    if (std::exchange(state.ready, true)) return;
+    if (state.ready.exchange(true)) return;
     state.result = std::move(result);
     state.error = std::move(error);
     state.is_cancelled = cancels;
@@ -65,28 +69,49 @@ struct AnyFuture::State {
     }
     Queue due;
     running = &due;
-    for (Callback& callback : callbacks) std::exchange(callback, {})(future);
+    for (Callback& callback : callbacks) std::exchange(callback, {}).run(future);
     for (; !due.empty(); due.pop_front()) {
-      for (Callback& callback : due.front().second) std::exchange(callback, {})(due.front().first);
+      for (Callback& callback : due.front().second)
+        std::exchange(callback, {}).run(due.front().first);
     }
     running = nullptr;
   }
 
-  static void block(const AnyFuture& future, std::optional<Duration> limit) {
+  static void add_callback(const AnyFuture& future, Callback callback) {
     State& state = *future.state_;
-    const std::shared_ptr<Runtime>& worker = UseRuntime::current();
-    std::atomic<Time>* const clock = worker ? wait_clock : nullptr;
-    if (clock != nullptr) *clock = worker->platform->now();
-    if (!worker || !worker->platform->wait(future, limit)) {
-      std::unique_lock lock(state.mutex);
-      const auto is_ready = [&] { return state.ready; };
-      if (limit) {
-        state.changed.wait_for(lock, std::min<Duration>(*limit, std::chrono::years(100)), is_ready);
-      } else {
-        state.changed.wait(lock, is_ready);
-      }
+    std::unique_lock lock(state.mutex);
+    if (state.ready) {
+      lock.unlock();
+      return callback.run(future);
     }
-    if (clock != nullptr) *clock = not_waiting;
+    // A future that stays open may lose one `when_any` after another.
+    if (std::has_single_bit(state.callbacks.size())) {
+      std::erase_if(state.callbacks,
+                    [](const Callback& old) { return old.until && old.until->ready; });
+    }
+    state.callbacks.push_back(std::move(callback));
+  }
+
+  static void sleep(const AnyFuture& future, std::optional<Duration> limit) {
+    const std::shared_ptr<Runtime>& worker = UseRuntime::current();
+    if (worker && worker->platform->wait(future, limit)) return;
+    State& state = *future.state_;
+    std::unique_lock lock(state.mutex);
+    const auto is_ready = [&] { return state.ready.load(); };
+    if (!limit) return state.changed.wait(lock, is_ready);
+    state.changed.wait_for(lock, std::min<Duration>(*limit, std::chrono::years(100)), is_ready);
+  }
+
+  static void block(const AnyFuture& future, std::optional<Duration> limit) {
+    const WaitObserver* observer = wait_observer;
+    if (observer == nullptr) return sleep(future, limit);
+    const AnyPromise woken;
+    future.observe_until(woken.future(), [woken](const AnyFuture&) { woken.set({}); });
+    observer->begin_wait(woken);
+    sleep(woken.future(), limit);
+    observer->end_wait();
+    woken.set({});
+    woken.future().result();
   }
 };
 
@@ -157,14 +182,12 @@ void AnyFuture::on_ready(std::function<void(const AnyFuture&)> callback) const {
 }
 
 void AnyFuture::observe(std::function<void(const AnyFuture&)> callback) const {
-  {
-    const std::scoped_lock lock(state_->mutex);
-    if (!state_->ready) {
-      state_->callbacks.push_back(std::move(callback));
-      return;
-    }
-  }
-  callback(*this);
+  State::add_callback(*this, {std::move(callback)});
+}
+
+void AnyFuture::observe_until(const AnyFuture& other,
+                              std::function<void(const AnyFuture&)> callback) const {
+  State::add_callback(*this, {std::move(callback), other.state_});
 }
 
 void AnyFuture::abandon(std::exception_ptr error) const {
@@ -278,7 +301,9 @@ AnyFuture first_settled(const std::vector<AnyFuture>& futures) {
     return ready<size_t>(first - futures.begin());
   const AnyPromise promise;
   for (size_t i = 0; i < futures.size(); ++i) {
-    futures[i].observe([promise, i](const AnyFuture&) { promise.set(Box::of([i] { return i; })); });
+    futures[i].observe_until(promise.future(), [promise, i](const AnyFuture&) {
+      promise.set(Box::of([i] { return i; }));
+    });
   }
   return promise.future();
 }

@@ -181,7 +181,11 @@ void Group::lose(Member member, Worker::State state, const std::string& cause) {
 
 // The roster is agreed, so the others send nothing more to this worker's supervised actors.
 void Group::retire() {
-  runtime_->timers.add(runtime_->options.node.patience, [this] { depart(); });
+  runtime_->timers.add(runtime_->options.node.patience, [this] {
+    runtime_->log(fmt::format("{} leaves with work unfinished, since --patience has run out",
+                              runtime_->self().name));
+    depart();
+  });
   depart_when_drained();
 }
 

@@ -29,11 +29,6 @@ void Termination::join() {
   explain_after(std::chrono::seconds(10));
 }
 
-void Termination::note_supervision(const std::string& failure) {
-  has_supervised_ = true;
-  if (!failure.empty()) failures_.push_back(failure);
-}
-
 void Termination::receive(const EndBarrier& end) {
   if (barriers_.empty()) return;
   const AnyPromise passed = barriers_.front();
@@ -43,13 +38,12 @@ void Termination::receive(const EndBarrier& end) {
 }
 
 void Termination::receive(const AwaitRest& wave) {
-  runtime_->activity->on_rest([this, worker = runtime_->weak_from_this(), wave](int64_t work) {
+  runtime_->activity->on_rest([worker = runtime_->weak_from_this(), wave](int64_t work) {
     const auto kept = worker.lock();
     if (!kept) return;
-    kept->run_on_agent([this, wave, work] {
-      runtime_->mail.send(maker_of(wave.wave), AtRest{wave.wave, runtime_->mail.self(), work,
-                                                      has_supervised_, failures_});
-    });
+    // By way of the agent, so that it follows any `TreeNews`.
+    kept->run_on_agent(
+        [=] { kept->mail.send(maker_of(wave.wave), AtRest{wave.wave, kept->mail.self(), work}); });
   });
 }
 
@@ -103,6 +97,12 @@ void Termination::receive(const Arrival& arrival) {
   advance();
 }
 
+void Termination::receive(const TreeNews& news) {
+  has_trees_ = true;
+  if (!news.is_owned) roots_.insert(news.worker);
+  if (!news.failure.empty()) failures_.push_back(news.failure);
+}
+
 void Termination::advance() {
   if (is_ending_ || leader_ != runtime_->mail.self() || (at_barrier_.empty() && !has_joined_))
     return;
@@ -136,7 +136,7 @@ void Termination::start_wave() {
   const Id wave = wave_ = runtime_->mail.new_id();
   const std::vector<Member> live = live_members();
   wave_size_ = live.size();
-  reports_.clear();
+  work_.clear();
   const auto send = [this, wave, live] {
     for (const Member& member : live) runtime_->mail.send(member.id(), AwaitRest{wave});
   };
@@ -148,26 +148,21 @@ void Termination::start_wave() {
 
 void Termination::receive(const AtRest& report) {
   if (report.wave != wave_ || is_ending_) return;
-  reports_[report.worker] = report;
-  if (reports_.size() < wave_size_) return;
-  std::map<WorkerId, int64_t> work;
-  for (const auto& [worker, each] : reports_) work[worker] = each.work;
+  work_[report.worker] = report.work;
+  if (work_.size() < wave_size_) return;
   wave_ = 0;
-  if (work == work_before_ && !hooks_.expects_workers()) return say_goodbye(judge());
-  work_before_ = std::move(work);
+  if (work_ == work_before_ && !hooks_.expects_workers()) return say_goodbye(judge());
+  work_before_ = work_;
   advance();
 }
 
-// In a job with supervisors, a worker that had finished its own work was there only to serve.
+// In a job with supervisors, a worker that had finished its own work was there only to serve,
+// unless it had the root of a tree.
 JobOutcome Termination::judge() const {
-  JobOutcome outcome;
-  bool is_supervised = false;
-  for (const auto& [worker, report] : reports_) {
-    is_supervised |= report.has_supervised;
-    std::ranges::copy(report.failures, std::back_inserter(outcome.failures));
-  }
+  JobOutcome outcome{.failures = failures_};
   for (const Member& member : runtime_->mail.members()) {
-    const bool is_covered = is_supervised && joined_.contains(member.id());
+    const bool is_covered =
+        has_trees_ && joined_.contains(member.id()) && !roots_.contains(member.id());
     if (member.worker.state == Worker::State::lost && !is_covered)
       outcome.losses.push_back(member.worker);
   }

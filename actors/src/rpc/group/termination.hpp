@@ -35,10 +35,11 @@ class Termination {
   /// Ends without the others.
   void end_alone();
 
-  /// This worker has started a supervision tree; with a `failure`, that tree has given up.
-  void note_supervision(const std::string& failure);
+  /// Passes it on to the leader.
+  void report(const TreeNews& news) const { runtime_->mail.send(leader_, news); }
 
   void receive(const Arrival& arrival);
+  void receive(const TreeNews& news);
   void receive(const EndBarrier& end);
   void receive(const AwaitRest& wave);
   void receive(const AtRest& report);
@@ -62,8 +63,7 @@ class Termination {
   Hooks hooks_;
   WorkerId leader_ = 0;
   std::deque<AnyPromise> barriers_;
-  bool has_joined_ = false, is_ending_ = false, has_supervised_ = false;
-  std::vector<std::string> failures_;
+  bool has_joined_ = false, is_ending_ = false;
   std::set<WorkerId> awaited_goodbyes_;
   JobOutcome verdict_;
   Promise<JobOutcome> outcome_;
@@ -74,8 +74,10 @@ class Termination {
   Id wave_ = 0;  // 0 while there is none.
   size_t wave_size_ = 0;
   int waves_ = 0;
-  std::map<WorkerId, AtRest> reports_;
-  std::map<WorkerId, int64_t> work_before_;
+  std::map<WorkerId, int64_t> work_, work_before_;
+  bool has_trees_ = false;
+  std::set<WorkerId> roots_;  // The workers with trees that nothing would restart.
+  std::vector<std::string> failures_;
 };
 
 }  // namespace troupe::rpc

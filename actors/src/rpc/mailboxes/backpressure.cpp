@@ -50,10 +50,29 @@ void Mailbox::await_room() {
   Lock lock(mutex_);
   extras().probes_seen.clear();
   if (!is_paused()) return;
-  if (extras_->kill_reason) throw CancelledError("the actor is killed: {}", *extras_->kill_reason);
   const AnyFuture unpaused = extras_->unpaused.emplace().future();
   start_probe(lock, false);
   unpaused.result();
+}
+
+void Mailbox::begin_wait(const AnyPromise& interrupt) {
+  Lock lock(mutex_);
+  extras().interrupt = interrupt;
+  extras_->waiting_since = runtime_->platform->now();
+  interrupt_if_killed(lock);
+}
+
+void Mailbox::end_wait() {
+  const std::scoped_lock lock(mutex_);
+  extras().interrupt.reset();
+}
+
+void Mailbox::interrupt_if_killed(Lock& lock) {
+  const std::optional<AnyPromise> interrupt = extras_->interrupt;
+  const std::optional<std::string> reason = extras_->kill_reason;
+  lock.unlock();
+  if (interrupt && reason)
+    interrupt->fail(std::make_exception_ptr(CancelledError("the actor is killed: {}", *reason)));
 }
 
 void Mailbox::start_probe(Lock& lock, bool is_repeated) {
@@ -92,10 +111,10 @@ void Mailbox::receive(const CycleProbe& probe) {
     wake(lock);
     return;
   }
-  const Time since = waiting_since_;
-  if (!is_paused() && since == not_waiting) return;
+  if (!is_paused() && !(extras_ && extras_->interrupt)) return;
   Extras& extra = extras();
-  if (!is_paused() && probe.is_repeated && runtime_->platform->now() - since >= extra.patience) {
+  if (!is_paused() && probe.is_repeated &&
+      runtime_->platform->now() - extra.waiting_since >= extra.patience) {
     extra.patience = std::min(2 * extra.patience, longest_patience);
     runtime_->mail.send(maker_of(probe.id), CycleProbe{probe.id, probe.origin, probe.origin});
   } else if (extra.probes_seen.insert(probe.id).second) {

@@ -16,6 +16,7 @@ struct Directory::Entry {
   Value saved;
   Promise<MailboxAddress> moved;
   Promise<Ending> ending;
+  Activity::Token move;  ///< From the loss of its host until it has another, for `join` to wait.
   bool is_released = false;
 };
 
@@ -42,6 +43,7 @@ void Directory::release(const Registration& actor, const Ending& ending) {
   entries_.erase(actor->name);
   set_load(*actor, std::nullopt);
   const Value saved = std::exchange(actor->saved, {});
+  const Activity::Token move = std::move(actor->move);
   lock.unlock();
 
   // Nothing changes a released entry.
@@ -80,6 +82,7 @@ AnyFuture Directory::vacate(const Registration& actor, WorkerId host, bool count
   std::unique_lock lock(mutex_);
   if (actor->is_released) return AnyFuture::ready();
   actor->host = host;
+  const Activity::Token move = std::move(actor->move);
   set_load(*actor, counts_as_load ? std::optional(host) : std::nullopt);
   const int generation = ++actor->generation;
   lock.unlock();
@@ -139,6 +142,14 @@ void Directory::save(const std::string& name, const std::string& key, int restar
   if (found == entries_.end()) return;
   if (Entry& entry = *found->second; entry.key == key && entry.starts == restarts + 1)
     std::swap(entry.saved, state);
+}
+
+void Directory::on_change(const Worker& worker) {
+  if (worker.is_live()) return;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [name, actor] : entries_) {
+    if (actor->host == id_of(worker)) actor->move = runtime_->activity->begin();
+  }
 }
 
 void Directory::on_stop() {

@@ -46,7 +46,7 @@ class Directory final : public Observer {
   /// Ignored unless it comes from the latest start.
   void save(const std::string& name, const std::string& key, int restarts, Value state);
 
-  void on_change(const Worker& /*worker*/) override {}
+  void on_change(const Worker& worker) override;
   void on_stop() override;
 
  private:

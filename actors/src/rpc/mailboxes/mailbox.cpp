@@ -1,5 +1,7 @@
 #include "rpc/mailboxes/mailbox.hpp"
 
+#include <ranges>
+
 #include <caf/send.hpp>
 
 namespace troupe::rpc {
@@ -7,6 +9,11 @@ namespace {
 
 std::string unanswered_text(const ActorHandle& actor, const std::string& reason) {
   return fmt::format("the actor '{}' ended before it answered: {}", actor.name, reason);
+}
+
+/// The same for all instances of one actor.
+uint64_t lineage_of(const Instance& actor) {
+  return random_key(is_supervised_key(actor.mailbox) ? 0 : rank_of(actor.worker()), actor.mailbox);
 }
 
 }  // namespace
@@ -60,11 +67,31 @@ ActorStatus Mailbox::status() const {
 AnyFuture Mailbox::vacate(int generation) {
   Lock lock(mutex_);
   supervision_->generation = generation;
-  const Id instance = instance_;
+  std::vector<std::weak_ptr<Mailbox>> occupied = supervision_->trees;
+  occupied.push_back(weak_from_this());
   lock.unlock();
-  if (instance == 0) return AnyFuture::ready();
-  kill(instance, "its supervisor restarts it");
-  return ending_of(instance);
+  std::vector<AnyFuture> endings;
+  for (const std::weak_ptr<Mailbox>& each : std::views::reverse(occupied)) {
+    const auto mailbox = each.lock();
+    const Id instance = mailbox ? mailbox->running().first : 0;
+    if (instance == 0) continue;
+    mailbox->kill(instance,
+                  mailbox.get() == this ? "its supervisor restarts it" : "its parent has ended");
+    endings.push_back(mailbox->ending_of(instance));
+  }
+  return settled(endings);
+}
+
+void Mailbox::add_tree(std::weak_ptr<Mailbox> root) {
+  const std::scoped_lock lock(mutex_);
+  if (!supervision_) return;
+  std::erase_if(supervision_->trees, [](const auto& tree) { return tree.expired(); });
+  supervision_->trees.push_back(std::move(root));
+}
+
+bool Mailbox::is_child_of_predecessor(const Instance& parent) const {
+  const std::scoped_lock lock(mutex_);
+  return parent_id_ != 0 && parent_id_ != parent.id && parent_lineage_ == lineage_of(parent);
 }
 
 Id Mailbox::begin(const ActorStart& start, const std::string& type) {
@@ -72,7 +99,11 @@ Id Mailbox::begin(const ActorStart& start, const std::string& type) {
   if (is_closed_ || instance_ != 0 ||
       (supervision_ && supervision_->generation != start.generation))
     throw ActorError("the start of the actor '{}' has been called off", handle_.name);
-  if (supervision_) supervision_->restarts = start.restarts;
+  if (supervision_) {
+    supervision_->restarts = start.restarts;
+    supervision_->restart = nullptr;
+  }
+  parent_lineage_ = start.parent ? lineage_of(*start.parent) : 0;
   type_ = &type;
   parent_id_ = start.parent ? start.parent->id : 0;
   return instance_ = last_instance_ = runtime_->mail.new_id();
@@ -83,7 +114,16 @@ void Mailbox::attach(Id instance, caf::actor actor) {
   if (instance_ != instance) return;
   actor_ = std::move(actor);
   if (extras_ && extras_->kill_reason) caf::anon_send_exit(actor_, caf::exit_reason::kill);
+  const auto attached = extras_ ? std::exchange(extras_->attached, {}) : std::nullopt;
   wake(lock);
+  if (attached) attached->set({});
+}
+
+AnyFuture Mailbox::when_attached() {
+  const std::scoped_lock lock(mutex_);
+  if (actor_ || is_closed_) return AnyFuture::ready();
+  if (!extras().attached) extras_->attached.emplace();
+  return extras_->attached->future();
 }
 
 void Mailbox::set_parent(caf::actor_addr parent) {
@@ -102,7 +142,8 @@ bool Mailbox::kill(Id instance, const std::string& reason) {
     return false;
   extras_->kill_reason = reason;
   if (actor_) caf::anon_send_exit(actor_, caf::exit_reason::kill);
-  wake(lock);
+  await_supervisor();
+  interrupt_if_killed(lock);
   return true;
 }
 
@@ -113,6 +154,16 @@ Future<Ending> Mailbox::ending_of(Id instance) {
   if (instance_ == 0 && extra.last_ending) return ready(*extra.last_ending);
   if (!extra.ending) extra.ending.emplace("the actor never started");
   return Future<Ending>(extra.ending->future());
+}
+
+bool Mailbox::is_killed() const {
+  const std::scoped_lock lock(mutex_);
+  return extras_ && extras_->kill_reason;
+}
+
+void Mailbox::await_supervisor() {
+  if (supervision_ && !is_closed_ && !supervision_->restart)
+    supervision_->restart = runtime_->activity->begin();
 }
 
 Ending Mailbox::true_ending(Ending ending) const {
@@ -129,6 +180,7 @@ caf::actor_addr Mailbox::end(const Ending& ending) {
   const Extras old = std::exchange(extras(), {.last_ending = ending});
   // After an orderly end, an answer that was passed on to another actor may still come.
   if (!ending.is_failure) extras_->deferred = old.deferred;
+  if (ending.is_failure) await_supervisor();
   instance_ = 0;
   is_awake_ = false;
   for (auto next = entries_.begin(); next != entries_.end();) {
@@ -146,11 +198,13 @@ caf::actor_addr Mailbox::end(const Ending& ending) {
 }
 
 void Mailbox::close(const std::string& reason) {
-  kill(0, reason);
   Lock lock(mutex_);
   is_closed_ = true;
   const std::list<Entry> backlog = std::exchange(entries_, {});
+  const Activity::Token restart = supervision_ ? std::move(supervision_->restart) : nullptr;
+  const auto attached = extras_ ? std::exchange(extras_->attached, {}) : std::nullopt;
   lock.unlock();
+  kill(0, reason);
   for (const Entry& entry : backlog) {
     if (const auto* delivery = std::get_if<Delivery>(&entry))
       turn_away(*runtime_, delivery->message, unanswered_text(handle_, reason), false);
@@ -166,7 +220,11 @@ bool Mailbox::push(Delivery& delivery) {
   if (is_closed_) return false;
   entries_.emplace_back(std::move(delivery));
   // The asker may be blocking, and so may just have closed a cycle.
-  is_ask&& is_paused() ? start_probe(lock, false) : wake(lock);
+  if (is_ask && is_paused()) {
+    start_probe(lock, false);
+  } else {
+    wake(lock);
+  }
   if (broadcast) wake_when_ready(*broadcast);
   return true;
 }
@@ -198,7 +256,7 @@ bool Mailbox::has_turn() const {
 
 void Mailbox::wake(Lock& lock) {
   std::optional<AnyPromise> unpaused;
-  if (extras_ && (!is_paused() || extras_->kill_reason)) unpaused.swap(extras_->unpaused);
+  if (extras_ && !is_paused()) unpaused.swap(extras_->unpaused);
   caf::actor actor;
   if (!is_awake_ && actor_ && has_turn()) {
     is_awake_ = true;

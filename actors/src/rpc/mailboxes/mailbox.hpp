@@ -56,25 +56,30 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   /// Of the latest start.
   int restarts() const;
   ActorStatus status() const;
-  /// For `wait_clock`.
-  std::atomic<Time>& waiting_since() { return waiting_since_; }
 
   // -- Instances ---------------------------------------------------------------------------------
 
   /// Admits only that start from now on, and kills the running instance. The future is ready once
-  /// none runs.
+  /// none runs, and the names of its supervision trees are free.
   AnyFuture vacate(int generation);
+  /// Notes the root of a tree that the running instance has started.
+  void add_tree(std::weak_ptr<Mailbox> root);
+  /// Whether the actor is the child of an earlier instance of `parent`.
+  bool is_child_of_predecessor(const Instance& parent) const;
   /// Before the constructor. Throws if the start is not the admitted one.
   Id begin(const ActorStart& start, const std::string& type);
   void set_parent(caf::actor_addr parent);
   /// After the constructor.
   void attach(Id instance, caf::actor actor);
+  /// Ready once an instance is attached, or has failed to be.
+  AnyFuture when_attached();
   /// The running instance, or 0; and its actor, which is null until it is attached.
   std::pair<Id, caf::actor> running() const;
   /// With 0, these two are for whichever instance runs. `kill` returns false if it has ended, or
   /// has been killed before.
   bool kill(Id instance, const std::string& reason);
   Future<Ending> ending_of(Id instance);
+  bool is_killed() const;
   /// What `ending` becomes if the running instance has been killed.
   Ending true_ending(Ending ending) const;
   /// Drops the instance's continuations, and returns its parent.
@@ -108,6 +113,9 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   bool is_excused() const;
   /// For an actor with a thread of its own: blocks while it is paused.
   void await_room();
+  /// Around any wait of such an actor. `interrupt` fails if the actor is killed.
+  void begin_wait(const AnyPromise& interrupt);
+  void end_wait();
   /// For the agent.
   void receive(const CycleProbe& probe);
 
@@ -115,11 +123,13 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   struct Supervision {
     std::string key;
     int generation = 0, restarts = 0;
+    Activity::Token restart;  ///< From a failure to the next start, which `join` must wait for.
+    std::vector<std::weak_ptr<Mailbox>> trees;
   };
 
   /// What most actors never need. It is made at first use, since idle actors should be small.
   struct Extras {
-    std::optional<AnyPromise> ending;
+    std::optional<AnyPromise> ending, attached;
     std::optional<std::string> kill_reason;
     std::optional<Ending> last_ending;
     std::set<Id> deferred;
@@ -130,7 +140,8 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
     int64_t excused_turns = 0;
     std::set<Id> probes_seen;
     bool has_probe_timer = false;
-    std::optional<AnyPromise> unpaused;
+    std::optional<AnyPromise> unpaused, interrupt;
+    Time waiting_since;  ///< While there is an `interrupt`.
   };
 
   using Lock = std::unique_lock<std::mutex>;
@@ -138,9 +149,12 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   Extras& extras();
   bool is_paused() const;
   bool has_turn() const;
-  /// Wakes the actor if it can go on, and releases the lock.
-  void wake(Lock& lock);
   void wake_when_ready(const AnyFuture& future);
+  void await_supervisor();
+
+  // These release the lock.
+  void wake(Lock& lock);
+  void interrupt_if_killed(Lock& lock);
   void start_probe(Lock& lock, bool is_repeated);
   void forward(Lock& lock, CycleProbe probe);
 
@@ -150,11 +164,11 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   mutable std::mutex mutex_;
   const std::string* type_ = nullptr;
   Id instance_ = 0, last_instance_ = 0, parent_id_ = 0;
+  uint64_t parent_lineage_ = 0;
   caf::actor actor_;
   caf::actor_addr parent_;
   std::list<Entry> entries_;
   int64_t unacknowledged_bytes_ = 0;
-  std::atomic<Time> waiting_since_ = not_waiting;
   std::unique_ptr<Extras> extras_;
   bool is_awake_ = false;  // A `Wake` is on its way, or its turn has not ended.
   bool is_closed_ = false;

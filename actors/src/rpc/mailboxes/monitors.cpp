@@ -48,7 +48,13 @@ class ParentMonitor final : public caf::attachable {
 // CAF's errors are codes, so the text travels as the error's context.
 caf::error exit_reason_of(const Ending& ending) {
   if (ending.is_failure) return caf::make_error(caf::sec::runtime_error, ending.reason);
-  return ending.reason == was_stopped ? caf::exit_reason::user_shutdown : caf::error();
+  if (ending.reason != was_stopped) return {};
+  const caf::error stop = caf::exit_reason::user_shutdown;
+  return {stop.code(), stop.category(), caf::make_message(ending.reason)};
+}
+
+bool is_orderly_stop(const caf::error& reason) {
+  return reason == caf::exit_reason::user_shutdown && !reason.context().empty();
 }
 
 Ending ending_from(const caf::error& reason) {

@@ -12,6 +12,8 @@ inline constexpr auto was_stopped = "it was stopped";
 /// CAF's exit reason for an ending, and back.
 caf::error exit_reason_of(const Ending& ending);
 Ending ending_from(const caf::error& reason);
+/// Whether it comes from an actor that was stopped, rather than orders a stop. Links ignore it.
+bool is_orderly_stop(const caf::error& reason);
 
 /// Lets CAF's monitors and links reach across workers. Any thread may call it.
 class Monitors {

@@ -28,8 +28,11 @@ PreparedMessage PreparedMessage::of(Runtime& runtime, Deliver::Kind kind,
                  .type = std::string(message.type),
                  .bytes = runtime.check_limits(message.parcel) + PendingCalls::bytes_per_call,
                  .scope = scope.passed_on()};
-  actors::decoders().find(header.type);  // Or a `send` would fail unseen.
-  return {std::move(header), pack(std::move(message.parcel), scope.context, Copying::shared)};
+  Packed packed = pack(std::move(message.parcel), scope.context, Copying::shared);
+  // These throw now, or a `send` would fail unseen.
+  actors::decoders().find(header.type);
+  for (const Value::Reference& reference : packed.references) reference->runtime();
+  return {std::move(header), std::move(packed)};
 }
 
 void Deliver::check() const {
@@ -64,6 +67,15 @@ class Channels::Change {
 
   void land_all(Channel& channel) {
     while (!channel.in_flight.empty()) land(channel, channel.in_flight.begin());
+  }
+
+  /// The messages in flight are lost with their worker, except that a stop is sent again.
+  void lose_all(Channel& channel) {
+    const auto stop = std::ranges::find(channel.in_flight, Deliver::Kind::stop, &InFlight::kind);
+    if (stop != channel.in_flight.end()) {
+      channel.queue.push_front({{{.id = stop->id, .channel = channel.id, .kind = stop->kind}}});
+    }
+    land_all(channel);
   }
 
   std::vector<Activity::Token> tokens;  // First, so that they are dropped last.
@@ -150,8 +162,9 @@ std::optional<Channels::Spilled> Channels::spill_if_long(const ActorHandle& to,
 }
 
 void Channels::withdraw(Id channel, Id message, bool is_cancelled) {
-  const auto call = runtime_->calls.take(message);
+  std::optional<PendingCalls::Entry> call;
   Change change(*this);
+  call = runtime_->calls.take(message);  // Under the lock, or the message might leave just after.
   Channel* open = find(channel);
   if (open == nullptr) return;
   const auto queued = std::ranges::find(open->queue, message,
@@ -229,15 +242,14 @@ void Channels::transmit(Channel& channel, Queued& queued) try {
   }
   if (message.kind != Deliver::Kind::kill) {
     channel.in_flight.push_back({id, message.bytes, queued.message.broadcast,
-                                 queued.answer ? std::vector<Token>() : references,
-                                 queued.answer.has_value()});
+                                 queued.answer ? std::vector<Token>() : references, message.kind});
     channel.bytes_in_flight += message.bytes;
   }
   announce_references(*runtime_, references, worker);
   runtime_->mail.send(worker, std::move(message), id);
   if (packed.context) runtime_->contexts.note_member(packed.context->id(), worker);
 } catch (const Error&) {
-  queued.error = std::current_exception();  // A reference of the message is from before `join`.
+  queued.error = std::current_exception();  // RPC has ended since the message was posted.
 }
 
 void Channels::read_back(Id id) {
@@ -305,7 +317,7 @@ void Channels::note_refusal(Id message, const Failure& failure) {
   for (auto& [id, channel] : channels_) {
     const auto refused = std::ranges::find(channel.in_flight, message, &InFlight::id);
     if (refused == channel.in_flight.end()) continue;
-    if (!refused->is_answered) {
+    if (refused->kind == Deliver::Kind::send) {
       runtime_->log(fmt::format("a message to the actor '{}' was refused: {}", channel.to.name,
                                 failure.origin.text));
     }
@@ -331,7 +343,7 @@ void Channels::move_to(Id id, const AnyFuture& located) {
   if (channel == nullptr) return;
   if (located.error()) return close(*channel, unlocatable(located.error()), change);
   channel->address = Future<MailboxAddress>(located).wait();
-  change.land_all(*channel);
+  change.lose_all(*channel);
   change.tasks.emplace_back(
       [this, id, to = channel->to, known = channel->address] { follow(id, to, known); });
   pump(*channel, change);
@@ -343,7 +355,7 @@ void Channels::close(Channel& channel, const std::exception_ptr& error, Change& 
   };
   if (error && !channel.to.is_supervised &&
       (std::ranges::any_of(channel.queue, is_send) ||
-       !std::ranges::all_of(channel.in_flight, &InFlight::is_answered))) {
+       std::ranges::count(channel.in_flight, Deliver::Kind::send, &InFlight::kind) > 0)) {
     runtime_->log(fmt::format("messages to the actor '{}' are dropped: {}", channel.to.name,
                               runtime_->mail.loss_of(channel.address->worker)));
   }
@@ -363,7 +375,7 @@ void Channels::on_change(const Worker& worker) {
   for (auto next = channels_.begin(); next != channels_.end();) {
     Channel& channel = (next++)->second;
     if (!channel.address || channel.address->worker != id_of(worker)) continue;
-    if (channel.to.is_supervised) change.land_all(channel);
+    if (channel.to.is_supervised) change.lose_all(channel);
     pump(channel, change);
   }
 }

@@ -72,7 +72,7 @@ class Channels final : public Observer {
     int64_t bytes = 0;
     std::shared_ptr<const Id> broadcast;
     std::vector<Token> references;  ///< Of a `send`; an `ask` has them in `PendingCalls`.
-    bool is_answered = false;
+    Deliver::Kind kind = Deliver::Kind::send;
   };
 
   struct Channel {

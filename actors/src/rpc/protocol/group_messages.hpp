@@ -80,9 +80,15 @@ struct AtRest {
   Id wave = 0;
   WorkerId worker = 0;
   int64_t work = 0;  ///< How much work the sender has begun so far.
-  bool has_supervised = false;
-  std::vector<std::string> failures;  ///< Of its supervision trees.
-  TROUPE_MESSAGE("rpc.at_rest", wave, worker, work, has_supervised, failures)
+  TROUPE_MESSAGE("rpc.at_rest", wave, worker, work)
+};
+
+/// The sender has started a supervision tree; or with a `failure`, that tree has given up.
+struct TreeNews {
+  WorkerId worker = 0;
+  bool is_owned = false;  ///< By an actor, whose own supervisor may restart it.
+  std::string failure;
+  TROUPE_MESSAGE("rpc.tree_news", worker, is_owned, failure)
 };
 
 /// What the job has not recovered from.

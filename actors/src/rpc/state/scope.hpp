@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -59,9 +58,16 @@ class [[nodiscard]] UseRuntime {
   std::optional<std::shared_ptr<Runtime>> outer_;
 };
 
-/// If this is set, the calling thread writes there since when it has waited for a future.
-inline thread_local std::atomic<Time>* wait_clock = nullptr;
-inline constexpr Time not_waiting = Time::max();
+/// Watches an actor's thread while it waits for a future, and may interrupt the wait.
+class WaitObserver {
+ public:
+  virtual ~WaitObserver() = default;
+  /// The wait ends when `interrupt` is answered, and throws if it has failed.
+  virtual void begin_wait(const AnyPromise& interrupt) const = 0;
+  virtual void end_wait() const = 0;
+};
+
+inline thread_local const WaitObserver* wait_observer = nullptr;
 
 enum class MayBlock : bool { no, yes };
 

@@ -34,7 +34,8 @@ class SupervisorActor final : public Actor {
         on_giving_up_(std::move(on_giving_up)) {
     for (const Tree& node : tree_->children) {
       const bool has_finished = directory().is_released(node->registration);
-      children_.push_back({node, has_finished ? State::finished : State::queued});
+      children_.push_back({node, has_finished ? State::finished : State::queued,
+                           has_finished ? nullptr : worker_->activity->begin()});
       unfinished_ += has_finished ? 0 : 1;
     }
   }
@@ -49,6 +50,7 @@ class SupervisorActor final : public Actor {
     started_.fail(std::make_exception_ptr(
         ActorError("the supervisor '{}' ended before its children had started", tree_->name)));
     if (!tree_->registration) tree_->release(directory(), {});
+    children_.clear();
   }
 
  private:
@@ -57,6 +59,7 @@ class SupervisorActor final : public Actor {
   struct Slot {
     Tree node;
     State state = State::queued;
+    Activity::Token start;  ///< Until it runs, since `join` must wait for that.
     RestartLimit limit;
     WorkerId host = 0;
     uint64_t attempt = 0;         ///< A step of any other attempt is stale.
@@ -94,6 +97,7 @@ class SupervisorActor final : public Actor {
 
   void start_after(size_t index, Duration delay) {
     children_[index].state = State::starting;
+    children_[index].start = worker_->activity->begin();
     ++children_[index].attempt;
     const Future<void> due =
         delay == Duration::zero() ? Future<void>(AnyFuture::ready()) : timer(delay);
@@ -132,6 +136,7 @@ class SupervisorActor final : public Actor {
   void on_started(size_t index, const Instance& instance) {
     Slot& slot = children_[index];
     slot.state = State::running;
+    slot.start = nullptr;
     const caf::actor actor = worker_->monitors->stand_in(instance);
     monitored_[actor.id()] = index;
     monitor(actor);
@@ -154,6 +159,7 @@ class SupervisorActor final : public Actor {
   void finish(size_t index, const Ending& ending) {
     Slot& slot = children_[index];
     slot.state = State::finished;
+    slot.start = nullptr;
     ++slot.attempt;
     --unfinished_;
     slot.node->release(directory(), ending);
@@ -183,6 +189,7 @@ class SupervisorActor final : public Actor {
     for (Slot& slot : children_) {
       if (slot.state == State::finished) continue;
       slot.state = State::queued;
+      slot.start = worker_->activity->begin();
       ++slot.attempt;
       vacate_below(*slot.node, waits);
     }
@@ -248,15 +255,17 @@ Future<Instance> start_supervisor(const Tree& tree, const ActorStart& start,
 Future<ActorHandle> supervise(const std::string& name, std::vector<Child> children,
                               const SupervisorOptions& options) {
   const auto worker = runtime();
-  const auto note = [worker](const std::string& failure) {
-    worker->run_on_agent([=] { worker->group->termination().note_supervision(failure); });
+  const RunningActor* owner = RunningActor::current();
+  const auto note = [worker, is_owned = owner != nullptr](const std::string& failure) {
+    const TreeNews news{worker->mail.self(), is_owned, failure};
+    worker->run_on_agent([=] { worker->group->termination().report(news); });
   };
   ActorStart start{name};
   std::function<void(const std::string&)> on_giving_up = [=](const std::string& reason) {
     worker->log(reason);
     note(reason);
   };
-  if (const RunningActor* owner = RunningActor::current()) {
+  if (owner != nullptr) {
     start.parent = owner->identity();
     on_giving_up = [worker, mailbox = owner->mailbox->shared_from_this(),
                     instance = owner->instance](const std::string& reason) {
@@ -277,6 +286,7 @@ Future<ActorHandle> supervise(const std::string& name, std::vector<Child> childr
     tree->release(*worker->directory, {current_error(), true});
     throw;
   }
+  if (owner != nullptr) owner->mailbox->add_tree(worker->mailboxes->find(name));
   note("");
   handle.future().report_if_unheard("the start of a supervisor");
   return Future<ActorHandle>(handle.future());

@@ -79,9 +79,9 @@ ActorHandle Child::handle() const {
 }
 
 ActorGroup Child::group() const {
-  const int home = self().rank;
   ActorGroup group;
-  for (std::string& name : names_of(*spec_)) group.members.push_back({home, std::move(name), true});
+  for (std::string& name : names_of(*spec_))
+    group.members.push_back({spec_->home, std::move(name), true});
   return group;
 }
 

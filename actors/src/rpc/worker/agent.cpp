@@ -56,7 +56,7 @@ void take(Runtime& worker, const Refused& refused) {
 }
 
 void take(Runtime& worker,
-          const OneOf<Arrival, EndBarrier, AwaitRest, AtRest, Goodbye> auto& message) {
+          const OneOf<Arrival, TreeNews, EndBarrier, AwaitRest, AtRest, Goodbye> auto& message) {
   worker.group->termination().receive(message);
 }
 
@@ -99,9 +99,9 @@ caf::behavior behavior_for(const std::shared_ptr<Runtime>& worker) {
 caf::behavior agent_behavior(const std::shared_ptr<Runtime>& runtime) {
   return behavior_for<Deliver, Reply, Call, Taken, Deferred, DropHold, AddHold, EndContext,
                       EnterContext, Alarm, AgentTask, Unanswered, Withdraw, CycleProbe,
-                      EndBroadcast, TraceBatch, Refused, NodeLost, Arrival, EndBarrier, AwaitRest,
-                      AtRest, Goodbye, Enlist, LinkReport, LinkLost, RosterConfirmed, Dismissal,
-                      LinkProbe, Roster>(runtime);
+                      EndBroadcast, TraceBatch, Refused, NodeLost, TreeNews, Arrival, EndBarrier,
+                      AwaitRest, AtRest, Goodbye, Enlist, LinkReport, LinkLost, RosterConfirmed,
+                      Dismissal, LinkProbe, Roster>(runtime);
 }
 
 }  // namespace troupe::rpc

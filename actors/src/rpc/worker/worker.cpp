@@ -25,7 +25,7 @@ void add_built_ins() {
                         TraceBatch>();
   add_built_in_messages<Deliver, Taken, Unanswered, Withdraw, CycleProbe, EndBroadcast>();
   add_built_in_messages<Enlist, Dismissal, LinkProbe, LinkReport, LinkLost, Roster, RosterConfirmed,
-                        Arrival, EndBarrier, AwaitRest, AtRest, Goodbye>();
+                        TreeNews, Arrival, EndBarrier, AwaitRest, AtRest, Goodbye>();
   add_operations();
   add_reference_functions();
   add_backward_functions();

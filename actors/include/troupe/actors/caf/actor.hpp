@@ -134,9 +134,10 @@ class Actor : public caf::event_based_actor {
     };
   }
 
-  AnyFuture::Runner mailbox_runner(std::shared_ptr<std::atomic<bool>> has_run);
+  AnyFuture::Runner mailbox_runner(std::shared_ptr<std::atomic<bool>> has_run,
+                                   bool holds_up_join = true);
   void end_if_unheard(const AnyFuture& result, std::shared_ptr<std::atomic<bool>> has_run);
-  Future<void> repeat_after(const AnyFuture& first, const AnyPromise& result,
+  Future<void> repeat_after(const AnyFuture& first, const AnyPromise& result, bool holds_up_join,
                             std::function<std::optional<AnyFuture>()> step);
   Future<void> stream_encoded(const ActorHandle& to,
                               std::function<std::optional<detail::EncodedMessage>()> next);

@@ -113,8 +113,8 @@ struct PoolSettings {
 };
 
 /// Gives each message to the member with the fewest unanswered ones. Messages wait in the pool, in
-/// order, while all members are busy. A member that has ended for good is left out. Copies are the
-/// same pool, and any thread may use them.
+/// order, while all members are busy, and hold their sender back as a mailbox does. A member that
+/// has ended for good is left out. Copies are the same pool, and any thread may use them.
 class ActorPool {
  public:
   explicit ActorPool(ActorGroup group, const PoolSettings& settings = {});

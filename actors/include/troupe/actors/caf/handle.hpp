@@ -65,7 +65,8 @@ struct ActorHandle {
   Future<std::string> ended() const;
   /// Ends the actor, once it has handled the messages that were sent before. It is not restarted.
   void stop() const;
-  /// Makes the actor fail as soon as its present handler returns, ahead of its other messages.
+  /// Makes the actor fail as soon as its present handler returns, ahead of its other messages. If
+  /// that handler blocks on a future, the wait throws a `CancelledError`.
   void kill() const;
 
   auto operator<=>(const ActorHandle&) const = default;

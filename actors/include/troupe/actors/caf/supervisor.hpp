@@ -58,6 +58,7 @@ class Child {
     std::optional<int> copies;
     std::vector<Child> children;
     SupervisorOptions options;
+    int home = self().rank;  ///< Where the tree is to start.
   };
 
   explicit Child(Spec spec);

@@ -41,6 +41,8 @@ class AnyFuture {
   void on_ready(std::function<void(const AnyFuture&)> callback) const;
   /// Like `on_ready`, for whoever produces the result, and wants to know of a cancellation.
   void observe(std::function<void(const AnyFuture&)> callback) const;
+  /// The same, but `callback` may be dropped once `other` is ready.
+  void observe_until(const AnyFuture& other, std::function<void(const AnyFuture&)> callback) const;
   /// Fails the future, unless it is ready. The promise's answer then has no effect.
   void abandon(std::exception_ptr error) const;
   void cancel() const;

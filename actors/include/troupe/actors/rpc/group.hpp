@@ -117,8 +117,9 @@ std::vector<Worker> live_workers();
 
 /// Has rank 0 start a further worker on its own machine, with the next free rank.
 Future<Worker> add_worker();
-/// Has a worker other than rank 0 finish its calls and messages, and leave. Its supervised actors
-/// go on elsewhere, and its `join` returns. The future is ready once the worker is gone.
+/// Has a worker other than rank 0 finish its calls and messages, within its patience, and leave.
+/// Its supervised actors go on elsewhere, and its `join` returns. The future is ready once the
+/// worker is gone.
 Future<void> remove_worker(int rank);
 
 /// The changes of the group from now on, in order. Each event is a worker in its new state. Copies
