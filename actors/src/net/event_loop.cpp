@@ -1,6 +1,8 @@
 #include "net/event_loop.hpp"
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -24,6 +26,9 @@ thread_local bool has_turn = false;
 }  // namespace
 
 struct EventLoop::Impl {
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::microseconds poll_time{100};
+
   asio::io_context io{1};
   std::mutex turn;  // Held by whichever thread runs a task.
   std::mutex mutex;
@@ -31,10 +36,44 @@ struct EventLoop::Impl {
   // For `run_next`. Asio's `post` wakes the thread while holding a lock that the thread needs.
   asio::posix::stream_descriptor wake_up{io, new_eventfd().release()};
   uint64_t wake_ups = 0;
+  std::atomic<bool> may_poll = false;
+  Clock::time_point last_event, no_polling_until;
+  Clock::duration pause{};
+  int64_t quick_yields = 100;  // Since the last slow one.
   std::jthread thread{[this] {
     await_wake_up();
-    while (io.run_one() > 0) run_all_next();
+    while (io.run_one() > 0) {
+      const bool is_brisk = may_poll && Clock::now() - last_event < poll_time;
+      run_all_next();
+      last_event = Clock::now();
+      if (is_brisk && last_event > no_polling_until) poll();
+    }
   }};
+
+  void poll() {
+    for (Clock::time_point now = last_event; now - last_event < poll_time;) {
+      if (io.poll_one() > 0) {
+        run_all_next();
+        now = last_event = Clock::now();
+        continue;
+      }
+      const Clock::time_point before = Clock::now();
+      std::this_thread::yield();
+      now = Clock::now();
+      if (now - before > 10 * poll_time) return back_off(now, now - before);
+      ++quick_yields;
+    }
+  }
+
+  // A thread that yields to long work gets its core back late, where a sleeping one would have been
+  // woken at once. So polling stops, and for ever longer if the core stays contested.
+  void back_off(Clock::time_point now, Clock::duration delay) {
+    const bool is_contested = std::exchange(quick_yields, 0) < 100;
+    pause = is_contested
+                ? std::min<Clock::duration>(8 * std::max(pause, delay), std::chrono::seconds(2))
+                : delay;
+    no_polling_until = now + pause;
+  }
 
   void await_wake_up() {
     wake_up.async_read_some(asio::buffer(&wake_ups, sizeof wake_ups),
@@ -91,6 +130,8 @@ bool EventLoop::run_here_if_idle(const std::function<void()>& task) {
   if (lock) Impl::run_in_turn(task);
   return lock.owns_lock();
 }
+
+void EventLoop::poll_when_busy() { impl_->may_poll = true; }
 
 void EventLoop::stop() {
   impl_->io.stop();

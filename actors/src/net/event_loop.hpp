@@ -21,6 +21,9 @@ class EventLoop {
   /// If no task is running, the calling thread runs `task` in the loop's place, which spares a
   /// change of thread. Returns whether it has.
   bool run_here_if_idle(const std::function<void()>& task);
+  /// From now on, while events come less than 100 µs apart, the thread polls and does not sleep.
+  /// Waking an idle core takes a third of a short round trip.
+  void poll_when_busy();
   /// Joins the thread. Tasks that have not begun never run.
   void stop();
 

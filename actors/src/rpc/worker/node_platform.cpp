@@ -30,6 +30,7 @@ NodePlatform::NodePlatform(Node& node)
     : node_(&node), id_(node.id()), system_(&node.exchange().system()) {}
 
 void NodePlatform::start_agent(const std::shared_ptr<Runtime>& runtime) {
+  actors::network_loop(*system_).poll_when_busy();
   node_->exchange().enroll(agent_name, system_->spawn<Agent>(runtime));
 }
 
