@@ -30,7 +30,7 @@ def main() -> None:
     args = parser.parse_args()
 
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    import ray  # noqa: PLC0415 - it reads that variable when it is imported.
+    import ray  # It reads that variable when it is imported.
 
     with tempfile.TemporaryDirectory() as folder:
         ray.init(

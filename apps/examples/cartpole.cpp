@@ -35,7 +35,7 @@ struct CartPole {
     const float sine = std::sin(angle);
     const float cosine = std::cos(angle);
     const float thrust =
-        (to_the_right ? 10 : -10) / 1.1F + pole_share * half_length * spin * spin * sine;
+        (to_the_right ? 10.0F : -10.0F) / 1.1F + pole_share * half_length * spin * spin * sine;
     const float turn = (gravity * sine - cosine * thrust) /
                        (half_length * (4.0F / 3 - pole_share * cosine * cosine));
     *this = {x + tick * speed, speed + tick * (thrust - pole_share * half_length * turn * cosine),
@@ -147,7 +147,10 @@ void train() {
   for (int round = 1; round <= 500; ++round) {
     const double length = learner.handle().ask<double>(Improve{round}).wait();
     fmt::print("round {}: the pole stays up for {:.1f} steps\n", round, length);
-    if (length >= solved) return fmt::print("solved\n");
+    if (length >= solved) {
+      fmt::print("solved\n");
+      return;
+    }
   }
   throw Error("500 rounds have not solved it");
 }

@@ -97,6 +97,7 @@ TEST_F(ActorApps, ManyThreadsKeepAskingWhileActorsAreKilled) {
   std::atomic<int> answers = 0;
   {
     std::vector<std::jthread> askers;
+    askers.reserve(4);
     for (int i = 0; i < 4; ++i) {
       askers.emplace_back([&, i] {
         for (int round = 0; round < 100; ++round, ++answers) {

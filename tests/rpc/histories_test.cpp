@@ -92,9 +92,9 @@ class History {
         },
         [&] {
           track(actor.ask(act([this](Puppet& self) {
-            track(rpc::supervise(fmt::format("own{}", ++trees_),
-                                 {puppet(fmt::format("leaf{}", ++trees_))},
-                                 {.max_restarts = 1000}));
+            ++trees_;
+            track(rpc::supervise(fmt::format("own{}", trees_),
+                                 {puppet(fmt::format("leaf{}", trees_))}, {.max_restarts = 1000}));
             return track(self.run_after(20ms, [] {}));
           })));
         },

@@ -129,7 +129,7 @@ TEST(Simulation, ABarrierHoldsEveryWorkerUntilTheLastHasCome) {
     const auto start = rpc::now();
     pass(rpc::self().rank * 1min);
     rpc::barrier();
-    times.push_back(std::chrono::round<std::chrono::minutes>(rpc::now() - start));
+    times.emplace_back(std::chrono::round<std::chrono::minutes>(rpc::now() - start));
   });
   EXPECT_THAT(times, testing::ElementsAre(2min, 2min, 2min));
 }

@@ -177,6 +177,7 @@ TEST_F(Backpressure, APoolHoldsItsSenderBackToo) {
         const rpc::ActorPool pool({{puppet_on<BlockingPuppet>(1), puppet_on<BlockingPuppet>(2)}});
         const Act nap = sleep_for(500ms, kibibytes(11));
         std::vector<rpc::Future<void>> answers;
+        answers.reserve(40);
         for (int sent = 1; sent <= 40; ++sent) {
           answers.push_back(pool.ask(nap));
           EXPECT_LE(sent - std::ranges::count_if(answers, &rpc::AnyFuture::is_ready), 2 + 4);

@@ -60,7 +60,10 @@ struct EventLoop::Impl {
       const Clock::time_point before = Clock::now();
       std::this_thread::yield();
       now = Clock::now();
-      if (now - before > 10 * poll_time) return back_off(now, now - before);
+      if (now - before > 10 * poll_time) {
+        back_off(now, now - before);
+        return;
+      }
       ++quick_yields;
     }
   }

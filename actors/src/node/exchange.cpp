@@ -83,7 +83,10 @@ void Exchange::post(const Address& to, std::string_view type, Parcel parcel,
       std::ranges::all_of(parcel.tensors, [](const Tensor& x) { return x.bytes() <= 512; });
   actors::SendEnvelope sent{{}, to.node, {to.name, std::string(type), std::move(parcel), ticket}};
   // Sending a short message takes less time than waking the network thread would.
-  if (!endpoint || !is_short) return caf::anon_send(endpoint, std::move(sent));
+  if (!endpoint || !is_short) {
+    caf::anon_send(endpoint, std::move(sent));
+    return;
+  }
   caf::actor_cast<actors::NetworkActor*>(endpoint)->enqueue_and_run(
       caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(sent)));
 }

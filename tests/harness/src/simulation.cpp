@@ -14,14 +14,16 @@
 
 namespace troupe::test {
 
+namespace {
+
 /// CAF's scheduler for tests only collects the actors that could run, and its clock stands still.
-struct SteppedConfig : caf::actor_system_config {
-  SteppedConfig() {
-    set("scheduler.policy", caf::atom("testing"));
-    set("logger.file-verbosity", caf::atom("quiet"));
-    set("logger.console-verbosity", caf::atom("quiet"));
-  }
-};
+caf::actor_system_config& with_test_scheduler(caf::actor_system_config& config) {
+  return config.set("scheduler.policy", caf::atom("testing"))
+      .set("logger.file-verbosity", caf::atom("quiet"))
+      .set("logger.console-verbosity", caf::atom("quiet"));
+}
+
+}  // namespace
 
 class Simulation::World {
  public:
@@ -247,8 +249,8 @@ class Simulation::World {
   }
 
   SimulationOptions options_;
-  SteppedConfig config_;
-  caf::actor_system system_{config_};
+  caf::actor_system_config config_;
+  caf::actor_system system_{with_test_scheduler(config_)};
   caf::scheduler::test_coordinator* scheduler_ =
       &dynamic_cast<caf::scheduler::test_coordinator&>(system_.scheduler());
   rpc::Time caf_alarm_;

@@ -13,8 +13,11 @@ void retry_if_interrupted(const std::shared_ptr<Runtime>& runtime, const ActorHa
   answer.future().pass_failure_to(attempt);
   attempt.on_ready([=](const AnyFuture& done) {
     if (answer.future().is_ready()) return;
-    if (retries == 0 || classify(done.error()) != AskFailure::interrupted || runtime->is_stopped())
-      return answer.follow([&] { return done; });
+    if (retries == 0 || classify(done.error()) != AskFailure::interrupted ||
+        runtime->is_stopped()) {
+      answer.follow([&] { return done; });
+      return;
+    }
     const AnyPromise next;
     retry_if_interrupted(runtime, to, message, next.future(), answer, retries - 1);
     runtime->channels->post(to, message, next);

@@ -34,16 +34,22 @@ void Turn::take(Actor& actor) {
 void Turn::handle(Delivery& delivery) const {
   Deliver& message = delivery.message;
   if (message.kind == Deliver::Kind::stop) actor_->obey_stop();
-  if (message.kind == Deliver::Kind::stop || delivery.is_withdrawn)
-    return mailbox_->acknowledge(message);
+  if (message.kind == Deliver::Kind::stop || delivery.is_withdrawn) {
+    mailbox_->acknowledge(message);
+    return;
+  }
   if (delivery.broadcast && delivery.broadcast->has_failed()) {
-    return turn_away(*runtime_, message, "the message's tensors did not reach the actor", false);
+    turn_away(*runtime_, message, "the message's tensors did not reach the actor", false);
+    return;
   }
 
   const Tracer::Span span(runtime_->tracer, message.type, message.id, mailbox_->handle().name);
   const UseScope use(scope_for(*runtime_, message.id, message.scope, delivery.context));
   AnyFuture outcome = run_handler(delivery);
-  if (message.kind == Deliver::Kind::ask) return answer(delivery, std::move(outcome));
+  if (message.kind == Deliver::Kind::ask) {
+    answer(delivery, std::move(outcome));
+    return;
+  }
   fail_on_error(outcome);
   mailbox_->acknowledge(message);
 }
@@ -81,9 +87,13 @@ void Turn::answer(Delivery& delivery, AnyFuture outcome) const {
   // A handler that a kill has interrupted has not failed of its own accord.
   if (outcome.has_failed() && mailbox_->is_killed()) {
     mailbox_->defer(message.id);
-    return mailbox_->acknowledge(message);
+    mailbox_->acknowledge(message);
+    return;
   }
-  if (outcome.is_ready()) return reply_with(*runtime_, *mailbox_, path, std::move(outcome));
+  if (outcome.is_ready()) {
+    reply_with(*runtime_, *mailbox_, path, std::move(outcome));
+    return;
+  }
 
   mailbox_->defer(message.id);
   mailbox_->acknowledge(message);

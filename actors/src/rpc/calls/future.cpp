@@ -82,7 +82,8 @@ struct AnyFuture::State {
     std::unique_lock lock(state.mutex);
     if (state.ready) {
       lock.unlock();
-      return callback.run(future);
+      callback.run(future);
+      return;
     }
     // A future that stays open may lose one `when_any` after another.
     if (std::has_single_bit(state.callbacks.size())) {
@@ -98,13 +99,19 @@ struct AnyFuture::State {
     State& state = *future.state_;
     std::unique_lock lock(state.mutex);
     const auto is_ready = [&] { return state.ready.load(); };
-    if (!limit) return state.changed.wait(lock, is_ready);
+    if (!limit) {
+      state.changed.wait(lock, is_ready);
+      return;
+    }
     state.changed.wait_for(lock, std::min<Duration>(*limit, std::chrono::years(100)), is_ready);
   }
 
   static void block(const AnyFuture& future, std::optional<Duration> limit) {
     const WaitObserver* observer = wait_observer;
-    if (observer == nullptr) return sleep(future, limit);
+    if (observer == nullptr) {
+      sleep(future, limit);
+      return;
+    }
     const AnyPromise woken;
     future.observe_until(woken.future(), [woken](const AnyFuture&) { woken.set({}); });
     observer->begin_wait(woken);

@@ -86,7 +86,10 @@ void Coordinator::receive(const Enlist& enlist) {
 }
 
 void Coordinator::receive(const LinkReport& report) {
-  if (phase_ == Phase::linking && !report.failure.empty()) return dismiss({report.failure});
+  if (phase_ == Phase::linking && !report.failure.empty()) {
+    dismiss({report.failure});
+    return;
+  }
   membership_.note_probe(report.id, report.reached);
   advance();
 }

@@ -52,8 +52,14 @@ void Group::stop() {
 }
 
 void Group::receive(const Enlist& enlist) {
-  if (coordinator_) return coordinator_->receive(enlist);
-  if (!rendezvous_) return early_.push_back(enlist);
+  if (coordinator_) {
+    coordinator_->receive(enlist);
+    return;
+  }
+  if (!rendezvous_) {
+    early_.push_back(enlist);
+    return;
+  }
   runtime_->mail.send_to_node(
       enlist.member.node,
       Dismissal{fmt::format("the rendezvous must be rank 0's address, which is {}", *rendezvous_),
@@ -102,7 +108,10 @@ void Group::receive(const LinkProbe& probe) {
 
 void Group::receive(const Roster& roster) {
   if (termination_.is_ending() || (!is_admitted_ && admitted().is_ready())) return;
-  if (roster.is_agreed) return agree();
+  if (roster.is_agreed) {
+    agree();
+    return;
+  }
   if (!std::exchange(has_roster_, true)) {
     const NodeId own = runtime_->platform->node();
     runtime_->mail.take_id(std::ranges::find(roster.members, own, &Member::node)->id());
@@ -152,8 +161,9 @@ void Group::announce_newcomers() {
 
 void Group::receive(const NodeLost& lost) {
   if (!is_admitted_ && lost.node == coordinator_node_) {
-    return receive(Dismissal{fmt::format("rank 0, at {}, was lost before all workers had come: {}",
-                                         rendezvous_.value_or(HostPort()), lost.cause)});
+    receive(Dismissal{fmt::format("rank 0, at {}, was lost before all workers had come: {}",
+                                  rendezvous_.value_or(HostPort()), lost.cause)});
+    return;
   }
   const std::optional<Member> member = runtime_->mail.member_at(lost.node);
   if (termination_.is_ending()) {

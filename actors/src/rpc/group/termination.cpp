@@ -18,7 +18,10 @@ std::vector<Member> Termination::live_members() const {
 // -- On every worker -----------------------------------------------------------------------------
 
 void Termination::barrier(const AnyPromise& passed) {
-  if (is_ending_) return passed.fail(std::make_exception_ptr(NodeError("barrier: RPC is ending")));
+  if (is_ending_) {
+    passed.fail(std::make_exception_ptr(NodeError("barrier: RPC is ending")));
+    return;
+  }
   barriers_.push_back(passed);
   runtime_->mail.send(leader_, Arrival{runtime_->mail.self(), false});
 }
@@ -33,7 +36,10 @@ void Termination::receive(const EndBarrier& end) {
   if (barriers_.empty()) return;
   const AnyPromise passed = barriers_.front();
   barriers_.pop_front();
-  if (end.failure.empty()) return passed.set({});
+  if (end.failure.empty()) {
+    passed.set({});
+    return;
+  }
   passed.fail(std::make_exception_ptr(NodeError("barrier: {}", end.failure)));
 }
 
@@ -142,7 +148,11 @@ void Termination::start_wave() {
   };
   // Waves go on for as long as timers make work, and should not take a core meanwhile.
   constexpr int quick_waves = 6;
-  if (++waves_ <= quick_waves || waves_ % 2 == 0) return send();
+  ++waves_;
+  if (waves_ <= quick_waves || waves_ % 2 == 0) {
+    send();
+    return;
+  }
   runtime_->timers.add(Duration(1 + waves_ % 7), send);
 }
 
@@ -151,7 +161,10 @@ void Termination::receive(const AtRest& report) {
   work_[report.worker] = report.work;
   if (work_.size() < wave_size_) return;
   wave_ = 0;
-  if (work_ == work_before_ && !hooks_.expects_workers()) return say_goodbye(judge());
+  if (work_ == work_before_ && !hooks_.expects_workers()) {
+    say_goodbye(judge());
+    return;
+  }
   work_before_ = work_;
   advance();
 }
@@ -184,8 +197,10 @@ void Termination::explain() {
   for (const Member& member : live_members()) {
     if (!joined_.contains(member.id())) absent.push_back(member.worker.name);
   }
-  if (!absent.empty())
-    return runtime_->log(fmt::format("join waits for {} to call it", fmt::join(absent, ", ")));
+  if (!absent.empty()) {
+    runtime_->log(fmt::format("join waits for {} to call it", fmt::join(absent, ", ")));
+    return;
+  }
   if (hooks_.expects_workers()) runtime_->log("join waits for a worker that is starting");
   for (const Member& member : live_members()) {
     request(*runtime_, member.id(), {"troupe.group.unfinished"},

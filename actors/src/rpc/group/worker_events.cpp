@@ -24,7 +24,7 @@ struct WorkerEvents::Queue final : Observer {
   /// A reader that was cancelled takes no event.
   std::optional<Promise<Worker>> take_reader() {
     while (!readers.empty()) {
-      const Promise<Worker> reader = readers.front();
+      Promise<Worker> reader = std::move(readers.front());
       readers.pop_front();
       if (!reader.future().is_ready()) return reader;
     }

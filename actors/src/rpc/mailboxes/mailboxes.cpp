@@ -90,8 +90,8 @@ std::pair<int64_t, std::vector<ActorStatus>> Mailboxes::statuses(size_t most) co
     }
   }
   const int64_t count = std::ssize(statuses);
-  std::ranges::stable_sort(statuses, std::greater(), [&](const ActorStatus& status) {
-    return std::pair(parents.contains(status.id), status.messages);
+  std::ranges::sort(statuses, std::greater(), [&](const ActorStatus& status) {
+    return std::tuple(parents.contains(status.id), status.messages, ~status.id);
   });
   statuses.resize(std::min(most, statuses.size()));
   return {count, std::move(statuses)};

@@ -28,7 +28,10 @@ Future<Tensors> Broadcasts::fetch(Id broadcast) {
   request(*runtime_, maker_of(broadcast),
           {"troupe.broadcast.source", {broadcast, runtime_->mail.self()}}, {.is_internal = true})
       .on_ready([this, broadcast, promise](const AnyFuture& source) {
-        if (!source.error()) return fetch_from(Future<WorkerId>(source).wait(), broadcast, promise);
+        if (!source.error()) {
+          fetch_from(Future<WorkerId>(source).wait(), broadcast, promise);
+          return;
+        }
         end(broadcast);
         promise.fail(source.error());
       });

@@ -326,7 +326,8 @@ void Channels::note_refusal(Id message, const Failure& failure) {
         change.tasks.emplace_back([this, token] { Hold::drop(*runtime_, token); });
     }
     change.land(channel, refused);
-    return pump(channel, change);
+    pump(channel, change);
+    return;
   }
 }
 
@@ -341,7 +342,10 @@ void Channels::move_to(Id id, const AnyFuture& located) {
   Change change(*this);
   Channel* channel = find(id);
   if (channel == nullptr) return;
-  if (located.error()) return close(*channel, unlocatable(located.error()), change);
+  if (located.error()) {
+    close(*channel, unlocatable(located.error()), change);
+    return;
+  }
   channel->address = Future<MailboxAddress>(located).wait();
   change.lose_all(*channel);
   change.tasks.emplace_back(
@@ -366,7 +370,7 @@ void Channels::close(Channel& channel, const std::exception_ptr& error, Change& 
   change.land_all(channel);
   if (channel.token) change.tokens.push_back(std::move(channel.token));
   ids_.erase(channel.to);
-  channels_.erase(Id{channel.id});
+  channels_.erase(channels_.find(channel.id));
 }
 
 void Channels::on_change(const Worker& worker) {

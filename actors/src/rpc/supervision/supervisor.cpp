@@ -88,7 +88,8 @@ class SupervisorActor final : public Actor {
     for (size_t index = from; index < children_.size(); ++index) {
       if (children_[index].state != State::queued) continue;
       children_[index].is_in_sequence = true;
-      return start_after(index, Duration::zero());
+      start_after(index, Duration::zero());
+      return;
     }
     started_.set(self_);
     has_started_ = true;
@@ -107,11 +108,13 @@ class SupervisorActor final : public Actor {
   void place(size_t index, Time since) {
     Slot& slot = children_[index];
     const std::optional<WorkerId> host = choose_host(*worker_, *slot.node);
-    if (!host && rpc::now() - since > worker_->options.startup)
-      return give_up(fmt::format("no worker that '{}' may run on is up", slot.node->name));
+    if (!host && rpc::now() - since > worker_->options.startup) {
+      give_up(fmt::format("no worker that '{}' may run on is up", slot.node->name));
+      return;
+    }
     if (!host) {
-      return when_ready(index, timer(Duration(20)),
-                        [=, this](const auto&) { place(index, since); });
+      when_ready(index, timer(Duration(20)), [=, this](const auto&) { place(index, since); });
+      return;
     }
     slot.host = *host;
     const Future<void> vacant(
@@ -150,9 +153,15 @@ class SupervisorActor final : public Actor {
     if (!entry) return;
     const size_t index = entry.mapped();
     const Ending ending = ending_from(down.reason);
-    if (ending.is_failure && !is_stopping_) return on_failure(index, ending.reason);
+    if (ending.is_failure && !is_stopping_) {
+      on_failure(index, ending.reason);
+      return;
+    }
     finish(index, ending);
-    if (is_stopping_) return stop_last();
+    if (is_stopping_) {
+      stop_last();
+      return;
+    }
     if (unfinished_ == 0) quit();
   }
 
@@ -172,9 +181,10 @@ class SupervisorActor final : public Actor {
     const std::optional<Duration> delay =
         has_left ? Duration::zero() : slot.limit.note_failure(rpc::now(), options());
     if (!delay) {
-      return give_up(fmt::format("'{}' has failed again after {} restarts within {} s: {}",
-                                 slot.node->name, options().max_restarts,
-                                 std::chrono::duration<double>(options().within).count(), reason));
+      give_up(fmt::format("'{}' has failed again after {} restarts within {} s: {}",
+                          slot.node->name, options().max_restarts,
+                          std::chrono::duration<double>(options().within).count(), reason));
+      return;
     }
     if (!has_left)
       worker_->log(fmt::format("restarting the actor '{}': {}", slot.node->name, reason));
@@ -223,8 +233,10 @@ class SupervisorActor final : public Actor {
   void stop_last() {
     for (; stopped_ < children_.size(); ++stopped_) {
       const Slot& last = children_[children_.size() - 1 - stopped_];
-      if (last.state == State::running)
-        return ActorHandle{handle().worker, last.node->name, true}.stop();
+      if (last.state == State::running) {
+        ActorHandle{handle().worker, last.node->name, true}.stop();
+        return;
+      }
     }
     quit(caf::exit_reason::user_shutdown);
   }

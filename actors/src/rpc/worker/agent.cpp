@@ -49,8 +49,10 @@ void take(Runtime& worker, const CycleProbe& probe) {
 }
 
 void take(Runtime& worker, const Refused& refused) {
-  if (refused.type != Reply::message_name)
-    return refuse_call(worker, refused.ticket, refused.error);
+  if (refused.type != Reply::message_name) {
+    refuse_call(worker, refused.ticket, refused.error);
+    return;
+  }
   worker.channels->note_answered(refused.ticket);
   fail_call(worker, refused.ticket, refused.error);
 }

@@ -116,6 +116,7 @@ class Actor : public caf::event_based_actor {
   /// Leaves a copy of anything sendable with the supervisor, for `saved_state` after a restart. The
   /// future is ready once the copy is there. Without a supervisor this does nothing.
   Future<void> save_state(const Value& state);
+  using event_based_actor::save_state;
   /// In the constructor: the last state that this actor's predecessors have saved.
   template <Sendable T>
   std::optional<T> saved_state() const {
