@@ -6,9 +6,9 @@ if(NOT TROUPE_CUDA)
   return()
 endif()
 
-find_package(CUDAToolkit 13 QUIET)
+find_package(CUDAToolkit 12.8 QUIET)
 if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
-  message(STATUS "There is no CUDA 13 toolkit, so this build is for the CPU only")
+  message(STATUS "There is no toolkit of CUDA 12.8 or later, so this build is for the CPU only")
   return()
 endif()
 

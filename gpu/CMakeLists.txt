@@ -2,6 +2,8 @@
 # that are newer than the toolkit. Builds with tests take one architecture, to save time.
 if(TROUPE_BUILD_TESTS)
   set(architectures 90)
+elseif(CUDAToolkit_VERSION VERSION_LESS 13)
+  set(architectures 80 90 100 120)
 else()
   set(architectures 80 90 100 110 120)
 endif()

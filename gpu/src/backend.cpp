@@ -9,6 +9,7 @@
 #include "fft.hpp"
 #include "graph.hpp"
 #include "kernels/kernels.hpp"
+#include "nccl_network.hpp"
 #include "scopes.hpp"
 #include "transfer.hpp"
 #include "troupe/tensor/autograd.hpp"
@@ -91,7 +92,8 @@ class CudaBackend final : public Backend {
     check(cudaMemGetInfo(&free, &total), "asking about a GPU");
     const auto uuid = std::bit_cast<std::array<uint8_t, sizeof(cudaUUID_t)>>(properties.uuid);
     return {.uuid = fmt::format("{:02x}", fmt::join(uuid, "")),
-            .free_bytes = static_cast<int64_t>(free) + memory_stats().cached};
+            .free_bytes = static_cast<int64_t>(free) + memory_stats().cached,
+            .link_domain = nccl_domain()};
   }
 
   std::shared_ptr<Storage> allocate(int64_t bytes) override {

@@ -11,6 +11,7 @@
 
 #include <nccl.h>
 
+#include "nccl_network.hpp"
 #include "queue.hpp"
 #include "scopes.hpp"
 #include "work.hpp"
@@ -24,14 +25,8 @@ void check_nccl(ncclResult_t status, std::string_view operation) {
               ncclGetErrorString(status));
 }
 
-ncclDataType_t nccl_type(DType dtype) {
-  constexpr std::array types{ncclUint8,   ncclUint8,    ncclInt32,   ncclInt64,
-                             ncclFloat16, ncclBfloat16, ncclFloat32, ncclFloat64};
-  return types[static_cast<size_t>(dtype)];
-}
-
 struct NcclOperation {
-  enum class Kind : uint8_t { send, receive, all_reduce };
+  enum class Kind : uint8_t { send, receive };
 
   Kind kind;
   Tensor tensor;
@@ -50,6 +45,7 @@ class NcclRank {
     expect_alive("joining");
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
+    config.maxCTAs = 4;  // A receive is posted early, and each of its blocks spins on a whole SM.
     check_nccl(ncclCommInitRankConfig(&communicator_, ranks_, id_, rank_, &config), "joining");
     settle("joining", std::chrono::milliseconds(1));
     expect_alive("joining");
@@ -98,10 +94,6 @@ class NcclRank {
  private:
   ncclResult_t add(const NcclOperation& operation, void* data, cudaStream_t stream) const {
     const Tensor& x = operation.tensor;
-    if (operation.kind == NcclOperation::Kind::all_reduce) {
-      return ncclAllReduce(data, data, x.numel(), nccl_type(x.dtype()),
-                           x.dtype() == DType::boolean ? ncclMax : ncclSum, communicator_, stream);
-    }
     return operation.kind == NcclOperation::Kind::send
                ? ncclSend(data, x.bytes(), ncclUint8, operation.peer, communicator_, stream)
                : ncclRecv(data, x.bytes(), ncclUint8, operation.peer, communicator_, stream);
@@ -135,7 +127,6 @@ class NcclCommunicator final : public Communicator {
   void receive(const Tensor& out, int peer) override {
     add({NcclOperation::Kind::receive, out, peer});
   }
-  void all_reduce(const Tensor& x) override { add({NcclOperation::Kind::all_reduce, x}); }
 
   // NCCL's groups belong to a thread, and the stream may run its tasks on another thread. So a
   // group's operations are collected here, and issued in one task.
@@ -170,6 +161,7 @@ class NcclCommunicator final : public Communicator {
 }  // namespace
 
 std::string new_communicator_id() {
+  confine_nccl();
   ncclUniqueId id;
   check_nccl(ncclGetUniqueId(&id), "naming a communicator");
   return {id.internal, sizeof id.internal};
@@ -177,6 +169,7 @@ std::string new_communicator_id() {
 
 std::unique_ptr<Communicator> new_communicator(Device device, const std::string& id, int rank,
                                                int ranks) {
+  confine_nccl();
   ncclUniqueId decoded;
   if (id.size() != sizeof decoded.internal) {
     throw Error("a communicator's id has {} bytes, not {}", sizeof decoded.internal, id.size());

@@ -2,12 +2,11 @@
 
 #include "check.hpp"
 #include "kernels/kernels.hpp"
+#include "runtime_names.hpp"
 #include "scopes.hpp"
 
 namespace troupe::gpu {
 namespace {
-
-using OwnedGraph = std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)>;
 
 class GraphRecording final : public Recording {
  public:
@@ -68,15 +67,14 @@ std::unique_ptr<Recording> Capture::record(Queue& queue, const Backend::Work& wo
   const UseDevice use(queue.gpu().index());
   cudaGraph_t created = nullptr;
   check(cudaGraphCreate(&created, 0), "making a graph");
-  const OwnedGraph graph(created, cudaGraphDestroy);
-  Capture capture(queue);
-  queue.run_in({.capture = &capture}, [&] { capture.record_into(graph.get(), work); });
-  return std::make_unique<GraphRecording>(queue.gpu().device(), graph.get(),
+  Capture capture(queue, created);
+  queue.run_in({.capture = &capture}, [&] { capture.record_into(created, work); });
+  return std::make_unique<GraphRecording>(queue.gpu().device(), created,
                                           std::move(capture.resources_));
 }
 
 void Capture::record_into(cudaGraph_t graph, const Backend::Work& work) {
-  const auto lane = Lane::take(queue_.gpu().index());
+  const auto lane = Lane::take(queue_.gpu().index(), Lane::Use::capture);
   check(cudaStreamBeginCaptureToGraph(lane->stream(), graph, nullptr, nullptr, 0,
                                       cudaStreamCaptureModeThreadLocal),
         "starting a capture");
@@ -86,7 +84,10 @@ void Capture::record_into(cudaGraph_t graph, const Backend::Work& work) {
     levels_.pop_back();
     if (!levels_.empty()) levels_.back().pool.merge(pool);
     cudaGraph_t same = nullptr;
-    return cudaStreamEndCapture(lane->stream(), &same);
+    const cudaError_t status = cudaStreamEndCapture(lane->stream(), &same);
+    // The driver frees a graph whose capture fails.
+    if (status != cudaSuccess && graph == graph_.get()) static_cast<void>(graph_.release());
+    return status;
   };
   try {
     work();

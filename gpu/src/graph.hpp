@@ -42,7 +42,7 @@ class Capture {
     std::multimap<int64_t, std::weak_ptr<Block>> pool;  // By capacity.
   };
 
-  explicit Capture(Queue& queue) : queue_(queue) {}
+  Capture(Queue& queue, cudaGraph_t graph) : queue_(queue), graph_(graph, cudaGraphDestroy) {}
 
   void record_into(cudaGraph_t graph, const Backend::Work& work);
   cudaGraphConditionalHandle new_condition(const Tensor& value) const;
@@ -52,6 +52,7 @@ class Capture {
                                            unsigned bodies) const;
 
   Queue& queue_;
+  std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> graph_;
   std::list<Level> levels_;
   GraphResources resources_;
 };

@@ -53,26 +53,27 @@ struct SpareLanes {
 
 }  // namespace
 
-Lane::Lane(int device) : device_(device) {
+Lane::Lane(int device, Use use) : device_(device), use_(use) {
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "making a stream");
 }
 
-std::shared_ptr<const Lane> Lane::take(int device) {
+std::shared_ptr<const Lane> Lane::take(int device, Use use) {
   static auto* const spare = new SpareLanes;
-  const UseDevice use(device);
+  const UseDevice current(device);
   const OutsideCapture outside;
   const Lane* lane = nullptr;
   {
     const std::scoped_lock lock(spare->mutex);
     const auto idle = std::ranges::find_if(spare->lanes, [&](const Lane* candidate) {
-      return candidate->device_ == device && is_done(cudaStreamQuery(candidate->stream_));
+      return candidate->device_ == device && candidate->use_ == use &&
+             is_done(cudaStreamQuery(candidate->stream_));
     });
     if (idle != spare->lanes.end()) {
       lane = *idle;
       spare->lanes.erase(idle);
     }
   }
-  return {lane != nullptr ? lane : new Lane(device), [](const Lane* returned) {
+  return {lane != nullptr ? lane : new Lane(device, use), [](const Lane* returned) {
             const std::scoped_lock lock(spare->mutex);
             spare->lanes.push_back(returned);
           }};

@@ -1,6 +1,6 @@
 if(NOT TROUPE_CUDA_FOUND)
   add_test(NAME Cuda.EveryTest COMMAND "${CMAKE_COMMAND}" -E echo
-    "Cuda.EveryTest: Skipped\nit needs CUDA 13, cuDNN 9 and NCCL when Troupe is built")
+    "Cuda.EveryTest: Skipped\nit needs CUDA 12.8 or 13, cuDNN 9 and NCCL when Troupe is built")
   set_tests_properties(Cuda.EveryTest PROPERTIES
     LABELS "cuda;cuda-emulated" SKIP_REGULAR_EXPRESSION Skipped)
   return()
@@ -39,10 +39,12 @@ function(gpu_suite target label)
     PROPERTIES LABELS ${label} TIMEOUT 300)
 endfunction()
 
-# These two link the emulator and the real cuDNN, which no other program may.
+# These link the emulator, and the real cuDNN and NCCL, which no other program may.
 gpu_suite(emulator_tests cuda-emulated emulator_test.cpp LIBRARIES emulator GTest::gmock_main)
 gpu_suite(cudnn_tests cuda cudnn_test.cpp ../../gpu/src/cudnn_plan.cpp ../../gpu/src/layout.cpp
   LIBRARIES troupe_gpu_headers CUDA::cudnn nlohmann_json::nlohmann_json GTest::gmock_main)
+gpu_suite(nccl_tests cuda nccl_test.cpp ../../gpu/src/nccl_network.cpp
+  LIBRARIES troupe_gpu_headers CUDA::nccl GTest::gmock_main)
 
 file(GLOB backend_sources CONFIGURE_DEPENDS backend/*.cpp)
 gpu_suite(gpu_tests cuda ${backend_sources} LIBRARIES GTest::gmock_main)

@@ -63,7 +63,7 @@ class Emulator : public testing::Test {
     cudaStreamBeginCaptureToGraph(a, graph, nullptr, nullptr, 0, cudaStreamCaptureModeThreadLocal);
     work();
     const cudaError_t status = cudaStreamEndCapture(a, &graph);
-    cudaGraphDestroy(graph);
+    if (status == cudaSuccess) cudaGraphDestroy(graph);
     return status;
   }
 
@@ -75,6 +75,18 @@ class Emulator : public testing::Test {
 };
 
 TEST_F(Emulator, FreshMemoryIsPoisoned) { EXPECT_TRUE(std::isnan(x[length - 1])); }
+
+TEST_F(Emulator, CatchesTheDestructionOfAGraphWhoseCaptureFailed) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphCreate(&graph, 0);
+  cudaStreamBeginCaptureToGraph(a, graph, nullptr, nullptr, 0, cudaStreamCaptureModeThreadLocal);
+  cudaStreamSynchronize(b);
+  cudaGraph_t captured = graph;
+  EXPECT_EQ(cudaStreamEndCapture(a, &captured), cudaErrorStreamCaptureInvalidated);
+  EXPECT_EQ(captured, nullptr);
+  cudaGraphDestroy(graph);
+  EXPECT_THAT(take_failure(), HasSubstr("the driver has freed"));
+}
 
 TEST_F(Emulator, CatchesAMissingEventWait) {
   fill(a, x, 3);

@@ -7,6 +7,7 @@
 #include "harness/harness.hpp"
 #include "support/devices.hpp"
 #include "support/expect.hpp"
+#include "troupe/actors/status.hpp"
 #include "troupe/lm/models.hpp"
 #include "troupe/lm/packed_batch.hpp"
 #include "troupe/pipeline/pipe.hpp"
@@ -183,6 +184,47 @@ TEST_F(CudaTraining, DeltaNetUnderLoraMatchesTheCpu) {
                    .key_value_heads = 1,
                    .head_width = 8}),
       true);
+}
+
+TEST_F(CudaTraining, ThreeReplicasAddInOneOrderOverNcclAndOverTheRing) {
+  REQUIRE_CUDA(3);
+  Cluster cluster({.stages = 1, .in_process = true, .replicas = 3});
+  Task task = image_task();
+  task.batch = [] { return Example{randn({12, 1, 8, 12}), randn({12, 1, 8, 12})}; };
+  const Trained on_one_gpu = train(cluster, task, schedules::gpipe, {cuda(0)});
+  const uint64_t before = is_emulated() ? nccl_launches() : 0;
+  const Trained on_three = train(cluster, task, schedules::gpipe, {cuda(0), cuda(1), cuda(2)});
+  EXPECT_TRUE(!is_emulated() || nccl_launches() > before);
+  for (const auto& [part, expected] : on_one_gpu)
+    EXPECT_TRUE(same_bits(on_three.at(part), expected)) << part;
+}
+
+// A node that lets NCCL leave its host is out of reach for one that does not, as another host is.
+TEST_F(CudaTraining, GpusThatNcclMayNotLinkUseTlsWithTheSameBitsAndTheRunSaysSo) {
+  Task task = image_task();
+  const Trained unsplit = train_unsplit(task, {cuda()});
+  std::string warnings;
+  task.options.on_event = [&](const PipeEvent& event) {
+    if (event.kind == PipeEvent::Kind::warning) warnings += event.text;
+  };
+  const auto bytes_sent_on = [&](const std::string& setting) {
+    const std::string program = std::filesystem::read_symlink("/proc/self/exe");
+    const Process first("/usr/bin/env", {"TROUPE_NCCL_BETWEEN_HOSTS=0", program, "node"});
+    const Process second("/usr/bin/env", {"TROUPE_NCCL_BETWEEN_HOSTS=" + setting, program, "node"});
+    Cluster cluster({.nodes = {first.address(), second.address()}});
+    const Trained split = train(cluster, task, schedules::gpipe, {cuda(0), cuda(1)});
+    for (const auto& [part, expected] : unsplit)
+      EXPECT_TRUE(same_bits(split.at(part), expected)) << part;
+    const std::vector<NodeStatus> nodes = ask_nodes({first.address()});
+    int64_t sent = 0;
+    for (const LinkTraffic& link : nodes[0].report->links) sent += link.sent;
+    return sent;
+  };
+  const int64_t beside_nccl = bytes_sent_on("0");
+  EXPECT_EQ(warnings, "");
+  const int64_t skip_bytes = 3 * 9 * 3 * 8 * 12 * 4;  // Of three steps, across the cut.
+  EXPECT_GT(bytes_sent_on("1"), beside_nccl + skip_bytes / 2);
+  EXPECT_NE(warnings.find("pass through host memory and TLS"), std::string::npos) << warnings;
 }
 
 TEST_F(CudaTraining, UnetOnTwoThreadsMatchesTheCpuUnderEverySchedule) {

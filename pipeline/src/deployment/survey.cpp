@@ -70,6 +70,7 @@ void NodeSurvey::receive(const Surveyed& reply) {
   replies_.at(reply.stage) = reply;
   mesh_->devices[reply.stage] = reply.device;
   mesh_->gpus[reply.stage] = reply.gpu;
+  mesh_->link_domains[reply.stage] = reply.link_domain;
   most_flops_ = std::max(most_flops_, reply.flops);
   if (reply.link) known_->links[link_of(reply.stage)] = *reply.link;
   ++answered_;

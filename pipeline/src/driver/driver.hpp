@@ -140,6 +140,7 @@ class Driver {
   int signal_ = 0;
   int64_t steps_ = settings_.steps;
   bool has_started_ = false;
+  std::string announced_gpu_links_;
   std::exception_ptr fatal_;
   size_t first_size_ = 0;  // The nodes that the options' cuts and schedule are meant for.
   double call_begun_ = 0, step_seconds_ = 0;

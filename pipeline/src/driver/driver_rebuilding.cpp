@@ -118,6 +118,10 @@ bool Driver::when_surveying() {
   } catch (...) {
     return fail_with(std::current_exception());
   }
+  if (const std::string links = mesh.describe_gpu_links();
+      std::exchange(announced_gpu_links_, links) != links && !links.empty()) {
+    announce(PipeEvent::Kind::warning, links);
+  }
   stores_.list(membership_.staying(), settings_.may_attach);
   return enter(State::locating);
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "troupe/tensor/backend.hpp"
+
 namespace troupe::pipeline {
 
 Mesh Mesh::over(const std::vector<Cluster::Worker>& workers, int replicas, int most_depth) {
@@ -10,6 +12,7 @@ Mesh Mesh::over(const std::vector<Cluster::Worker>& workers, int replicas, int m
   for (size_t i = 0; i < stages; ++i) mesh.workers.push_back(workers[i % workers.size()]);
   mesh.devices.resize(stages);
   mesh.gpus.resize(stages);
+  mesh.link_domains.resize(stages);
   return mesh;
 }
 
@@ -38,9 +41,21 @@ int Mesh::stages_on_host(int stage) const {
 bool Mesh::uses_gpus() const { return std::ranges::any_of(devices, &Device::is_cuda); }
 bool Mesh::uses_cpus() const { return std::ranges::any_of(devices, &Device::is_cpu); }
 
-bool Mesh::on_two_gpus(int stage, int other) const {
+bool Mesh::links_gpus(int stage, int other) const {
   return stage >= 0 && other >= 0 && devices[stage].is_cuda() && devices[other].is_cuda() &&
-         gpus[stage] != gpus[other];
+         gpus[stage] != gpus[other] && link_domains[stage] == link_domains[other];
+}
+
+std::string Mesh::describe_gpu_links() const {
+  std::set<std::string> domains(link_domains.begin(), link_domains.end());
+  domains.erase("");
+  if (std::ranges::count(link_domains, DeviceInfo::any_host) > 1) {
+    return "NCCL may carry tensors between hosts, without encryption or authentication, since "
+           "TROUPE_NCCL_BETWEEN_HOSTS is set";
+  }
+  if (domains.size() < 2) return "";
+  return "tensors between the GPUs of different hosts pass through host memory and TLS; on a "
+         "network that you trust, TROUPE_NCCL_BETWEEN_HOSTS=1 on every node lets NCCL carry them";
 }
 
 std::string Mesh::describe(int stage) const {

@@ -16,11 +16,12 @@ namespace troupe::pipeline {
 ///     replica 1     stage 3      stage 4      stage 5
 struct Mesh {
   int replicas = 1;
-  std::vector<Cluster::Worker> workers;  ///< By stage.
-  std::vector<Device> devices;           ///< By stage.
-  std::vector<std::string> gpus;         ///< Each stage's GPU, by UUID; empty on the CPU.
+  std::vector<Cluster::Worker> workers;   ///< By stage.
+  std::vector<Device> devices;            ///< By stage.
+  std::vector<std::string> gpus;          ///< Each stage's GPU, by UUID; empty on the CPU.
+  std::vector<std::string> link_domains;  ///< By stage; see `DeviceInfo`.
 
-  TROUPE_FIELDS(replicas, workers, devices, gpus)
+  TROUPE_FIELDS(replicas, workers, devices, gpus, link_domains)
 
   /// The deepest mesh that `workers` can fill, on the CPU. Workers that are left over are spares.
   /// With fewer workers than replicas, a worker hosts several stages.
@@ -44,8 +45,11 @@ struct Mesh {
   bool is_local() const { return workers.front().is_local; }
   bool uses_gpus() const;
   bool uses_cpus() const;
-  /// Whether the two stages compute on different GPUs. A negative stage is the driver.
-  bool on_two_gpus(int stage, int other) const;
+  /// Whether the two stages compute on different GPUs that a communicator may join. A negative
+  /// stage is the driver.
+  bool links_gpus(int stage, int other) const;
+  /// What the user should know of the way between its GPUs; empty if there is nothing.
+  std::string describe_gpu_links() const;
   /// For messages: "stage 1, on node 10.0.0.2:7001".
   std::string describe(int stage) const;
 };

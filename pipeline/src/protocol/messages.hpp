@@ -243,8 +243,9 @@ struct Surveyed {
   Device device;
   std::string gpu;  ///< Its UUID.
   std::optional<LinkSpeed> link;
+  std::string link_domain;
   TROUPE_MESSAGE("pipeline.surveyed", epoch, stage, flops, free_bytes, host_bytes, kept_bytes,
-                 device, gpu, link)
+                 device, gpu, link, link_domain)
 };
 
 struct Done {

@@ -14,7 +14,7 @@ std::vector<Transfer> pass_transfers(const Job& job, const Wiring& wiring, const
   for (const auto& [id, wire] : wiring.wires(pass.with_loss)) {
     const int from = job.stage_of(wire.from);
     const int to = job.stage_of(wire.to);
-    if (!job.mesh.on_two_gpus(from, to)) continue;
+    if (!job.mesh.links_gpus(from, to)) continue;
     forward.insert(
         {job.partition_of(wire.from), {Transfer::Kind::activations, pass.id, id, 0, from, to}});
     backward.insert(
@@ -46,7 +46,7 @@ std::vector<Transfer> tie_transfers(const Job& job) {
     for (int use = 0; info.trained && use < std::ssize(info.uses); ++use) {
       const int from = job.stage_of(info.uses[use].layer);
       for (const int to : job.stages_of(info)) {
-        if (!job.mesh.on_two_gpus(from, to)) continue;
+        if (!job.mesh.links_gpus(from, to)) continue;
         order.push_back({Transfer::Kind::tied_gradient, 0, tensor, use, from, to});
       }
     }

@@ -89,6 +89,7 @@ Surveyed answer(const Survey& survey, Node& node, bool is_idle) {
   Surveyed reply{.epoch = survey.epoch, .stage = survey.stage, .device = choose_device(survey)};
   const DeviceInfo info = backend(reply.device).info();
   reply.gpu = reply.device.is_cuda() ? info.uuid : "";
+  reply.link_domain = info.link_domain;
   if (info.free_bytes > 0 || reply.device.is_cuda()) reply.free_bytes = info.free_bytes;
   if (const int64_t free = available_memory(); free > 0) reply.host_bytes = free;
   if (is_idle) reply.kept_bytes = memory_stats().in_use;

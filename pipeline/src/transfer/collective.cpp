@@ -2,6 +2,8 @@
 
 #include "transfer/ring.hpp"
 #include "troupe/tensor/backend.hpp"
+#include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/elementwise.hpp"
 
 namespace troupe::pipeline {
 namespace {
@@ -19,15 +21,52 @@ class GpuCollective final : public Ring {
       const Parcel id{rank() == 0 ? backend(device_).communicator_id() : ""};
       link = links_->open_replicas(epoch, all_gather(epoch, id).front().body, rank(), size());
     }
-    for (const Tensor& x : tensors) {
-      if (x.numel() == 0) continue;
-      const Tensor packed = x.contiguous();
-      link->all_reduce(packed);
-      if (!packed.is(x)) x.copy_(packed);
+    Tensors flat;
+    flat.reserve(tensors.size());
+    for (const Tensor& x : tensors) flat.push_back(x.detach().contiguous().view({x.numel()}));
+    sum_own_parts(*link, flat);
+    share_sums(*link, flat);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      if (flat[i].storage() != tensors[i].storage())
+        tensors[i].detach().copy_(flat[i].view(tensors[i].shape()));
     }
   }
 
  private:
+  /// The parts of `flat` that `owner` sums, leaving out the empty ones.
+  Tensors parts_of(const Tensors& flat, int owner) const {
+    Tensors parts = nth_parts(flat, owner);
+    std::erase_if(parts, [](const Tensor& part) { return part.numel() == 0; });
+    return parts;
+  }
+
+  // The terms add in the ring's order, from the owner onward, so the bits are the ring's.
+  void sum_own_parts(Communicator& link, const Tensors& flat) const {
+    const Tensors own = parts_of(flat, rank());
+    Tensors terms;
+    terms.reserve(own.size());
+    for (const Tensor& part : own) terms.push_back(empty_like(part));
+    for (int step = 1; step < size(); ++step) {
+      const int to = (rank() + size() - step) % size();
+      const Tensors theirs = parts_of(flat, to);
+      link.group([&] {
+        for (const Tensor& part : theirs) link.send(part, to);
+        for (const Tensor& term : terms) link.receive(term, (rank() + step) % size());
+      });
+      for (size_t i = 0; i < own.size(); ++i) own[i] += terms[i];
+    }
+  }
+
+  void share_sums(Communicator& link, const Tensors& flat) const {
+    link.group([&] {
+      for (int peer = 0; peer < size(); ++peer) {
+        if (peer == rank()) continue;
+        for (const Tensor& sum : parts_of(flat, rank())) link.send(sum, peer);
+        for (const Tensor& sum : parts_of(flat, peer)) link.receive(sum, peer);
+      }
+    });
+  }
+
   GpuLinks* links_;
   Device device_;
 };
@@ -37,13 +76,15 @@ class GpuCollective final : public Ring {
 std::unique_ptr<Collective> make_collective(Exchange& exchange, const Job& job, int stage,
                                             GpuLinks& links) {
   std::vector<Address> members;
-  std::set<std::string> gpus;
-  for (const int replica : job.mesh.replicas_of(stage)) {
+  const std::vector<int> replicas = job.mesh.replicas_of(stage);
+  bool are_linked = job.mesh.devices[stage].is_cuda();
+  for (const int replica : replicas) {
     members.push_back(job.ring_address(replica));
-    gpus.insert(job.mesh.gpus[replica]);
+    for (const int other : replicas)
+      are_linked &= replica == other || job.mesh.links_gpus(replica, other);
   }
   const int rank = job.mesh.replica_of(stage);
-  if (!gpus.contains("") && gpus.size() == members.size()) {
+  if (are_linked) {
     return std::make_unique<GpuCollective>(exchange, members, rank, links, job.mesh.devices[stage]);
   }
   return std::make_unique<Ring>(exchange, members, rank);

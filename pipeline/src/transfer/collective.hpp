@@ -27,7 +27,7 @@ class Collective {
   virtual void abort_before(uint64_t epoch) = 0;
 };
 
-/// NCCL if each replica of `stage` has a GPU of its own, and otherwise a ring of actors.
+/// NCCL if it links the GPUs of all replicas of `stage`, and otherwise a ring of actors.
 std::unique_ptr<Collective> make_collective(Exchange& exchange, const Job& job, int stage,
                                             GpuLinks& links);
 

@@ -13,16 +13,6 @@ struct RingShare {
 
 struct RingAborted : LocalMessage {};
 
-/// Of each flat tensor, one of `count` nearly equal parts.
-Tensors nth_parts(const Tensors& flat, int index, int count) {
-  Tensors parts;
-  parts.reserve(flat.size());
-  for (const Tensor& x : flat) {
-    parts.push_back(x.slice(0, x.numel() * index / count, x.numel() * (index + 1) / count));
-  }
-  return parts;
-}
-
 }  // namespace
 
 void Ring::register_messages() { troupe::register_messages<RingShare>(); }
@@ -30,6 +20,15 @@ void Ring::register_messages() { troupe::register_messages<RingShare>(); }
 Ring::Ring(Exchange& exchange, std::vector<Address> members, int rank)
     : exchange_(&exchange), members_(std::move(members)), rank_(rank), self_(exchange.system()) {
   exchange.enroll(members_.at(rank).name, caf::actor_cast<caf::actor>(self_));
+}
+
+Tensors Ring::nth_parts(const Tensors& flat, int index) const {
+  Tensors parts;
+  parts.reserve(flat.size());
+  for (const Tensor& x : flat) {
+    parts.push_back(x.slice(0, x.numel() * index / size(), x.numel() * (index + 1) / size()));
+  }
+  return parts;
 }
 
 // Part i of a tensor sets out from member i, and each member on its way adds its own. Once whole,
@@ -40,10 +39,10 @@ void Ring::all_reduce(uint64_t epoch, const Tensors& tensors) {
   flat.reserve(tensors.size());
   for (const Tensor& x : tensors) flat.push_back(x.to_host(x.dtype()).view({x.numel()}));
 
-  Tensors travelling = nth_parts(flat, rank_, size());
+  Tensors travelling = nth_parts(flat, rank_);
   for (int hop = 1; hop < 2 * size() - 1; ++hop) {
     travelling = pass_on(epoch, {.tensors = std::move(travelling)}).tensors;
-    const Tensors own = nth_parts(flat, before(hop), size());
+    const Tensors own = nth_parts(flat, before(hop));
     for (size_t i = 0; i < own.size(); ++i) {
       if (hop < size()) {
         own[i] += travelling.at(i);

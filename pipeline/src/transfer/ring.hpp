@@ -28,6 +28,10 @@ class Ring : public Collective {
   int size() const { return static_cast<int>(members_.size()); }
   int rank() const { return rank_; }
 
+ protected:
+  /// Of each flat tensor, one of `size()` nearly equal parts.
+  Tensors nth_parts(const Tensors& flat, int index) const;
+
  private:
   /// The rank that is so many places before this one.
   int before(int places) const { return (rank_ + 2 * size() - places) % size(); }

@@ -27,7 +27,7 @@ Ready Router::mark() const { return device().is_cuda() ? Ready(compute_->record(
 
 void Router::send(int stage, const Address& to, TensorMessage message, const Ready& ready) {
   const uint64_t epoch = epoch_of(message);
-  if (job_->mesh.on_two_gpus(stage_, stage)) {
+  if (job_->mesh.links_gpus(stage_, stage)) {
     const TransferHeader header{transfer_of(message, stage_, stage), to, std::move(message)};
     offer(epoch, header.transfer, [this, header, ready] { send_to_gpu(header, ready.value()); });
   } else if (!ready || (to.node == exchange_->id() && is_on_gpu(stage))) {

@@ -16,7 +16,7 @@ namespace troupe::pipeline {
 ///     CPU    another stage, this process  through a copy, on the receiver's copy stream
 ///     CPU    another process              inside the message, and then to any GPU by a copy
 ///     GPU    the same GPU, this process   as they are, with an event to wait for
-///     GPU    another GPU                  over a communicator, after a `TransferHeader`
+///     GPU    another GPU that NCCL links  over a communicator, after a `TransferHeader`
 ///     GPU    anywhere else                through host memory, on the sender's download stream
 class Router {
  public:

@@ -25,7 +25,8 @@ Plugin* load_plugin() {
   void* entry = library != nullptr ? ::dlsym(library, "troupe_new_plugin") : nullptr;
   if (entry == nullptr) {
     throw InputError(
-        "cuda: the plug-in did not load ({}); build Troupe where CUDA 13, cuDNN 9 and NCCL are "
+        "cuda: the plug-in did not load ({}); build Troupe where CUDA 12.8 or 13, cuDNN 9 and NCCL "
+        "are "
         "installed, or use cpu",
         printable(::dlerror()));
   }

@@ -56,19 +56,6 @@ TEST(CudaCommunicator, GroupLetsBothRanksSendFirst) {
   });
 }
 
-TEST(CudaCommunicator, AllReduceGivesEveryRankTheSumInAnyType) {
-  REQUIRE_CUDA(2);
-  const int ranks = std::min(3, device_count(Device::Kind::cuda));
-  on_ranks(ranks, [&](Communicator& link, int rank) {
-    for (const DType dtype :
-         {DType::u8, DType::i32, DType::i64, DType::f16, DType::bf16, DType::f32, DType::f64}) {
-      const Tensor x = (arange(7) * (rank + 1)).to({dtype, cuda(rank)});
-      link.all_reduce(x);
-      EXPECT_TRUE(same_bits(x, (arange(7) * (ranks * (ranks + 1) / 2)).to(dtype)));
-    }
-  });
-}
-
 TEST(CudaCommunicator, AbortEndsAReceiveThatNobodyAnswersAndTheStreamGoesOn) {
   REQUIRE_CUDA(2);
   on_ranks(2, [](Communicator& link, int rank) {

@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include "kernel_calls.hpp"
+#include "runtime_names.hpp"
 
 namespace troupe::emulator {
 
@@ -33,6 +34,7 @@ struct CUgraph_st {
   std::vector<std::shared_ptr<troupe::emulator::Condition>> conditions;
   cudaGraphNode_t last = nullptr;  // What the capturing stream's next node follows.
   bool spoiled = false;
+  bool is_freed = false;  // By the driver. It is kept, so that a further use can be reported.
 };
 
 struct CUgraphExec_st {
@@ -127,6 +129,11 @@ cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned /*flags*/) {
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  if (graph->is_freed) {
+    const emulator::Lock lock = emulator::lock_machine();
+    emulator::fail("a graph is destroyed that the driver has freed, when its capture failed");
+    return cudaErrorInvalidValue;
+  }
   delete graph;
   return cudaSuccess;
 }
@@ -148,7 +155,9 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   const emulator::Lock lock = emulator::lock_machine();
   if (std::erase(emulator::own_captures, stream) == 0) return cudaErrorStreamCaptureWrongThread;
   *graph = std::exchange(stream->capture, nullptr);
-  return (*graph)->spoiled ? cudaErrorStreamCaptureInvalidated : cudaSuccess;
+  if (!(*graph)->spoiled) return cudaSuccess;
+  std::exchange(*graph, nullptr)->is_freed = true;
+  return cudaErrorStreamCaptureInvalidated;
 }
 
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,

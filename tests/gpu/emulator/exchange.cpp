@@ -131,8 +131,12 @@ void finish(Rank& rank, const Transfer& transfer) {
     const auto term = [&](int from) {
       return from == rank.index ? bytes_of(transfer) : answer(from);
     };
-    result = term(0);
-    for (int from = 1; from < std::ssize(rank.peers); ++from) transfer.reduce(result, term(from));
+    // NCCL's order depends on its algorithm and on the topology. Here it depends on the name.
+    const size_t ranks = rank.peers.size();
+    const size_t first = std::hash<std::string>()(rank.name) % ranks;
+    result = term(static_cast<int>(first));
+    for (size_t i = 1; i < ranks; ++i)
+      transfer.reduce(result, term(static_cast<int>((first + i) % ranks)));
   }
   std::memcpy(transfer.data, result.data(), result.size());
 }

@@ -19,6 +19,7 @@ struct Rendezvous {
     for (size_t stage = 0; stage < schedule.actions.size(); ++stage) {
       job.mesh.devices.push_back({Device::Kind::cuda});
       job.mesh.gpus.push_back(std::to_string(stage % gpus));
+      job.mesh.link_domains.emplace_back("one host");
     }
     const auto all = pipeline::pass_transfers(job, wiring, {.with_loss = true}, schedule);
     for (int stage = 0; stage < std::ssize(job.mesh.devices); ++stage) {
@@ -52,7 +53,7 @@ struct Rendezvous {
       if (from == action.partition) given.push_back(transfer);
     }
     for (const Transfer& t : given)
-      (job.mesh.on_two_gpus(t.from, t.to) ? computed : arrived).insert(t);
+      (job.mesh.links_gpus(t.from, t.to) ? computed : arrived).insert(t);
     return true;
   }
 

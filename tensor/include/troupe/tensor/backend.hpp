@@ -57,6 +57,11 @@ struct DeviceInfo {
   /// The same in all processes that use this device, and different for any other GPU anywhere.
   std::string uuid;
   int64_t free_bytes = 0;
+  /// Only devices with the same one can share a `Communicator`.
+  std::string link_domain;
+
+  /// The domain of a device whose communicators may cross the network, in the clear.
+  static constexpr auto any_host = "any host";
 };
 
 /// Kernels that were captured, with the memory that they work in.

@@ -14,6 +14,7 @@ namespace troupe {
 /// Each operation is launched on the current stream, and holds that stream up until the other side
 /// runs its part. Nothing is buffered and there are no tags: between two ranks, sends and receives
 /// pair up in order, and must agree in bytes. Tensors are contiguous, not empty, and on the device.
+/// There is no sum, since NCCL would choose the order of its additions.
 class Communicator {
  public:
   Communicator() = default;
@@ -27,8 +28,6 @@ class Communicator {
 
   virtual void send(const Tensor& x, int peer) = 0;
   virtual void receive(const Tensor& out, int peer) = 0;
-  /// Replaces `x` by its sum over all ranks, with the same bits on each.
-  virtual void all_reduce(const Tensor& x) = 0;
   /// The operations that `issue` calls make progress together, so two ranks may both send first.
   virtual void group(const std::function<void()>& issue) = 0;
 
