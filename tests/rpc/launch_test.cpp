@@ -121,7 +121,7 @@ TEST_F(ByHand, WorkersMeetInAnyOrderAndAreKnownByName) {
   EXPECT_EQ(rpc::self().name, "middle");
   EXPECT_EQ(rpc::call<neg>("last", ones({})).item(), -1);
   EXPECT_EQ(rpc::call<neg>("worker0", ones({})).item(), -1);
-  expect_end(start(2, 3, {"--startup=0.5"}), 1, "it has all its workers already");
+  expect_end(start(2, 3, {"--startup=0.5"}), 1, "a live worker has that rank");
   EXPECT_THAT(rpc::join(), testing::IsEmpty());
   EXPECT_EQ(processes_[0].wait(), 0);
   EXPECT_EQ(processes_[1].wait(), 0);
@@ -200,6 +200,12 @@ TEST(Launch, ALocalWorkerThatFailsToStartIsReportedAtOnce) {
   EXPECT_ERROR(rpc::init({.arguments = {{"worker", "stillborn"}}, .startup = 1h}), NodeError,
                "did not start: it exited with status 3");
   EXPECT_ERROR(rpc::self(), Error, "RPC has not been initialized");
+}
+
+TEST(Launch, ARemovedWorkerFinishesItsOwnWork) {
+  Process run("/proc/self/exe", {"worker", "removed", "--world-size=2"});
+  EXPECT_EQ(run.wait(), 0) << run.err();
+  EXPECT_EQ(run.out(), "it has finished\n");
 }
 
 TEST(Launch, AWorkerEndsCleanlyWithoutJoiningAndDespiteAStuckCall) {

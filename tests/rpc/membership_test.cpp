@@ -119,6 +119,9 @@ TEST(Simulation, AStuckAppIsReportedWithItsSeedAndWhatItWaitsFor) {
   };
   EXPECT_ERROR(Simulation({.seed = 7}).run(work), Error, "seed 7 is stuck");
   EXPECT_ERROR(Simulation({}).run(work), Error, "rank 0 waits for the call of the actor 'mute'");
+  EXPECT_ERROR(Simulation({}).run([] { pass(2h); }), Error, "rank 2 has not finished its work");
+  Simulation headless({});
+  EXPECT_ERROR(headless.run([&] { headless.kill(0); }), InputError, "without rank 0");
   EXPECT_ERROR(Simulation({}).run([] { throw InputError("it is wrong"); }), InputError,
                "it is wrong");
 }

@@ -97,7 +97,7 @@ TEST_F(Supervision, ChildrenSpreadOverTheWorkersAndAPinnedOneWaitsForItsOwn) {
 
 TEST_F(Supervision, TooManyRestartsEscalateAndTheRootsFailureIsTheJobs) {
   expected_failure_ =
-      "the supervisor 'root' has given up: 'inner' has failed again after 1 restarts";
+      "the supervisor 'root' has given up: 'inner' has failed more often than its limit of 1";
   simulate([&] {
     const rpc::Child child = puppet("child");
     const rpc::Child sibling = puppet("sibling");
@@ -260,6 +260,15 @@ TEST_F(Supervision, AStopThatIsLostWithAWorkerIsSentAgain) {
     pass(1s);
     simulation_->kill(1);
     EXPECT_EQ(child.handle().ended().wait(), "it was stopped");
+  });
+}
+
+TEST_F(Supervision, ARootThatFailsOfAStrayMessageFailsTheJob) {
+  expected_failure_ = "no handler";
+  simulate([&] {
+    const rpc::ActorHandle tree = rpc::supervise("tree", {puppet("child")}).wait();
+    tree.send(no_op());
+    tree.ended().wait();
   });
 }
 

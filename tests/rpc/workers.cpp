@@ -1,6 +1,7 @@
 #include "workers.hpp"
 
 #include <csignal>
+#include <thread>
 
 #include <gtest/gtest-spi.h>
 #include <malloc.h>
@@ -47,6 +48,11 @@ int serve(const std::string& mode, int argc, char** argv) {
   const auto work = [&] {
     if (mode == "drawing" || mode == "seeded") fmt::print("{}\n", randn({3}));
     if (mode == "careless" && rpc::self().rank == 0) drop_failures();
+    if (mode == "removed" && rpc::self().rank == 1) {
+      rpc::remove_worker(1).wait();
+      std::this_thread::sleep_for(1s);
+      fmt::print("it has finished\n");
+    }
     if (mode != "stuck") return;
     rpc::call_async<await_gate>(rpc::self());
     rpc::call<gate_is_open>(rpc::self());

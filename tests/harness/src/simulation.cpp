@@ -32,6 +32,7 @@ class Simulation::World {
     std::shared_ptr<SimulatedPlatform> platform;
     std::shared_ptr<rpc::Runtime> runtime;
     std::string fate;  ///< Empty while it runs.
+    bool has_joined = false;
 
     NodeId node() const { return platform->node(); }
     bool is_member() const { return !runtime->is_stopped() && runtime->group->is_admitted(); }
@@ -75,6 +76,7 @@ class Simulation::World {
   }
 
   void kill(int rank) {
+    if (rank == 0) throw InputError("kill: a simulation cannot go on without rank 0");
     note(fmt::format("rank {} is killed", rank));
     end(existing(rank), "it was killed", true);
   }
@@ -118,6 +120,7 @@ class Simulation::World {
     if (process.rank == 0) plan_faults();
     const UseRandomKey key(rpc::main_random_key(*process.runtime));
     work_();
+    process.has_joined = true;
     const std::shared_ptr<rpc::Group> group = process.runtime->group;
     process.runtime->run_on_agent([group] { group->termination().join(); });
     const rpc::JobOutcome outcome = group->termination().outcome().wait();
@@ -241,11 +244,14 @@ class Simulation::World {
   std::string describe_standstill() {
     for (const Process& process : processes_) {
       if (!process.is_member()) continue;
+      if (!process.has_joined) note(fmt::format("rank {} has not finished its work", process.rank));
       const std::string work = rpc::unfinished_work(*process.runtime);
       if (!work.empty()) note(fmt::format("rank {} waits for {}", process.rank, work));
     }
-    return fmt::format("the simulation with seed {} is stuck:\n{}", options_.seed,
-                       fmt::join(result_.log, "\n"));
+    return fmt::format(
+        "the simulation with seed {} is stuck, and does not end within its time_limit of {} s:\n{}",
+        options_.seed, std::chrono::duration<double>(options_.time_limit).count(),
+        fmt::join(result_.log, "\n"));
   }
 
   SimulationOptions options_;
@@ -283,7 +289,10 @@ SimulationResult Simulation::run(const std::function<void()>& work) { return wor
 void Simulation::kill(int rank) { world_->kill(rank); }
 void Simulation::isolate(int rank) { world_->isolate(rank); }
 void Simulation::cut(int rank, int other) { world_->cut(rank, other); }
-void Simulation::start(int rank) { world_->start(rank); }
+void Simulation::start(int rank) {
+  if (rank < 1) throw InputError("start: only a rank from 1 on can be started again");
+  world_->start(rank);
+}
 std::vector<WorkerReport> Simulation::status() const { return world_->status(); }
 
 }  // namespace troupe::test

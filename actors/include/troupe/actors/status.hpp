@@ -73,7 +73,7 @@ struct WorkerReport {
   std::string name;
   HostPort address;
   int restarts = 0;
-  std::vector<HostPort> group;  ///< The addresses of all the live workers.
+  std::vector<HostPort> group;  ///< The addresses of all the workers, lost ones too.
   int64_t actor_count = 0;
   std::vector<ActorStatus> actors;
 

@@ -115,15 +115,15 @@ Future<ActorHandle> detail::spawn_actor(const Callee& callee, const std::string&
     start.parent = RunningActor::current()->identity();
   }
   arguments.insert(arguments.begin(), start);
+  const AnyFuture request = request_of(*runtime(), callee, {type, std::move(arguments)});
   const AnyPromise handle;
   handle.future().report_if_unheard("the start of an actor");
-  request_of(*runtime(), callee, {type, std::move(arguments)})
-      .on_ready([handle](const AnyFuture& started) {
-        handle.follow([&] {
-          const auto instance = Future<Instance>(started).wait();
-          return ready(ActorHandle{rank_of(instance.worker()), instance.mailbox});
-        });
-      });
+  request.on_ready([handle](const AnyFuture& started) {
+    handle.follow([&] {
+      const auto instance = Future<Instance>(started).wait();
+      return ready(ActorHandle{rank_of(instance.worker()), instance.mailbox});
+    });
+  });
   return Future<ActorHandle>(handle.future());
 }
 

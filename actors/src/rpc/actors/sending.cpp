@@ -126,14 +126,11 @@ void ActorHandle::post(detail::EncodedMessage message) const {
 Future<std::string> ActorHandle::ended() const {
   const auto monitor = runtime();
   const Promise<std::string> reason;
-  request(*monitor, monitor->mail.resolve(worker), {"troupe.actor.ended", {name}},
+  const WorkerId home = monitor->mail.resolve(worker);
+  request(*monitor, home, {"troupe.actor.ended", {name}},
           {.is_internal = true, .is_standing = true})
-      .on_ready([reason](const AnyFuture& done) {
-        try {
-          reason.set(Future<Ending>(done).wait().reason);
-        } catch (...) {
-          reason.set(current_error());
-        }
+      .on_ready([reason, mail = &monitor->mail, home](const AnyFuture& done) {
+        reason.set(done.error() ? mail->loss_of(home) : Future<Ending>(done).wait().reason);
       });
   return reason.future();
 }

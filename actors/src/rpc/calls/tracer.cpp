@@ -44,8 +44,9 @@ Tracer::Span::~Span() {
   tracer_->record(*std::move(event_));
 }
 
-void Tracer::write_to(const std::filesystem::path& path) {
-  file_.emplace(path, "rank 0");
+void Tracer::write_to(const std::filesystem::path& path, const std::string& own_name) {
+  file_.emplace(path, own_name);
+  tracks_.try_emplace(0);
   origin_ = trace_time();
   turn_on();
 }

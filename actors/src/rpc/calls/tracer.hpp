@@ -34,7 +34,7 @@ class Tracer {
   Tracer(Mail& mail, Timers& timers) : mail_(&mail), timers_(&timers) {}
 
   /// On rank 0, before the agent starts. Throws an `InputError` if the file cannot be written.
-  void write_to(const std::filesystem::path& path);
+  void write_to(const std::filesystem::path& path, const std::string& own_name);
   void turn_on() { is_on_ = true; }
   bool is_on() const { return is_on_; }
 

@@ -147,6 +147,16 @@ void Coordinator::remove_worker(int rank) {
   publish();
 }
 
+void Coordinator::note_departure(int rank) {
+  Member& member = members_.at(rank);
+  if (!member.worker.is_live()) return;
+  member.worker.state = Worker::State::left;
+  membership_.lose(member.node);
+  list_places();
+  publish();
+  advance();
+}
+
 bool Coordinator::expects_workers() const {
   return !starts_.empty() || std::ranges::any_of(restarts_left_, [this](const auto& entry) {
     return may_restart(entry.first);
@@ -297,12 +307,11 @@ void Coordinator::admit() {
 }
 
 void Coordinator::drop_member(Member& member, const std::string& cause) {
-  const bool was_leaving = member.worker.state == Worker::State::leaving;
-  member.worker.state = was_leaving ? Worker::State::left : Worker::State::lost;
-  if (!was_leaving) member.worker.cause = cause;
+  if (member.worker.state == Worker::State::leaving) restarts_left_.erase(member.worker.rank);
+  member.worker.state = Worker::State::lost;
+  member.worker.cause = cause;
   if (phase_ != Phase::running) return;
   membership_.lose(member.node);
-  if (was_leaving) list_places();
   publish();
 }
 

@@ -36,6 +36,7 @@ class Coordinator final : private Membership::Effects {
 
   Future<Worker> add_worker();
   void remove_worker(int rank);
+  void note_departure(int rank);
   /// Whether a worker that this one starts is on its way.
   bool expects_workers() const;
   /// Starts and admits no more workers.

@@ -34,9 +34,8 @@ void Group::enlist(const Enlist& enlist, NodeId coordinator, const HostPort& ren
   runtime_->timers.add(
       limit + std::chrono::seconds(1), [=, this, rank = enlist.member.worker.rank] {
         receive(Dismissal{fmt::format(
-            "rank 0, at {}, did not admit {} within {} s: others are missing or out of reach, or "
-            "it has "
-            "all its workers already",
+            "rank 0, at {}, did not admit {} within {} s: a live worker has that rank, or "
+            "others are missing or out of reach",
             rendezvous, rank == Enlist::any_rank ? "this worker" : fmt::format("rank {}", rank),
             std::chrono::duration<double>(limit).count())});
       });
@@ -173,10 +172,15 @@ void Group::receive(const NodeLost& lost) {
   // The coordinator goes first, so that `join` knows whether the worker is to return.
   if (coordinator_) coordinator_->lose(lost.node, lost.cause);
   if (!member || !member->worker.is_live()) return;
-  const bool was_leaving = member->worker.state == Worker::State::leaving;
-  lose(*member, was_leaving ? Worker::State::left : Worker::State::lost,
-       was_leaving ? "" : lost.cause);
+  lose(*member, Worker::State::lost, lost.cause);
   if (!coordinator_) runtime_->mail.send(0, LinkLost{runtime_->mail.self(), member->id()});
+}
+
+void Group::receive(const Departure& departure) {
+  const std::optional<Member> member = runtime_->mail.member_at(departure.node);
+  if (termination_.is_ending() || !member || !member->worker.is_live()) return;
+  if (coordinator_) coordinator_->note_departure(member->worker.rank);
+  lose(*member, Worker::State::left, "");
 }
 
 void Group::lose(Member member, Worker::State state, const std::string& cause) {
@@ -224,8 +228,10 @@ void Group::depart_when_drained() {
 void Group::depart() {
   if (termination_.is_ending()) return;
   runtime_->tracer.flush();
-  for (const Member& member : runtime_->mail.members())
+  for (const Member& member : runtime_->mail.members()) {
+    runtime_->mail.send(member.id(), Departure{runtime_->platform->node()});
     runtime_->platform->disconnect(member.node, "this worker has left");
+  }
   runtime_->stop();
   termination_.end_alone();
 }

@@ -36,6 +36,7 @@ class Group {
   void receive(const LinkProbe& probe);
   void receive(const Roster& roster);
   void receive(const NodeLost& lost);
+  void receive(const Departure& departure);
 
  private:
   void take_member(Member member);

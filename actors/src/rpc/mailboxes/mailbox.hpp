@@ -13,6 +13,8 @@
 
 namespace troupe::rpc {
 
+inline constexpr auto was_killed = "it was killed";
+
 /// A message that has arrived.
 struct Delivery {
   Deliver message;

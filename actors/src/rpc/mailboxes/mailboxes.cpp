@@ -100,7 +100,7 @@ std::pair<int64_t, std::vector<ActorStatus>> Mailboxes::statuses(size_t most) co
 void Mailboxes::deliver(Deliver message) {
   const auto mailbox = find(message.mailbox);
   if (message.kind == Deliver::Kind::kill) {
-    if (mailbox) mailbox->kill(0, "it was killed");
+    if (mailbox) mailbox->kill(0, was_killed);
     return;
   }
   Delivery delivery{

@@ -9,13 +9,19 @@
 namespace troupe::rpc {
 namespace {
 
-/// What the sender is told when the directory cannot say where an actor is.
-std::exception_ptr unlocatable(const std::exception_ptr& error) try {
+std::exception_ptr lost_with_worker(const Mail& mail, const ActorHandle& actor, WorkerId worker) {
+  return std::make_exception_ptr(
+      NodeError("the message for the actor '{}' failed: {}", actor.name, mail.loss_of(worker)));
+}
+
+/// What the sender is told when the directory on `home` cannot say where an actor is.
+std::exception_ptr unlocatable(const Mail& mail, const ActorHandle& actor, WorkerId home,
+                               const std::exception_ptr& error) try {
   std::rethrow_exception(error);
 } catch (const RemoteError& absent) {
   return std::make_exception_ptr(InputError(absent.origin().text));
 } catch (...) {
-  return error;
+  return lost_with_worker(mail, actor, home);
 }
 
 }  // namespace
@@ -30,7 +36,10 @@ PreparedMessage PreparedMessage::of(Runtime& runtime, Deliver::Kind kind,
                  .scope = scope.passed_on()};
   Packed packed = pack(std::move(message.parcel), scope.context, Copying::shared);
   // These throw now, or a `send` would fail unseen.
-  actors::decoders().find(header.type);
+  if (actors::decoders().find_if_any(header.type) == nullptr) {
+    throw InputError("the message '{}' is not registered; pass its type to register_messages",
+                     header.type);
+  }
   for (const Value::Reference& reference : packed.references) reference->runtime();
   return {std::move(header), std::move(packed)};
 }
@@ -208,9 +217,7 @@ void Channels::pump(Channel& channel, Change& change) {
   }
 
   if (!channel.to.is_supervised && !runtime_->mail.is_live(channel.address->worker)) {
-    const NodeError loss("the message for the actor '{}' failed: {}", channel.to.name,
-                         runtime_->mail.loss_of(channel.address->worker));
-    close(channel, std::make_exception_ptr(loss), change);
+    close(channel, lost_with_worker(runtime_->mail, channel.to, channel.address->worker), change);
   } else if (channel.queue.empty() && channel.in_flight.empty()) {
     change.tokens.push_back(std::move(channel.token));
     if (!channel.to.is_supervised) close(channel, nullptr, change);
@@ -333,17 +340,18 @@ void Channels::note_refusal(Id message, const Failure& failure) {
 
 // One request is always out, and is answered when the actor moves or ends.
 void Channels::follow(Id id, const ActorHandle& to, const std::optional<MailboxAddress>& known) {
-  request(*runtime_, runtime_->mail.resolve(to.worker), {"troupe.actor.locate", {to.name, known}},
+  const WorkerId home = runtime_->mail.resolve(to.worker);
+  request(*runtime_, home, {"troupe.actor.locate", {to.name, known}},
           {.is_internal = true, .is_standing = true})
-      .on_ready([this, id](const AnyFuture& located) { move_to(id, located); });
+      .on_ready([this, id, home](const AnyFuture& located) { move_to(id, home, located); });
 }
 
-void Channels::move_to(Id id, const AnyFuture& located) {
+void Channels::move_to(Id id, WorkerId home, const AnyFuture& located) {
   Change change(*this);
   Channel* channel = find(id);
   if (channel == nullptr) return;
   if (located.error()) {
-    close(*channel, unlocatable(located.error()), change);
+    close(*channel, unlocatable(runtime_->mail, channel->to, home, located.error()), change);
     return;
   }
   channel->address = Future<MailboxAddress>(located).wait();
@@ -359,9 +367,10 @@ void Channels::close(Channel& channel, const std::exception_ptr& error, Change& 
   };
   if (error && !channel.to.is_supervised &&
       (std::ranges::any_of(channel.queue, is_send) ||
-       std::ranges::count(channel.in_flight, Deliver::Kind::send, &InFlight::kind) > 0)) {
-    runtime_->log(fmt::format("messages to the actor '{}' are dropped: {}", channel.to.name,
-                              runtime_->mail.loss_of(channel.address->worker)));
+       std::ranges::count(channel.in_flight, Deliver::Kind::send, &InFlight::kind) > 0) &&
+      reported_losses_.insert(channel.address->worker).second) {
+    runtime_->log(fmt::format("messages to the actor '{}', and to any other there, are dropped: {}",
+                              channel.to.name, runtime_->mail.loss_of(channel.address->worker)));
   }
   while (!channel.queue.empty()) {
     channel.queue.front().error = error;

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "rpc/calls/payload.hpp"
 #include "rpc/messaging/spill_file.hpp"
@@ -101,13 +102,14 @@ class Channels final : public Observer {
   void transmit(Channel& channel, Queued& queued);
   void read_back(Id id);
   void follow(Id id, const ActorHandle& to, const std::optional<MailboxAddress>& known);
-  void move_to(Id id, const AnyFuture& located);
+  void move_to(Id id, WorkerId home, const AnyFuture& located);
   void close(Channel& channel, const std::exception_ptr& error, Change& change);
 
   Runtime* runtime_;
   mutable std::mutex mutex_;
   std::map<Id, Channel> channels_;
   std::map<ActorHandle, Id> ids_;
+  std::set<WorkerId> reported_losses_;
 };
 
 }  // namespace troupe::rpc

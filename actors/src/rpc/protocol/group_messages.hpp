@@ -56,6 +56,12 @@ struct RosterConfirmed {
   TROUPE_MESSAGE("rpc.roster_confirmed", version, worker)
 };
 
+/// The last message of a worker that was removed. Without it, the end of its links is a loss.
+struct Departure {
+  NodeId node = 0;
+  TROUPE_MESSAGE("rpc.departure", node)
+};
+
 // -- Between the live worker of the lowest rank and each worker; see `Termination` ---------------
 
 /// The sender has called `barrier` or `join`.

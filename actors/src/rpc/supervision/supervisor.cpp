@@ -47,6 +47,10 @@ class SupervisorActor final : public Actor {
   }
 
   void on_exit() override {
+    // An error of its own, such as a message that it has no handler for, ends the tree as well.
+    const Ending ending = RunningActor::current()->mailbox->true_ending({});
+    if (ending.is_failure && ending.reason != was_killed && on_giving_up_)
+      on_giving_up_(ending.reason);
     started_.fail(std::make_exception_ptr(
         ActorError("the supervisor '{}' ended before its children had started", tree_->name)));
     if (!tree_->registration) tree_->release(directory(), {});
@@ -181,7 +185,7 @@ class SupervisorActor final : public Actor {
     const std::optional<Duration> delay =
         has_left ? Duration::zero() : slot.limit.note_failure(rpc::now(), options());
     if (!delay) {
-      give_up(fmt::format("'{}' has failed again after {} restarts within {} s: {}",
+      give_up(fmt::format("'{}' has failed more often than its limit of {} within {} s: {}",
                           slot.node->name, options().max_restarts,
                           std::chrono::duration<double>(options().within).count(), reason));
       return;

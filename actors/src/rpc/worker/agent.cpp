@@ -67,7 +67,7 @@ void take(Runtime& worker,
 template <class T>
 concept ForCoordinator = OneOf<T, LinkReport, LinkLost, RosterConfirmed>;
 template <class T>
-concept ForGroup = OneOf<T, Enlist, Dismissal, LinkProbe, Roster, NodeLost>;
+concept ForGroup = OneOf<T, Enlist, Dismissal, LinkProbe, Roster, NodeLost, Departure>;
 template <class T>
 concept TakenFromStart = ForCoordinator<T> || ForGroup<T> || OneOf<T, Alarm, AgentTask>;
 
@@ -101,9 +101,9 @@ caf::behavior behavior_for(const std::shared_ptr<Runtime>& worker) {
 caf::behavior agent_behavior(const std::shared_ptr<Runtime>& runtime) {
   return behavior_for<Deliver, Reply, Call, Taken, Deferred, DropHold, AddHold, EndContext,
                       EnterContext, Alarm, AgentTask, Unanswered, Withdraw, CycleProbe,
-                      EndBroadcast, TraceBatch, Refused, NodeLost, TreeNews, Arrival, EndBarrier,
-                      AwaitRest, AtRest, Goodbye, Enlist, LinkReport, LinkLost, RosterConfirmed,
-                      Dismissal, LinkProbe, Roster>(runtime);
+                      EndBroadcast, TraceBatch, Refused, NodeLost, Departure, TreeNews, Arrival,
+                      EndBarrier, AwaitRest, AtRest, Goodbye, Enlist, LinkReport, LinkLost,
+                      RosterConfirmed, Dismissal, LinkProbe, Roster>(runtime);
 }
 
 }  // namespace troupe::rpc

@@ -86,7 +86,8 @@ WorkerProcess::WorkerProcess(const Options& options)
 
 void WorkerProcess::enter(const Placement& place) {
   const Options& options = runtime_->options;
-  if (place.rank == 0 && !options.trace.empty()) runtime_->tracer.write_to(options.trace);
+  if (place.rank == 0 && !options.trace.empty())
+    runtime_->tracer.write_to(options.trace, name_for(options, 0));
   const AnyFuture admitted = runtime_->group->admitted();
   const AnyPromise is_current;
   admitted.observe([this, is_current](const AnyFuture& done) {
@@ -180,10 +181,11 @@ void WorkerProcess::await_children(JobOutcome& outcome) {
   // worker.
   const bool has_failed = !outcome.losses.empty() || !outcome.failures.empty();
   for (const auto& [rank, child] : platform_->take_children()) {
-    Worker worker =
-        runtime_->mail.member(rank).value_or(Member{{.state = Worker::State::left}}).worker;
-    // One that is gone from the group and runs on may be frozen, and will be killed.
-    if (!worker.is_live() && child->fate().empty()) continue;
+    const std::optional<Member> member = runtime_->mail.member(rank);
+    Worker worker = member ? member->worker : Worker{.state = Worker::State::left};
+    // One that is lost, or never came, and runs on may be frozen, and will be killed.
+    const bool has_left = worker.state == Worker::State::left && member && member->node != 0;
+    if (!worker.is_live() && !has_left && child->fate().empty()) continue;
     const ChildProcess::End& end = child->await_end();
     const auto loss = std::ranges::find(outcome.losses, rank, &Worker::rank);
     if (loss != outcome.losses.end()) {

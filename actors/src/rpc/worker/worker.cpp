@@ -25,7 +25,7 @@ void add_built_ins() {
                         TraceBatch>();
   add_built_in_messages<Deliver, Taken, Unanswered, Withdraw, CycleProbe, EndBroadcast>();
   add_built_in_messages<Enlist, Dismissal, LinkProbe, LinkReport, LinkLost, Roster, RosterConfirmed,
-                        TreeNews, Arrival, EndBarrier, AwaitRest, AtRest, Goodbye>();
+                        Departure, TreeNews, Arrival, EndBarrier, AwaitRest, AtRest, Goodbye>();
   add_operations();
   add_reference_functions();
   add_backward_functions();
@@ -77,7 +77,7 @@ WorkerReport describe_worker(Runtime& runtime, size_t most_actors) {
   const Worker self = runtime.self();
   WorkerReport report{self.name, self.address, self.restarts};
   for (const Member& member : runtime.mail.members()) {
-    if (member.worker.is_live()) report.group.push_back(member.worker.address);
+    if (member.worker.state != Worker::State::left) report.group.push_back(member.worker.address);
   }
   std::tie(report.actor_count, report.actors) = runtime.mailboxes->statuses(most_actors);
   return report;

@@ -44,7 +44,8 @@ class Child {
   /// So many children, called NAME-0, NAME-1 and so on.
   Child copies(int count) const;
 
-  /// These may be given to other children before any has started; messages wait for the start.
+  /// These may be given to other children. Once `supervise` has been called, messages wait for the
+  /// start.
   ActorHandle handle() const;
   ActorGroup group() const;
 
