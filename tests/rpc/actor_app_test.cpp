@@ -161,6 +161,20 @@ TEST_F(ActorApps, StatusShowsTheTreeOfAllWorkersWithMailboxesAndRestarts) {
   rpc::call<open_gate>(2);
 }
 
+TEST(ActorThreads, OneThatHasStartedATreeNeedNotEndBeforeJoin) {
+  rpc::init({.world_size = 1});
+  const Event started;
+  const Event joined;
+  const std::jthread starter([&] {
+    rpc::supervise("tree", {rpc::child<Tank>("tank")}).then([](const rpc::ActorHandle&) {}).wait();
+    started.complete();
+    joined.wait();
+  });
+  started.wait();
+  std::jthread([] { EXPECT_THAT(rpc::join(), testing::IsEmpty()); }).join();
+  joined.complete();
+}
+
 TEST(ActorTrace, HasEachHandlerAndCallWithAnArrowFromItsSender) {
   const TempDir folder;
   rpc::init({.workers = 2, .arguments = {{"worker", "plain"}}, .trace = folder / "trace.json"});

@@ -4,6 +4,7 @@
 #include <shared_mutex>
 
 #include "limits/limits.hpp"
+#include "limits/spawn_scope.hpp"
 #include "net/dial.hpp"
 #include "net/listener.hpp"
 #include "net/socket.hpp"
@@ -57,6 +58,7 @@ struct Node::Impl {
 Node::Node(const NodeOptions& options) {
   if (options.threads < 0) throw InputError("a node cannot have {} threads", options.threads);
   actors::adapt_to_limits();
+  const actors::SpawnScope scope;
   impl_ = std::make_unique<Impl>(*this, options);
   try {
     links().add(id(), impl_->identity.owner);

@@ -3,6 +3,7 @@
 #include <latch>
 
 #include "limits/limits.hpp"
+#include "limits/spawn_scope.hpp"
 #include "streams/task_queue.hpp"
 
 namespace troupe::actors {
@@ -127,6 +128,7 @@ class StreamActor final : public caf::event_based_actor {
 StreamPtr spawn_stream(Exchange& exchange, int threads, Device device) {
   const StreamPtr direct = new_stream(device);
   require_threads(threads);
+  const SpawnScope scope;
   caf::actor actor;
   try {
     actor = exchange.system().spawn<StreamActor, caf::detached>(threads, direct);

@@ -1,6 +1,7 @@
 #include "rpc/actors/lifecycle.hpp"
 
 #include "limits/limits.hpp"
+#include "limits/spawn_scope.hpp"
 #include "rpc/calls/calling.hpp"
 #include "rpc/calls/functions.hpp"
 #include "rpc/mailboxes/directory.hpp"
@@ -91,6 +92,7 @@ Value detail::start_actor(const Value& start, const std::string& type, bool is_d
   const auto details = start.as<ActorStart>();
   const bool has_thread = is_detached && worker->platform->detaches_actors();
   if (has_thread) actors::require_threads(1);
+  const actors::SpawnScope scope;
   const auto mailbox = mailbox_for(*worker, details);
   const Id instance = mailbox->begin(details, type);
   try {

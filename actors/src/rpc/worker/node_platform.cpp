@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "cluster/launcher.hpp"
+#include "limits/spawn_scope.hpp"
 #include "node/actor_system.hpp"
 #include "rpc/group/group.hpp"
 #include "rpc/worker/worker.hpp"
@@ -31,6 +32,7 @@ NodePlatform::NodePlatform(Node& node)
 
 void NodePlatform::start_agent(const std::shared_ptr<Runtime>& runtime) {
   actors::network_loop(*system_).poll_when_busy();
+  const actors::SpawnScope scope;
   node_->exchange().enroll(agent_name, system_->spawn<Agent>(runtime));
 }
 
