@@ -232,6 +232,7 @@ TEST_F(Backpressure, FullMailboxesInACycleDoNotDeadlock) {
       simulate(
           [&] {
             std::vector<rpc::ActorHandle> ring;
+            ring.reserve(length);
             for (int i = 0; i < length; ++i)
               ring.push_back(blocks ? puppet_on<BlockingPuppet>(i) : puppet_on(i));
             // Each message makes two, for seven generations.

@@ -28,7 +28,6 @@ class Ring : public Collective {
   int size() const { return static_cast<int>(members_.size()); }
   int rank() const { return rank_; }
 
- protected:
   /// Of each flat tensor, one of `size()` nearly equal parts.
   Tensors nth_parts(const Tensors& flat, int index) const;
 

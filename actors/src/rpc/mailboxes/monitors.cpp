@@ -11,12 +11,17 @@ namespace {
 
 /// Its end comes as an exit message from nobody. Those of its links mean nothing to it, since the
 /// real actor is linked to proxies on its own worker.
-caf::behavior proxy(caf::event_based_actor* self) {
-  self->set_exit_handler([self](caf::exit_msg& message) {
-    if (!message.source) self->quit(std::move(message.reason));
-  });
-  return {[](Wake) {}};
-}
+class Proxy final : public caf::event_based_actor {
+ public:
+  using event_based_actor::event_based_actor;
+
+  caf::behavior make_behavior() override {
+    set_exit_handler([this](caf::exit_msg& message) {
+      if (!message.source) quit(std::move(message.reason));
+    });
+    return {[](Wake) {}};
+  }
+};
 
 /// A monitor of CAF's that kills, where the usual one sends a message that the actor may ignore.
 class ParentMonitor final : public caf::attachable {
@@ -75,7 +80,7 @@ caf::actor Monitors::stand_in(const Instance& instance) {
   std::unique_lock lock(mutex_);
   caf::actor& known = proxies_[instance.id];
   if (known) return known;
-  const caf::actor actor = known = runtime_->platform->system().spawn(proxy);
+  const caf::actor actor = known = runtime_->platform->system().spawn<Proxy>();
   lock.unlock();
 
   request(*runtime_, instance.worker(), {"troupe.actor.watch", {instance}},
