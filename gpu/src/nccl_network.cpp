@@ -1,9 +1,15 @@
 #include "nccl_network.hpp"
 
+#include <atomic>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <mutex>
+#include <vector>
+
+#include <unistd.h>
 
 #include "troupe/tensor/backend.hpp"
 
@@ -17,6 +23,20 @@ bool may_leave_host() {
   throw InputError("TROUPE_NCCL_BETWEEN_HOSTS is '{}', but must be 0 or 1", printable(value));
 }
 
+/// Sets variables, or removes those without a value. `setenv` would free the array that another
+/// thread's `getenv` is reading, so this publishes a new array and leaves the old one be.
+void override_environment(const std::map<std::string_view, std::string_view>& variables) {
+  static auto* const entries = new std::vector<char*>;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (!variables.contains({*entry, std::strcspn(*entry, "=")})) entries->push_back(*entry);
+  }
+  for (const auto& [name, value] : variables) {
+    if (!value.empty()) entries->push_back(::strdup(fmt::format("{}={}", name, value).c_str()));
+  }
+  entries->push_back(nullptr);
+  std::atomic_ref(environ).store(entries->data());
+}
+
 }  // namespace
 
 // These override what the cluster's administrator has set for other programs.
@@ -24,11 +44,11 @@ void confine_nccl() {
   static std::once_flag once;
   std::call_once(once, [] {
     if (may_leave_host()) return;
-    ::setenv("NCCL_SOCKET_IFNAME", "=lo", 1);
-    ::setenv("NCCL_NET", "Socket", 1);
-    ::setenv("NCCL_OOB_NET_ENABLE", "0", 1);
-    ::setenv("NCCL_RAS_ENABLE", "0", 1);
-    ::unsetenv("NCCL_COMM_ID");
+    override_environment({{"NCCL_SOCKET_IFNAME", "=lo"},
+                          {"NCCL_NET", "Socket"},
+                          {"NCCL_OOB_NET_ENABLE", "0"},
+                          {"NCCL_RAS_ENABLE", "0"},
+                          {"NCCL_COMM_ID", ""}});
   });
 }
 

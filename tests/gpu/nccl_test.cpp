@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 #include <nccl.h>
 #include <netinet/in.h>
+#include <unistd.h>
 
 #include "nccl_network.hpp"
 #include "support/expect.hpp"
@@ -24,6 +25,21 @@ TEST(RealNccl, ListensOnLoopbackWhateverInterfaceTheEnvironmentNames) {
   std::memcpy(&address, id.internal + 8, sizeof address);
   EXPECT_EQ(address.sin_family, AF_INET);
   EXPECT_EQ(ntohl(address.sin_addr.s_addr), INADDR_LOOPBACK);
+}
+
+// Another thread may be in the middle of a `getenv`.
+TEST(RealNccl, IsConfinedWithoutTouchingTheEnvironmentThatOthersRead) {
+  ::unsetenv("TROUPE_NCCL_BETWEEN_HOSTS");
+  ::setenv("NCCL_COMM_ID", "127.0.0.1:1", 1);
+  ::setenv("NCCL_NETWORK_OF_OURS", "kept", 1);
+  char** const array = environ;
+  std::vector<char*> entries;
+  for (char** entry = array; *entry != nullptr; ++entry) entries.push_back(*entry);
+  gpu::confine_nccl();
+  EXPECT_TRUE(std::equal(entries.begin(), entries.end(), array));
+  EXPECT_EQ(std::getenv("NCCL_COMM_ID"), nullptr);
+  EXPECT_STREQ(std::getenv("NCCL_NET"), "Socket");
+  EXPECT_STREQ(std::getenv("NCCL_NETWORK_OF_OURS"), "kept");
 }
 
 TEST(RealNccl, LeavesItsHostOnlyForAClearYes) {
