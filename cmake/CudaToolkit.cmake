@@ -1,6 +1,8 @@
 # Looks for all that the CUDA plug-in needs, and sets TROUPE_CUDA_FOUND. Beside CMake's CUDA::
 # targets, it then defines CUDA::cudnn and CUDA::nccl.
 
+set(TROUPE_CUDNN_FRONTEND "" CACHE PATH "The folder of cudnn_frontend.h")
+
 set(TROUPE_CUDA_FOUND FALSE)
 if(NOT TROUPE_CUDA)
   return()

@@ -39,6 +39,24 @@ target_link_libraries(troupe_gpu_host PUBLIC troupe_gpu_headers)
 set_target_properties(troupe_gpu_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
 troupe_settings(troupe_gpu_host)
 
+# cuDNN's fused attention needs the headers of cudnn-frontend, which `./run` fetches.
+find_path(cudnn_frontend_INCLUDE_DIR cudnn_frontend.h HINTS "${TROUPE_CUDNN_FRONTEND}" NO_CACHE)
+if(cudnn_frontend_INCLUDE_DIR AND TARGET CUDA::nvrtc)
+  add_library(troupe_attention_plan STATIC src/frontend/attention_plan.cpp)
+  target_include_directories(troupe_attention_plan SYSTEM PRIVATE "${cudnn_frontend_INCLUDE_DIR}")
+  target_compile_definitions(troupe_attention_plan PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+  # Optimizing it would take minutes, and save microseconds in a launch.
+  target_compile_options(troupe_attention_plan PRIVATE -O0 -ffunction-sections -fvisibility-inlines-hidden)
+  set(frontend_libraries CUDA::nvrtc)
+  set(TROUPE_FUSED_ATTENTION TRUE PARENT_SCOPE)
+else()
+  message(WARNING "cudnn-frontend or NVRTC is missing, so attention on GPUs is not fused; see docs/gpu.md")
+  add_library(troupe_attention_plan STATIC src/frontend/absent.cpp)
+endif()
+target_link_libraries(troupe_attention_plan PUBLIC troupe_gpu_headers)
+set_target_properties(troupe_attention_plan PROPERTIES POSITION_INDEPENDENT_CODE ON)
+troupe_settings(troupe_attention_plan)
+
 add_library(troupe_cuda MODULE src/nvcc/kernels.cu)
 target_include_directories(troupe_cuda PRIVATE src/nvcc)
 # fmt 9 takes nvcc for a compiler without constexpr, and then fails in C++20.
@@ -46,7 +64,8 @@ target_compile_definitions(troupe_cuda PRIVATE FMT_USE_CONSTEXPR=1)
 target_compile_options(troupe_cuda PRIVATE -std=c++20 --expt-relaxed-constexpr --threads=0 -Xcompiler=-O1
   "$<$<BOOL:${TROUPE_WERROR}>:--Werror=all-warnings>")
 target_link_libraries(troupe_cuda PRIVATE
-  troupe_gpu_host CUDA::cudart CUDA::cublasLt CUDA::cudnn CUDA::cufft CUDA::nccl)
+  troupe_gpu_host troupe_attention_plan
+  CUDA::cudart CUDA::cublasLt CUDA::cudnn CUDA::cufft CUDA::nccl ${frontend_libraries})
 
 if(PROJECT_IS_TOP_LEVEL)
   set_target_properties(troupe_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")

@@ -6,7 +6,9 @@
 #include "check.hpp"
 #include "communicator.hpp"
 #include "convolution.hpp"
+#include "export.hpp"
 #include "fft.hpp"
+#include "flash_attention.hpp"
 #include "graph.hpp"
 #include "kernels/kernels.hpp"
 #include "nccl_network.hpp"
@@ -52,12 +54,19 @@ class CudaFusedKernels final : public FusedKernels {
                           const AttentionInputs& grad_inputs) override {
     issue(device_, gpu::attention_backward, args, grad, grad_inputs);
   }
+  void rotate_pairs(const RotationArgs& args, const Tensor& out) override {
+    issue(device_, gpu::rotate_pairs, args, out);
+  }
   void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses) override {
     issue(device_, gpu::cross_entropy, args, losses);
   }
   void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
                               const Tensor& grad_logits) override {
     issue(device_, gpu::cross_entropy_backward, args, grad, grad_logits);
+  }
+  // cuDNN's engines for tensor cores read 16 bytes of channels at a time.
+  bool prefers_channels_last(DType type, int64_t in, int64_t out) const override {
+    return type == DType::bf16 && in % 8 == 0 && out % 8 == 0;
   }
   void convolution(const ConvolutionArgs& args) override { issue(device_, gpu::convolution, args); }
   void sort_into_groups(const Tensor& choices, const Groups& groups) override {
@@ -73,6 +82,29 @@ class CudaFusedKernels final : public FusedKernels {
   void adamw(const AdamWArgs& args) override { issue(device_, gpu::adamw, args); }
   void sum_of_squares(const Tensor& x, const Tensor& out) override {
     issue(device_, gpu::sum_of_squares, x, out);
+  }
+
+ private:
+  Device device_;
+};
+
+class CudaTransformerKernels final : public TransformerKernels {
+ public:
+  explicit CudaTransformerKernels(Device device) : device_(device) {}
+
+  bool has_flash_attention(const FlashAttentionArgs& args) const override {
+    return gpu::has_flash_attention(args);
+  }
+  void flash_attention(const FlashAttentionArgs& args) override {
+    issue(device_, gpu::flash_attention, args);
+  }
+  void flash_attention_backward(const FlashAttentionArgs& args, const Tensor& grad,
+                                const AttentionInputs& grad_inputs) override {
+    issue(device_, gpu::flash_attention_backward, args, grad, grad_inputs);
+  }
+  void swiglu_backward(const Tensor& gate, const Tensor& up, const Tensor& grad,
+                       const Tensor& grad_gate, const Tensor& grad_up) override {
+    issue(device_, gpu::swiglu_backward, gate, up, grad, grad_gate, grad_up);
   }
 
  private:
@@ -135,6 +167,9 @@ class CudaBackend final : public Backend {
   void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) override {
     issue(device_, multiply, out, a, b, accumulate);
   }
+  void dequantize(const Tensor& out, const Tensor& blocks) override {
+    issue(device_, gpu::dequantize, out, blocks);
+  }
   void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index) override {
     issue(device_, gpu::gather, out, source, dim, index);
   }
@@ -149,6 +184,9 @@ class CudaBackend final : public Backend {
   }
   FusedKernels* fused(DType dtype) override {
     return dtype == DType::f32 || dtype == DType::bf16 ? &fused_ : nullptr;
+  }
+  TransformerKernels* transformer_kernels(DType dtype) override {
+    return fused(dtype) != nullptr ? &transformer_ : nullptr;
   }
 
   void rehearse(const Work& work) override {
@@ -177,6 +215,10 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Communicator> communicator(const std::string& id, int rank, int ranks) override {
     return new_communicator(device_, id, rank, ranks);
   }
+  ExportedTensor export_tensor(const Tensor& x) override { return gpu::export_tensor(x); }
+  bool import_tensor(const Tensor& out, const std::string& handle) override {
+    return gpu::import_tensor(out, handle);
+  }
 
  private:
   /// Null in a rehearsal.
@@ -192,6 +234,7 @@ class CudaBackend final : public Backend {
   Device device_ = gpu_.device();
   StreamPtr default_stream_ = direct_stream(device_, std::make_shared<Queue>(gpu_));
   CudaFusedKernels fused_{device_};
+  CudaTransformerKernels transformer_{device_};
 };
 
 }  // namespace

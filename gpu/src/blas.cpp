@@ -70,7 +70,7 @@ struct StoredMatrices {
 /// a, b and out.
 using Product = std::array<StoredMatrices, 3>;
 
-struct BlasPlan {
+struct BlasPlan : RunnablePlan {
   BlasPlan(cublasLtHandle_t handle, const Product& product, int32_t count)
       : operation(make_blas_object(
             cublasLtMatmulDescDestroy, cublasLtMatmulDescCreate,
@@ -129,8 +129,8 @@ void gemm_run(const std::array<Tensor, 3>& operands, bool accumulate, double sca
 
   Work work(out.device());
   cublasLtHandle_t handle = handles->find(work, {}).handle.get();
-  const BlasPlan& plan = plans->find(work, std::move(key), handle, product, count);
-  if (work.is_rehearsal()) return;
+  const BlasPlan& plan = plans->find_to_run(work, std::move(key), handle, product, count);
+  if (work.is_skipped()) return;
 
   const std::array<double, 2> wide{scale, accumulate ? 1.0 : 0.0};
   const std::array<float, 2> narrow{static_cast<float>(wide[0]), static_cast<float>(wide[1])};

@@ -87,6 +87,15 @@ class NcclRank {
     }
   }
 
+  // A thread that holds the lock is in `settle`, and finds any error there.
+  void check() {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock || communicator_ == nullptr) return;
+    ncclResult_t state = ncclSuccess;
+    check_nccl(ncclCommGetAsyncError(communicator_, &state), "communicating");
+    check_nccl(state, "communicating");
+  }
+
   void expect_alive(std::string_view operation) const {
     if (aborted_) throw Error("{}: the communicator was aborted", operation);
   }
@@ -122,6 +131,7 @@ class NcclCommunicator final : public Communicator {
   ~NcclCommunicator() override { rank_->abort(); }
 
   void join() override { rank_->join(); }
+  void check() override { rank_->check(); }
   void abort() override { rank_->abort(); }
   void send(const Tensor& x, int peer) override { add({NcclOperation::Kind::send, x, peer}); }
   void receive(const Tensor& out, int peer) override {

@@ -1,21 +1,12 @@
 #include "convolution.hpp"
 
-#include "cudnn_plan.hpp"
+#include "cudnn_handle.hpp"
 #include "layout.hpp"
-#include "plan_cache.hpp"
 
 namespace troupe::gpu {
 namespace {
 
-/// Only one thread at a time may use a handle. Like its device's context, it is never destroyed.
-struct CudnnHandle {
-  CudnnHandle() { check_cudnn(cudnnCreate(&handle)); }
-
-  cudnnHandle_t handle = nullptr;
-  std::mutex mutex;
-};
-
-struct ConvolutionPlan {
+struct ConvolutionPlan : RunnablePlan {
   ConvolutionPlan(const ConvolutionArgs& args, CudnnTarget target)
       : plan(plan_convolution(describe_convolution(args, target), args.parts[0].dtype(), target)) {
     int64_t count = 0;
@@ -28,7 +19,8 @@ struct ConvolutionPlan {
 };
 
 std::vector<int64_t> key_of(const ConvolutionArgs& args) {
-  std::vector<int64_t> key{args.wanted, static_cast<int64_t>(args.parts[0].dtype())};
+  std::vector<int64_t> key{args.wanted, static_cast<int64_t>(args.parts[0].dtype()),
+                           args.channels_last ? 1 : 0};
   for (const Tensor& part : args.parts) {
     for (const int64_t size : part.shape()) key.push_back(size);
     key.push_back(alignment(part));
@@ -42,13 +34,13 @@ std::vector<int64_t> key_of(const ConvolutionArgs& args) {
 }  // namespace
 
 void convolution(const ConvolutionArgs& args) try {
-  static auto* const handles = new PlanCache<CudnnHandle>("a cuDNN handle");
   static auto* const plans = new PlanCache<ConvolutionPlan>("a cuDNN plan");
   Work work(args.parts[0].device());
-  CudnnHandle& cudnn = handles->find(work, {});
+  CudnnHandle& cudnn = CudnnHandle::of(work);
   const std::scoped_lock lock(cudnn.mutex);
-  const ConvolutionPlan& plan = plans->find(work, key_of(args), args, CudnnTarget{cudnn.handle});
-  if (work.is_rehearsal()) return;
+  const ConvolutionPlan& plan =
+      plans->find_to_run(work, key_of(args), args, CudnnTarget{cudnn.handle});
+  if (work.is_skipped()) return;
 
   std::array<const void*, 3> addresses{};
   for (int part = 0; part < 3; ++part) {

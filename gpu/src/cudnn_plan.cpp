@@ -1,6 +1,7 @@
 #include "cudnn_plan.hpp"
 
 #include <array>
+#include <optional>
 
 #include "layout.hpp"
 
@@ -46,12 +47,16 @@ constexpr std::array<PassNames, 3> pass_names{{
       CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y}},
 }};
 
-CudnnDescriptor describe_tensor(const Tensor& x, int64_t id) {
+CudnnDescriptor describe_tensor(const Tensor& x, int64_t id, bool channels_last) {
+  // cuDNN tells the layout by the strides, so those of dimensions of size 1 must fit it too.
+  const int64_t row = x.size(3) * x.size(1);
+  const Strides strides =
+      channels_last ? Strides{x.size(2) * row, 1, row, x.size(1)} : contiguous_strides(x.shape());
   return CudnnDescriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
       .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
            x.dtype() == DType::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT)
       .set(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, x.shape())
-      .set(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, contiguous_strides(x.shape()))
+      .set(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, strides)
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id)
       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, int64_t{std::min(alignment(x), 32U)})
       .finalize();
@@ -134,7 +139,7 @@ CudnnDescriptor describe_convolution(const ConvolutionArgs& args, CudnnTarget ta
   const PassNames& names = pass_names[args.wanted];
   CudnnDescriptor pass(names.type);
   for (int part = 0; part < 3; ++part) {
-    pass.set(names.parts[part], describe_tensor(args.parts[part], part));
+    pass.set(names.parts[part], describe_tensor(args.parts[part], part, args.channels_last));
   }
   pass.set(names.window, describe_window(args.window))
       .set(names.alpha, CUDNN_TYPE_FLOAT, 1.F)
@@ -148,10 +153,15 @@ CudnnDescriptor describe_convolution(const ConvolutionArgs& args, CudnnTarget ta
 
 CudnnDescriptor plan_convolution(const CudnnDescriptor& graph, DType dtype, CudnnTarget target) {
   constexpr int64_t most_engines = 64;
+  std::optional<CudnnDescriptor> profile;
+  if (!target.profile.empty()) {
+    profile.emplace(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR)
+        .set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, target.profile)
+        .finalize();
+  }
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     CudnnDescriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-    if (target.profile != nullptr)
-      heuristics.set(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, *target.profile);
+    if (profile) heuristics.set(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, *profile);
     heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
         .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
     if (cudnnBackendFinalize(heuristics.get()) != CUDNN_STATUS_SUCCESS) continue;
@@ -161,8 +171,7 @@ CudnnDescriptor plan_convolution(const CudnnDescriptor& graph, DType dtype, Cudn
       if (!is_faithful(configuration, dtype)) continue;
       CudnnDescriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
       if (target.handle != nullptr) plan.set(plan_handle, CUDNN_TYPE_HANDLE, target.handle);
-      if (target.profile != nullptr)
-        plan.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *target.profile);
+      if (profile) plan.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *profile);
       plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
       if (cudnnBackendFinalize(plan.get()) == CUDNN_STATUS_SUCCESS) return plan;
     }

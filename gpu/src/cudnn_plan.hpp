@@ -45,11 +45,12 @@ class CudnnDescriptor {
   std::shared_ptr<void> descriptor_;
 };
 
-/// The GPU that a plan is for: a real GPU's handle, or else a
-/// `CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR`, with which cuDNN can plan on a machine without a GPU.
+/// The GPU that a plan is for: a real GPU's handle, or else its properties in JSON, with which
+/// cuDNN can plan on a machine without a GPU.
 struct CudnnTarget {
   cudnnHandle_t handle = nullptr;
-  const CudnnDescriptor* profile = nullptr;
+  std::string_view profile;
+  int architecture = 0;  ///< The compute capability, as 90.
 };
 
 /// The finalized graph of one convolution. A tensor's id is its position in `args.parts`.

@@ -14,7 +14,7 @@ void check_fft(cufftResult status) {
 }
 
 /// Its work area comes from the caching allocator at each launch, so streams can share the plan.
-struct FftPlan {
+struct FftPlan : RunnablePlan {
   FftPlan(int64_t rows, int64_t n, cufftType type) {
     check_fft(cufftCreate(&handle));
     long long size = n;
@@ -44,8 +44,8 @@ void transform(const Tensor& signal, const Tensor& spectrum, cufftType type, aut
   const int64_t rows = signal.size(0);
   const int64_t n = signal.size(1);
   Work work(signal.device());
-  FftPlan& plan = plans->find(work, {rows, n}, rows, n, type);
-  if (work.is_rehearsal()) return;
+  FftPlan& plan = plans->find_to_run(work, {rows, n}, rows, n, type);
+  if (work.is_skipped()) return;
 
   const std::scoped_lock lock(plan.mutex);
   check_fft(cufftSetStream(plan.handle, work.stream()));

@@ -2,6 +2,7 @@
 
 #include "check.hpp"
 #include "fault.hpp"
+#include "scopes.hpp"
 
 namespace troupe::gpu {
 
@@ -11,11 +12,21 @@ Gpu::Gpu(int index) : index_(index) {
     check(cudaDeviceGetAttribute(&value, name, index), "asking about a GPU");
     return value;
   };
-  if (const int major = attribute(cudaDevAttrComputeCapabilityMajor); major < 8) {
+  architecture_ = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+                  attribute(cudaDevAttrComputeCapabilityMinor);
+  if (architecture_ < 80) {
     throw InputError("{} has compute capability {}.{}, and Troupe needs 8.0 or later; use cpu",
-                     device(), major, attribute(cudaDevAttrComputeCapabilityMinor));
+                     device(), architecture_ / 10, architecture_ % 10);
   }
   processors_ = attribute(cudaDevAttrMultiProcessorCount);
+}
+
+void Gpu::enable_peer_access(int peer) {
+  const std::scoped_lock lock(peers_mutex_);
+  if (!peers_.insert(peer).second) return;
+  const UseDevice use(index_);
+  // Without it, as between GPUs that are not connected, the driver copies through the host.
+  if (cudaDeviceEnablePeerAccess(peer, 0) != cudaSuccess) cudaGetLastError();
 }
 
 BlockPtr Gpu::new_fault(const Lane& lane) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <mutex>
+#include <set>
+
 #include "allocator.hpp"
 
 namespace troupe::gpu {
@@ -13,8 +16,13 @@ class Gpu {
   int index() const { return index_; }
   Device device() const { return {Device::Kind::cuda, index_}; }
   int processors() const { return processors_; }
+  /// The compute capability, as 90.
+  int architecture() const { return architecture_; }
   Allocator& memory() { return memory_; }
   Allocator& pinned_memory() { return pinned_memory_; }
+
+  /// Lets copies from another GPU skip the host, if the two are connected.
+  void enable_peer_access(int peer);
 
   /// Pinned memory with a `Fault` that reports nothing yet.
   BlockPtr new_fault(const Lane& lane);
@@ -22,6 +30,9 @@ class Gpu {
  private:
   int index_;
   int processors_ = 0;
+  int architecture_ = 0;
+  std::mutex peers_mutex_;
+  std::set<int> peers_;
   Allocator memory_{index_, Allocator::Kind::device};
   Allocator pinned_memory_{index_, Allocator::Kind::pinned};
 };

@@ -17,10 +17,17 @@ bool is_done(cudaError_t status) {
   return true;
 }
 
-class EventMarker final : public Marker {
+class EventMarker final : public Marker, public Timestamp {
  public:
-  explicit EventMarker(int device) : device_(device) {
-    check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "making an event");
+  EventMarker(int device, unsigned flags) : device_(device) {
+    check(cudaEventCreateWithFlags(&event_, flags), "making an event");
+  }
+
+  static std::shared_ptr<const EventMarker> record(const Lane& lane, unsigned flags) {
+    const UseDevice use(lane.device());
+    auto marker = std::make_shared<const EventMarker>(lane.device(), flags);
+    check(cudaEventRecord(marker->event_, lane.stream()), "recording an event");
+    return marker;
   }
 
   ~EventMarker() override {
@@ -39,6 +46,16 @@ class EventMarker final : public Marker {
     const UseDevice use(device_);
     const OutsideCapture outside;
     check(cudaEventSynchronize(event_), "waiting for an event");
+  }
+
+  double seconds_since(const Timestamp& other) const override {
+    const auto& start = static_cast<const EventMarker&>(other);
+    const UseDevice use(device_);
+    start.synchronize();
+    synchronize();
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start.event_, event_), "timing two events");
+    return milliseconds / 1e3;
   }
 
  private:
@@ -80,10 +97,11 @@ std::shared_ptr<const Lane> Lane::take(int device, Use use) {
 }
 
 std::shared_ptr<const Marker> Lane::mark() const {
-  const UseDevice use(device_);
-  auto marker = std::make_shared<const EventMarker>(device_);
-  check(cudaEventRecord(marker->event(), stream_), "recording an event");
-  return marker;
+  return EventMarker::record(*this, cudaEventDisableTiming);
+}
+
+std::shared_ptr<const Timestamp> Lane::timestamp() const {
+  return EventMarker::record(*this, cudaEventDefault);
 }
 
 void Lane::wait(const Marker& marker) const {

@@ -24,6 +24,7 @@ class Lane {
   cudaStream_t stream() const { return stream_; }
 
   std::shared_ptr<const Marker> mark() const;
+  std::shared_ptr<const Timestamp> timestamp() const;
   void wait(const Marker& marker) const;
 
  private:

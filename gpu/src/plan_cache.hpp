@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -10,6 +11,11 @@
 #include "work.hpp"
 
 namespace troupe::gpu {
+
+/// The base of a plan for `PlanCache::find_to_run`.
+struct RunnablePlan {
+  std::atomic<bool> has_run = false;
+};
 
 /// Caches a library's handles or plans for each device, since making one takes longer than a small
 /// launch does.
@@ -33,6 +39,13 @@ class PlanCache {
     found->second.awaits_capture = work.is_rehearsal();
     work.hold(found->second.plan);
     return *found->second.plan;
+  }
+
+  /// `find`, for a plan that `work` goes on to run unless it `is_skipped`.
+  Plan& find_to_run(Work& work, std::vector<int64_t> key, const auto&... arguments) {
+    Plan& plan = find(work, std::move(key), arguments...);
+    if (!plan.has_run.exchange(true) && work.is_rehearsal()) work.run_on_scratch();
+    return plan;
   }
 
  private:

@@ -21,6 +21,11 @@ std::shared_ptr<const Marker> Queue::mark() {
   return lane_->mark();
 }
 
+std::shared_ptr<const Timestamp> Queue::timestamp() {
+  expect_live("recording an event");
+  return lane_->timestamp();
+}
+
 void Queue::wait(const Marker& marker) {
   expect_live("waiting for an event");
   lane_->wait(marker);

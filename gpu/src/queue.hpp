@@ -19,6 +19,7 @@ class Queue final : public DeviceQueue {
   static Queue& current(Device device);
 
   std::shared_ptr<const Marker> mark() override;
+  std::shared_ptr<const Timestamp> timestamp() override;
   void wait(const Marker& marker) override;
   void synchronize() override;
   void keep(const Storage& storage) override;

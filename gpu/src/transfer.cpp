@@ -71,7 +71,9 @@ void download(const Tensor& out, const Tensor& source) {
 // No kernel may be launched on the other GPU's stream to pack the source, so a strided view is
 // copied with its gaps.
 void fetch_from_peer(const Tensor& out, const Tensor& source) {
-  Queue::current(out.device()).expect_live("copying between GPUs");
+  Queue& queue = Queue::current(out.device());
+  queue.expect_live("copying between GPUs");
+  queue.gpu().enable_peer_access(source.device().index);
   const int64_t bytes = extent(source);
   const bool direct =
       out.is_contiguous() && source.is_contiguous() && out.dtype() == source.dtype();

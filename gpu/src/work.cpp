@@ -1,5 +1,6 @@
 #include "work.hpp"
 
+#include "check.hpp"
 #include "graph.hpp"
 #include "layout.hpp"
 #include "queue.hpp"
@@ -16,16 +17,28 @@ Span<std::byte> Work::declare(const Tensor& x, bool writes) {
     throw Error("a kernel on cuda:{} was given a tensor on {}; move it with to()", device(),
                 x.device());
   }
+  if (is_on_scratch_) return scratch_for(x);
   use(storage->block());
   const int64_t bytes = extent(x);
   accesses_.push_back({{x.raw_data(), bytes}, writes});
   return {x.raw_data(), bytes};
 }
 
+// At the same offset from a multiple of 256, since a plan relies on its operands' alignment.
+Span<std::byte> Work::scratch_for(const Tensor& x) {
+  const auto offset = static_cast<int64_t>(reinterpret_cast<uintptr_t>(x.raw_data()) % 256);
+  const int64_t bytes = extent(x);
+  const BlockPtr block = queue_.gpu().memory().allocate(offset + bytes, queue_.lane());
+  use(block);
+  temporaries_.push_back(block);
+  check(cudaMemsetAsync(block->data() + offset, 0, bytes, stream()), "clearing memory");
+  return {block->data() + offset, bytes};
+}
+
 void Work::use(const BlockPtr& block) {
   if (Capture* capture = queue_.mode().capture) {
     capture->hold(block);
-  } else if (!is_rehearsal()) {
+  } else if (!is_skipped()) {
     block->use_on(queue_.lane());
   }
 }

@@ -57,6 +57,10 @@ class Work {
 
   /// In a rehearsal, handles and plans are made and nothing is launched.
   bool is_rehearsal() const;
+  /// Has a rehearsal launch this after all, with zeroed scratch memory in place of every tensor. A
+  /// library may set itself up at a plan's first run, in ways that a capture forbids.
+  void run_on_scratch() { is_on_scratch_ = true; }
+  bool is_skipped() const { return is_rehearsal() && !is_on_scratch_; }
   /// Throws during a capture, where making `what` would call CUDA in ways that it forbids.
   void expect_may_create(std::string_view what) const;
 
@@ -67,10 +71,12 @@ class Work {
   }
 
   Span<std::byte> declare(const Tensor& x, bool writes);
+  Span<std::byte> scratch_for(const Tensor& x);
   void use(const std::shared_ptr<Block>& block);
 
   UseDevice use_device_;
   Queue& queue_;
+  bool is_on_scratch_ = false;
   std::vector<Access> accesses_;
   std::vector<std::shared_ptr<const void>> temporaries_;
 };

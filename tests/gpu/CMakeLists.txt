@@ -21,12 +21,13 @@ add_library(emulator SHARED ${emulator_sources})
 target_include_directories(emulator PUBLIC emulator)
 target_link_libraries(emulator PUBLIC troupe_gpu_headers PRIVATE Boost::context Threads::Threads)
 emulated_settings(emulator)
+set_source_files_properties(emulator/unused_calls.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The plug-in again, from the same host objects and the same kernels, compiled as C++.
 file(GLOB kernel_sources CONFIGURE_DEPENDS ../../gpu/src/kernels/*.cu)
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 add_library(troupe_cuda_emulated SHARED ${kernel_sources})
-target_link_libraries(troupe_cuda_emulated PRIVATE troupe_gpu_host PUBLIC emulator)
+target_link_libraries(troupe_cuda_emulated PRIVATE troupe_gpu_host troupe_attention_plan PUBLIC emulator)
 emulated_settings(troupe_cuda_emulated)
 
 # gpu_suite(TARGET LABEL SOURCE... LIBRARIES LIBRARY...)
@@ -42,7 +43,14 @@ endfunction()
 # These link the emulator, and the real cuDNN and NCCL, which no other program may.
 gpu_suite(emulator_tests cuda-emulated emulator_test.cpp LIBRARIES emulator GTest::gmock_main)
 gpu_suite(cudnn_tests cuda cudnn_test.cpp ../../gpu/src/cudnn_plan.cpp ../../gpu/src/layout.cpp
-  LIBRARIES troupe_gpu_headers CUDA::cudnn nlohmann_json::nlohmann_json GTest::gmock_main)
+  LIBRARIES troupe_attention_plan CUDA::cudnn CUDA::cudart $<TARGET_NAME_IF_EXISTS:CUDA::nvrtc>
+    nlohmann_json::nlohmann_json GTest::gmock_main)
+add_library(stand_in_driver SHARED stand_in_driver.cpp)
+troupe_settings(stand_in_driver)
+set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/stand_in_driver")
+target_compile_definitions(cudnn_tests PRIVATE STAND_IN_DRIVER="$<TARGET_FILE:stand_in_driver>")
+add_dependencies(cudnn_tests stand_in_driver)
 gpu_suite(nccl_tests cuda nccl_test.cpp ../../gpu/src/nccl_network.cpp
   LIBRARIES troupe_gpu_headers CUDA::nccl GTest::gmock_main)
 
@@ -53,6 +61,16 @@ add_dependencies(gpu_tests troupe_cuda troupe_cuda_emulated)
 if(TROUPE_BUILD_APPS)
   gpu_suite(training_tests cuda training_test.cpp LIBRARIES test_harness troupe::lm unet_model)
   add_dependencies(training_tests troupe_cuda_emulated)
+
+  add_executable(launch_counts launch_counts.cpp)
+  troupe_settings(launch_counts)
+  target_compile_definitions(launch_counts PRIVATE
+    EMULATED_PLUGIN="$<TARGET_FILE:troupe_cuda_emulated>")
+  target_link_libraries(launch_counts PRIVATE troupe::lm)
+  add_dependencies(launch_counts troupe_cuda_emulated)
+  add_test(NAME Emulated.Llama1bStaysWithinItsLaunchesAndBytes COMMAND launch_counts)
+  set_tests_properties(Emulated.Llama1bStaysWithinItsLaunchesAndBytes PROPERTIES
+    LABELS cuda-emulated TIMEOUT 300 DISABLED $<NOT:$<BOOL:${TROUPE_FUSED_ATTENTION}>>)
 endif()
 
 # Runs the suites for GPUs once more, on the emulator. See support/devices.hpp.

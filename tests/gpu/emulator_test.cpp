@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <cmath>
+#include <latch>
+#include <set>
 #include <thread>
 
 #include <cublasLt.h>
@@ -195,6 +197,26 @@ TEST_F(Emulator, CatchesAHandleOrPlanThatIsCreatedDuringACapture) {
   EXPECT_EQ(cufftCreate(&fft), CUFFT_SUCCESS);
 }
 
+TEST_F(Emulator, CatchesAPlanWhoseFirstRunIsCaptured) {
+  for (const bool is_warm : {false, true}) {
+    cufftHandle plan = 0;
+    long long size = 8;
+    size_t room = 0;
+    void* workspace = nullptr;
+    cufftCreate(&plan);
+    cufftSetAutoAllocation(plan, 0);
+    cufftMakePlanMany64(plan, 1, &size, nullptr, 1, 0, nullptr, 1, 0, CUFFT_R2C, 1, &room);
+    cudaMalloc(&workspace, room);
+    cufftSetWorkArea(plan, workspace);
+    cufftSetStream(plan, a);
+    const auto transform = [&] { cufftExecR2C(plan, x, reinterpret_cast<cufftComplex*>(y)); };
+    if (is_warm) transform();
+    capture(transform);
+    EXPECT_EQ(take_failure(),
+              is_warm ? "" : "the emulator found that a cuFFT plan first runs during a capture");
+  }
+}
+
 TEST_F(Emulator, AllocatingOrWaitingSpoilsACapture) {
   void* data = nullptr;
   EXPECT_EQ(capture([&] { fill(a, x, 1); }), cudaSuccess);
@@ -205,18 +227,19 @@ TEST_F(Emulator, AllocatingOrWaitingSpoilsACapture) {
   EXPECT_TRUE(std::isnan(x[0])) << "a captured kernel ran";
 }
 
-/// A GPU's part in two communicators with one other GPU.
+/// A GPU's part in up to two communicators. Of two ranks, the other is its `peer`.
 struct NcclSide {
-  NcclSide(int rank, int device, const std::array<ncclUniqueId, 2>& ids) : peer(1 - rank) {
+  NcclSide(int rank, int device, int ranks, const std::vector<ncclUniqueId>& ids) : peer(1 - rank) {
     cudaSetDevice(device);
     stream = make_stream();
     out = make_buffer();
     in = make_buffer();
     fill(stream, out, static_cast<float>(rank));
-    for (int i = 0; i < 2 && state == ncclSuccess; ++i) {
+    cudaStreamSynchronize(stream);
+    for (int i = 0; i < std::ssize(ids) && state == ncclSuccess; ++i) {
       ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
       config.blocking = 0;
-      ncclCommInitRankConfig(&communicators[i], 2, ids[i], rank, &config);
+      ncclCommInitRankConfig(&communicators[i], ranks, ids[i], rank, &config);
       settle(i);
     }
   }
@@ -242,10 +265,10 @@ struct NcclSide {
 };
 
 std::string on_two_ranks(const std::function<void(NcclSide&)>& work, int second_device = 1) {
-  std::array<ncclUniqueId, 2> ids{};
+  std::vector<ncclUniqueId> ids(2);
   for (ncclUniqueId& id : ids) ncclGetUniqueId(&id);
   const auto run = [&](int rank, int device) {
-    NcclSide side(rank, device, ids);
+    NcclSide side(rank, device, 2, ids);
     work(side);
     if (cudaStreamSynchronize(side.stream) == cudaSuccess && side.state == ncclSuccess) {
       EXPECT_EQ(side.in[0], side.peer);
@@ -281,6 +304,76 @@ TEST_F(Emulator, CatchesADeadlockThatRunsThroughTwoCommunicatorsAndAnEvent) {
     side.receive(1 - side.peer);
   };
   EXPECT_THAT(on_two_ranks(crossed), HasSubstr("NCCL is in deadlock"));
+}
+
+/// Rank 1 does `meanwhile` between rank 0's send and its own receive, and then both swap roles.
+std::string with_a_waiting_send(const std::function<void(NcclSide&)>& meanwhile) {
+  std::latch has_sent(1);
+  return on_two_ranks([&](NcclSide& side) {
+    if (side.peer == 1) {
+      side.send(0);
+      has_sent.count_down();
+      side.receive(0);
+    } else {
+      has_sent.wait();
+      meanwhile(side);
+      side.receive(0);
+      side.send(0);
+    }
+  });
+}
+
+TEST_F(Emulator, CatchesAnAllocationOrANewKernelWhileARankOfTheProcessWaits) {
+  const auto allocate = [](NcclSide&) { make_buffer(); };
+  EXPECT_THAT(with_a_waiting_send(allocate), HasSubstr("allocating memory on GPU 1 may wait"));
+  const auto load = [](NcclSide& side) { twice(side.stream, side.in, side.out); };
+  EXPECT_THAT(with_a_waiting_send(load), HasSubstr("loading a kernel on GPU 1 may wait"));
+  EXPECT_EQ(with_a_waiting_send([](NcclSide& side) { fill(side.stream, side.in, 0); }), "");
+}
+
+TEST_F(Emulator, CatchesCommunicatorsThatShareAGpuInNoOrder) {
+  for (const bool is_ordered : {false, true}) {
+    std::latch has_launched(1);
+    const std::string failure = on_two_ranks([&](NcclSide& side) {
+      if (side.peer == 0) {
+        has_launched.wait();
+        side.receive(0);
+        side.send(1);
+        return;
+      }
+      side.send(0);
+      cudaStream_t first = std::exchange(side.stream, make_stream());
+      if (is_ordered) order(first, side.stream);
+      side.receive(1);
+      has_launched.count_down();
+    });
+    EXPECT_EQ(failure.find("of GPU 0, and nothing orders them") != std::string::npos, !is_ordered)
+        << failure;
+  }
+}
+
+TEST_F(Emulator, AddsInAnotherOrderForSomeCommunicators) {
+  std::set<float> sums;
+  for (int attempt = 0; attempt < 60 && sums.size() < 2; ++attempt) {
+    ncclUniqueId id{};
+    ncclGetUniqueId(&id);
+    std::array<float, 3> results{};
+    const auto run = [&](int rank) {
+      NcclSide side(rank, rank, 3, {id});
+      side.out[0] = std::array{1e8F, 1.F, -1e8F}[rank];
+      ncclAllReduce(side.out, side.out, 1, ncclFloat32, ncclSum, side.communicators[0],
+                    side.stream);
+      side.settle(0);
+      cudaStreamSynchronize(side.stream);
+      results[rank] = side.out[0];
+      ncclCommAbort(side.communicators[0]);
+    };
+    {
+      const std::array threads{std::jthread(run, 0), std::jthread(run, 1), std::jthread(run, 2)};
+    }
+    sums.insert(results[0]);
+  }
+  EXPECT_EQ(sums, (std::set<float>{0, 1}));
 }
 
 TEST_F(Emulator, RefusesTwoRanksOnOneGpu) {

@@ -2,8 +2,9 @@
 
 #include <map>
 
-#include <dlfcn.h>
+#include <gmock/gmock.h>
 
+#include "gpu/emulator/counts.hpp"
 #include "harness/harness.hpp"
 #include "support/devices.hpp"
 #include "support/expect.hpp"
@@ -94,10 +95,8 @@ Trained train_unsplit(const Task& task, const Devices& devices) {
   return train(cluster, task, schedules::gpipe, devices);
 }
 
-/// In this process. Only the emulator can tell.
-uint64_t nccl_launches() {
-  void* plugin = ::dlopen(std::getenv("TROUPE_CUDA_PLUGIN"), RTLD_NOW | RTLD_NOLOAD);
-  return reinterpret_cast<uint64_t (*)()>(::dlsym(plugin, "emulated_nccl_launches"))();
+void expect_same(const Trained& got, const Trained& expected) {
+  for (const auto& [part, x] : expected) EXPECT_TRUE(same_bits(got.at(part), x)) << part;
 }
 
 void expect_as_on_cpu_under_every_schedule(const Task& task, bool in_process, double rtol = 1e-4,
@@ -107,10 +106,10 @@ void expect_as_on_cpu_under_every_schedule(const Task& task, bool in_process, do
   Cluster cluster({.stages = 2, .in_process = in_process});
   for (const auto& [name, schedule] : schedules::all()) {
     SCOPED_TRACE(name);
-    const uint64_t before = is_emulated() ? nccl_launches() : 0;
+    if (is_emulated()) emulator::take_counts();
     const Trained split = train(cluster, task, schedule, {cuda(0), cuda(1)});
     if (is_emulated() && in_process) {
-      EXPECT_GT(nccl_launches(), before);
+      EXPECT_GT(emulator::take_counts()["a copy between GPUs"].launches, 0);
     }
     for (const auto& [part, expected] : on_cpu) {
       EXPECT_TRUE(close(split.at(part), expected, rtol, atol)) << part;
@@ -186,17 +185,121 @@ TEST_F(CudaTraining, DeltaNetUnderLoraMatchesTheCpu) {
       true);
 }
 
-TEST_F(CudaTraining, ThreeReplicasAddInOneOrderOverNcclAndOverTheRing) {
+TEST_F(CudaTraining, ThreeReplicasAddInOneOrderOverNcclPeerCopiesAndTheRing) {
   REQUIRE_CUDA(3);
-  Cluster cluster({.stages = 1, .in_process = true, .replicas = 3});
   Task task = image_task();
   task.batch = [] { return Example{randn({12, 1, 8, 12}), randn({12, 1, 8, 12})}; };
-  const Trained on_one_gpu = train(cluster, task, schedules::gpipe, {cuda(0)});
-  const uint64_t before = is_emulated() ? nccl_launches() : 0;
-  const Trained on_three = train(cluster, task, schedules::gpipe, {cuda(0), cuda(1), cuda(2)});
-  EXPECT_TRUE(!is_emulated() || nccl_launches() > before);
-  for (const auto& [part, expected] : on_one_gpu)
-    EXPECT_TRUE(same_bits(on_three.at(part), expected)) << part;
+  Cluster processes({.stages = 1, .replicas = 3});
+  Cluster threads({.stages = 1, .in_process = true, .replicas = 3});
+  const Trained over_the_ring = train(processes, task, schedules::gpipe, {cuda(0)});
+  for (Cluster* cluster : {&processes, &threads}) {
+    expect_same(train(*cluster, task, schedules::gpipe, {cuda(0), cuda(1), cuda(2)}),
+                over_the_ring);
+  }
+}
+
+// Each GPU has a link to its neighbour, for activations and the tied weight, and one to its
+// replica.
+TEST_F(CudaTraining, SumsAndTransfersShareOneOrderUnderEverySchedule) {
+  REQUIRE_CUDA(4);
+  const Task task = language_task({});
+  Cluster threads({.stages = 1, .in_process = true, .replicas = 2});
+  const Trained unsplit = train(threads, task, schedules::gpipe, {cuda(0)});
+  Cluster processes({.stages = 2, .replicas = 2});
+  for (const auto& [name, schedule] : schedules::all()) {
+    SCOPED_TRACE(name);
+    expect_same(train(processes, task, schedule, {cuda(0), cuda(1), cuda(2), cuda(3)}), unsplit);
+  }
+}
+
+/// Trains on two nodes, of which the second has `settings` for its emulator. Gives the losses of
+/// nodes and links that the run has announced.
+std::string train_with_a_broken_transfer(int replicas, std::vector<std::string> settings) {
+  Task task = language_task({});
+  Cluster threads({.stages = 1, .in_process = true, .replicas = replicas});
+  const Trained undisturbed = train(threads, task, schedules::gpipe, {cuda(0)});
+  std::string losses;
+  task.options.on_event = [&](const PipeEvent& event) {
+    if (event.kind == PipeEvent::Kind::loss) losses += event.text;
+  };
+  const std::vector<std::string> node{std::filesystem::read_symlink("/proc/self/exe"), "node",
+                                      "--patience=1"};
+  settings.insert(settings.end(), node.begin(), node.end());
+  const Process first("/usr/bin/env", node);
+  const Process second("/usr/bin/env", settings);
+  Cluster cluster({.nodes = {first.address(), second.address()}, .replicas = replicas});
+  expect_same(train(cluster, task, schedules::gpipe, {cuda(0), cuda(1)}), undisturbed);
+  return losses;
+}
+
+TEST_F(CudaTraining, StuckTransferOrSumIsALostLinkAndChangesNoBit) {
+  if (!is_emulated()) GTEST_SKIP() << "it needs the emulator's broken transfers";
+  for (const int replicas : {1, 2}) {
+    EXPECT_THAT(train_with_a_broken_transfer(replicas, {"TROUPE_EMULATED_BROKEN_TRANSFER=14"}),
+                testing::HasSubstr("bytes between their GPUs has not finished in 3 s"));
+  }
+}
+
+TEST_F(CudaTraining, FailedTransportIsALostLinkAndChangesNoBit) {
+  if (!is_emulated()) GTEST_SKIP() << "it needs the emulator's broken transfers";
+  for (const int replicas : {1, 2}) {
+    EXPECT_THAT(train_with_a_broken_transfer(replicas, {"TROUPE_EMULATED_BROKEN_TRANSFER=14",
+                                                        "TROUPE_EMULATED_REPORTS_ERROR=1"}),
+                testing::HasSubstr("is lost: communicating: NCCL failed: a network error"));
+  }
+}
+
+TEST_F(CudaTraining, QuantizedBaseUnderLoraMatchesTheCpu) {
+  for (const lm::Quantization quantization : {lm::Quantization::int8, lm::Quantization::int4}) {
+    Task task = packed_task({});
+    task.model = lm::model_spec({.vocabulary = 50,
+                                 .positions = 12,
+                                 .width = 32,
+                                 .inner_width = 64,
+                                 .layers = 2,
+                                 .heads = 2,
+                                 .activation = "silu",
+                                 .init_deviation = 0.2,
+                                 .family = "llama",
+                                 .lora = {.rank = 2, .alpha = 4},
+                                 .quantization = quantization,
+                                 .key_value_heads = 1,
+                                 .head_width = 16});
+    const Trained on_cpu = train_unsplit(task, {});
+    Cluster cluster({.stages = 2});
+    for (const auto& [part, got] : train(cluster, task, schedules::gpipe, {cuda(0), cuda(1)})) {
+      EXPECT_TRUE(close(got, on_cpu.at(part), 1e-4, 2e-5)) << part;
+    }
+  }
+}
+
+TEST_F(CudaTraining, LongRecordsInBf16StayNearTheCpuAndKeepTheirBitsWhenSplitAndReplayed) {
+  Task task{lm::model_spec({.vocabulary = 50,
+                            .positions = 100,
+                            .width = 16,
+                            .inner_width = 40,
+                            .layers = 2,
+                            .heads = 2,
+                            .activation = "silu",
+                            .init_deviation = 0.2,
+                            .family = "llama",
+                            .key_value_heads = 1,
+                            .head_width = 8}),
+            {.loss = lm::packed_loss, .precision = Precision::bf16},
+            [] {
+              const auto record = [](int64_t n) {
+                return Example{randint(0, 50, {n}), randint(0, 50, {n})};
+              };
+              return Example{
+                  Batch::dealt({lm::PackedBatch::pack({record(90), record(7)}).to_batch()}), {}};
+            }};
+  const Trained on_cpu = train_unsplit(task, {});
+  const Trained unsplit = train_unsplit(task, {cuda()});
+  for (const auto& [part, got] : unsplit)
+    EXPECT_TRUE(close(got, on_cpu.at(part), 0.02, 0.02)) << part;
+  task.options.graphs = true;
+  Cluster cluster({.stages = 2, .in_process = true});
+  expect_same(train(cluster, task, schedules::gpipe, {cuda(0), cuda(1)}), unsplit);
 }
 
 // A node that lets NCCL leave its host is out of reach for one that does not, as another host is.
@@ -212,18 +315,27 @@ TEST_F(CudaTraining, GpusThatNcclMayNotLinkUseTlsWithTheSameBitsAndTheRunSaysSo)
     const Process first("/usr/bin/env", {"TROUPE_NCCL_BETWEEN_HOSTS=0", program, "node"});
     const Process second("/usr/bin/env", {"TROUPE_NCCL_BETWEEN_HOSTS=" + setting, program, "node"});
     Cluster cluster({.nodes = {first.address(), second.address()}});
-    const Trained split = train(cluster, task, schedules::gpipe, {cuda(0), cuda(1)});
-    for (const auto& [part, expected] : unsplit)
-      EXPECT_TRUE(same_bits(split.at(part), expected)) << part;
-    const std::vector<NodeStatus> nodes = ask_nodes({first.address()});
-    int64_t sent = 0;
-    for (const LinkTraffic& link : nodes[0].report->links) sent += link.sent;
-    return sent;
+    expect_same(train(cluster, task, schedules::gpipe, {cuda(0), cuda(1)}), unsplit);
+    // Starting and training send much else, so the count is of forward passes alone.
+    PipeOptions options = task.options;
+    options.devices = {cuda(0), cuda(1)};
+    options.recovery.attempts = 0;
+    Pipe pipe(cluster, task.model, options);
+    const auto sent_after_a_pass = [&] {
+      const NoGrad no_grad;
+      pipe.forward(randn({64, 1, 8, 12}));
+      const std::vector<NodeStatus> nodes = ask_nodes({first.address()});
+      int64_t sent = 0;
+      for (const LinkTraffic& link : nodes[0].report->links) sent += link.sent;
+      return sent;
+    };
+    const int64_t before = sent_after_a_pass();
+    return sent_after_a_pass() - before;
   };
-  const int64_t beside_nccl = bytes_sent_on("0");
+  const int64_t skip_bytes = 64 * 3 * 8 * 12 * 4;  // Across the cut.
+  EXPECT_LT(bytes_sent_on("0"), skip_bytes / 2);
   EXPECT_EQ(warnings, "");
-  const int64_t skip_bytes = 3 * 9 * 3 * 8 * 12 * 4;  // Of three steps, across the cut.
-  EXPECT_GT(bytes_sent_on("1"), beside_nccl + skip_bytes / 2);
+  EXPECT_GT(bytes_sent_on("1"), skip_bytes);
   EXPECT_NE(warnings.find("pass through host memory and TLS"), std::string::npos) << warnings;
 }
 

@@ -1,3 +1,4 @@
+#include "gpu/emulator/counts.hpp"
 #include "support/devices.hpp"
 #include "workers.hpp"
 
@@ -23,6 +24,39 @@ TEST_F(CudaRpc, TensorsArriveOnTheMappedDeviceAndResultsComeBack) {
   EXPECT_EQ(back[2].device(), cuda(1));
   EXPECT_TRUE(same_bits(back[0].to(Device()), host.transpose()));
   EXPECT_TRUE(same_bits(back[2].to(Device()), host.transpose()));
+}
+
+/// Echoes a large tensor, and gives the bytes that crossed this process's bus in the last round.
+int64_t echo_large_tensors() {
+  int64_t bytes = 0;
+  for (int round = 0; round < 3; ++round) {
+    const Tensor host = randn({600, 500});
+    const Tensor x = host.to(cuda(0)).requires_grad_();
+    if (is_emulated()) emulator::take_counts();
+    const auto back =
+        rpc::call(1, "echo_value", {Tensors{x, ones({2}, cuda(1)), x.detach().transpose()}})
+            .as<Tensors>();
+    if (is_emulated()) bytes = emulator::take_counts()["a copy across the bus"].bytes;
+    EXPECT_EQ(back[0].device(), cuda(0));
+    EXPECT_TRUE(back[0].requires_grad());
+    EXPECT_TRUE(same_bits(back[0], host));
+    EXPECT_TRUE(same_bits(back[1], ones({2})));
+    EXPECT_TRUE(same_bits(back[2], host.transpose()));
+  }
+  return bytes;
+}
+
+TEST_F(CudaRpc, LargeTensorsSkipTheHostAndTheirCopiesAreFreed) {
+  EXPECT_LT(echo_large_tensors(), 1000);
+  EXPECT_TRUE(eventually([] { return memory_stats(cuda(0)).in_use == 0; }));
+}
+
+TEST_F(CudaRpc, LargeTensorsGoThroughTheHostBetweenGpusThatCannotReachEachOther) {
+  if (!is_emulated()) GTEST_SKIP() << "it needs the emulator's separate GPUs";
+  rpc::join();
+  ::setenv("TROUPE_EMULATED_IPC", "0", 1);
+  rpc::init({.arguments = {{"worker", "plain"}}});
+  EXPECT_GT(echo_large_tensors(), 4 * 600 * 500 * 4);
 }
 
 TEST_F(CudaRpc, CallsFollowTheCallersStream) {

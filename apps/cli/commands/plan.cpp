@@ -41,8 +41,7 @@ void plan(const TrainFlags& given) {
   }
   for (const std::string& line : recipe.description()) say(printable(line));
   const MemoryEstimate memory = MemoryEstimator(recipe).estimate(chosen, options.recompute);
-  const std::vector<Cost> costs =
-      flags.balance == "time" ? options.costs : recipe.timed_costs(flags);
+  const std::vector<Cost> costs = flags.balance == "time" ? options.costs : recipe.timed_costs();
   const Timeline timeline = make_plan(costs, stages,
                                       {recipe.plan_options().microbatches, chosen.schedule,
                                        chosen.balance, options.recompute})

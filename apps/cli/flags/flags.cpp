@@ -76,15 +76,11 @@ void StageFlags::add_to(Command& command) {
                  [this](const std::string& text) { devices = Devices::parse(text); });
   command.option("--precision", "TYPE", "fp32 (the default), or bf16 with fp32 weights",
                  [this](const std::string& text) { precision = parse_precision(text); });
-  command.option("--quantize", "TYPE", "Hold frozen weights in blocks of int8 or int4, on the CPU",
+  command.option("--quantize", "TYPE", "Hold frozen weights in blocks of int8 or int4",
                  [this](const std::string& text) { quantization = parse_quantization(text); });
 }
 
 void StageFlags::check_devices() const {
-  if (devices.is_cuda() && quantization != lm::Quantization::none) {
-    throw InputError("--quantize {} works only on the CPU; leave it out, or use --device cpu",
-                     to_string(quantization));
-  }
   if (cluster.nodes.empty()) devices.local_stages();
 }
 
@@ -98,10 +94,6 @@ int StageFlags::stages(int on_cpu) const {
 
 PipeOptions StageFlags::pipe_options(const Weights& weights) const {
   return {.weights = weights, .devices = devices, .precision = precision.value_or(Precision::fp32)};
-}
-
-Weights StageFlags::kept_as_stored(const Weights& weights) const {
-  return devices.is_cuda() ? Weights() : weights;
 }
 
 void TrainFlags::add_to(Command& command) {

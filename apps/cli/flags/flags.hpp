@@ -24,15 +24,12 @@ struct StageFlags {
   lm::Quantization quantization = lm::Quantization::none;
 
   void add_to(Command& command);
-  /// Throws an `InputError` if local stages could not have their devices, or could not quantize on
-  /// them.
+  /// Throws an `InputError` if local stages could not have their devices.
   void check_devices() const;
   /// For each replica: what the flags say, or else its share of the GPUs or of `on_cpu`.
   int stages(int on_cpu) const;
   /// For a pipe that computes so, and starts from `weights`.
   PipeOptions pipe_options(const Weights& weights) const;
-  /// For costs: `weights` if the stages keep frozen weights in their stored type, or else none.
-  Weights kept_as_stored(const Weights& weights) const;
 };
 
 /// What `train` and `plan` were told. An empty optional has a default that depends on the rest.

@@ -44,7 +44,7 @@ std::string remedy_for(const Recipe& recipe, bool state_fits) {
   std::string_view smaller;
   if (config.lora.rank == 0) {
     smaller = recipe.model.weights.empty() ? "" : ", or --lora-rank 8";
-  } else if (config.quantization != lm::Quantization::int4 && !recipe.pipe.devices.is_cuda()) {
+  } else if (config.quantization != lm::Quantization::int4) {
     smaller = ", or --quantize int4";
   }
   return fmt::format("the weights and their optimizer alone do not fit: use {}more --nodes{}",

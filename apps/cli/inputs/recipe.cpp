@@ -224,14 +224,13 @@ Recipe::Recipe(const TrainFlags& flags)
   if (cluster.stages == 0) cluster.stages = choose_stages(flags, model.config, pipe.microbatches);
 
   if (flags.balance == "time") {
-    pipe.costs = timed_costs(flags);
+    pipe.costs = timed_costs();
   } else {
     const lm::Workload work = usual_work();
-    const Weights stored = flags.kept_as_stored(model.weights);
-    pipe.costs =
-        flags.balance == "parameters"
-            ? parameter_costs(lm::make_model(model.config), work.tokens / microbatches, stored)
-            : lm::training_costs(model.config, work, microbatches, stored);
+    pipe.costs = flags.balance == "parameters"
+                     ? parameter_costs(lm::make_model(model.config), work.tokens / microbatches,
+                                       model.weights)
+                     : lm::training_costs(model.config, work, microbatches, model.weights);
   }
   if (!cluster.nodes.empty()) note_activations();
   // Nodes may change the cuts, but not whether there are any that work.
@@ -288,11 +287,10 @@ Batch Recipe::usual_microbatch() const {
   return lm::PackedBatch::pack(samples).to_batch();
 }
 
-std::vector<Cost> Recipe::timed_costs(const TrainFlags& flags) const {
+std::vector<Cost> Recipe::timed_costs() const {
   const int threads =
       cluster.threads > 0 ? cluster.threads : std::max(available_cores() / cluster.stages, 1);
-  return lm::timed_training_costs(model.config, usual_microbatch(), threads,
-                                  flags.kept_as_stored(model.weights));
+  return lm::timed_training_costs(model.config, usual_microbatch(), threads, model.weights);
 }
 
 std::vector<std::string> Recipe::description() const {

@@ -52,7 +52,7 @@ struct Recipe {
   /// An average microbatch, for timing the layers.
   Batch usual_microbatch() const;
   /// Each layer's cost for that microbatch, timed on this machine's CPU.
-  std::vector<Cost> timed_costs(const TrainFlags& flags) const;
+  std::vector<Cost> timed_costs() const;
   /// What the run reads, and how often, for the user.
   std::vector<std::string> description() const;
 

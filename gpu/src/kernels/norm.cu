@@ -31,8 +31,8 @@ struct NormRows {
   }
 };
 
-template <class T>
-__global__ void norm_kernel(NormRows<T> in, Span<const float> bias, float eps, Span<T> out,
+template <class T, class Out>
+__global__ void norm_kernel(NormRows<T> in, Span<const float> bias, float eps, Span<Out> out,
                             Span<float> statistics) {
   each_row(in.rows, [&](int64_t row) {
     const int64_t first = row * in.width;
@@ -52,7 +52,7 @@ __global__ void norm_kernel(NormRows<T> in, Span<const float> bias, float eps, S
     each_pack(in.width, [&](int64_t j, int64_t left) {
       Pack<float> z = in.normalized({first + j, left}, mean, scale);
       const Pack<float> gain = load(in.weight, {j, left});
-      const Pack<float> shift = load(bias, {j, left});
+      const Pack<float> shift = load(bias, {j, bias.size > 0 ? left : 0});
       for (int k = 0; k < pack_size; ++k) z[k] = z[k] * gain[k] + shift[k];
       store(out, {first + j, left}, z);
     });
@@ -61,9 +61,9 @@ __global__ void norm_kernel(NormRows<T> in, Span<const float> bias, float eps, S
 }
 
 // With z the normalized x, and g its gradient: grad_x = scale * (g - mean(g) - z * mean(g z)).
-template <class T>
-__global__ void norm_grad_x_kernel(NormRows<T> in, Span<const float> statistics, Span<const T> grad,
-                                   Span<T> grad_x) {
+template <class T, class Out>
+__global__ void norm_grad_x_kernel(NormRows<T> in, Span<const float> statistics,
+                                   Span<const Out> grad, Span<T> grad_x) {
   each_row(in.rows, [&](int64_t row) {
     const int64_t first = row * in.width;
     const float mean = at(statistics, 2 * row);
@@ -100,9 +100,9 @@ __global__ void norm_grad_x_kernel(NormRows<T> in, Span<const float> statistics,
 constexpr int64_t rows_per_group = 16;
 
 /// A thread sums a pack of columns down a group of rows, into [groups, 2, width].
-template <class T>
+template <class T, class Out>
 __global__ void norm_grad_affine_kernel(NormRows<T> in, Span<const float> statistics,
-                                        Span<const T> grad, Span<float> partial) {
+                                        Span<const Out> grad, Span<float> partial) {
   const int64_t packs = ceil_div(in.width, pack_size);
   each_item(ceil_div(in.rows, rows_per_group) * packs, [&](int64_t i) {
     const int64_t group = i / packs;
@@ -126,31 +126,45 @@ __global__ void norm_grad_affine_kernel(NormRows<T> in, Span<const float> statis
   });
 }
 
+/// Calls `f(T{}, Out{})` with the types that store a norm's input and its result.
+template <class F>
+void with_norm_types(DType input, DType result, const F& f) {
+  if (input != result) {
+    f(float{}, __nv_bfloat16{});
+  } else {
+    with_fused_type(input, [&](auto same) { f(same, same); });
+  }
+}
+
 }  // namespace
 
 void norm(const NormArgs& args, const Tensor& bias, const Tensor& out) {
-  with_fused_type(out.dtype(), [&]<class T>(T) {
+  with_norm_types(args.x.dtype(), out.dtype(), [&]<class T, class Out>(T, Out) {
     Work work(out.device());
-    start(work, "norm", norm_kernel<T>, teams_for(out.size(0), out.size(1)),
+    start(work, "norm", norm_kernel<T, Out>, teams_for(out.size(0), out.size(1)),
           NormRows<T>(work, args), work.reads<float>(bias), static_cast<float>(args.eps),
-          work.writes<T>(out), work.writes<float>(args.statistics));
+          work.writes<Out>(out), work.writes<float>(args.statistics));
   });
 }
 
 void norm_backward(const NormArgs& args, const Tensor& grad, const Tensor& grad_x,
                    const Tensor& grad_affine) {
   const int64_t width = grad.size(1);
+  with_norm_types(args.x.dtype(), grad.dtype(), [&]<class T, class Out>(T, Out) {
+    Work work(grad.device());
+    start(work, "norm", norm_grad_x_kernel<T, Out>, teams_for(grad.size(0), width),
+          NormRows<T>(work, args), work.reads<float>(args.statistics), work.reads<Out>(grad),
+          work.writes<T>(grad_x));
+  });
+  if (!grad_affine.defined()) return;
+
   const int64_t groups = ceil_div(grad.size(0), rows_per_group);
   const Tensor partial = empty({1, groups, 2 * width}, grad.device());
-  with_fused_type(grad.dtype(), [&]<class T>(T) {
+  with_norm_types(args.x.dtype(), grad.dtype(), [&]<class T, class Out>(T, Out) {
     Work work(grad.device());
-    const NormRows<T> in(work, args);
-    const auto statistics = work.reads<float>(args.statistics);
-    start(work, "norm", norm_grad_x_kernel<T>, teams_for(in.rows, width), in, statistics,
-          work.reads<T>(grad), work.writes<T>(grad_x));
-    start(work, "norm", norm_grad_affine_kernel<T>,
-          threads_for(groups * ceil_div(width, pack_size)), in, statistics, work.reads<T>(grad),
-          work.writes<float>(partial));
+    start(work, "norm", norm_grad_affine_kernel<T, Out>,
+          threads_for(groups * ceil_div(width, pack_size)), NormRows<T>(work, args),
+          work.reads<float>(args.statistics), work.reads<Out>(grad), work.writes<float>(partial));
   });
   reduce(Reduction::sum, grad_affine.view({1, -1}), partial);
 }

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "deployment/deployment.hpp"
+#include "profile/profiler.hpp"
 #include "schedules/builder.hpp"
 
 namespace troupe::pipeline {
@@ -173,6 +174,7 @@ void Deployment::receive(Measured reply) {
 }
 
 void Deployment::commit() {
+  if (job_.mesh.uses_gpus()) start_transfers_after_their_work(round_.outcome.step.stages);
   const Pending pending = std::exchange(pending_, {});
   const double scale = pending.from_loss ? 1 / pending.loss_sum.count() : 1;
   const double own_lr = job_.groups.back().optimizer.lr;

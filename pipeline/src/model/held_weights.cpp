@@ -29,13 +29,13 @@ void set_frozen(const Tensor& parameter, const Tensor& value) {
 
 }  // namespace
 
-Tensor room_for(const TensorInfo& info, const Tensor& rows) {
+Tensor room_for(const TensorInfo& info, const Tensor& rows, Device device) {
   if (is_quantized(info.held)) {
-    return empty({info.shape[0], info.shape[1] / quantization_block}, info.held);
+    return empty({info.shape[0], info.shape[1] / quantization_block}, {info.held, device});
   }
   const bool is_exact =
       rows.dtype() == info.held || (rows.shape() == info.shape && equal(rows.to(info.held), rows));
-  return frozen_copy(zeros({}).expand(info.shape), is_exact ? info.held : info.dtype);
+  return frozen_copy(zeros({}, device).expand(info.shape), is_exact ? info.held : info.dtype);
 }
 
 void set_rows(const TensorInfo& info, const Tensor& held, const Tensor& rows,
@@ -56,7 +56,8 @@ BuiltLayer build_held(const Model& model, int index, const Inventory& inventory,
     if (!info->is_narrowed()) continue;
     const Tensor& weight = layer.tensor(name);
     // Only blocks narrow a weight that is not given.
-    set_frozen(weight, info->given ? zeros({}).expand(info->shape) : quantize(weight, info->held));
+    set_frozen(weight,
+               info->given ? zeros({}, device).expand(info->shape) : quantize(weight, info->held));
   }
   return layer;
 }

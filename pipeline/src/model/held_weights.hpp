@@ -11,7 +11,7 @@ namespace troupe::pipeline {
 
 /// New memory for a narrowed weight, given its first rows or all. A weight that 16 bits might round
 /// stays wide.
-Tensor room_for(const TensorInfo& info, const Tensor& rows);
+Tensor room_for(const TensorInfo& info, const Tensor& rows, Device device = {});
 
 /// Stores `rows` in `held`, from `first_row` on, and quantizes them if `held` has blocks.
 void set_rows(const TensorInfo& info, const Tensor& held, const Tensor& rows, int64_t first_row);

@@ -41,7 +41,7 @@ Tensor sum_terms(std::vector<TiedTerm> terms, const Tensor& weight, bool shared)
 }  // namespace
 
 Tensor host_copy(const Tensor& x, std::optional<DType> dtype) {
-  if (is_quantized(x.dtype())) return dequantize(x);
+  if (is_quantized(x.dtype())) return dequantize(x).to_host(DType::f32);
   const DType type = dtype.value_or(x.dtype());
   return x.device().is_cpu() ? empty(x.shape(), type).copy_(x.detach()) : x.to_host(type);
 }
@@ -102,7 +102,7 @@ void StageWeights::assign(int tensor, const Tensor& value, const std::string& sl
   const Held& held = held_.at(tensor);
   const TensorInfo& info = job_->inventory[tensor];
   if (info.is_narrowed() && first_row == 0) {
-    const Tensor room = room_for(info, value);
+    const Tensor room = room_for(info, value, held.tensor.device());
     for (const Tensor& handle : held.handles) {
       if (handle.defined()) handle.set_data(room);
     }
@@ -148,8 +148,9 @@ bool StageWeights::adopt(int tensor, const TensorValues& values) {
   // A layer may keep a view of its weight, which would not follow the weight to other memory.
   const bool has_views = held.tensor.storage().use_count() > std::ssize(handles);
   const bool takes_memory = device.is_cpu() && (info.is_narrowed() || !has_views);
-  if (takes_memory) {
-    for (const Tensor& handle : handles) handle.set_data(values.slots.at(""));
+  if (takes_memory || info.is_narrowed()) {
+    const Tensor value = values.slots.at("").to(device);
+    for (const Tensor& handle : handles) handle.set_data(value);
   } else {
     held.tensor.detach().copy_(values.slots.at(""));
   }
@@ -185,6 +186,14 @@ std::map<int, Tensors> StageWeights::trained_by_layer() const {
     if (info.trained) layers[info.uses.size() > 1 ? -1 : info.owner.layer].push_back(held.tensor);
   }
   return layers;
+}
+
+Tensors StageWeights::parameters() const {
+  Tensors parameters;
+  for (const auto& [index, held] : held_) {
+    if (job_->inventory[index].is_parameter) parameters.push_back(held.tensor);
+  }
+  return parameters;
 }
 
 void StageWeights::share_ties(const std::function<void(int, TiedTerm)>& send) const {

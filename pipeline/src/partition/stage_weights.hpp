@@ -40,6 +40,8 @@ class StageWeights {
   std::pair<std::vector<StateItem>, Tensors> state();
   /// Tied ones, whose gradients are whole only after `sum_ties`, are under -1.
   std::map<int, Tensors> trained_by_layer() const;
+  /// Frozen ones too.
+  Tensors parameters() const;
 
   /// Calls `send(other stage, term)` for each term that another stage needs.
   void share_ties(const std::function<void(int, TiedTerm)>& send) const;

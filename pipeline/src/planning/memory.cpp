@@ -20,10 +20,13 @@ class StageMemory {
 
   int64_t peak() const { return peak_; }
 
-  void load() {
+  /// With `rounds_weights`, the stage keeps `RoundedWeights`.
+  void load(bool rounds_weights) {
     for (const pipeline::TensorInfo& info : job_->inventory) {
       if (std::ranges::count(job_->stages_of(info), stage_) == 0) continue;
       held_ += info.state_bytes();
+      const bool is_rounded = rounds_weights && info.is_parameter && info.held == DType::f32;
+      if (is_rounded && info.shape.size() > 1) held_ += info.held_bytes() / 2;
       for (const auto& use : info.uses) {
         if (info.trained && is_dense(use)) unmade_gradients_[use.layer] += info.held_bytes();
       }
@@ -99,7 +102,7 @@ std::vector<int64_t> peak_tensor_bytes(const Model& model, const PipeOptions& op
   peaks.reserve(plan.timeline.stages.size());
   for (int stage = 0; const Timeline::Stage& work : plan.timeline.stages) {
     StageMemory memory(job, stage++, microbatches);
-    memory.load();
+    memory.load(options.devices.is_cuda() && options.precision == Precision::bf16);
     for (const Timeline::Span& span : work.spans) memory.perform(span.action);
     memory.sum_ties();
     peaks.push_back(memory.peak());

@@ -33,17 +33,11 @@ void refuse_misnamed(const Inventory& inventory, const Weights& weights) {
   }
 }
 
-void check_quantized(const Inventory& inventory, const Devices& devices) {
+void check_quantized(const Inventory& inventory) {
   for (const TensorInfo& info : inventory) {
-    if (!info.asks_for_blocks()) continue;
-    if (devices.is_cuda()) {
-      throw InputError("'{}' is to be quantized, which only stages on the CPU can do",
-                       info.owner.name);
-    }
-    if (info.trained) {
-      throw InputError("'{}' is to be quantized, so it cannot be trained; freeze it, or use LoRA",
-                       info.owner.name);
-    }
+    if (!info.asks_for_blocks() || !info.trained) continue;
+    throw InputError("'{}' is to be quantized, so it cannot be trained; freeze it, or use LoRA",
+                     info.owner.name);
   }
 }
 
@@ -87,8 +81,8 @@ Inventory inventory_under(const Model& model, const PipeOptions& options) {
     if (info.given) find_weight(options.weights, name, info.shape);
   }
   refuse_misnamed(inventory, options.weights);
-  check_quantized(inventory, options.devices);
-  if (!options.devices.is_cuda()) narrow_frozen(inventory, options.weights);
+  check_quantized(inventory);
+  narrow_frozen(inventory, options.weights);
   return inventory;
 }
 
@@ -102,9 +96,7 @@ PipeSpec::PipeSpec(const ModelSpec& spec, const Model& model, const PipeOptions&
                    int threads)
     : wiring(model),
       job(describe(spec, model, options)),
-      costs(options.costs.empty()
-                ? estimated_costs(model, 0, options.devices.is_cuda() ? Weights() : options.weights)
-                : options.costs),
+      costs(options.costs.empty() ? estimated_costs(model, 0, options.weights) : options.costs),
       wishes{options.microbatches, options.schedule, options.balance, options.recompute},
       devices(options.devices),
       clip(options.clip) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <map>
+#include <tuple>
 #include <utility>
 
 namespace troupe {
@@ -14,24 +16,74 @@ std::string_view to_string(Activity::Kind kind) {
 }
 
 namespace pipeline {
+namespace {
+constexpr size_t most_activities = 1 << 16;
+}
 
 double clock_time() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
 void Profiler::add(Activity activity) {
-  constexpr size_t most_activities = 1 << 16;
   activity.end = clock_time();
   const std::scoped_lock lock(mutex_);
+  note(activity);
+}
+
+void Profiler::add_when(const Event& end, const Activity& activity) {
+  end.then(
+      [self = shared_from_this(), activity](const std::exception_ptr&) { self->add(activity); });
+}
+
+void Profiler::note(Activity activity) {
+  if (!activity.is_transfer()) {
+    // A device's clock is matched to the host's anew for each page, a little differently.
+    activity.begin = std::max({activity.begin, profile_.begin, profile_.end});
+    activity.end = std::max(activity.begin, activity.end);
+    if (profile_.begin == 0) profile_.begin = activity.begin;
+    profile_.end = activity.end;
+    profile_.busy += activity.end - activity.begin;
+  }
   if (profile_.activities.size() < most_activities) profile_.activities.push_back(activity);
-  if (activity.is_transfer()) return;
-  if (profile_.begin == 0) profile_.begin = activity.begin;
-  profile_.end = activity.end;
-  profile_.busy += activity.end - activity.begin;
+}
+
+std::shared_ptr<const Timestamp> Profiler::timestamp() const {
+  return device_.is_cpu() ? nullptr : current_stream(device_)->queue()->timestamp();
+}
+
+void Profiler::add_timed(Timed timed) {
+  const std::scoped_lock lock(mutex_);
+  if (timed_.size() < most_activities) timed_.push_back(std::move(timed));
+}
+
+std::vector<Activity> Profiler::read_timestamps() {
+  std::vector<Timed> timed;
+  {
+    const std::scoped_lock lock(mutex_);
+    timed.swap(timed_);
+  }
+  if (timed.empty()) return {};
+  const std::shared_ptr<const Timestamp> present = timestamp();
+  current_stream(device_)->synchronize();
+  const double now = clock_time();
+  std::vector<Activity> activities;
+  activities.reserve(timed.size());
+  for (auto& [activity, begin, end] : timed) {
+    activity.begin = now - present->seconds_since(*begin);
+    activity.end = now - present->seconds_since(*end);
+    activities.push_back(activity);
+  }
+  return activities;
 }
 
 StageProfile Profiler::take_profile(const std::vector<LinkTraffic>& links) {
+  const std::vector<Activity> timed = read_timestamps();
   const std::scoped_lock lock(mutex_);
+  for (const Activity& activity : timed) note(activity);
+  if (!timed.empty()) {
+    std::ranges::sort(profile_.activities, {},
+                      [](const Activity& x) { return std::pair(x.end, x.begin); });
+  }
   for (const LinkTraffic& link : links) {
     LinkTraffic since{.node = link.node, .sent = link.sent, .received = link.received};
     if (const auto before = std::ranges::find(links_, link.node, &LinkTraffic::node);
@@ -43,6 +95,26 @@ StageProfile Profiler::take_profile(const std::vector<LinkTraffic>& links) {
   }
   links_ = links;
   return std::exchange(profile_, {.begin = profile_.end});
+}
+
+void start_transfers_after_their_work(std::vector<StageProfile>& stages) {
+  using enum Activity::Kind;
+  // By stage, pass, partition, microbatch, and whether the work is a forward pass.
+  std::map<std::tuple<size_t, uint64_t, int, int, bool>, double> ends;
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    for (const Activity& work : stages[stage].activities) {
+      if (work.kind > input_gradient) continue;
+      ends[{stage, work.pass, work.partition, work.microbatch, work.kind == forward}] = work.end;
+    }
+  }
+  for (StageProfile& stage : stages) {
+    for (Activity& x : stage.activities) {
+      if (x.kind != activations && x.kind != gradients) continue;
+      const auto source =
+          ends.find({x.from_stage, x.pass, x.from_partition, x.microbatch, x.kind == activations});
+      if (source != ends.end()) x.begin = std::max(x.begin, std::min(source->second, x.end));
+    }
+  }
 }
 
 }  // namespace pipeline

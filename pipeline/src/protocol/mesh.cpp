@@ -42,7 +42,13 @@ bool Mesh::uses_gpus() const { return std::ranges::any_of(devices, &Device::is_c
 bool Mesh::uses_cpus() const { return std::ranges::any_of(devices, &Device::is_cpu); }
 
 bool Mesh::links_gpus(int stage, int other) const {
-  return stage >= 0 && other >= 0 && devices[stage].is_cuda() && devices[other].is_cuda() &&
+  const auto is_alone = [&](int own) {
+    for (int i = 0; i < stages(); ++i) {
+      if (workers[i].node == workers[own].node && devices[i].is_cuda() != (i == own)) return false;
+    }
+    return true;
+  };
+  return stage >= 0 && other >= 0 && is_alone(stage) && is_alone(other) &&
          gpus[stage] != gpus[other] && link_domains[stage] == link_domains[other];
 }
 

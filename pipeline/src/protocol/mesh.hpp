@@ -46,7 +46,8 @@ struct Mesh {
   bool uses_gpus() const;
   bool uses_cpus() const;
   /// Whether the two stages compute on different GPUs that a communicator may join. A negative
-  /// stage is the driver.
+  /// stage is the driver. Each must be the only stage of its process on a GPU, since an operation
+  /// that waits can hold up every allocation in its process.
   bool links_gpus(int stage, int other) const;
   /// What the user should know of the way between its GPUs; empty if there is nothing.
   std::string describe_gpu_links() const;

@@ -224,6 +224,14 @@ struct TransferHeader {
   TROUPE_MESSAGE("pipeline.transfer_header", transfer, to, message, items, new_link)
 };
 
+/// How many exchanges over a communicator the sender has started with the receiver in this epoch.
+struct ExchangesStarted {
+  uint64_t epoch = 0;
+  int stage = 0;
+  uint64_t count = 0;
+  TROUPE_MESSAGE("pipeline.exchanges_started", epoch, stage, count)
+};
+
 // -- To the driver -------------------------------------------------------------------------------
 
 struct Probed {

@@ -223,7 +223,7 @@ void register_host() {
                     Fetched, Failure>();
   register_messages<StillThere, StillHere>();
   register_messages<Capture, Captured, ReadChunk, Chunk, Stopped, AskTime, Time>();
-  register_messages<Probe, Probed, PeerLost, NodeLeaving>();
+  register_messages<Probe, Probed, PeerLost, NodeLeaving, ExchangesStarted>();
   register_messages<Label, WriteShard, ShardWritten, Progress, EchoRequest, EchoReply>();
   Ring::register_messages();
   register_keeper();

@@ -87,11 +87,11 @@ class PartitionActor final : public StageMember {
 
   void collect(const Activations& message) {
     const auto& [pass, microbatch, wire, batch, sent, ready] = message;
-    log_arrival({Activity::Kind::activations, sent, 0, pass.id, index_, microbatch},
-                ports(pass).in.at(wire));
     Arrivals& arrivals = waiting_[{pass.id, microbatch}];
     arrivals.values[wire] =
         batch.repack(receive(batch.unpack(), ports(pass).in.at(wire), ready, arrivals));
+    log_arrival({Activity::Kind::activations, sent, 0, pass.id, index_, microbatch},
+                ports(pass).in.at(wire), arrivals);
     if (arrivals.values.size() < ports(pass).in.size()) return;
     offer(pass, microbatch, true);
     // The loss needs no gradient from anyone, and the stream keeps its backward after its forward.
@@ -101,18 +101,22 @@ class PartitionActor final : public StageMember {
 
   void collect(const Gradients& message) {
     const auto& [pass, microbatch, wire, tensors, sent, ready] = message;
-    log_arrival({Activity::Kind::gradients, sent, 0, pass.id, index_, microbatch},
-                ports(pass).out.at(wire));
     Arrivals& arrivals = waiting_[{pass.id, microbatch}];
     arrivals.gradients[wire] = receive(tensors, ports(pass).out.at(wire), ready, arrivals);
+    log_arrival({Activity::Kind::gradients, sent, 0, pass.id, index_, microbatch},
+                ports(pass).out.at(wire), arrivals);
     if (arrivals.gradients.size() == ports(pass).out.size()) offer(pass, microbatch, false);
   }
 
-  void log_arrival(Activity transfer, int sender) const {
+  void log_arrival(Activity transfer, int sender, const Arrivals& arrivals) const {
     transfer.from_stage = stage().job().stage_of(sender);
     transfer.from_partition = stage().job().partition_of(sender);
-    if (sender != Wiring::driver && transfer.from_stage != stage().index())
+    if (sender == Wiring::driver || transfer.from_stage == stage().index()) return;
+    if (stage().device().is_cpu()) {
       stage().profiler().add(transfer);
+    } else {
+      stage().profiler().add_when(arrivals.writes.back(), transfer);
+    }
   }
 
   Tensors receive(Tensors tensors, int sender, const Ready& ready, Arrivals& arrivals) const {
@@ -129,6 +133,7 @@ class PartitionActor final : public StageMember {
       return stage.task(
           pass.epoch, [action] { return to_string(action); },
           [=, &stage](Stage::Contents& contents) {
+            for (const Event& write : arrivals->writes) stage.compute_stream()->wait(write);
             std::optional<Computed> results;
             stage.profiler().time(activity_of(pass, action), [&] {
               results = perform(stage, contents, pass, action, std::move(*arrivals));
@@ -142,7 +147,8 @@ class PartitionActor final : public StageMember {
   /// Runs on the stream.
   static std::optional<Computed> perform(Stage& stage, Stage::Contents& contents, const Pass& pass,
                                          const Action& action, Arrivals arrivals) {
-    for (const Event& write : arrivals.writes) stage.compute_stream()->wait(write);
+    std::optional<RoundedWeights::Scope> rounded;
+    if (contents.rounded_weights) rounded.emplace(*contents.rounded_weights);
     Partition& partition = contents.partitions.at(action.partition);
     Computed results{{}, pass, action.microbatch};
     LayerRange::LayerDone done;

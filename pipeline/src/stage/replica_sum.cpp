@@ -21,7 +21,9 @@ ReplicaSum::ReplicaSum(Stage& stage)
     : stage_(&stage),
       collective_(
           make_collective(stage.exchange(), stage.job(), stage.index(), stage.router().links())),
-      stream_(stage.exchange().node().new_stream(1, stage.device())) {}
+      stream_(collective_->uses_communicator()
+                  ? stage.router().link_stream()
+                  : stage.exchange().node().new_stream(1, stage.device())) {}
 
 void ReplicaSum::attach(const StageWeights& weights,
                         const std::map<int, const BuiltLayer*>& layers) {
@@ -39,6 +41,18 @@ void ReplicaSum::finished(uint64_t epoch, int layer) {
   }
 }
 
+void ReplicaSum::send_layers(uint64_t epoch) {
+  while (sent_ < parameters_.size() && parameters_[sent_].first >= 0) send_next(epoch);
+}
+
+void ReplicaSum::queue(uint64_t epoch, Stream::Task task) const {
+  if (collective_->uses_communicator()) {
+    stage_->router().queue_sum(epoch, std::move(task));
+  } else {
+    stream_->enqueue(std::move(task));
+  }
+}
+
 // A parameter may have had no part in this replica's microbatches.
 void ReplicaSum::send_next(uint64_t epoch) {
   Tensors gradients;
@@ -52,11 +66,16 @@ void ReplicaSum::send_next(uint64_t epoch) {
     stage_->profiler().time({.kind = Activity::Kind::replica_sum, .from_stage = stage_->index()},
                             [&] { collective_->all_reduce(epoch, gradients); });
   };
-  stream_->enqueue(stage_->task(epoch, [] { return "summing the replicas' gradients"; }, work));
+  queue(epoch, stage_->task(epoch, [] { return "summing the replicas' gradients"; }, work));
 }
 
 void ReplicaSum::complete(uint64_t epoch, nn::Observations& observations) {
   while (sent_ < parameters_.size()) send_next(epoch);
+  // The router may still hold the sums back. A last task tells when it has run, or been dropped.
+  const Event has_run;
+  queue(epoch,
+        [on_end = std::shared_ptr<void>(nullptr, [has_run](void*) { has_run.complete(); })] {});
+  has_run.wait();
   stream_->synchronize();
   stage_->expect_current(epoch);
 

@@ -17,7 +17,8 @@ class Stage;
 ///
 /// A layer's sum sets out on a second stream as soon as the step's last microbatch is through with
 /// the layer, and so travels while the backward pass goes on. The replicas must agree on an order,
-/// which is from the last layer to the first, and then the tied weights.
+/// which is from the last layer to the first, and then the tied weights. Sums over a communicator
+/// take their turns on the router's link stream.
 class ReplicaSum {
  public:
   explicit ReplicaSum(Stage& stage);
@@ -25,6 +26,8 @@ class ReplicaSum {
 
   /// The layer's gradients for this step are whole.
   void finished(uint64_t epoch, int layer);
+  /// Sends off the sums of all the layers that are left. It comes before the tied gradients move.
+  void send_layers(uint64_t epoch);
   /// Sums the rest, and waits for all of it. Every replica also gets all the replicas'
   /// observations, in the order of their microbatches.
   void complete(uint64_t epoch, nn::Observations& observations);
@@ -37,6 +40,7 @@ class ReplicaSum {
 
  private:
   void send_next(uint64_t epoch);
+  void queue(uint64_t epoch, Stream::Task task) const;
 
   Stage* stage_;
   std::unique_ptr<Collective> collective_;

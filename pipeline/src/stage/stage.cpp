@@ -41,7 +41,7 @@ Stage::Stage(Exchange& exchange, Job job, int index)
                     epoch, [what] { return what; },
                     [work = std::move(work)](Contents&) { work(); });
               }),
-      profiler_(exchange.node().links().traffic()),
+      profiler_(std::make_shared<Profiler>(exchange.node().links().traffic(), device())),
       replica_sum_(job_.mesh.replicas > 1 ? std::make_unique<ReplicaSum>(*this) : nullptr) {}
 
 // The node may now be idle for long, so it does not hold on to the job's memory.
@@ -69,6 +69,9 @@ Wiring Stage::build() {
     for (const BuiltLayer& layer : partition.layers()) layers[layer.index()] = &layer;
   }
   contents_.weights.emplace(job_, model, index_, layers);
+  if (device().is_cuda() && job_.precision == Precision::bf16) {
+    contents_.rounded_weights.emplace(contents_.weights->parameters(), compute_);
+  }
   contents_.state.emplace(job_, *contents_.weights, device());
   if (replica_sum_) replica_sum_->attach(*contents_.weights, layers);
   return wiring;
@@ -89,6 +92,9 @@ void Stage::link(const Wiring& wiring) const {
   const int next = mesh.replica_of(index_) + 1;
   for (const int neighbour : {next, next + mesh.replicas - 2}) {
     peers.insert(mesh.stage_at(neighbour % mesh.replicas, mesh.position_of(index_)));
+  }
+  for (const int replica : mesh.replicas_of(index_)) {
+    if (mesh.links_gpus(index_, replica)) peers.insert(replica);  // For the watchdog's counts.
   }
   for (const int peer : peers) {
     const Cluster::Worker& worker = mesh.workers[peer];

@@ -14,6 +14,7 @@
 #include "stage/stage_state.hpp"
 #include "stage/work_list.hpp"
 #include "transfer/router.hpp"
+#include "troupe/tensor/rounded_weights.hpp"
 
 namespace troupe::pipeline {
 
@@ -24,6 +25,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   struct Contents {
     std::map<int, Partition> partitions;
     std::optional<StageWeights> weights;
+    std::optional<RoundedWeights> rounded_weights;  ///< On a GPU, in bf16.
     std::optional<StageState> state;
     nn::Observations observations;
   };
@@ -44,7 +46,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   Router& router() { return router_; }
   /// Null without replicas.
   ReplicaSum* replica_sum() const { return replica_sum_.get(); }
-  Profiler& profiler() { return profiler_; }
+  Profiler& profiler() { return *profiler_; }
   Snapshot& snapshot() { return snapshot_; }
   /// Both answer from another stream, while the stage computes.
   void read_chunk(const ReadChunk& request);
@@ -93,7 +95,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   std::atomic<uint64_t> oldest_epoch_ = 0;
   std::atomic<bool> is_prepared_ = false;
   Contents contents_;
-  Profiler profiler_;
+  std::shared_ptr<Profiler> profiler_;
   Snapshot snapshot_;
   std::unique_ptr<ReplicaSum> replica_sum_;
 };

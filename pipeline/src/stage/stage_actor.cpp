@@ -18,6 +18,8 @@ struct Built : LocalMessage {
 /// A stage without a driver has waited long enough for a `Commit` from another stage.
 struct CommitOverdue : LocalMessage {};
 
+struct WatchLinks : LocalMessage {};
+
 /// The stage has left its state in the store.
 struct Retired : LocalMessage {};
 
@@ -39,7 +41,7 @@ class StageActor final : public StageMember {
         [this](Begin) { build(); },
         [this](const Built& built) { open(built.wiring); },
         [this](const Run& run) {
-          stage().router().expect(run.transfers);
+          stage().router().expect(epoch_, run.transfers);
           work_list_.add(run.pass.id, run.actions);
         },
         [this](Offered& offered) {
@@ -73,6 +75,11 @@ class StageActor final : public StageMember {
         [this](const Capture& capture) { take_snapshot(capture.snapshot); },
         [this](const ReadChunk& request) { stage().read_chunk(request); },
         [this](const TransferHeader& header) { stage().router().receive(header); },
+        [this](const ExchangesStarted& news) {
+          if (news.epoch == epoch_)
+            stage().router().links().watchdog().hear(news.stage, news.count);
+        },
+        [this](WatchLinks) { watch_links(); },
         [this](const Fetch& fetch) {
           in_turn("saving", [&stage = stage(), epoch = epoch_, fetch](Contents& c) {
             stage.reply(Fetched{epoch, c.weights->fetch(fetch.tensor)});
@@ -151,17 +158,27 @@ class StageActor final : public StageMember {
       link_to(
           partitions_.emplace_back(spawn_partition(stage().shared_from_this(), self, wiring, i)));
     }
+    if (stage().router().has_gpu_links()) watch_links();
     acknowledge();
   }
 
+  void watch_links() {
+    stage().router().watch(epoch_, clock_time());
+    const std::chrono::milliseconds longest_pause(500);
+    delayed_send(this, std::min(stage().exchange().node().options().patience / 2, longest_pause),
+                 WatchLinks{});
+  }
+
   void measure() {
-    stage().router().expect(tie_transfers_);
-    in_turn("sharing tied gradients", [&stage = stage(), epoch = epoch_](Contents& c) {
-      c.weights->share_ties([&](int other, TiedTerm term) {
-        stage.router().send(other, stage.job().stage_address(other),
-                            TiedGradient{epoch, std::move(term)}, stage.router().mark());
-      });
-    });
+    in_turn("sharing tied gradients",
+            [&stage = stage(), epoch = epoch_, ties = tie_transfers_](Contents& c) {
+              if (stage.replica_sum() != nullptr) stage.replica_sum()->send_layers(epoch);
+              stage.router().expect(epoch, ties);
+              c.weights->share_ties([&](int other, TiedTerm term) {
+                stage.router().send(other, stage.job().stage_address(other),
+                                    TiedGradient{epoch, std::move(term)}, stage.router().mark());
+              });
+            });
     work_list_.add([this]() -> Stream::Task {
       if (terms_.size() < terms_due_) return nullptr;
       return task("measuring the gradients",

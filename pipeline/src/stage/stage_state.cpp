@@ -80,7 +80,7 @@ Deposit StageState::lend(const std::vector<StateKey>& keys) {
     KeptPtr kept = shared_[key.tensor].lock();
     if (!kept) {
       TensorValues values = weights_->values(key.tensor);
-      for (auto& [slot, x] : values.slots) x = device_.is_cpu() ? x : host_copy(x);
+      for (auto& [slot, x] : values.slots) x = device_.is_cpu() ? x : x.to_host(x.dtype());
       kept = std::make_shared<KeptTensor>(std::move(values), device_.is_cpu());
       if (device_.is_cpu()) shared_[key.tensor] = kept;
     }

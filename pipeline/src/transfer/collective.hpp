@@ -25,9 +25,12 @@ class Collective {
   virtual std::vector<Parcel> all_gather(uint64_t epoch, Parcel own) = 0;
   /// Any thread may call it.
   virtual void abort_before(uint64_t epoch) = 0;
+  /// If so, `all_reduce` belongs on the link stream; see protocol/transfer_order.hpp.
+  virtual bool uses_communicator() const { return false; }
 };
 
-/// NCCL if it links the GPUs of all replicas of `stage`, and otherwise a ring of actors.
+/// NCCL if it links the GPUs of all replicas of `stage`, peer copies if those GPUs are in one
+/// process, and otherwise a ring of actors.
 std::unique_ptr<Collective> make_collective(Exchange& exchange, const Job& job, int stage,
                                             GpuLinks& links);
 

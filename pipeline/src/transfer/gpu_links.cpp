@@ -26,7 +26,36 @@ std::shared_ptr<Communicator> GpuLinks::join(uint64_t epoch, int peer, const std
   return link;
 }
 
+void GpuLinks::run_watched(uint64_t epoch, const Watchdog::Exchange& exchange,
+                           const std::function<void()>& issue) {
+  watchdog_.add(epoch, exchange);
+  try {
+    issue();
+  } catch (const Error&) {
+    check_transports();  // A lost link leads to a recovery, where any other error fails the step.
+    throw;
+  }
+  exchange.done.complete_at(current_stream(device_)->queue()->mark());
+}
+
+void GpuLinks::check(double now) {
+  check_transports();
+  if (const auto stall = watchdog_.find_stall(now)) on_lost_(*stall);
+}
+
+void GpuLinks::check_transports() const {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [peer, link] : by_peer_) {
+    try {
+      link->check();
+    } catch (const Error& error) {
+      on_lost_({peer, error.what()});
+    }
+  }
+}
+
 void GpuLinks::abort_before(uint64_t epoch) {
+  watchdog_.forget_before(epoch);
   const std::scoped_lock lock(mutex_);
   oldest_epoch_ = std::max(oldest_epoch_, epoch);
   // All at once, since NCCL's abort may wait for a kernel that only another link's abort ends.

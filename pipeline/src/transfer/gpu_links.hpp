@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 
+#include "transfer/watchdog.hpp"
 #include "troupe/tensor/communicator.hpp"
 
 namespace troupe::pipeline {
@@ -17,7 +18,11 @@ class GpuLinks {
   /// In place of a peer.
   static constexpr int replicas = -1;
 
-  GpuLinks(Device device, int stage) : device_(device), stage_(stage) {}
+  using OnLost = std::function<void(const Watchdog::Stall& stall)>;
+
+  /// `on_lost` hears of a link that has failed or stalled, whose peer may be `replicas`.
+  GpuLinks(Device device, int stage, double patience, OnLost on_lost)
+      : device_(device), stage_(stage), watchdog_(patience), on_lost_(std::move(on_lost)) {}
 
   /// Null until it is opened.
   std::shared_ptr<Communicator> find(int peer) const;
@@ -32,17 +37,29 @@ class GpuLinks {
   /// Which of the two ranks `peer` is.
   int rank_of(int peer) const { return peer > stage_ ? 1 : 0; }
 
+  /// Calls `issue`, which opens a link if need be and launches one exchange on the current stream.
+  /// The watchdog follows that exchange until it is done.
+  void run_watched(uint64_t epoch, const Watchdog::Exchange& exchange,
+                   const std::function<void()>& issue);
+  Watchdog& watchdog() { return watchdog_; }
+  /// Looks for a link that is lost.
+  void check(double now);
+
   /// Aborts them all, since a transfer of an epoch that has ended may never be matched.
   void abort_before(uint64_t epoch);
 
  private:
   std::shared_ptr<Communicator> join(uint64_t epoch, int peer, const std::string& id, int rank,
                                      int ranks);
+  void check_transports() const;
+
   Device device_;
   int stage_;
   mutable std::mutex mutex_;
   uint64_t oldest_epoch_ = 0;
   std::map<int, std::shared_ptr<Communicator>> by_peer_;
+  Watchdog watchdog_;
+  OnLost on_lost_;
 };
 
 }  // namespace troupe::pipeline

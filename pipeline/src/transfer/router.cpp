@@ -1,5 +1,8 @@
 #include "transfer/router.hpp"
 
+#include <algorithm>
+#include <ranges>
+
 #include "transfer/tensor_message.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/copy_wait.hpp"
@@ -9,6 +12,22 @@ namespace troupe::pipeline {
 namespace {
 
 bool has_bytes(const Tensor& x) { return x.defined() && x.numel() > 0; }
+
+std::vector<std::optional<TransferHeader::Item>> items_of(const TensorMessage& message) {
+  std::vector<std::optional<TransferHeader::Item>> items;
+  for (const Tensor& x : tensors_in(message)) {
+    items.emplace_back();
+    if (x.defined()) items.back() = {x.dtype(), x.shape(), x.requires_grad()};
+  }
+  return items;
+}
+
+int64_t bytes_in(const TransferHeader& header) {
+  int64_t bytes = 0;
+  for (const auto& item : header.items)
+    bytes += item ? item->shape.product() * size_of(item->dtype) : 0;
+  return bytes;
+}
 
 }  // namespace
 
@@ -21,15 +40,21 @@ Router::Router(Exchange& exchange, const Job& job, int stage, StreamPtr compute,
       copy_(exchange.node().new_stream(1, device())),
       link_(device().is_cuda() ? exchange.node().new_stream(1, device()) : nullptr),
       download_(device().is_cuda() ? exchange.node().new_stream(1, device()) : nullptr),
-      links_(device(), stage) {}
+      links_(device(), stage,
+             std::chrono::duration<double>(exchange.node().options().patience).count(),
+             std::bind_front(&Router::report_lost, this)) {}
 
 Ready Router::mark() const { return device().is_cuda() ? Ready(compute_->record()) : std::nullopt; }
 
 void Router::send(int stage, const Address& to, TensorMessage message, const Ready& ready) {
   const uint64_t epoch = epoch_of(message);
   if (job_->mesh.links_gpus(stage_, stage)) {
-    const TransferHeader header{transfer_of(message, stage_, stage), to, std::move(message)};
-    offer(epoch, header.transfer, [this, header, ready] { send_to_gpu(header, ready.value()); });
+    const TransferHeader header{transfer_of(message, stage_, stage), to, message,
+                                items_of(message)};
+    offer(epoch, header.transfer, [=, this] {
+      links_.run_watched(epoch, {{stage}, bytes_in(header), ready},
+                         [&] { send_to_gpu(header, ready.value()); });
+    });
   } else if (!ready || (to.node == exchange_->id() && is_on_gpu(stage))) {
     deliver(*exchange_, to, std::move(message), ready);
   } else {
@@ -46,10 +71,12 @@ void Router::send(int stage, const Address& to, TensorMessage message, const Rea
 
 Tensors Router::receive(int stage, Tensors tensors, const Ready& ready,
                         std::vector<Event>& writes) const {
-  if (ready) {
+  const auto is_here = [&](const Tensor& x) { return !x.defined() || x.device() == device(); };
+  if (ready && std::ranges::all_of(tensors, is_here)) {
     writes.push_back(*ready);
     return tensors;
   }
+  if (ready) copy_->wait(*ready);
   const NodeId sender =
       stage == Wiring::driver ? job_->driver.node : job_->mesh.workers[stage].node;
   if (device().is_cpu() && (sender != exchange_->id() || stage == stage_)) return tensors;
@@ -60,14 +87,47 @@ Tensors Router::receive(int stage, Tensors tensors, const Ready& ready,
   return tensors;
 }
 
-void Router::expect(const std::vector<Transfer>& transfers) {
+void Router::expect(uint64_t epoch, const std::vector<Transfer>& transfers) {
   const std::scoped_lock lock(mutex_);
+  if (epoch < oldest_epoch_) return;
   expected_.insert(expected_.end(), transfers.begin(), transfers.end());
   queue_offers();
 }
 
+void Router::queue_sum(uint64_t epoch, Stream::Task task) {
+  const std::scoped_lock lock(mutex_);
+  if (epoch < oldest_epoch_) return;
+  expected_.push_back({.kind = Transfer::Kind::replica_sum, .subject = sums_++});
+  offers_[expected_.back()] = std::move(task);
+  queue_offers();
+}
+
+bool Router::has_gpu_links() const {
+  return std::ranges::any_of(std::views::iota(0, job_->mesh.stages()),
+                             [this](int other) { return job_->mesh.links_gpus(stage_, other); });
+}
+
+void Router::watch(uint64_t epoch, double now) {
+  for (const auto& [peer, count] : links_.watchdog().take_news()) {
+    exchange_->send(job_->stage_address(peer), ExchangesStarted{epoch, stage_, count});
+  }
+  links_.check(now);
+}
+
+void Router::report_lost(const Watchdog::Stall& stall) const {
+  const Mesh& mesh = job_->mesh;
+  const int next_replica = mesh.replicas_of(stage_)[(mesh.replica_of(stage_) + 1) % mesh.replicas];
+  const int peer = stall.peer == GpuLinks::replicas ? next_replica : stall.peer;
+  exchange_->send(job_->driver,
+                  PeerLost{job_->epoch, stage_, mesh.workers[peer].node, stall.cause});
+}
+
 void Router::receive(const TransferHeader& header) {
-  offer(epoch_of(header.message), header.transfer, [this, header] { receive_from_gpu(header); });
+  const uint64_t epoch = epoch_of(header.message);
+  offer(epoch, header.transfer, [=, this] {
+    links_.run_watched(epoch, {{header.transfer.from}, bytes_in(header)},
+                       [&] { receive_from_gpu(header); });
+  });
 }
 
 void Router::offer(uint64_t epoch, const Transfer& transfer, std::function<void()> work) {
@@ -91,6 +151,7 @@ void Router::abort_before(uint64_t epoch) {
     oldest_epoch_ = std::max(oldest_epoch_, epoch);
     expected_.clear();
     offers_.clear();
+    sums_ = 0;
   }
   links_.abort_before(epoch);
 }
@@ -99,10 +160,6 @@ void Router::send_to_gpu(TransferHeader header, const Event& ready) {
   const int peer = header.transfer.to;
   const Tensors tensors = tensors_in(header.message);
   header.message = with_tensors(header.message, Tensors(tensors.size()));
-  for (const Tensor& x : tensors) {
-    header.items.emplace_back();
-    if (x.defined()) header.items.back() = {x.dtype(), x.shape(), x.requires_grad()};
-  }
   std::shared_ptr<Communicator> link = links_.find(peer);
   if (!link) header.new_link = backend(device()).communicator_id();
   exchange_->send(job_->stage_address(peer), header);

@@ -16,6 +16,7 @@ namespace troupe::pipeline {
 ///     CPU    another stage, this process  through a copy, on the receiver's copy stream
 ///     CPU    another process              inside the message, and then to any GPU by a copy
 ///     GPU    the same GPU, this process   as they are, with an event to wait for
+///     GPU    another GPU, this process    through a peer copy, on the receiver's copy stream
 ///     GPU    another GPU that NCCL links  over a communicator, after a `TransferHeader`
 ///     GPU    anywhere else                through host memory, on the sender's download stream
 class Router {
@@ -38,8 +39,17 @@ class Router {
 
   /// The next transfers between GPUs, in the order of protocol/transfer_order.hpp. Each is queued
   /// on the link stream once it has been offered and all those before it have.
-  void expect(const std::vector<Transfer>& transfers);
+  void expect(uint64_t epoch, const std::vector<Transfer>& transfers);
+  /// Queues part of a sum over the replicas on the link stream, after all that is expected so far.
+  /// It is dropped if `epoch` is aborted first.
+  void queue_sum(uint64_t epoch, Stream::Task task);
   void receive(const TransferHeader& header);
+
+  /// Whether any of the stage's tensors may cross a communicator. If so, call `watch` every so
+  /// often. That tells the peers how far this stage has got, and the driver of a link that is lost.
+  bool has_gpu_links() const;
+  void watch(uint64_t epoch, double now);
+
   /// Drops the transfers that are expected, and aborts those under way, so their peers fail too.
   void abort_before(uint64_t epoch);
 
@@ -57,6 +67,7 @@ class Router {
   }
   void offer(uint64_t epoch, const Transfer& transfer, std::function<void()> work);
   void queue_offers();
+  void report_lost(const Watchdog::Stall& stall) const;
   void send_to_gpu(TransferHeader header, const Event& ready);
   void receive_from_gpu(const TransferHeader& header);
 
@@ -69,6 +80,7 @@ class Router {
 
   std::mutex mutex_;
   uint64_t oldest_epoch_ = 0;
+  int sums_ = 0;
   std::deque<Transfer> expected_;
   std::map<Transfer, Stream::Task> offers_;
 };

@@ -46,10 +46,6 @@ void expect_same_blocks(const Tensor& out, const Operand& source) {
     throw TypeError("copy: {} does not convert to {}; use quantize() or dequantize()",
                     source.dtype(), out.dtype());
   }
-  if (!out.device().is_cpu()) {
-    throw TypeError("copy: quantized weights cannot go to {}; dequantize() them first",
-                    out.device());
-  }
 }
 
 }  // namespace

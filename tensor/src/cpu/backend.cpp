@@ -2,6 +2,7 @@
 
 #include "core/capture.hpp"
 #include "cpu/arguments.hpp"
+#include "cpu/kernels/quantize.hpp"
 #include "cpu/machine/free_memory.hpp"
 #include "cpu/pool.hpp"
 #include "cpu/recorder.hpp"
@@ -38,9 +39,8 @@ class CpuFusedKernels final : public FusedKernels {
     submit_widened<cpu::attention_backward>({grad_inputs.query, grad_inputs.key, grad_inputs.value},
                                             args, grad, grad_inputs);
   }
-  bool rotate_pairs(const RotationArgs& args, const Tensor& out) override {
+  void rotate_pairs(const RotationArgs& args, const Tensor& out) override {
     submit_widened<cpu::rotate_pairs>({out}, args, out);
-    return true;
   }
   void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses) override {
     submit_widened<cpu::cross_entropy>({}, args, losses);
@@ -127,6 +127,9 @@ class CpuBackend final : public Backend {
   void reduce(Reduction reduction, const Tensor& out, const Tensor& in) override {
     submit<cpu::reduce>(reduction, out, in);
   }
+  void dequantize(const Tensor& out, const Tensor& blocks) override {
+    submit<dequantize_rows>(out, blocks);
+  }
   void cumsum(const Tensor& out, const Tensor& in, bool reverse) override {
     submit<cpu::cumsum>(out, in, reverse);
   }
@@ -167,10 +170,14 @@ class CpuBackend final : public Backend {
     recorder().loop(condition, body);
   }
 
-  std::string communicator_id() override { no_communicators(); }
+  std::string communicator_id() override { only_between_gpus(); }
   std::unique_ptr<Communicator> communicator(const std::string& /*id*/, int /*rank*/,
                                              int /*ranks*/) override {
-    no_communicators();
+    only_between_gpus();
+  }
+  ExportedTensor export_tensor(const Tensor& /*x*/) override { only_between_gpus(); }
+  bool import_tensor(const Tensor& /*out*/, const std::string& /*handle*/) override {
+    only_between_gpus();
   }
 
   std::shared_ptr<Storage> allocate_unplanned(int64_t bytes) { return pool_.allocate(bytes); }
@@ -181,8 +188,9 @@ class CpuBackend final : public Backend {
     return *Recorder::current();
   }
 
-  [[noreturn]] static void no_communicators() {
-    throw Error("a communicator joins GPUs; tensors on the CPU travel in messages");
+  [[noreturn]] static void only_between_gpus() {
+    throw Error(
+        "only GPUs have communicators and exported memory; tensors on the CPU travel in messages");
   }
 
   Pool pool_;

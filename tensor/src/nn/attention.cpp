@@ -137,6 +137,41 @@ Tensor packed(const Tensor& x) {
   return x.stride(3) == 1 && x.stride(2) >= x.size(3) ? x.detach() : x.detach().clone();
 }
 
+AttentionInputs empty_heads_like(const Tensor& query, const Tensor& key, const Tensor& value) {
+  return {empty_heads(query.shape(), query.options()), empty_heads(key.shape(), query.options()),
+          empty_heads(value.shape(), query.options())};
+}
+
+/// Undefined if the device has no such kernel for these inputs.
+Tensor flash_attention(const AttentionInputs& given, const AttentionInputs& inputs,
+                       const AttentionOptions& options, double scale, const Tensor& out) {
+  TransformerKernels* kernels = backend(out.device()).transformer_kernels(out.dtype());
+  if (kernels == nullptr || options.dropout > 0) return {};
+  // Sequences of one length are a plain batch.
+  const std::vector<SequenceRun> runs = sequence_runs(options.lengths);
+  const SequenceRun whole = runs.size() == 1 ? runs[0] : SequenceRun{};
+  FlashAttentionArgs args{.inputs = whole.of(inputs),
+                          .lengths = runs.size() == 1 ? std::vector<int64_t>() : options.lengths,
+                          .causal = options.causal,
+                          .window = options.window,
+                          .scale = scale,
+                          .out = whole.of(out.detach())};
+  if (!kernels->has_flash_attention(args)) return {};
+  args.statistics = empty({args.out.size(0), args.out.size(1), args.out.size(2), 1}, out.device());
+  kernels->flash_attention(args);
+
+  const auto backward = [kernels, args, whole, q = Saved(inputs.query), k = Saved(inputs.key),
+                         v = Saved(inputs.value),
+                         result = Saved(args.out)](const Tensor& grad, Needs) -> Gradients {
+    FlashAttentionArgs checked = args;
+    checked.out = *result;
+    const AttentionInputs grads = empty_heads_like(*q, *k, *v);
+    kernels->flash_attention_backward(checked, whole.of(packed(grad)), whole.of(grads));
+    return {grads.query, grads.key, grads.value};
+  };
+  return autograd::record("attention", {given.query, given.key, given.value}, out, backward);
+}
+
 }  // namespace
 
 Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -157,6 +192,10 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
   shape.back() = value.size(3);
   const AttentionInputs inputs{packed(query), packed(key), packed(value)};
   const Tensor out = empty_heads(shape, query.options());
+  if (Tensor flash = flash_attention({query, key, value}, inputs, options, scale, out);
+      flash.defined()) {
+    return flash;
+  }
   std::vector<std::pair<SequenceRun, AttentionArgs>> calls;
   for (const SequenceRun& run : sequence_runs(options.lengths)) {
     const Tensor part = run.of(out);
@@ -178,9 +217,7 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
 
   const auto backward = [fused, calls, q = Saved(inputs.query), k = Saved(inputs.key),
                          v = Saved(inputs.value)](const Tensor& grad, Needs) -> Gradients {
-    const TensorOptions like = q->options();
-    const AttentionInputs grads{empty_heads(q->shape(), like), empty_heads(k->shape(), like),
-                                empty_heads(v->shape(), like)};
+    const AttentionInputs grads = empty_heads_like(*q, *k, *v);
     const Tensor grad_out = packed(grad);
     for (const auto& [run, args] : calls) {
       fused->attention_backward(args, run.of(grad_out), run.of(grads));

@@ -15,6 +15,7 @@
 #include "ops/operand_types.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/quantize.hpp"
 
 namespace troupe {
 namespace {
@@ -51,23 +52,40 @@ void composed_convolution(const ConvolutionArgs& args) {
   }
 }
 
+/// `image` with its channels innermost in memory.
+Tensor with_channels_last(const Tensor& image) {
+  const Tensor pixels = image.permute({0, 2, 3, 1});
+  if (pixels.is_contiguous()) return image;
+  return image.flatten(2).transpose().contiguous().view(pixels.shape()).permute({0, 3, 1, 2});
+}
+
 struct ConvolutionProblem {
   std::array<Shape, 3> shapes;  // The shapes of the three parts, as images.
   Window window;
   int64_t groups = 1;
   int axes = 2;
   DType type = DType::f32;  // What the operands are rounded to.
+  bool channels_last = false;
+
+  /// `x` as the kernel reads that part, without history. Doing this twice copies nothing more.
+  Tensor prepared(Part part, const Tensor& x) const {
+    const Tensor image = weight_as(x, type).reshape(shapes[part]);
+    return channels_last ? with_channels_last(image) : image.contiguous();
+  }
 
   /// One part from the other two, without history, in `type` or else in its compute type.
   Tensor solve(Part wanted, std::initializer_list<std::pair<Part, Tensor>> given) const {
     const Device device = given.begin()->second.device();
     const bool has_kernel = backend(device).fused(type) != nullptr;
-    const Tensor result = empty(shapes[wanted], {has_kernel ? type : compute_type(type), device});
-    ConvolutionArgs args{.wanted = wanted, .window = window, .groups = groups};
+    const Shape& shape = shapes[wanted];
+    const Tensor result =
+        channels_last
+            ? empty({shape[0], shape[2], shape[3], shape[1]}, {type, device}).permute({0, 3, 1, 2})
+            : empty(shape, {has_kernel ? type : compute_type(type), device});
+    ConvolutionArgs args{
+        .wanted = wanted, .window = window, .groups = groups, .channels_last = channels_last};
     args.parts[wanted] = result;
-    for (const auto& [part, x] : given) {
-      args.parts[part] = x.detach().to(type).to(result.dtype()).contiguous().view(shapes[part]);
-    }
+    for (const auto& [part, x] : given) args.parts[part] = prepared(part, x).to(result.dtype());
 
     FusedKernels* fused = backend(result.device()).fused(result.dtype());
     if (fused == nullptr || std::ranges::count(args.parts, 0, &Tensor::numel) > 0) {
@@ -75,7 +93,7 @@ struct ConvolutionProblem {
     } else {
       fused->convolution(args);
     }
-    return result.view(with_axes(shapes[wanted], axes));
+    return result.flatten(2).contiguous().view(with_axes(shape, axes));
   }
 };
 
@@ -134,7 +152,12 @@ Tensor convolve(std::string_view name, int axes, Part from, const Tensor& x, con
   const Part to = from == Part::input ? Part::output : Part::input;
   ConvolutionProblem problem = pose(name, axes, from, x, weight, options);
   problem.type = product_type(name, {x, weight, bias});
-  const Tensor rounded = x.detach().to(problem.type);
+  const FusedKernels* fused = backend(x.device()).fused(problem.type);
+  problem.channels_last =
+      fused != nullptr && std::ranges::count(problem.shapes, 0, &Shape::product) == 0 &&
+      fused->prefers_channels_last(problem.type, weight.size(1), weight.size(0) / problem.groups);
+  const Tensor rounded =
+      problem.channels_last ? problem.prepared(from, x) : x.detach().to(problem.type);
   const Tensor out = problem.solve(to, {{from, rounded}, {Part::weight, weight}});
   if (bias.defined()) {
     if (bias.shape() != Shape{out.size(1)}) {
@@ -147,7 +170,7 @@ Tensor convolve(std::string_view name, int axes, Part from, const Tensor& x, con
   const auto backward = [problem, from, to, w = Saved(weight),
                          x = Saved(weight.requires_grad() ? rounded : Tensor())](const Tensor& grad,
                                                                                  Needs needs) {
-    const Tensor g = grad.contiguous();
+    const Tensor g = problem.prepared(to, grad);
     Gradients gradients(3);
     if (needs[0]) gradients[0] = problem.solve(from, {{to, g}, {Part::weight, *w}});
     if (needs[1]) {
@@ -155,7 +178,7 @@ Tensor convolve(std::string_view name, int axes, Part from, const Tensor& x, con
         Gradient(problem.solve(Part::weight, {{from, *x}, {to, g}})).write(sum, accumulate);
       });
     }
-    if (needs[2]) gradients[2] = sum(g.to(compute_type(g.dtype())).flatten(2), {0, 2});
+    if (needs[2]) gradients[2] = sum(grad.to(compute_type(grad.dtype())).flatten(2), {0, 2});
     return gradients;
   };
   return record(name, {x, weight, bias}, out.to(problem.type), backward);

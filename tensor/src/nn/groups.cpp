@@ -4,6 +4,7 @@
 #include "ops/operand_types.hpp"
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/quantize.hpp"
 
 namespace troupe {
 namespace {
@@ -29,7 +30,7 @@ Tensor group_rows(const Tensor& x, DType type) {
 Tensor project_groups(const Tensor& rows, const Tensor& weights, bool transposed,
                       const Tensor& ends, DType type, const Tensor& start = {}) {
   // Only the CPU reads a weight as it is stored.
-  const Tensor stored = rows.device().is_cpu() ? weights.detach() : weights.detach().to(DType::f32);
+  const Tensor stored = rows.device().is_cpu() ? weights.detach() : weight_as(weights, DType::f32);
   const Tensor matrices = by_group(with_contiguous_rows(stored), ends);
   const int64_t inputs = matrices.size(2) * (is_quantized(stored.dtype()) ? quantization_block : 1);
   const Tensor out = empty({rows.size(0), transposed ? matrices.size(1) : inputs}, rows.options());

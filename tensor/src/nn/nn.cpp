@@ -30,17 +30,18 @@ Embedding::Embedding(int64_t rows, int64_t width, Init init)
 
 Tensor Embedding::forward(const Tensor& ids) { return embedding(ids, weight); }
 
-LayerNorm::LayerNorm(int64_t width, double eps)
+LayerNorm::LayerNorm(int64_t width, double eps, NormUse use)
     : weight(add_parameter("weight", {width}, init::constant(1))),
       bias(add_parameter("bias", {width}, init::constant(0))),
-      eps_(eps) {}
+      eps_(eps),
+      use_(use) {}
 
-Tensor LayerNorm::forward(const Tensor& x) { return layer_norm(x, weight, bias, eps_); }
+Tensor LayerNorm::forward(const Tensor& x) { return layer_norm(x, weight, bias, eps_, use_); }
 
-RmsNorm::RmsNorm(int64_t width, double eps)
-    : weight(add_parameter("weight", {width}, init::constant(1))), eps_(eps) {}
+RmsNorm::RmsNorm(int64_t width, double eps, NormUse use)
+    : weight(add_parameter("weight", {width}, init::constant(1))), eps_(eps), use_(use) {}
 
-Tensor RmsNorm::forward(const Tensor& x) { return rms_norm(x, weight, eps_); }
+Tensor RmsNorm::forward(const Tensor& x) { return rms_norm(x, weight, eps_, use_); }
 
 GroupNorm::GroupNorm(int64_t groups, int64_t channels, double eps, bool affine)
     : groups_(groups), eps_(eps) {

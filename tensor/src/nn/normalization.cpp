@@ -28,13 +28,16 @@ Tensor composed_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, 
 }
 
 Tensor normalize(std::string_view name, const Tensor& x, Tensor weight, Tensor bias, bool centred,
-                 double eps) {
+                 double eps, NormUse use) {
   expect_floating(name, x);
   const int64_t width = x.size(wrap_dim(name, -1, x.rank()));
   if (!weight.defined()) weight = ones({width}, x.options());
-  if (!bias.defined()) bias = zeros({width}, x.options());
+  // See `TransformerKernels` for what such a device's norm may leave out or round.
+  const bool has_options =
+      x.numel() > 0 && backend(x.device()).transformer_kernels(x.dtype()) != nullptr;
+  if (!bias.defined() && !has_options) bias = zeros({width}, x.options());
   for (const Tensor& vector : {weight, bias}) {
-    if (vector.shape() != Shape{width}) {
+    if (vector.defined() && vector.shape() != Shape{width}) {
       throw ShapeError("{}: a weight or bias {} does not fit {}", name, vector.shape(), x.shape());
     }
   }
@@ -46,17 +49,21 @@ Tensor normalize(std::string_view name, const Tensor& x, Tensor weight, Tensor b
   const TensorOptions wide{compute_type(x.dtype()), x.device()};
   const Tensor gain = weight.detach().to(wide).contiguous();
   const Tensor statistics = empty({rows.size(0), 2}, wide);
-  const Tensor out = empty_like(x);
-  fused->norm({rows, gain, statistics, centred, eps}, bias.detach().to(wide).contiguous(),
-              as_rows(out));
+  const bool rounds =
+      has_options && use == NormUse::products && current_precision() == Precision::bf16;
+  const Tensor out = empty(x.shape(), {rounds ? DType::bf16 : x.dtype(), x.device()});
+  fused->norm({rows, gain, statistics, centred, eps},
+              bias.defined() ? bias.detach().to(wide).contiguous() : bias, as_rows(out));
 
   return record(
       name, {x, weight, bias}, out,
-      [=, rows = Saved(rows), gain = Saved(gain)](const Tensor& grad, Needs) -> Gradients {
-        const Tensor grad_x = empty_like(grad);
-        const Tensor grad_affine = empty({2, width}, wide);
+      [=, rows = Saved(rows), gain = Saved(gain)](const Tensor& grad, Needs needs) -> Gradients {
+        const Tensor grad_x = empty(grad.shape(), rows->options());
+        const Tensor grad_affine =
+            needs[1] || needs[2] || !has_options ? empty({2, width}, wide) : Tensor();
         fused->norm_backward({*rows, *gain, statistics, centred, eps}, as_rows(grad.contiguous()),
                              as_rows(grad_x), grad_affine);
+        if (!grad_affine.defined()) return {grad_x, {}, {}};
         return {grad_x, grad_affine[0], grad_affine[1]};
       });
 }
@@ -79,12 +86,13 @@ Tensor log_softmax(const Tensor& x, int dim) {
   });
 }
 
-Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps) {
-  return normalize("layer_norm", x, weight, bias, true, eps);
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps,
+                  NormUse use) {
+  return normalize("layer_norm", x, weight, bias, true, eps, use);
 }
 
-Tensor rms_norm(const Tensor& x, const Tensor& weight, double eps) {
-  return normalize("rms_norm", x, weight, {}, false, eps);
+Tensor rms_norm(const Tensor& x, const Tensor& weight, double eps, NormUse use) {
+  return normalize("rms_norm", x, weight, {}, false, eps, use);
 }
 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,

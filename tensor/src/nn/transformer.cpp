@@ -13,7 +13,8 @@ Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool
   FusedKernels* fused = backend(x.device()).fused(x.dtype());
   if (fused != nullptr && x.numel() > 0) {
     Tensor out = empty(x.shape(), x.options());
-    if (fused->rotate_pairs({x.contiguous(), cosines, sines, inverse}, out)) return out;
+    fused->rotate_pairs({x.contiguous(), cosines, sines, inverse}, out);
+    return out;
   }
   const int64_t half = x.size(3) / 2;
   const Tensor a = x.narrow(3, 0, half);
@@ -26,7 +27,19 @@ Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool
 }  // namespace
 
 Tensor swiglu(const Tensor& gate, const Tensor& up) {
-  return map<formulas::Swiglu>("swiglu", gate, up);
+  TransformerKernels* kernels = backend(gate.device()).transformer_kernels(gate.dtype());
+  if (kernels == nullptr || !autograd::is_recorded({gate, up}) || gate.shape() != up.shape() ||
+      gate.dtype() != up.dtype() || gate.numel() == 0) {
+    return map<formulas::Swiglu>("swiglu", gate, up);
+  }
+  const auto backward = [kernels, gate = autograd::Saved(gate), up = autograd::Saved(up)](
+                            const Tensor& grad, autograd::Needs) -> autograd::Gradients {
+    const Tensor grad_gate = empty_like(grad);
+    const Tensor grad_up = empty_like(grad);
+    kernels->swiglu_backward(*gate, *up, grad.contiguous(), grad_gate, grad_up);
+    return {grad_gate, grad_up};
+  };
+  return autograd::record("swiglu", {gate, up}, swiglu(gate.detach(), up.detach()), backward);
 }
 
 Tensor rotate_pairs(const Tensor& x, const Tensor& cosines, const Tensor& sines) {

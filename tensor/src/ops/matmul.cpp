@@ -6,6 +6,7 @@
 #include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/precision.hpp"
+#include "troupe/tensor/quantize.hpp"
 #include "troupe/tensor/reductions.hpp"
 
 namespace troupe {
@@ -100,7 +101,7 @@ void project_rows(const Tensor& out, const Tensor& rows, const Weight& weight,
   if (project_stored(out, rows, weight, start.defined() ? start.to(out.dtype()) : start)) return;
   if (start.defined()) out.copy_(start);
   if (out.numel() == 0) return;
-  const Tensor matrix = weight.stored.detach().to(rows.dtype());
+  const Tensor matrix = weight_as(weight.stored, rows.dtype());
   multiply(out, rows, weight.transposed ? matrix.transpose() : matrix, start.defined());
 }
 

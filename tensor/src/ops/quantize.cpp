@@ -4,23 +4,23 @@
 #include "cpu/kernels/quantize.hpp"
 #include "cpu/recorder.hpp"
 #include "ops/operand_types.hpp"
+#include "troupe/tensor/backend.hpp"
 #include "troupe/tensor/creation.hpp"
+#include "troupe/tensor/rounded_weights.hpp"
 
 namespace troupe {
 namespace {
 
-using RowKernel = void (*)(const Tensor& out, const Tensor& in);
-
-/// A new tensor of `type`, in which `kernel` turns each row of `x` into `columns` elements.
-Tensor convert_rows(RowKernel kernel, const Tensor& x, int64_t columns, DType type) {
+Tensor with_columns(const Tensor& x, int64_t columns, DType type) {
   Shape shape = x.shape();
   shape.back() = columns;
-  const Tensor out = empty(shape, type);
-  const auto rows = [](const Tensor& tensor) {
-    const Tensor matrix = as_rows(tensor.detach());
-    return cpu::Recorder::current() != nullptr ? cpu::Recorder::unowned(matrix) : matrix;
-  };
-  launch([kernel, to = rows(out), from = rows(x)] { kernel(to, from); });
+  return empty(shape, {type, x.device()});
+}
+
+Tensor dequantize_to(const Tensor& blocks, DType type) {
+  const Tensor rows = blocks.rank() == 0 ? blocks.unsqueeze(0) : blocks;
+  const Tensor out = with_columns(rows, rows.size(-1) * quantization_block, type);
+  backend(out.device()).dequantize(as_rows(out), as_rows(rows.detach()));
   return out;
 }
 
@@ -30,22 +30,35 @@ Tensor quantize(const Tensor& weights, DType type) {
   if (!is_quantized(type)) throw TypeError("quantize: {} is no type of blocks; use q8 or q4", type);
   expect_floating("quantize", weights);
   if (!weights.device().is_cpu()) {
-    throw TypeError("quantize: the weights are on {}, and only the CPU computes with blocks",
-                    weights.device());
+    return quantize(weights.to_host(weights.dtype()), type).to(weights.device());
   }
   if (weights.rank() == 0 || weights.size(-1) % quantization_block != 0) {
     throw ShapeError("quantize: the rows of {} do not divide into blocks of {}", weights.shape(),
                      quantization_block);
   }
-  return convert_rows(cpu::quantize_rows, weights, weights.size(-1) / quantization_block, type);
+  const Tensor out = with_columns(weights, weights.size(-1) / quantization_block, type);
+  const auto rows = [](const Tensor& tensor) {
+    const Tensor matrix = as_rows(tensor.detach());
+    return cpu::Recorder::current() != nullptr ? cpu::Recorder::unowned(matrix) : matrix;
+  };
+  launch([to = rows(out), from = rows(weights)] { cpu::quantize_rows(to, from); });
+  return out;
 }
 
 Tensor dequantize(const Tensor& blocks) {
   if (!is_quantized(blocks.dtype())) {
     throw TypeError("dequantize: {} is not quantized; convert it with to()", blocks.dtype());
   }
-  const Tensor rows = blocks.rank() == 0 ? blocks.unsqueeze(0) : blocks;
-  return convert_rows(cpu::dequantize_rows, rows, rows.size(-1) * quantization_block, DType::f32);
+  return dequantize_to(blocks, DType::f32);
+}
+
+Tensor weight_as(const Tensor& weight, DType type) {
+  if (is_quantized(weight.dtype())) {
+    const bool is_direct = type == DType::bf16 && !weight.device().is_cpu();
+    return dequantize_to(weight, is_direct ? type : DType::f32).to(type);
+  }
+  const Tensor rounded = type == DType::bf16 ? RoundedWeights::find(weight) : Tensor();
+  return rounded.defined() ? rounded : weight.detach().to(type);
 }
 
 Tensor frozen_copy(const Tensor& matrix, DType type) {

@@ -136,6 +136,7 @@ TEST(Event, OnADeviceIsIssuedFirstAndCompleteOnlyWhenTheMarkerIsReached) {
 class NotingQueue final : public DeviceQueue {
  public:
   std::shared_ptr<const Marker> mark() override { return std::make_shared<WatchedMarker>(); }
+  std::shared_ptr<const Timestamp> timestamp() override { return nullptr; }
   void wait(const Marker& marker) override { awaited.push_back(&marker); }
   void synchronize() override { ADD_FAILURE() << "the host waited for the device"; }
   void keep(const Storage& /*storage*/) override {}

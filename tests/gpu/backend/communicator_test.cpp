@@ -13,7 +13,8 @@
 namespace troupe::test {
 namespace {
 
-/// Calls `work` on a thread for each rank, which has the GPU of its number.
+/// Calls `work` on a thread for each rank, which has the GPU of its number. The ranks share this
+/// process, so none may allocate memory or load a kernel while an operation waits for it.
 void on_ranks(int ranks, const std::function<void(Communicator&, int rank)>& work) {
   const std::string id = backend(cuda()).communicator_id();
   std::vector<std::jthread> threads;
@@ -30,36 +31,38 @@ void on_ranks(int ranks, const std::function<void(Communicator&, int rank)>& wor
 
 TEST(CudaCommunicator, SendsArriveInOrderAlthoughTheirTensorsAreDroppedAtOnce) {
   REQUIRE_CUDA(2);
-  on_ranks(2, [](Communicator& link, int rank) {
+  const Tensor expected = arange(400'000).view({4, -1});
+  const Tensor got = empty(expected.shape(), {DType::i64, cuda(1)});
+  zeros({1}, {DType::i64, cuda(0)});  // Loads the kernel.
+  Tensors sent;
+  for (const Tensor& row : unbind(expected)) sent.push_back(row.to(cuda(0)));
+  on_ranks(2, [&](Communicator& link, int rank) {
     for (int64_t i = 0; i < 4; ++i) {
-      const Tensor expected = arange(100'000) + i;
-      if (rank == 0) {
-        link.send(expected.to(cuda(0)), 1);
-      } else {
-        const Tensor got = empty(expected.shape(), {DType::i64, cuda(1)});
-        link.receive(got, 0);
-        EXPECT_TRUE(equal(got.to(Device{}), expected));
-      }
+      rank == 0 ? link.send(std::exchange(sent[i], {}), 1) : link.receive(got[i], 0);
+      if (rank == 0) zeros({100'000}, {DType::i64, cuda(0)});  // In the memory that was just sent.
     }
   });
+  EXPECT_TRUE(equal(got.to(Device{}), expected));
 }
 
 TEST(CudaCommunicator, GroupLetsBothRanksSendFirst) {
   REQUIRE_CUDA(2);
-  on_ranks(2, [](Communicator& link, int rank) {
-    const Tensor got = empty({3}, cuda(rank));
+  const Tensors own{full({3}, 0, cuda(0)), full({3}, 1, cuda(1))};
+  const Tensors got{empty_like(own[0]), empty_like(own[1])};
+  on_ranks(2, [&](Communicator& link, int rank) {
     link.group([&] {
-      link.send(full({3}, rank, cuda(rank)), 1 - rank);
-      link.receive(got, 1 - rank);
+      link.send(own[rank], 1 - rank);
+      link.receive(got[rank], 1 - rank);
     });
-    EXPECT_TRUE(same_bits(got, full({3}, 1 - rank)));
   });
+  for (const int rank : {0, 1}) EXPECT_TRUE(same_bits(got[rank], own[1 - rank]));
 }
 
 TEST(CudaCommunicator, AbortEndsAReceiveThatNobodyAnswersAndTheStreamGoesOn) {
   REQUIRE_CUDA(2);
-  on_ranks(2, [](Communicator& link, int rank) {
-    const Tensor x = ones({3}, cuda(rank));
+  const Tensors own{ones({3}, cuda(0)), ones({3}, cuda(1))};
+  on_ranks(2, [&](Communicator& link, int rank) {
+    const Tensor& x = own[rank];
     if (rank == 0) link.send(x, 1);
     if (rank == 0) return;
     link.receive(x, 0);  // NCCL connects two ranks at their first exchange.

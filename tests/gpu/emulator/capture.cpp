@@ -29,10 +29,15 @@ struct CUgraphNode_st {
   std::vector<cudaGraph_t> body_handles;
 };
 
+struct CUuserObject_st {
+  std::shared_ptr<void> contents;
+};
+
 struct CUgraph_st {
   std::deque<CUgraphNode_st> nodes;
   std::vector<std::shared_ptr<troupe::emulator::Condition>> conditions;
   cudaGraphNode_t last = nullptr;  // What the capturing stream's next node follows.
+  std::vector<std::shared_ptr<void>> user_objects;
   bool spoiled = false;
   bool is_freed = false;  // By the driver. It is kept, so that a further use can be reported.
 };
@@ -110,6 +115,13 @@ bool may_create(std::string_view what) {
   return own_captures.empty();
 }
 
+void note_run(bool& has_run, std::string_view what, cudaStream_t stream) {
+  const Lock lock = lock_machine();
+  if (!std::exchange(has_run, true) && stream != nullptr && stream->capture != nullptr) {
+    fail(fmt::format("{} first runs during a capture", what));
+  }
+}
+
 }  // namespace troupe::emulator
 
 namespace emulator = troupe::emulator;
@@ -172,6 +184,7 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
   }
   *status = cudaStreamCaptureStatusActive;
   *graph = stream->capture;
+  if (last == nullptr) return cudaSuccess;
   *last = &stream->capture->last;
   *edges = nullptr;
   *count = stream->capture->last != nullptr ? 1 : 0;
@@ -216,6 +229,24 @@ cudaError_t cudaGraphAddNode(cudaGraphNode_t* added, cudaGraph_t graph,
   }
   wanted.phGraph_out = node.body_handles.data();
   *added = &node;
+  return cudaSuccess;
+}
+
+cudaError_t cudaUserObjectCreate(cudaUserObject_t* object, void* contents, cudaHostFn_t destroy,
+                                 unsigned references, unsigned /*flags*/) {
+  if (references != 1) return cudaErrorInvalidValue;
+  *object = new CUuserObject_st{{contents, destroy}};
+  return cudaSuccess;
+}
+
+cudaError_t cudaUserObjectRelease(cudaUserObject_t object, unsigned /*count*/) {
+  delete object;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphRetainUserObject(cudaGraph_t graph, cudaUserObject_t object,
+                                      unsigned /*count*/, unsigned /*flags*/) {
+  graph->user_objects.push_back(object->contents);
   return cudaSuccess;
 }
 

@@ -18,4 +18,8 @@ cudaError_t refuse_in_capture();
 /// For a library that makes a handle or a plan. Fails if the calling thread is capturing.
 bool may_create(std::string_view what);
 
+/// For a library that runs a plan, and may set itself up at a plan's first run. Fails if that run
+/// is captured.
+void note_run(bool& has_run, std::string_view what, cudaStream_t stream);
+
 }  // namespace troupe::emulator

@@ -31,6 +31,7 @@ struct MatmulSettings {
   cublasComputeType_t compute;
   cudaDataType scale;
   std::array<int32_t, 2> transposed{CUBLAS_OP_N, CUBLAS_OP_N};
+  bool has_run = false;
 };
 
 struct MatmulPreference {
@@ -225,6 +226,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
       !is_aligned(d, needs(3)) || !is_aligned(workspace, 256) || room < emulator::workspace_bytes) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
+  emulator::note_run(emulator::contents<emulator::MatmulSettings>(operation).has_run,
+                     "a cuBLASLt plan", stream);
   const auto run = [=, alpha = emulator::read_number(alpha, matmul.settings.scale, 0),
                     beta = emulator::read_number(beta, matmul.settings.scale, 0)] {
     emulator::poison(workspace, emulator::workspace_bytes);

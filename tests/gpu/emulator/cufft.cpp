@@ -19,6 +19,7 @@ struct Transform {
   cufftType type{};
   cudaStream_t stream = nullptr;
   void* workspace = nullptr;
+  bool has_run = false;
 
   bool is_inverse() const { return type == CUFFT_C2R || type == CUFFT_Z2D; }
   cudaDataType real() const {
@@ -69,7 +70,11 @@ cufftResult with_transform(cufftHandle plan, const auto& change) {
 
 cufftResult execute_transform(cufftHandle plan, cufftType type, void* signal, void* spectrum) {
   Transform t;
-  with_transform(plan, [&](const Transform& found) { t = found; });
+  with_transform(plan, [&](Transform& found) {
+    t = found;
+    found.has_run = true;
+  });
+  note_run(t.has_run, "a cuFFT plan", t.stream);
   const int64_t size = bytes_of(t.real());
   if (t.type != type || t.device != current_device() || !is_aligned(signal, 2 * size) ||
       !is_aligned(spectrum, 2 * size)) {

@@ -88,6 +88,10 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** address, u
   return cudaSuccess;
 }
 
+cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned /*flags*/) {
+  return peer == emulator::current_device() ? cudaErrorInvalidDevice : cudaSuccess;
+}
+
 cudaError_t cudaGetLastError() { return emulator::health(); }
 
 const char* cudaGetErrorString(cudaError_t status) {

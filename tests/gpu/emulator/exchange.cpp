@@ -23,6 +23,14 @@ constexpr Kind answer_to(Kind kind) {
 
 auto* const live_ranks = new std::list<std::weak_ptr<Rank>>;
 
+std::vector<std::shared_ptr<Rank>> running_ranks() {
+  std::vector<std::shared_ptr<Rank>> ranks;
+  for (const auto& weak : *live_ranks) {
+    if (auto rank = weak.lock(); rank && !rank->aborted) ranks.push_back(std::move(rank));
+  }
+  return ranks;
+}
+
 std::string socket_name(const Rank& rank, int index) {
   return fmt::format("{}-{}", rank.name, index);
 }
@@ -179,6 +187,34 @@ bool meet_peers(Rank& rank) {
   return std::ranges::all_of(rank.peers, [](const Peer& peer) { return peer.device >= 0; });
 }
 
+void expect_may_block(std::string_view call) {
+  const std::vector<std::shared_ptr<Rank>> ranks = running_ranks();
+  for (const auto& late : ranks) {
+    for (const auto& early : ranks) {
+      if (late->device != current_device() || early->name != late->name ||
+          early->peers[late->index].launched <= late->peers[early->index].launched) {
+        continue;
+      }
+      fail(fmt::format("{} on GPU {} may wait for NCCL on GPU {}, which waits for GPU {}", call,
+                       late->device, early->device, late->device));
+    }
+  }
+}
+
+void expect_one_order(const CUstream_st& stream) {
+  for (const auto& rank : running_ranks()) {
+    if (rank->device != stream.device || rank->launched.empty()) continue;
+    const Exchange& last = *rank->launched.back();
+    pump(*rank);
+    if (stream.clock[last.stream->id] >= last.position ||
+        (last.id != 0 && std::ranges::all_of(rank->peers, is_answered))) {
+      continue;
+    }
+    fail(fmt::format("NCCL runs on streams {} and {} of GPU {}, and nothing orders them",
+                     last.stream->id, stream.id, stream.device));
+  }
+}
+
 bool make_progress(Exchange& exchange) {
   Rank& rank = *exchange.rank;
   if (rank.aborted || health() != cudaSuccess) {
@@ -189,7 +225,7 @@ bool make_progress(Exchange& exchange) {
     rank.launched.remove(&exchange);
     return true;
   }
-  if (rank.launched.front() != &exchange) return false;
+  if (rank.launched.front() != &exchange || exchange.is_broken) return false;
   if (exchange.id == 0) start(exchange);
   for (const auto& weak : *live_ranks) {
     if (const auto other = weak.lock()) pump(*other);

@@ -21,6 +21,7 @@ struct Peer {
   /// For the three kinds of message that operations wait for.
   std::array<uint64_t, 3> sent{}, received{}, expected{};
   std::array<std::deque<std::string>, 3> inbox;
+  uint64_t launched = 0;  ///< Sends to it and receives from it.
 };
 
 struct Rank {
@@ -31,6 +32,7 @@ struct Rank {
   std::vector<Peer> peers;
   std::list<Exchange*> launched;  ///< And not yet finished.
   bool aborted = false;
+  bool is_broken = false;  ///< See `broken_transfer`.
 };
 
 struct Transfer {
@@ -47,7 +49,9 @@ struct Exchange {
   std::shared_ptr<Rank> rank;
   cudaStream_t stream = nullptr;
   std::vector<Transfer> transfers;
-  uint64_t id = 0;  ///< Zero until it starts.
+  uint64_t position = 0;  ///< On its stream.
+  uint64_t id = 0;        ///< Zero until it starts.
+  bool is_broken = false;
   int polls = 0;
 };
 
@@ -55,6 +59,15 @@ std::shared_ptr<Rank> new_rank(const std::string& name, int index, int ranks);
 
 /// Tells whether every other rank has said hello.
 bool meet_peers(Rank& rank);
+
+/// For a call that allocates, frees or loads a kernel. With peer access, such a call may wait for
+/// the kernels of the process's other GPUs. It fails if one of those waits in turn for a launch
+/// that the current GPU has yet to make.
+void expect_may_block(std::string_view call);
+
+/// Communicators that share a GPU must run in one order on all ranks. This fails if another one
+/// still waits on the stream's GPU, and nothing orders the stream after it.
+void expect_one_order(const CUstream_st& stream);
 
 /// For an exchange at the head of its stream. Tells whether it has finished.
 bool make_progress(Exchange& exchange);

@@ -2,9 +2,12 @@
 
 #include <array>
 #include <memory>
+#include <set>
 
 #include <boost/context/fiber.hpp>
 #include <fmt/format.h>
+
+#include "exchange.hpp"
 
 uint3 threadIdx, blockIdx, blockDim, gridDim;
 
@@ -165,9 +168,12 @@ cudaError_t launch_kernel(const std::string& name, cudaStream_t stream, dim3 blo
   if (blocks.x == 0 || blocks.y * blocks.z * threads.z != 1 || count == 0 || count > 1024) {
     return cudaErrorInvalidConfiguration;
   }
-  return issue(lock_machine(), stream, {name, std::move(accesses), [=, thread = std::move(thread)] {
-                                          runner->run_grid(name, blocks, threads, thread);
-                                        }});
+  const Lock lock = lock_machine();
+  static auto* const loaded = new std::set<std::pair<int, std::string>>;
+  if (loaded->emplace(current_device(), name).second) expect_may_block("loading a kernel");
+  return issue(lock, stream, {name, std::move(accesses), [=, thread = std::move(thread)] {
+                                runner->run_grid(name, blocks, threads, thread);
+                              }});
 }
 
 void overrun(int64_t index, int64_t size) {

@@ -2,13 +2,16 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <set>
 #include <thread>
 
 #include <fmt/format.h>
 
 #include "capture.hpp"
+#include "counts.hpp"
 #include "exchange.hpp"
 #include "memory.hpp"
+#include "settings.hpp"
 
 namespace troupe::emulator {
 namespace {
@@ -18,6 +21,7 @@ struct Machine {
   std::condition_variable issued, progressed;
   std::deque<CUstream_st> streams;
   Clock host;
+  Counts counts;
 
   std::mutex failure_mutex;
   std::atomic<bool> failed = false;
@@ -35,6 +39,17 @@ bool is_ready(const Operation& operation) {
   return operation.awaited == nullptr || operation.awaited->done >= operation.awaited_count;
 }
 
+void add_to_counts(const Operation& operation) {
+  if (operation.accesses.empty()) return;
+  std::set<std::pair<const void*, int64_t>> reads;
+  std::set<std::pair<const void*, int64_t>> writes;
+  Count& count = machine().counts[operation.name];
+  ++count.launches;
+  for (const auto& [data, bytes, is_write] : operation.accesses) {
+    if ((is_write ? writes : reads).emplace(data, bytes).second) count.bytes += bytes;
+  }
+}
+
 [[noreturn]] void run_streams() {
   Machine& m = machine();
   Lock lock(m.mutex);
@@ -47,7 +62,7 @@ bool is_ready(const Operation& operation) {
       while (!stream.queue.empty() && is_ready(stream.queue.front())) {
         const std::function<void()> run = std::move(stream.queue.front().run);
         lock.unlock();
-        if (run && !m.failed) run();
+        if (run && !m.failed && !is_dry_run()) run();
         lock.lock();
         stream.queue.pop_front();
         ++stream.done;
@@ -98,6 +113,7 @@ cudaError_t issue(const Lock& /*lock*/, cudaStream_t stream, Operation operation
   stream->clock.join(host_clock());
   stream->clock.advance(stream->id, stream->issued() + 1);
   for (const Access& access : operation.accesses) check_access(*stream, operation.name, access);
+  add_to_counts(operation);
   stream->queue.push_back(std::move(operation));
   machine().issued.notify_one();
   return health();
@@ -132,3 +148,8 @@ std::string take_failure() {
 }
 
 }  // namespace troupe::emulator
+
+void take_emulated_counts(troupe::emulator::Counts& counts) {
+  const troupe::emulator::Lock lock = troupe::emulator::lock_machine();
+  counts = std::exchange(troupe::emulator::machine().counts, {});
+}

@@ -9,6 +9,8 @@
 #include <fmt/format.h>
 
 #include "capture.hpp"
+#include "exchange.hpp"
+#include "ipc.hpp"
 #include "settings.hpp"
 
 namespace troupe::emulator {
@@ -60,8 +62,11 @@ cudaError_t allocate(void** data, size_t bytes, bool pinned) {
   const Lock lock = lock_machine();
   const int device = current_device();
   if (const cudaError_t status = refuse_in_capture()) return status;
+  expect_may_block("allocating memory");
   if (!pinned && bytes > free_bytes(device)) return cudaErrorMemoryAllocation;
-  if (::posix_memalign(data, 256, bytes) != 0) return cudaErrorMemoryAllocation;
+  if (::posix_memalign(data, bytes % ipc_page == 0 ? 4096 : 256, bytes) != 0) {
+    return cudaErrorMemoryAllocation;
+  }
   poison(*data, bytes);
   allocations()[static_cast<std::byte*>(*data)] = {pinned ? on_host : device, bytes, {}};
   return cudaSuccess;
@@ -70,16 +75,15 @@ cudaError_t allocate(void** data, size_t bytes, bool pinned) {
 cudaError_t release(void* data, bool pinned) {
   const Lock lock = lock_machine();
   if (const cudaError_t status = refuse_in_capture()) return status;
+  expect_may_block("freeing memory");
   const auto found = allocations().find(static_cast<std::byte*>(data));
   if (found == allocations().end() || (found->second.device == on_host) != pinned) {
     return cudaErrorInvalidValue;
   }
-  for (const PastAccess& past : found->second.past) {
-    if (!past.precedes(host_clock()))
-      fail(fmt::format("memory is freed while {} may use it", past.operation));
-  }
+  const size_t bytes = found->second.bytes;
+  remove_allocation(data);
   if (health() != cudaSuccess) return health();
-  allocations().erase(found);
+  end_export(data, bytes);
   std::free(data);
   return cudaSuccess;
 }
@@ -94,6 +98,7 @@ cudaError_t copy(std::string_view name, void* to, int to_device, const void* fro
   if (!lies_on(to, to_device) || !lies_on(from, from_device)) {
     fail(fmt::format("{} has an end that is not pinned, too short or on another device", name));
   }
+  if (is_dry_run() && to_device == on_host) std::memset(to, 0, bytes);
   const auto size = static_cast<int64_t>(bytes);
   return issue(lock, stream, {std::string(name), {{from, size, false}, {to, size, true}}, [=] {
                                 std::memcpy(to, from, bytes);
@@ -102,7 +107,28 @@ cudaError_t copy(std::string_view name, void* to, int to_device, const void* fro
 
 }  // namespace
 
-void poison(void* data, size_t bytes) { std::memset(data, 0xFF, bytes); }
+void poison(void* data, size_t bytes) {
+  if (!is_dry_run()) std::memset(data, 0xFF, bytes);
+}
+
+size_t allocation_bytes(const void* data) {
+  const auto found = allocations().find(static_cast<const std::byte*>(data));
+  return found == allocations().end() || found->second.device != current_device()
+             ? 0
+             : found->second.bytes;
+}
+
+void add_allocation(const void* data, size_t bytes) {
+  allocations()[static_cast<const std::byte*>(data)] = {current_device(), bytes, {}};
+}
+
+void remove_allocation(const void* data) {
+  for (const PastAccess& past : allocations().at(static_cast<const std::byte*>(data)).past) {
+    if (!past.precedes(host_clock()))
+      fail(fmt::format("memory is freed while {} may use it", past.operation));
+  }
+  allocations().erase(static_cast<const std::byte*>(data));
+}
 
 void check_access(const CUstream_st& stream, std::string_view operation, const Access& access) {
   if (access.bytes == 0) return;
@@ -159,9 +185,16 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   const int device = emulator::current_device();
-  return emulator::copy("a copy", to, kind == cudaMemcpyDeviceToHost ? emulator::on_host : device,
-                        from, kind == cudaMemcpyHostToDevice ? emulator::on_host : device, bytes,
-                        stream);
+  return emulator::copy(kind == cudaMemcpyDeviceToDevice ? "a copy" : "a copy across the bus", to,
+                        kind == cudaMemcpyDeviceToHost ? emulator::on_host : device, from,
+                        kind == cudaMemcpyHostToDevice ? emulator::on_host : device, bytes, stream);
+}
+
+cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t stream) {
+  return emulator::issue(emulator::lock_machine(), stream,
+                         {"a fill", {{data, static_cast<int64_t>(bytes), true}}, [=] {
+                            std::memset(data, value, bytes);
+                          }});
 }
 
 cudaError_t cudaMemcpyPeerAsync(void* to, int to_device, const void* from, int from_device,

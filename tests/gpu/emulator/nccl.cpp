@@ -12,6 +12,7 @@
 
 #include "capture.hpp"
 #include "exchange.hpp"
+#include "settings.hpp"
 
 struct ncclComm {
   std::shared_ptr<troupe::emulator::Rank> rank;
@@ -76,11 +77,14 @@ ncclResult_t launch_group(const Lock& lock, const std::shared_ptr<Exchange>& exc
   for (const Transfer& transfer : exchange->transfers) {
     operation.accesses.push_back({transfer.data, static_cast<int64_t>(transfer.bytes),
                                   transfer.sends != Message::Kind::data});
+    if (transfer.sends != Message::Kind::term) ++exchange->rank->peers[transfer.peer].launched;
   }
-  ++launches;
+  if (++launches == broken_transfer()) exchange->is_broken = exchange->rank->is_broken = true;
+  expect_one_order(*exchange->stream);
   const uint64_t before = exchange->stream->issued();
   const cudaError_t status = issue(lock, exchange->stream, std::move(operation));
-  if (exchange->stream->issued() > before) exchange->rank->launched.push_back(exchange.get());
+  exchange->position = exchange->stream->issued();
+  if (exchange->position > before) exchange->rank->launched.push_back(exchange.get());
   return status == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
 }
 
@@ -92,6 +96,7 @@ ncclResult_t advance(ncclComm& communicator) {
     if (std::ranges::count(rank.peers, rank.device, &Peer::device) > 1) return ncclInvalidUsage;
     communicator.joined = true;
   }
+  if (rank.is_broken && reports_broken_transfer()) return ncclRemoteError;
   return communicator.grouped ? launch_group(lock, std::exchange(communicator.grouped, {}))
                               : ncclSuccess;
 }
@@ -101,11 +106,9 @@ ncclResult_t advance(ncclComm& communicator) {
 
 namespace emulator = troupe::emulator;
 
-/// For tests that must know that their tensors went this way.
-extern "C" uint64_t emulated_nccl_launches() { return emulator::launches; }
-
 const char* ncclGetErrorString(ncclResult_t status) {
   if (status == ncclUnhandledCudaError) return emulator::failure();
+  if (status == ncclRemoteError) return "a network error";
   return status == ncclInvalidUsage ? "invalid usage" : "invalid argument";
 }
 

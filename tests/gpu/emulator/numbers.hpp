@@ -13,11 +13,12 @@ namespace troupe::emulator {
 
 inline int64_t bytes_of(cudaDataType type) {
   if (type == CUDA_R_16BF) return 2;
-  return type == CUDA_R_32F ? 4 : 8;
+  return type == CUDA_R_64F ? 8 : 4;
 }
 
 inline double read_number(const void* data, cudaDataType type, int64_t i) {
   if (type == CUDA_R_16BF) return static_cast<float>(static_cast<const __nv_bfloat16*>(data)[i]);
+  if (type == CUDA_R_32I) return static_cast<const int32_t*>(data)[i];
   return type == CUDA_R_32F ? static_cast<const float*>(data)[i]
                             : static_cast<const double*>(data)[i];
 }

@@ -17,4 +17,22 @@ inline int device_count() { return static_cast<int>(setting("TROUPE_EMULATED_DEV
 /// In bytes, for each device and process.
 inline size_t device_memory() { return setting("TROUPE_EMULATED_MEMORY", size_t{4} << 30); }
 
+/// In a dry run operations are checked and counted, but not run, and the host reads zeros. Memory
+/// is never touched, so a model of any size fits.
+inline bool is_dry_run() {
+  static const bool dry = setting("TROUPE_EMULATED_DRY_RUN", 0) != 0;
+  return dry;
+}
+
+/// Which of this process's NCCL launches never starts, from 1; 0 for none. With
+/// `reports_broken_transfer`, its communicator also reports an error.
+inline size_t broken_transfer() { return setting("TROUPE_EMULATED_BROKEN_TRANSFER", 0); }
+inline bool reports_broken_transfer() { return setting("TROUPE_EMULATED_REPORTS_ERROR", 0) != 0; }
+
+/// Whether this process's GPUs can read those of other processes.
+inline bool has_ipc() { return setting("TROUPE_EMULATED_IPC", 1) != 0; }
+
+/// Whether cuDNN's fused attention lets each query see one key too many.
+inline bool has_faulty_attention() { return setting("TROUPE_EMULATED_FAULTY_ATTENTION", 0) != 0; }
+
 }  // namespace troupe::emulator

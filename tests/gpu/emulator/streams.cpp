@@ -1,5 +1,7 @@
 // The runtime's calls about streams and events.
 
+#include <chrono>
+
 #include "capture.hpp"
 #include "machine.hpp"
 
@@ -7,6 +9,7 @@ struct CUevent_st {
   int device = 0;
   cudaStream_t stream = nullptr;  // Null until it is recorded.
   troupe::emulator::Clock clock;
+  std::shared_ptr<std::chrono::steady_clock::time_point> time;  // Null if timing is disabled.
 };
 
 namespace troupe::emulator {
@@ -51,8 +54,11 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return emulator::observ
 cudaError_t cudaEventQuery(cudaEvent_t event) { return emulator::observe(event, false); }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return emulator::observe(event, true); }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   *event = new CUevent_st{.device = emulator::current_device()};
+  if ((flags & cudaEventDisableTiming) == 0) {
+    (*event)->time = std::make_shared<std::chrono::steady_clock::time_point>();
+  }
   return cudaSuccess;
 }
 
@@ -67,9 +73,24 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const emulator::Lock lock = emulator::lock_machine();
   if (event->device != stream->device) return cudaErrorInvalidResourceHandle;
   if (stream->capture != nullptr) return emulator::spoil_capture(stream);
+  if (event->time) {
+    emulator::issue(lock, stream, {"a timestamp", {}, [time = event->time] {
+                                     *time = std::chrono::steady_clock::now();
+                                   }});
+  }
   event->stream = stream;
   event->clock = stream->clock;
   return emulator::health();
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  if (!start->time || !end->time || start->device != end->device)
+    return cudaErrorInvalidResourceHandle;
+  for (cudaEvent_t event : {start, end}) {
+    if (const cudaError_t status = cudaEventQuery(event)) return status;
+  }
+  *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {

@@ -17,6 +17,7 @@ struct Rendezvous {
     job.placement = schedule.placement;
     job.balance.assign(job.placement.size(), 1);
     for (size_t stage = 0; stage < schedule.actions.size(); ++stage) {
+      job.mesh.workers.push_back({.node = stage + 1});
       job.mesh.devices.push_back({Device::Kind::cuda});
       job.mesh.gpus.push_back(std::to_string(stage % gpus));
       job.mesh.link_domains.emplace_back("one host");

@@ -17,7 +17,8 @@ AnyFuture request(Runtime& runtime, WorkerId callee, Invocation invocation, Mann
   const int64_t bytes = runtime.check_limits(parcel);
   const bool needs_no_copy = manner.is_awaited && !manner.timeout && callee != runtime.mail.self();
   Packed packed =
-      pack(std::move(parcel), scope.context, needs_no_copy ? Copying::none : Copying::shared);
+      pack(std::move(parcel), scope.context, needs_no_copy ? Copying::none : Copying::shared,
+           Lender(runtime, callee, devices));
   const Id id = manner.keep_as != 0 ? manner.keep_as : runtime.mail.new_id();
   Call call{.id = id,
             .function = std::move(invocation.function),

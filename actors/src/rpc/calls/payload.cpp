@@ -5,6 +5,7 @@
 #include "rpc/protocol/hold.hpp"
 #include "rpc/state/context_state.hpp"
 #include "troupe/tensor/copy_wait.hpp"
+#include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/snapshot_scope.hpp"
 
 namespace troupe::rpc {
@@ -31,16 +32,15 @@ Tensor severed(const Tensor& x) {
       });
 }
 
-Device destination(Device device, const DeviceMap* map) {
-  if (device.is_cuda() && map != nullptr && map->contains(device.index)) {
-    device.index = map->at(device.index);
-  }
-  return device;
+/// Those that the body refers to.
+size_t attached_references(const Payload& payload) {
+  return payload.references.size() - (payload.loans.empty() ? 0 : 1);
 }
 
 }  // namespace
 
-Packed pack(Parcel parcel, std::shared_ptr<ContextState> context, Copying copying) {
+Packed pack(Parcel parcel, std::shared_ptr<ContextState> context, Copying copying,
+            std::optional<Lender> lender) {
   Packed packed{.payload = {.body = std::move(parcel.body), .tensors = std::move(parcel.tensors)},
                 .context = std::move(context)};
   Payload& payload = packed.payload;
@@ -64,9 +64,14 @@ Packed pack(Parcel parcel, std::shared_ptr<ContextState> context, Copying copyin
   }
 
   const bool has_devices = !std::ranges::all_of(payload.tensors, &Device::is_cpu, &Tensor::device);
-  for (size_t i = 0; Tensor & x : payload.tensors) {
+  for (uint32_t i = 0; i < payload.tensors.size(); ++i) {
+    Tensor& x = payload.tensors[i];
     if (has_devices) payload.devices.push_back(x.device());
-    const Tensor snapshot = std::move(snapshots[i++]);
+    const Tensor snapshot = std::move(snapshots[i]);
+    if (lender && !snapshot.defined() && lender->lend(payload, i, x)) {
+      x = marked_like(x, empty({0}, x.dtype()));
+      continue;
+    }
     x = marked_like(x, snapshot.defined() ? snapshot : x.to_host(x.dtype()));
     if (copying != Copying::none && !snapshot.defined() && x.storage().use_count() > 1) {
       x = marked_like(x, x.detach().clone().to_host(x.dtype()));
@@ -76,6 +81,7 @@ Packed pack(Parcel parcel, std::shared_ptr<ContextState> context, Copying copyin
   for (const std::any& attachment : parcel.attachments) {
     packed.references.push_back(std::any_cast<const Value::Reference&>(attachment));
   }
+  if (!payload.loans.empty()) packed.references.push_back(lender->finish());
   return packed;
 }
 
@@ -112,6 +118,7 @@ std::vector<Value::Reference> adopt(Runtime& runtime, const Payload& payload) {
 
 Parcel unpack(Payload payload, const std::vector<Value::Reference>& references,
               const std::shared_ptr<ContextState>& context) {
+  if (!payload.loans.empty()) collect_loans(payload, *references.back());
   Tensors& tensors = payload.tensors;
   for (size_t i = 0; i < payload.devices.size(); ++i) {
     tensors[i] = marked_like(tensors[i], tensors[i].detach().to(payload.devices[i]));
@@ -127,16 +134,19 @@ Parcel unpack(Payload payload, const std::vector<Value::Reference>& references,
     context->add({maker_of(payload.send), payload.send, recv});
   }
   return {std::move(payload.body), std::move(tensors),
-          std::vector<std::any>(references.begin(), references.end())};
+          std::vector<std::any>(
+              references.begin(),
+              references.begin() + static_cast<ptrdiff_t>(attached_references(payload)))};
 }
 
 Parcel outline(const Payload& payload) {
   if (!std::ranges::all_of(payload.tensors, &Tensor::defined) ||
+      (!payload.loans.empty() && payload.references.empty()) ||
       (!payload.devices.empty() && payload.devices.size() != payload.tensors.size())) {
     throw Error("the message's tensors do not match their description");
   }
   return {payload.body, payload.tensors,
-          std::vector<std::any>(payload.references.size(), Value::Reference())};
+          std::vector<std::any>(attached_references(payload), Value::Reference())};
 }
 
 }  // namespace troupe::rpc

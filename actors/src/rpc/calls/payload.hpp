@@ -7,6 +7,7 @@
 // Remote references become holds of the receiver's. In an autograd context, tensors pass through a
 // `Send` and a `Recv`.
 
+#include "rpc/calls/gpu_loans.hpp"
 #include "rpc/calls/runtime.hpp"
 
 namespace troupe::rpc {
@@ -26,8 +27,10 @@ struct Packed {
   std::shared_ptr<Send> send;  ///< Null unless the context records the message.
 };
 
-/// `parcel` must be encoded with `TensorMode::live`.
-Packed pack(Parcel parcel, std::shared_ptr<ContextState> context, Copying copying);
+/// `parcel` must be encoded with `TensorMode::live`. Without a lender, GPU tensors go through the
+/// host.
+Packed pack(Parcel parcel, std::shared_ptr<ContextState> context, Copying copying,
+            std::optional<Lender> lender = {});
 /// Takes the payload out of `packed`, which must be kept until that is sent. The caller announces
 /// the payload's references first.
 Payload address(Runtime& runtime, Packed& packed, WorkerId receiver, const DeviceMap* devices);

@@ -8,6 +8,7 @@
 #include "rpc/state/activity.hpp"
 #include "rpc/state/contexts.hpp"
 #include "rpc/state/executor.hpp"
+#include "rpc/state/gpu_routes.hpp"
 #include "rpc/state/objects.hpp"
 #include "rpc/state/pending_calls.hpp"
 #include "rpc/state/scope.hpp"
@@ -62,6 +63,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   PendingCalls calls{mail};
   Contexts contexts{mail};
   Objects objects;
+  GpuRoutes gpu_routes;
   Tracer tracer{mail, timers};
   std::mutex stepping;  ///< Held while an `Optimizer` changes parameters.
 

@@ -129,7 +129,8 @@ void send_result(Runtime& runtime, const ReturnPath& path, AnyFuture outcome) {
   runtime.check_limits(parcel);
   const WorkerId caller = maker_of(path.call);
   const GradMode recording(path.records);
-  Packed packed = pack(std::move(parcel), path.context, path.copying);
+  Packed packed =
+      pack(std::move(parcel), path.context, path.copying, Lender(runtime, caller, &path.devices));
   Reply reply{.call = path.call,
               .result = address(runtime, packed, caller, &path.devices),
               .channel = path.channel};

@@ -54,6 +54,17 @@ struct Token {
   TROUPE_FIELDS(owner, object, hold)
 };
 
+/// A tensor that waits on the sender's GPU for the receiver to copy it; see calls/gpu_loans.hpp.
+struct Loan {
+  uint32_t tensor = 0;  ///< Its position in the payload, which holds an empty tensor there.
+  Shape shape;
+  std::string handle;
+  /// If set, this loan only tries the route from that GPU, and the payload holds the whole tensor.
+  std::optional<int> trial_from;
+
+  TROUPE_FIELDS(tensor, shape, handle, trial_from)
+};
+
 /// An encoded value, with all that it needs to mean the same on another worker.
 struct Payload {
   std::string body;
@@ -62,8 +73,9 @@ struct Payload {
   std::vector<Token> references;
   Id send = 0;                    ///< The id of the sender's `Send`, if it made one.
   std::vector<uint32_t> severed;  ///< Without a `Send`: the tensors whose history stayed behind.
+  std::vector<Loan> loans;        ///< If there are any, the last reference keeps their memory.
 
-  TROUPE_FIELDS(body, tensors, devices, references, send, severed)
+  TROUPE_FIELDS(body, tensors, devices, references, send, severed, loans)
 };
 
 /// From the numbers of one worker's GPUs to those of another's.
@@ -112,6 +124,15 @@ struct Reply {
 struct Deferred {
   Id call = 0;
   TROUPE_MESSAGE("rpc.deferred", call)
+};
+
+/// From a worker whose GPU `to` has read a loan on the lender's GPU `from`.
+struct GpuRoute {
+  WorkerId receiver = 0;
+  int from = 0, to = 0;
+
+  friend auto operator<=>(const GpuRoute&, const GpuRoute&) = default;
+  TROUPE_MESSAGE("rpc.gpu_route", receiver, from, to)
 };
 
 struct AddHold {

@@ -13,6 +13,7 @@ namespace {
 
 void take(Runtime& worker, Call& call) { serve(worker, std::move(call)); }
 void take(Runtime& worker, const Deferred& notice) { worker.calls.make_room(notice.call); }
+void take(Runtime& worker, const GpuRoute& route) { worker.gpu_routes.open(route); }
 void take(Runtime& worker, const AddHold& add) { worker.objects.add_hold(add.token, add.holder); }
 void take(Runtime& worker, const DropHold& drop) { worker.objects.drop_hold(drop.token); }
 void take(Runtime& worker, const EnterContext& in) {
@@ -101,8 +102,8 @@ caf::behavior behavior_for(const std::shared_ptr<Runtime>& worker) {
 caf::behavior agent_behavior(const std::shared_ptr<Runtime>& runtime) {
   return behavior_for<Deliver, Reply, Call, Taken, Deferred, DropHold, AddHold, EndContext,
                       EnterContext, Alarm, AgentTask, Unanswered, Withdraw, CycleProbe,
-                      EndBroadcast, TraceBatch, Refused, NodeLost, Departure, TreeNews, Arrival,
-                      EndBarrier, AwaitRest, AtRest, Goodbye, Enlist, LinkReport, LinkLost,
+                      EndBroadcast, GpuRoute, TraceBatch, Refused, NodeLost, Departure, TreeNews,
+                      Arrival, EndBarrier, AwaitRest, AtRest, Goodbye, Enlist, LinkReport, LinkLost,
                       RosterConfirmed, Dismissal, LinkProbe, Roster>(runtime);
 }
 

@@ -21,8 +21,8 @@ void add_built_in_messages() {
 }
 
 void add_built_ins() {
-  add_built_in_messages<Call, Reply, Deferred, AddHold, DropHold, EnterContext, EndContext,
-                        TraceBatch>();
+  add_built_in_messages<Call, Reply, Deferred, GpuRoute, AddHold, DropHold, EnterContext,
+                        EndContext, TraceBatch>();
   add_built_in_messages<Deliver, Taken, Unanswered, Withdraw, CycleProbe, EndBroadcast>();
   add_built_in_messages<Enlist, Dismissal, LinkProbe, LinkReport, LinkLost, Roster, RosterConfirmed,
                         Departure, TreeNews, Arrival, EndBarrier, AwaitRest, AtRest, Goodbye>();

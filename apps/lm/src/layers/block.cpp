@@ -1,6 +1,5 @@
 #include "layers/block.hpp"
 
-#include "layers/rotary.hpp"
 #include "troupe/tensor/ops.hpp"
 
 namespace troupe::lm {
@@ -9,8 +8,8 @@ Tensor AttentionLayer::apply(const Tensor& x, const Layout& layout) {
   const Tensors heads = project_heads(norm_before_(x));
   Tensor query = query_norm_(heads[0]);
   Tensor key = key_norm_(heads[1]);
-  if (spec_.rotary) {
-    const Rotation rotation(*spec_.rotary, layout, x);
+  if (frequencies_) {
+    const Rotation rotation(*frequencies_, layout, x);
     query = rotation.apply(query);
     key = rotation.apply(key);
   }

@@ -5,6 +5,7 @@
 
 #include "layers/activation.hpp"
 #include "layers/decoder.hpp"
+#include "layers/rotary.hpp"
 
 namespace troupe::lm {
 
@@ -41,12 +42,13 @@ class AttentionLayer final : public DecoderLayer {
   AttentionSpec spec_;
   bool parallel_;
   double dropout_;
-  nn::Layer& norm_before_ = add_norm(spec_.norm_before, config.width);
+  nn::Layer& norm_before_ = add_norm(spec_.norm_before, config.width, NormUse::products);
   std::vector<Projection*> inputs_ = add_projections(spec_.inputs);
   nn::Layer& query_norm_ = add_norm(spec_.query_norm, spec_.head_width);
   nn::Layer& key_norm_ = add_norm(spec_.key_norm, spec_.head_width);
   nn::Layer& output_ = add_projection(spec_.output);
   nn::Layer& norm_after_ = add_norm(spec_.norm_after, config.width);
+  std::optional<RotaryFrequencies> frequencies_{spec_.rotary};
   Cache keys_, values_;
 };
 
@@ -68,7 +70,7 @@ class MlpLayer final : public DecoderLayer {
   MlpSpec spec_;
   bool parallel_;
   double dropout_;
-  nn::Layer& norm_before_ = add_norm(spec_.norm_before, config.width);
+  nn::Layer& norm_before_ = add_norm(spec_.norm_before, config.width, NormUse::products);
   std::vector<Projection*> inputs_ = add_projections(spec_.inputs);
   nn::Layer& output_ = add_projection(spec_.output);
   nn::Layer& norm_after_ = add_norm(spec_.norm_after, config.width);

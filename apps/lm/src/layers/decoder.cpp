@@ -9,14 +9,15 @@ namespace {
 
 class OffsetRmsNorm final : public nn::Layer {
  public:
-  OffsetRmsNorm(int64_t width, double eps)
-      : weight_(add_parameter("weight", {width}, nn::init::constant(0))), eps_(eps) {}
+  OffsetRmsNorm(int64_t width, double eps, NormUse use)
+      : weight_(add_parameter("weight", {width}, nn::init::constant(0))), eps_(eps), use_(use) {}
 
-  Tensor forward(const Tensor& x) override { return rms_norm(x, 1 + weight_, eps_); }
+  Tensor forward(const Tensor& x) override { return rms_norm(x, 1 + weight_, eps_, use_); }
 
  private:
   Tensor weight_;
   double eps_;
+  NormUse use_;
 };
 
 }  // namespace
@@ -43,12 +44,13 @@ Batch DecoderLayer::forward(const Batch& input) {
   return packed.to_batch();
 }
 
-nn::Layer& DecoderLayer::add_norm(const std::string& name, int64_t width) {
+nn::Layer& DecoderLayer::add_norm(const std::string& name, int64_t width, NormUse use) {
   using enum Conventions::Norm;
   if (name.empty()) return no_norm_;
-  if (conventions_.norm == rms) return add_module<nn::RmsNorm>(name, width, config.norm_eps);
-  if (conventions_.norm == layer) return add_module<nn::LayerNorm>(name, width, config.norm_eps);
-  return add_module<OffsetRmsNorm>(name, width, config.norm_eps);
+  if (conventions_.norm == rms) return add_module<nn::RmsNorm>(name, width, config.norm_eps, use);
+  if (conventions_.norm == layer)
+    return add_module<nn::LayerNorm>(name, width, config.norm_eps, use);
+  return add_module<OffsetRmsNorm>(name, width, config.norm_eps, use);
 }
 
 Projection& DecoderLayer::add_projection(const LinearSpec& spec) {

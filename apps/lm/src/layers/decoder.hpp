@@ -11,6 +11,7 @@
 #include "troupe/lm/architecture.hpp"
 #include "troupe/lm/config.hpp"
 #include "troupe/pipeline/model.hpp"
+#include "troupe/tensor/normalization.hpp"
 
 namespace troupe::lm {
 
@@ -40,7 +41,7 @@ class DecoderLayer : public BatchLayer {
   virtual Tensor apply(const Tensor& x, const Layout& layout) = 0;
 
   /// Without a name, the result passes its input on.
-  nn::Layer& add_norm(const std::string& name, int64_t width);
+  nn::Layer& add_norm(const std::string& name, int64_t width, NormUse use = NormUse::any);
   Projection& add_projection(const LinearSpec& spec);
   std::vector<Projection*> add_projections(const std::vector<LinearSpec>& specs);
 

@@ -1,5 +1,5 @@
 // An error in a frequency grows with the position, so frequencies are rounded where `transformers`
-// rounds them. They are made by kernels alone, so that a graph can capture them.
+// rounds them.
 
 #include "layers/rotary.hpp"
 
@@ -16,8 +16,8 @@ namespace {
 constexpr double full_turn = 2 * std::numbers::pi;
 
 /// The positions in which each pair of features turns by one radian, before any scaling.
-Tensor periods_of(const Rotary& rotary, Device device) {
-  const Tensor exponents = arange(0, rotary.width, 2, device).to(DType::f32) / rotary.width;
+Tensor periods_of(const Rotary& rotary) {
+  const Tensor exponents = arange(0, rotary.width, 2).to(DType::f32) / rotary.width;
   return pow(rotary.base, exponents.to(DType::f64)).to(DType::f32);
 }
 
@@ -39,39 +39,16 @@ Tensor yarn_frequencies(const Rotary& rotary, const Tensor& periods) {
   if (rotary.whole_bounds) std::tie(first, last) = std::pair(std::floor(first), std::ceil(last));
   first = std::max(first, 0.0);
   last = std::min(last, width - 1);
-  const Tensor pairs = arange(0, rotary.width / 2, 1, periods.device()).to(DType::f32);
+  const Tensor pairs = arange(0, rotary.width / 2).to(DType::f32);
   const Tensor kept = 1 - clamp((pairs - first) / (first == last ? 0.001 : last - first), 0, 1);
   return 1 / (rotary.factor * periods) * (1 - kept) + 1 / periods * kept;
 }
 
-/// [pairs], or [time, pairs] for a packed batch. Each text's own length chooses its factors, so
-/// that its neighbours in a batch do not matter.
-Tensor longrope_factors(const Rotary& rotary, const Layout& layout, const Tensor& x) {
-  const auto as_tensor = [&](const std::vector<double>& factors) {
-    Tensors each;
-    for (const double factor : factors) each.push_back(full({}, factor, {DType::f32, x.device()}));
-    return stack(each);
-  };
-  const auto is_long = [&](int64_t length) { return length > rotary.original_positions; };
-  if (layout.lengths.empty()) {
-    const int64_t cached = layout.cached.value_or(0);
-    const int64_t length = cached + x.size(1);
-    if (cached > 0 && is_long(cached) != is_long(length)) {
-      throw InputError("the rotary positions change after {} tokens, so fill the cache anew there",
-                       rotary.original_positions);
-    }
-    return as_tensor(is_long(length) ? rotary.long_factors : rotary.short_factors);
-  }
-  Tensors texts;
-  for (const int64_t length : layout.lengths) {
-    texts.push_back(full({length, 1}, is_long(length), {DType::boolean, x.device()}));
-  }
-  return where(cat(texts), as_tensor(rotary.long_factors), as_tensor(rotary.short_factors));
+Tensor longrope_frequencies(const std::vector<double>& factors, const Tensor& periods) {
+  return 1 / (tensor(factors).to(DType::f32) * periods);
 }
 
-/// In radians per position.
-Tensor frequencies(const Rotary& rotary, const Layout& layout, const Tensor& x) {
-  const Tensor periods = periods_of(rotary, x.device());
+Tensor scaled_frequencies(const Rotary& rotary, const Tensor& periods) {
   switch (rotary.scaling) {
     case Rotary::Scaling::linear:
       return 1 / periods / rotary.factor;
@@ -80,7 +57,7 @@ Tensor frequencies(const Rotary& rotary, const Layout& layout, const Tensor& x) 
     case Rotary::Scaling::yarn:
       return yarn_frequencies(rotary, periods);
     case Rotary::Scaling::longrope:
-      return 1 / (longrope_factors(rotary, layout, x) * periods);
+      return longrope_frequencies(rotary.short_factors, periods);
     default:
       return 1 / periods;
   }
@@ -88,10 +65,42 @@ Tensor frequencies(const Rotary& rotary, const Layout& layout, const Tensor& x) 
 
 }  // namespace
 
-Rotation::Rotation(const Rotary& rotary, const Layout& layout, const Tensor& x) {
-  const Tensor angles = layout.positions(x).view({-1, 1}) * frequencies(rotary, layout, x);
+RotaryFrequencies::RotaryFrequencies(const Rotary& rotary) : rotary_(rotary) {
+  const UseStream at_once(default_stream());
+  const Tensor periods = periods_of(rotary);
+  plain_ = scaled_frequencies(rotary, periods).to_vector<float>();
+  if (rotary.scaling == Rotary::Scaling::longrope) {
+    for_long_texts_ = longrope_frequencies(rotary.long_factors, periods).to_vector<float>();
+  }
+}
+
+// Each text's own length chooses its frequencies, so that its neighbours in a batch do not matter.
+Tensor RotaryFrequencies::of(const Layout& layout, const Tensor& x) const {
+  const auto on_device = [&](const std::vector<float>& values) {
+    return tensor(values).to(x.device());
+  };
+  if (for_long_texts_.empty()) return on_device(plain_);
+  const auto is_long = [&](int64_t length) { return length > rotary_.original_positions; };
+  if (layout.lengths.empty()) {
+    const int64_t cached = layout.cached.value_or(0);
+    const int64_t length = cached + x.size(1);
+    if (cached > 0 && is_long(cached) != is_long(length)) {
+      throw InputError("the rotary positions change after {} tokens, so fill the cache anew there",
+                       rotary_.original_positions);
+    }
+    return on_device(is_long(length) ? for_long_texts_ : plain_);
+  }
+  Tensors texts;
+  for (const int64_t length : layout.lengths) {
+    texts.push_back(full({length, 1}, is_long(length), {DType::boolean, x.device()}));
+  }
+  return where(cat(texts), on_device(for_long_texts_), on_device(plain_));
+}
+
+Rotation::Rotation(const RotaryFrequencies& frequencies, const Layout& layout, const Tensor& x) {
+  const Tensor angles = layout.positions(x).view({-1, 1}) * frequencies.of(layout, x);
   const auto amplified = [&](const Tensor& wave) {
-    return rotary.amplitude == 1 ? wave : wave * rotary.amplitude;
+    return frequencies.amplitude() == 1 ? wave : wave * frequencies.amplitude();
   };
   cosines_ = amplified(cos(angles));
   sines_ = amplified(sin(angles));

@@ -1,7 +1,7 @@
 #pragma once
 
 // Where a step's time went. Times are seconds on the driver's steady clock, also for other
-// machines. On a GPU they tell when the host issued the work, and not when the device did it.
+// machines. On a GPU they come from the device's events, and tell when the device did the work.
 
 #include <cstdint>
 #include <map>

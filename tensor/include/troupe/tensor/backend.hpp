@@ -64,6 +64,11 @@ struct DeviceInfo {
   static constexpr auto any_host = "any host";
 };
 
+struct ExportedTensor {
+  Tensor memory;  ///< Must be kept until the other process has read it.
+  std::string handle;
+};
+
 /// Kernels that were captured, with the memory that they work in.
 class Recording {
  public:
@@ -128,6 +133,9 @@ class Backend {
   /// `matmul`.
   virtual bool project(const ProjectionArgs& /*args*/) { return false; }
 
+  /// From blocks [rows, n] to contiguous [rows, 32 n], which is f32 or, on a GPU, bf16.
+  virtual void dequantize(const Tensor& out, const Tensor& blocks) = 0;
+
   /// out[i][j] = source[index[i][j]][j] for dim 0, and so on. `index` is i64, in `out`'s shape.
   virtual void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index) = 0;
 
@@ -149,6 +157,7 @@ class Backend {
   virtual FusedKernels* fused(DType dtype) = 0;
   virtual ImageKernels* image_kernels(DType /*dtype*/) { return nullptr; }
   virtual RecurrenceKernels* recurrence_kernels(DType /*dtype*/) { return nullptr; }
+  virtual TransformerKernels* transformer_kernels(DType /*dtype*/) { return nullptr; }
 
   // -- Graphs ------------------------------------------------------------------------------------
   // During these calls the current stream comes from `new_stream`, and only the calling thread uses
@@ -160,7 +169,8 @@ class Backend {
 
   /// The warm-up for a capture: calls `work` without running any of its kernels, and makes the
   /// library handles, plans and workspaces that capturing the same work on the same stream will
-  /// need. The body of every branch and loop is called once.
+  /// need. A new plan runs once, on scratch memory. The body of every branch and loop is called
+  /// once.
   virtual void rehearse(const Work& work) = 0;
 
   /// Records the kernels that `work` launches, and runs none. A source in host memory is read now.
@@ -178,13 +188,20 @@ class Backend {
   /// iteration.
   virtual void loop(const Tensor& condition, const Work& body) = 0;
 
-  // -- Between devices. The CPU has neither, and throws. -----------------------------------------
+  // -- Between devices. The CPU has none of it, and throws. --------------------------------------
 
   /// A unique id for a new group of ranks. One rank asks for the id, and tells the others.
   virtual std::string communicator_id() = 0;
   /// Returns at once; `Communicator::join` waits for the other ranks.
   virtual std::unique_ptr<Communicator> communicator(const std::string& id, int rank,
                                                      int ranks) = 0;
+
+  /// Copies `x` for another process of this machine, and waits for that. The result is empty where
+  /// the system cannot share device memory.
+  virtual ExportedTensor export_tensor(const Tensor& x) = 0;
+  /// Reads such a copy into contiguous `out`, and waits for that. Returns false if this device
+  /// cannot reach it.
+  virtual bool import_tensor(const Tensor& out, const std::string& handle) = 0;
 };
 
 /// Throws an `InputError` if this build or machine cannot compute on `device`.

@@ -9,7 +9,8 @@
 namespace troupe {
 
 /// One rank of a group of devices that move tensors among themselves without the host, as NCCL
-/// does. Ranks may be in one process or in several, but no two are on the same device.
+/// does. No two ranks are on the same device, and each should have a process of its own: while one
+/// rank's operation waits, allocating memory or loading a kernel may block in the whole process.
 ///
 /// Each operation is launched on the current stream, and holds that stream up until the other side
 /// runs its part. Nothing is buffered and there are no tags: between two ranks, sends and receives
@@ -30,6 +31,10 @@ class Communicator {
   virtual void receive(const Tensor& out, int peer) = 0;
   /// The operations that `issue` calls make progress together, so two ranks may both send first.
   virtual void group(const std::function<void()>& issue) = 0;
+
+  /// Throws if the transport has failed, which leaves an operation waiting for ever. Any thread may
+  /// call it, and it never blocks.
+  virtual void check() = 0;
 
   /// Any thread may abort, at any time and more than once. `join` and later operations then throw.
   /// Operations that are already queued end with unspecified values in their tensors, and the

@@ -27,6 +27,18 @@ class Marker {
   virtual void synchronize() const = 0;
 };
 
+/// A point in a queue's work, whose time the device notes.
+class Timestamp {
+ public:
+  Timestamp() = default;
+  Timestamp(const Timestamp&) = delete;
+  Timestamp& operator=(const Timestamp&) = delete;
+  virtual ~Timestamp() = default;
+
+  /// Blocks until the device has reached both. `other` is of the same device.
+  virtual double seconds_since(const Timestamp& other) const = 0;
+};
+
 /// Kernels that run in order. A back end issues each kernel inside `launch(device, ...)`, to
 /// `current_stream(device)->queue()`, and allocates for that queue too. Several threads may use one
 /// at once. Destroying it does not wait, and what it has queued still runs.
@@ -39,6 +51,7 @@ class DeviceQueue {
 
   /// The point after everything issued so far.
   virtual std::shared_ptr<const Marker> mark() = 0;
+  virtual std::shared_ptr<const Timestamp> timestamp() = 0;
   /// Holds back later kernels, but not the caller. `marker` may be of another GPU.
   virtual void wait(const Marker& marker) = 0;
   /// Blocks until every queued kernel has run. Throws, once, any error that a kernel found, such as

@@ -54,6 +54,19 @@ struct AttentionArgs {
   RandomDraw draw;  ///< Covers [batch, heads, queries, keys]; unused without dropout.
 };
 
+/// Attention in bf16 and without dropout, over as many keys as queries.
+struct FlashAttentionArgs {
+  AttentionInputs inputs;
+  /// Optional: the sequences that lie end to end in a batch of one.
+  std::vector<int64_t> lengths;
+  bool causal = false;
+  int64_t window = 0;
+  double scale = 1;
+  // The forward pass writes these two, and the backward pass reads them.
+  Tensor out;         ///< Laid out like an input.
+  Tensor statistics;  ///< [batch, heads, queries, 1], wide: each query's log-sum-exp.
+};
+
 struct RotationArgs {
   Tensor x;               ///< [batch, time, heads, features]
   Tensor cosines, sines;  ///< [time, features / 2], wide
@@ -95,6 +108,9 @@ struct ConvolutionArgs {
   Part wanted = output;
   Window window;
   int64_t groups = 1;
+  /// Whether all parts have their second dimension innermost in memory. Only for a device that
+  /// `prefers_channels_last`.
+  bool channels_last = false;
 };
 
 /// `parameter`, `grad`, `mean` and `mean_square` are [rows, columns], with contiguous rows and any
@@ -189,6 +205,27 @@ class ImageKernels {
                         const Tensor& pixels) = 0;
 };
 
+/// Optional kernels, for a device whose speed is bound by its memory. Such a device's `norm` and
+/// `norm_backward` also take an f32 `x` with an `out` or a `grad` in bf16, an undefined `bias`, and
+/// an undefined `grad_affine`.
+class TransformerKernels {
+ public:
+  TransformerKernels() = default;
+  TransformerKernels(const TransformerKernels&) = delete;
+  TransformerKernels& operator=(const TransformerKernels&) = delete;
+  virtual ~TransformerKernels() = default;
+
+  /// Whether the next two take such shapes. `out` and `statistics` may be undefined.
+  virtual bool has_flash_attention(const FlashAttentionArgs& args) const = 0;
+  virtual void flash_attention(const FlashAttentionArgs& args) = 0;
+  virtual void flash_attention_backward(const FlashAttentionArgs& args, const Tensor& grad,
+                                        const AttentionInputs& grad_inputs) = 0;
+
+  /// All have one shape. `gate` and `up` may have any strides.
+  virtual void swiglu_backward(const Tensor& gate, const Tensor& up, const Tensor& grad,
+                               const Tensor& grad_gate, const Tensor& grad_up) = 0;
+};
+
 class FusedKernels {
  public:
   FusedKernels() = default;
@@ -206,14 +243,17 @@ class FusedKernels {
   virtual void attention_backward(const AttentionArgs& args, const Tensor& grad,
                                   const AttentionInputs& grad_inputs) = 0;
 
-  /// Returns false, having done nothing, on a device that has no such kernel.
-  virtual bool rotate_pairs(const RotationArgs& /*args*/, const Tensor& /*out*/) { return false; }
+  virtual void rotate_pairs(const RotationArgs& args, const Tensor& out) = 0;
 
   /// `losses` and `grad` are [rows], and wide.
   virtual void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses) = 0;
   virtual void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,
                                       const Tensor& grad_logits) = 0;
 
+  /// For a convolution in `type` with so many channels in and out, for each group.
+  virtual bool prefers_channels_last(DType /*type*/, int64_t /*in*/, int64_t /*out*/) const {
+    return false;
+  }
   virtual void convolution(const ConvolutionArgs& args) = 0;
 
   /// `choices` is i64, and `groups` holds zeros.

@@ -11,7 +11,7 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 
 /// x [..., in] times the transpose of weight [out, in], plus bias [out] if it is defined.
 ///
-/// With `x` in f32, a weight that needs no gradient may be f16, bf16 or, on the CPU, quantized. The
+/// With `x` in f32, a weight that needs no gradient may be f16, bf16 or quantized. The
 /// result has the bits that the weight would give in f32, and the CPU makes no copy of it.
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 

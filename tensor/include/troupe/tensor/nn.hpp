@@ -11,6 +11,7 @@
 
 #include "troupe/tensor/module.hpp"
 #include "troupe/tensor/multihead_attention.hpp"
+#include "troupe/tensor/normalization.hpp"
 #include "troupe/tensor/rnn.hpp"
 #include "troupe/tensor/spatial.hpp"
 
@@ -36,7 +37,7 @@ class Embedding : public Layer {
 
 class LayerNorm : public Layer {
  public:
-  explicit LayerNorm(int64_t width, double eps = 1e-5);
+  explicit LayerNorm(int64_t width, double eps = 1e-5, NormUse use = NormUse::any);
   Tensor forward(const Tensor& x) override;
 
   Tensor weight;
@@ -44,17 +45,19 @@ class LayerNorm : public Layer {
 
  private:
   double eps_;
+  NormUse use_;
 };
 
 class RmsNorm : public Layer {
  public:
-  explicit RmsNorm(int64_t width, double eps = 1e-6);
+  explicit RmsNorm(int64_t width, double eps = 1e-6, NormUse use = NormUse::any);
   Tensor forward(const Tensor& x) override;
 
   Tensor weight;
 
  private:
   double eps_;
+  NormUse use_;
 };
 
 class GroupNorm : public Layer {

@@ -31,9 +31,9 @@ inline constexpr std::array<int8_t, 16> q4_levels{-127, -94, -73, -56, -42, -29,
 
 static_assert(sizeof(Q8Block) == size_of(DType::q8) && sizeof(Q4Block) == size_of(DType::q4));
 
-/// Rounds floating-point `weights` [..., 32 n] on the CPU to [..., n] blocks of `type`, with the
-/// same bits on every machine. A weight that is not finite, or too large for an f16 scale, is an
-/// `InputError` from the kernel.
+/// Rounds floating-point `weights` [..., 32 n] to [..., n] blocks of `type`. The CPU does that,
+/// with the same bits on every machine. A weight that is not finite, or too large for an f16 scale,
+/// is an `InputError` from the kernel.
 ///
 /// Blocks can be viewed, copied and sent, and can be the frozen weight of `linear`, `affine` and
 /// `embedding`. Any other operation on them is a `TypeError`.
@@ -41,6 +41,9 @@ Tensor quantize(const Tensor& weights, DType type);
 
 /// The weights that `blocks` stand for, in f32. Quantizing those again changes none of them.
 Tensor dequantize(const Tensor& blocks);
+
+/// Troupe's own: the values of a weight in `type`, however it is stored. It records nothing.
+Tensor weight_as(const Tensor& weight, DType type);
 
 /// A copy of `matrix` in `type`, which may be quantized, with the padding that a parameter has.
 Tensor frozen_copy(const Tensor& matrix, DType type);
