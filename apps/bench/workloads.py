@@ -54,7 +54,4 @@ WORKLOADS = {
         layers=8, width=384, heads=6, vocab=8192, positions=1280, seq=1280, batch=16
     ),
     "gpt2": Workload(layers=12, width=768, heads=12, vocab=50257, positions=1024, seq=128, batch=8),
-    "gpt2-gpu": Workload(
-        layers=12, width=768, heads=12, vocab=50257, positions=1024, seq=1024, batch=32
-    ),
 }

@@ -167,6 +167,10 @@ class CudaBackend final : public Backend {
   void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) override {
     issue(device_, multiply, out, a, b, accumulate);
   }
+  bool project(const ProjectionArgs& args) override {
+    if (can_project(args)) issue(device_, gpu::project, args);
+    return can_project(args);
+  }
   void dequantize(const Tensor& out, const Tensor& blocks) override {
     issue(device_, gpu::dequantize, out, blocks);
   }

@@ -113,7 +113,8 @@ struct BlasPlan : RunnablePlan {
 };
 
 /// One cuBLASLt call. Each of a, b and out is [count, rows, columns], and `out` is column-major.
-void gemm_run(const std::array<Tensor, 3>& operands, bool accumulate, double scale) {
+/// The product is added to `start`, if that is defined, which is laid out like `out`.
+void gemm_run(const std::array<Tensor, 3>& operands, const Tensor& start, double scale) {
   static auto* const handles = new PlanCache<BlasHandle>("a cuBLASLt handle");
   static auto* const plans = new PlanCache<BlasPlan>("a cuBLASLt plan");
   const auto& [a, b, out] = operands;
@@ -132,21 +133,34 @@ void gemm_run(const std::array<Tensor, 3>& operands, bool accumulate, double sca
   const BlasPlan& plan = plans->find_to_run(work, std::move(key), handle, product, count);
   if (work.is_skipped()) return;
 
-  const std::array<double, 2> wide{scale, accumulate ? 1.0 : 0.0};
+  const std::array<double, 2> wide{scale, start.defined() ? 1.0 : 0.0};
   const std::array<float, 2> narrow{static_cast<float>(wide[0]), static_cast<float>(wide[1])};
   const auto factor = [&](int i) -> const void* {
     if (out.dtype() == DType::f64) return &wide[i];
     return &narrow[i];
   };
   std::byte* sums = work.writes<std::byte>(out).data;
+  const std::byte* first = start.defined() ? work.reads<std::byte>(start).data : sums;
   const size_t room = plan.choice.workspaceSize;
   check_blas(cublasLtMatmul(handle, plan.operation.get(), factor(0), work.reads<std::byte>(a).data,
                             plan.a.get(), work.reads<std::byte>(b).data, plan.b.get(), factor(1),
-                            sums, plan.out.get(), sums, plan.out.get(), &plan.choice.algo,
+                            first, plan.out.get(), sums, plan.out.get(), &plan.choice.algo,
                             work.workspace(static_cast<int64_t>(room)), room, work.stream()));
 }
 
 }  // namespace
+
+bool can_project(const ProjectionArgs& args) {
+  return args.weight.dtype() == args.x.dtype() && args.start.defined() &&
+         args.start.is_contiguous() && alignment(args.start) >= alignment(args.out);
+}
+
+void project(const ProjectionArgs& args) {
+  const Tensor weight = args.transposed ? args.weight : args.weight.transpose();
+  gemm_run(
+      {weight.unsqueeze(0), args.x.transpose().unsqueeze(0), args.out.transpose().unsqueeze(0)},
+      args.start, 1);
+}
 
 // One call covers the longest run of evenly spaced matrices, and the host loops over the rest.
 void gemm(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate, double scale) {
@@ -176,7 +190,7 @@ void gemm(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate, 
                       {std::min(longest_run, length - first), x.size(-2), x.size(-1)},
                       {steps[k][run], x.stride(-2), x.stride(-1)}, offset);
       };
-      gemm_run({matrices(0), matrices(1), matrices(2)}, accumulate, scale);
+      gemm_run({matrices(0), matrices(1), matrices(2)}, accumulate ? matrices(2) : Tensor(), scale);
     }
   }
 }

@@ -1,51 +1,142 @@
-"""Trains GPT-2 on one GPU with Troupe and with PyTorch in turn, and prints their speeds.
+"""Trains a Llama on one GPU with Troupe, and with eager and compiled PyTorch, and prints rows of a
+table.
 
-Both take the same microbatches of random tokens, with AdamW, untied embeddings and no dropout.
-fp32 is without TF32 for both. With several GPUs, Troupe then also runs a stage on each.
+All take the same shapes of random tokens in bf16, with AdamW and clipping. Trained weights are f32.
+Under LoRA the frozen ones are bf16. The contenders take turns on the GPU, and share a time limit.
 """
 
 from __future__ import annotations
 
 import argparse
+import array
+import importlib.metadata
+import importlib.util
+import json
+import math
 import os
+import random
+import statistics
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import torch
-from runs import RunError, run_torch, run_troupe
-from workloads import WORKLOADS
+from llamas import LLAMAS, MICROBATCHES, Llama
+
+WARMUP = 2
+LORA_RANK = 8
 
 
-def compare(args: argparse.Namespace, precision: str) -> None:
-    flags = [f"--device={args.torch_device}", f"--precision={precision}", "--clip=1"]
-    peer = run_torch(args.workload, args.steps, ["single", *flags]).speed
-    print(f"{precision}  PyTorch, 1 device {peer:10.0f} tokens/s")
+def write_model(llama: Llama, folder: Path) -> None:
+    """A folder as `transformers` saves it, with random weights in bf16, and tokens.bin."""
+    (folder / "config.json").write_text(json.dumps(llama.config()))
+    header, end = {}, 0
+    for name, shape in llama.shapes().items():
+        start, end = end, end + 2 * math.prod(shape)
+        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    rng = random.Random(0)
+    # A bf16 is the upper half of an f32. The count is prime, so that no two rows are equal.
+    noise = b"".join(struct.pack("<f", rng.gauss(0, 0.02))[2:] for _ in range(1_000_003))
+    one = struct.pack("<f", 1)[2:]
+    with (folder / "model.safetensors").open("wb") as file:
+        text = json.dumps(header).encode()
+        file.write(struct.pack("<Q", len(text)) + text)
+        for shape in llama.shapes().values():
+            whole, rest = divmod(2 * math.prod(shape), len(noise))
+            file.write(one * shape[0] if len(shape) == 1 else noise * whole + noise[:rest])
+    ids = rng.choices(range(llama.vocabulary), k=16 * llama.tokens_per_step)
+    kind = "I" if llama.vocabulary > 1 << 16 else "H"
+    (folder / "tokens.bin").write_bytes(array.array(kind, ids).tobytes())
 
-    environment = os.environ | ({"LD_LIBRARY_PATH": args.libraries} if args.libraries else {})
-    for stages in sorted({1, max(1, torch.cuda.device_count())}):
-        flags = ["--device=cuda", f"--precision={precision}", f"--stages={stages}"]
-        run = run_troupe(args.troupe, args.workload, args.steps, flags, environment=environment)
-        contender = f"Troupe, {stages} stage{'s' if stages > 1 else ''}"
-        print(f"{precision}  {contender:<17} {run.speed:10.0f} tokens/s  {run.speed / peer:.2f}x")
+
+def tokens_per_second(
+    command: Sequence[str], environment: Mapping[str, str], deadline: float
+) -> float | str:
+    """In the median step, or else why there is no figure."""
+    try:
+        run = subprocess.run(
+            command,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=max(deadline - time.monotonic(), 0),
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return "out of time"
+    if run.returncode != 0:
+        print(f"{' '.join(command)} failed:\n{run.stderr[-2000:]}", file=sys.stderr)
+        return "FAILED"
+    sys.stderr.writelines(f"{line}\n" for line in run.stderr.splitlines() if "slower" in line)
+    records = [json.loads(line) for line in run.stdout.splitlines() if line.startswith("{")]
+    speeds = [record["tokens_per_s"] for record in records if "step_s" in record]
+    return float(statistics.median(speeds[WARMUP:]))
+
+
+def command_for(contender: str, rank: int, folder: Path, args: argparse.Namespace) -> list[str]:
+    llama = LLAMAS[args.model]
+    steps = f"--steps={WARMUP + args.steps}"
+    if contender != "Troupe":
+        peer = str(Path(__file__).with_name("torch_llama_peer.py"))
+        flags = [f"--lora-rank={rank}", f"--device={args.torch_device}", steps]
+        compiling = ["--compile"] if contender == "compiled PyTorch" else []
+        return [sys.executable, peer, args.model, *flags, *compiling]
+    return [
+        *(args.troupe, "train", f"--model={folder}", f"--data={folder}/tokens.bin", steps),
+        *(f"--batch={llama.rows * MICROBATCHES}", f"--seq={llama.length}"),
+        *(f"--microbatches={MICROBATCHES}", "--device=cuda", "--stages=1", "--precision=bf16"),
+        *("--cache-size=0", "--backup-memory=0", "--sample=0", "--metrics=/dev/stdout"),
+        *([f"--lora-rank={rank}"] if rank > 0 else []),
+    ]
+
+
+def cell(speed: float | str, troupe: float | str | None) -> str:
+    if isinstance(speed, str):
+        return speed
+    ratio = f"; Troupe is {troupe / speed:.2f} times that" if isinstance(troupe, float) else ""
+    return f"{speed:,.0f} tokens/s{ratio}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workload", choices=WORKLOADS, default="gpt2-gpu")
-    parser.add_argument("--steps", type=int, default=10, help="timed steps per run")
+    parser.add_argument("--model", choices=LLAMAS, default="llama-1b")
+    parser.add_argument("--steps", type=int, default=5, help="timed steps per run")
     parser.add_argument("--torch-device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--troupe", type=Path, required=True, help="the program")
-    parser.add_argument("--libraries", help="the program's LD_LIBRARY_PATH")
+    parser.add_argument("--no-compile", action="store_true", help="leave out compiled PyTorch")
+    parser.add_argument("--seconds", type=float, default=3600, help="the time limit")
+    parser.add_argument("--troupe", required=True, help="the program")
+    parser.add_argument("--libraries", default="", help="the program's LD_LIBRARY_PATH")
+    parser.add_argument("--check-flags", action="store_true", help="only check the other flags")
     args = parser.parse_args()
-    if args.torch_device == "cuda" and not torch.cuda.is_available():
-        raise SystemExit(f"PyTorch {torch.__version__} finds no GPU; use a build of it for CUDA")
+    if args.steps < 1:
+        parser.error("--steps must be positive")
+    if args.check_flags:
+        return
+    deadline = time.monotonic() + args.seconds
+    has_torch = importlib.util.find_spec("torch") is not None
+    peers = ["eager PyTorch"] + ([] if args.no_compile else ["compiled PyTorch"])
+    version = importlib.metadata.version("torch") if has_torch else "missing; set PEER_PYTHON"
+    print(f"PyTorch\t{version}, on {args.torch_device}")
 
-    peer_device = torch.cuda.get_device_name() if args.torch_device == "cuda" else "the CPU"
-    print(f"{args.workload}, beside PyTorch {torch.__version__} on {peer_device}")
-    try:
-        for precision in ("fp32", "bf16"):
-            compare(args, precision)
-    except RunError as error:
-        raise SystemExit(str(error)) from None
+    jobs = {"whole": 0, "LoRA": LORA_RANK}
+    speeds: dict[tuple[str, str], float | str] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(LLAMAS[args.model], Path(folder))
+        # Compiling is slowest, so it comes last.
+        for contender in ["Troupe", *(peers if has_torch else [])]:
+            own = {"LD_LIBRARY_PATH": args.libraries} if contender == "Troupe" else {}
+            for job, rank in jobs.items():
+                command = command_for(contender, rank, Path(folder), args)
+                speeds[job, contender] = tokens_per_second(command, os.environ | own, deadline)
+    for job in jobs:
+        for (of_job, contender), speed in speeds.items():
+            if of_job == job:
+                troupe = None if contender == "Troupe" else speeds[job, "Troupe"]
+                print(f"{args.model}, {job}: {contender}\t{cell(speed, troupe)}")
+    sys.exit("FAILED" in speeds.values())
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@
 #include "troupe/tensor/copy_wait.hpp"
 #include "troupe/tensor/creation.hpp"
 #include "troupe/tensor/elementwise.hpp"
+#include "troupe/tensor/shared_input.hpp"
 #include "troupe/tensor/sweep.hpp"
 
 namespace troupe::autograd {
@@ -29,6 +30,14 @@ void add_to(Tensor& sum, const Gradient& term, const Node::Output& like) {
   Tensor values = term.tensor();
   if (!values.defined()) term.write(values = empty(like.shape, like.options), false);
   sum = add_gradient(sum, only_if(values, term.condition()));
+}
+
+/// The same for a recipe and a defined `sum`, without a temporary.
+void add_in_place(Tensor& sum, const Gradient& term) {
+  const bool is_own = sum.storage().use_count() == 1 && sum.is_contiguous();
+  const Tensor total = is_own ? sum.detach() : sum.clone();
+  term.write(total, true);
+  sum = only_if(total, any_exists({sum, only_if(total, term.condition())}));
 }
 
 /// `gradient` where `condition` holds, and zeros otherwise. In a graph, a node that a direct call
@@ -152,7 +161,12 @@ class Sweep::Pass {
     }
     Task& task = waiting_[edge.node->sequence()];
     if (!task.node) task = {edge.node, Tensors(edge.node->outputs().size())};
-    add_to(task.grads[edge.output], gradient, wanted);
+    Tensor& sum = task.grads[edge.output];
+    if (sum.defined() && !gradient.tensor().defined() && is_shared_input(edge)) {
+      add_in_place(sum, gradient);
+    } else {
+      add_to(sum, gradient, wanted);
+    }
   }
 
   BackwardOptions options_;

@@ -8,6 +8,7 @@
 #include "troupe/tensor/precision.hpp"
 #include "troupe/tensor/quantize.hpp"
 #include "troupe/tensor/reductions.hpp"
+#include "troupe/tensor/shared_input.hpp"
 
 namespace troupe {
 namespace {
@@ -86,11 +87,12 @@ bool project_stored(const Tensor& out, const Tensor& rows, const Weight& weight,
   if (out.dtype() != DType::f32 && out.dtype() != rows.dtype()) return false;
   const Tensor matrix = weight.stored.detach();
   const auto packed = [](const Tensor& x) { return is_packed(x) ? x : x.clone(); };
+  const DType start_type = out.device().is_cpu() ? DType::f32 : out.dtype();
   return backend(out.device())
       .project({out, packed(rows),
                 is_quantized(matrix.dtype()) ? with_contiguous_rows(matrix) : packed(matrix),
                 weight.transposed,
-                start.defined() ? with_contiguous_rows(start.to(DType::f32)).expand(out.shape())
+                start.defined() ? with_contiguous_rows(start.to(start_type)).expand(out.shape())
                                 : start});
 }
 
@@ -98,10 +100,13 @@ bool project_stored(const Tensor& out, const Tensor& rows, const Weight& weight,
 /// or broadcasts.
 void project_rows(const Tensor& out, const Tensor& rows, const Weight& weight,
                   const Tensor& start) {
-  if (project_stored(out, rows, weight, start.defined() ? start.to(out.dtype()) : start)) return;
+  // Only the CPU converts a weight while it multiplies.
+  const Weight ready{out.device().is_cpu() ? weight.stored : weight_as(weight.stored, rows.dtype()),
+                     weight.transposed};
+  if (project_stored(out, rows, ready, start.defined() ? start.to(out.dtype()) : start)) return;
   if (start.defined()) out.copy_(start);
   if (out.numel() == 0) return;
-  const Tensor matrix = weight_as(weight.stored, rows.dtype());
+  const Tensor matrix = weight_as(ready.stored, rows.dtype());
   multiply(out, rows, weight.transposed ? matrix.transpose() : matrix, start.defined());
 }
 
@@ -137,16 +142,19 @@ Tensor project(std::string_view name, const Tensor& x, const Weight& weight, con
 
   // Backward converts the weight again, since keeping a copy for each microbatch in flight would
   // take much memory. Only the weight's gradient needs the rows.
-  const auto backward = [type, is_full, transposed = weight.transposed, shape = x.shape(),
-                         options = x.options(), w = Saved(weight.stored),
+  const bool is_shared = autograd::is_recorded({x}) && is_shared_input(autograd::gradient_edge(x));
+  const auto backward = [type, is_full, is_shared, transposed = weight.transposed,
+                         shape = x.shape(), options = x.options(), w = Saved(weight.stored),
                          rows = Saved(weight.stored.requires_grad() ? rows : Tensor())](
                             const Tensor& grad, Needs needs) {
     const Tensor g = as_rows(grad);
     Gradients gradients(3);
     if (needs[0]) {
-      const Tensor grad_x = empty(shape, options);
-      project_rows(as_rows(grad_x), g, {*w, !transposed}, {});
-      gradients[0] = grad_x;
+      const auto recipe = [g, back = Weight{*w, !transposed}](const Tensor& sum, bool accumulate) {
+        project_rows(as_rows(sum), g, back, accumulate ? as_rows(sum) : Tensor());
+      };
+      gradients[0] = is_shared ? Gradient(recipe) : Gradient(empty(shape, options));
+      if (!is_shared) recipe(gradients[0].tensor(), false);
     }
     if (needs[1]) {
       gradients[1] = Gradient([=](const Tensor& sum, bool accumulate) {

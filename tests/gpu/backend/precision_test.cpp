@@ -8,6 +8,7 @@
 #include "troupe/tensor/ops.hpp"
 #include "troupe/tensor/quantize.hpp"
 #include "troupe/tensor/rounded_weights.hpp"
+#include "troupe/tensor/shared_input.hpp"
 
 namespace troupe::test {
 namespace {
@@ -85,6 +86,22 @@ TEST_F(CudaPrecision, NormForProductsGivesTheRoundedResultAndTheSameGradients) {
     EXPECT_TRUE(close(gradients[i++].to(Device{}), wanted.to(Device{}), 1e-5, 1e-5));
   }
   EXPECT_EQ(rms_norm(randn({2, 4}), {}, 1e-6, NormUse::products).dtype(), DType::f32);
+}
+
+TEST_F(CudaPrecision, ProductsOfOneInputAddUpItsGradientAndLeaveTheirCallersAlone) {
+  const Tensors operands{randn({6, 8}), randn({8, 8}), randn({6, 8})};
+  const auto gradient_on = [&](Device device) {
+    const Tensor leaf = operands[0].to(device).detach().requires_grad_();
+    const Tensor weight = operands[1].to(device);
+    const Tensor grad = operands[2].to(device).clone();
+    const Tensor x = shared_input(sin(leaf));
+    // The sum's gradient reaches `x` first, and is the caller's own tensor.
+    const Tensor y = add_linear(linear(x, weight), x, weight.transpose()) + x;
+    autograd::backward({autograd::gradient_edge(y)}, {grad});
+    EXPECT_TRUE(same_bits(grad, operands[2]));
+    return leaf.grad().to(Device{});
+  };
+  EXPECT_TRUE(close(gradient_on(cuda()), gradient_on({}), 1e-5, 1e-5));
 }
 
 TEST_F(CudaPrecision, ConvolutionWithChannelsLastMatchesTheCpu) {

@@ -99,7 +99,8 @@ struct Matmul {
     return values;
   }
 
-  void run(double alpha, const void* left, const void* right, double beta, void* result) const {
+  void run(double alpha, const void* left, const void* right, double beta, const void* start,
+           void* result) const {
     for (int64_t n = 0; n < out.count; ++n) {
       const std::vector<double> x = unpack(left, a, n, turns(0));
       const std::vector<double> y = unpack(right, b, n, turns(1));
@@ -111,7 +112,7 @@ struct Matmul {
         }
         for (int64_t i = 0; i < out.rows; ++i) {
           const int64_t place = n * out.step + j * out.pitch + i;
-          const double old = beta == 0 ? 0 : beta * read_number(result, out.type, place);
+          const double old = beta == 0 ? 0 : beta * read_number(start, out.type, place);
           write_number(result, out.type, place, alpha * sums[i] + old);
         }
       }
@@ -221,9 +222,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   using emulator::is_aligned;
   const emulator::Matmul matmul(operation, a_layout, b_layout, d_layout);
   const auto needs = [&](int operand) { return static_cast<int64_t>(algorithm->data[operand]); };
-  if (!matmul.is_valid() || handle->device != emulator::current_device() || c != d ||
-      c_layout != d_layout || !is_aligned(a, needs(0)) || !is_aligned(b, needs(1)) ||
-      !is_aligned(d, needs(3)) || !is_aligned(workspace, 256) || room < emulator::workspace_bytes) {
+  if (!matmul.is_valid() || handle->device != emulator::current_device() ||
+      !is_aligned(c, needs(2)) || c_layout != d_layout || !is_aligned(a, needs(0)) ||
+      !is_aligned(b, needs(1)) || !is_aligned(d, needs(3)) || !is_aligned(workspace, 256) ||
+      room < emulator::workspace_bytes) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
   emulator::note_run(emulator::contents<emulator::MatmulSettings>(operation).has_run,
@@ -231,10 +233,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   const auto run = [=, alpha = emulator::read_number(alpha, matmul.settings.scale, 0),
                     beta = emulator::read_number(beta, matmul.settings.scale, 0)] {
     emulator::poison(workspace, emulator::workspace_bytes);
-    matmul.run(alpha, a, b, beta, d);
+    matmul.run(alpha, a, b, beta, c, d);
   };
   const std::vector accesses{matmul.a.access(a, false), matmul.b.access(b, false),
-                             matmul.out.access(d, true),
+                             matmul.out.access(c, false), matmul.out.access(d, true),
                              emulator::Access{workspace, emulator::workspace_bytes, true}};
   return emulator::issue(emulator::lock_machine(), stream, {"a matmul", accesses, run}) ==
                  cudaSuccess

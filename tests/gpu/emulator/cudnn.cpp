@@ -168,7 +168,6 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t pointer,
     *static_cast<int64_t*>(values) =
         emulator::work_of(engine.part(CUDNN_ATTR_ENGINE_OPERATION_GRAPH)).workspace_bytes;
   } else {
-    fprintf(stderr, "ATTR %d\n", name);
     return CUDNN_STATUS_NOT_SUPPORTED;
   }
   return CUDNN_STATUS_SUCCESS;

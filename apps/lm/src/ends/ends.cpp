@@ -93,9 +93,12 @@ Batch HeadLayer::forward(const Batch& input) {
   const Tensor rows = features(count == all.size(0) ? all : index_select(all, 0, packed.labelled));
   Tensors parameters = tokens_.parameters();
   if (up_.defined()) parameters.push_back(up_);
-  const Tensor loss =
-      chunked_cross_entropy(rows, packed.labels, std::bind_front(&HeadLayer::logits, this),
-                            parameters, logit_chunk_rows(config.vocabulary, rows.device()));
+  // On a GPU twice as many logits fit in bf16, and fewer of them have to be computed twice.
+  const bool is_narrow = rows.device().is_cuda() && current_precision() == Precision::bf16;
+  const int64_t chunk_rows =
+      logit_chunk_rows(config.vocabulary, rows.device()) * (is_narrow ? 2 : 1);
+  const Tensor loss = chunked_cross_entropy(
+      rows, packed.labels, std::bind_front(&HeadLayer::logits, this), parameters, chunk_rows);
   if (!tally.defined()) return {loss, count};
   // The step divides by the labels, so each microbatch's balance counts as much as its labels do.
   const Tensor balance = load_balancing_loss(tally, spec_.routers * all.size(0)) *

@@ -3,6 +3,7 @@
 #include "troupe/lm/packed_batch.hpp"
 #include "troupe/tensor/nn.hpp"
 #include "troupe/tensor/ops.hpp"
+#include "troupe/tensor/shared_input.hpp"
 
 namespace troupe::lm {
 namespace {
@@ -30,7 +31,8 @@ Tensor Layout::positions(const Tensor& x) const {
 Tensors project_each(const std::vector<Projection*>& projections, const Tensor& x) {
   Tensors results;
   results.reserve(projections.size());
-  for (Projection* projection : projections) results.push_back((*projection)(x));
+  const Tensor shared = shared_input(x);
+  for (Projection* projection : projections) results.push_back((*projection)(shared));
   return results;
 }
 

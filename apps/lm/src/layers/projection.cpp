@@ -4,6 +4,7 @@
 
 #include "troupe/tensor/ops.hpp"
 #include "troupe/tensor/optim.hpp"
+#include "troupe/tensor/shared_input.hpp"
 
 namespace troupe::lm {
 
@@ -24,7 +25,8 @@ Projection::Projection(const ModelConfig& config, const LinearSpec& spec, bool t
   for (const Tensor& factor : {down_, up_}) optim::set_muon_matrices(factor, spec.experts);
 }
 
-Tensor Projection::forward(const Tensor& x) {
+Tensor Projection::forward(const Tensor& input) {
+  const Tensor x = shared_input(input);
   Tensor y = transposed_ ? affine(x, weight_, bias_) : linear(x, weight_, bias_);
   if (!down_.defined()) return y;
   return add_linear(y, linear(dropout(x, dropout_, is_training()), down_) * scale_, up_);

@@ -50,7 +50,9 @@ struct ProjectionArgs {
   /// quantized, and its values are converted to `x`'s type.
   Tensor weight;
   bool transposed = false;
-  Tensor start;  ///< Optional: f32 in `out`'s shape, with contiguous rows. It may be `out`.
+  /// Optional: in `out`'s shape, with contiguous rows. It may be `out`. It is f32 on the CPU, and
+  /// elsewhere of `out`'s type.
+  Tensor start;
 };
 
 struct DeviceInfo {
