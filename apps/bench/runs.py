@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,12 +38,16 @@ class Run:
     idle: list[float] = field(default_factory=list)  # Each stage's share of the median step.
 
 
-def output_of(command: Command) -> Iterator[tuple[str, float, int]]:
+def output_of(
+    command: Command, environment: Mapping[str, str] | None = None
+) -> Iterator[tuple[str, float, int]]:
     """Yields each line with the seconds since the launch, and the process's id."""
     words = [str(word) for word in command]
     with tempfile.TemporaryFile("w+") as errors:
         launch = time.monotonic()
-        with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=errors, text=True) as process:
+        with subprocess.Popen(
+            words, stdout=subprocess.PIPE, stderr=errors, text=True, env=environment
+        ) as process:
             for line in process.stdout or ():
                 yield line, time.monotonic() - launch, process.pid
         if process.returncode != 0:
