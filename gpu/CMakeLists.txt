@@ -33,7 +33,7 @@ target_compile_definitions(troupe_gpu_headers INTERFACE CUDNN_WARN_DEPRECATED)
 target_link_libraries(troupe_gpu_headers INTERFACE fmt::fmt)
 
 # The tests link these same objects to an emulator.
-file(GLOB host_sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB host_sources CONFIGURE_DEPENDS src/*.cpp src/attention/*.cpp)
 add_library(troupe_gpu_host OBJECT ${host_sources})
 target_link_libraries(troupe_gpu_host PUBLIC troupe_gpu_headers)
 set_target_properties(troupe_gpu_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -42,7 +42,7 @@ troupe_settings(troupe_gpu_host)
 # cuDNN's fused attention needs the headers of cudnn-frontend, which `./run` fetches.
 find_path(cudnn_frontend_INCLUDE_DIR cudnn_frontend.h HINTS "${TROUPE_CUDNN_FRONTEND}" NO_CACHE)
 if(cudnn_frontend_INCLUDE_DIR AND TARGET CUDA::nvrtc)
-  add_library(troupe_attention_plan STATIC src/frontend/attention_plan.cpp)
+  add_library(troupe_attention_plan STATIC src/frontend/plan.cpp)
   target_include_directories(troupe_attention_plan SYSTEM PRIVATE "${cudnn_frontend_INCLUDE_DIR}")
   target_compile_definitions(troupe_attention_plan PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
   # Optimizing it would take minutes, and save microseconds in a launch.

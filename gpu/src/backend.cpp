@@ -2,13 +2,13 @@
 
 #include <fmt/ranges.h>
 
+#include "attention/flash_attention.hpp"
 #include "blas.hpp"
 #include "check.hpp"
 #include "communicator.hpp"
 #include "convolution.hpp"
 #include "export.hpp"
 #include "fft.hpp"
-#include "flash_attention.hpp"
 #include "graph.hpp"
 #include "kernels/kernels.hpp"
 #include "nccl_network.hpp"

@@ -19,6 +19,9 @@ Gpu::Gpu(int index) : index_(index) {
                      device(), architecture_ / 10, architecture_ % 10);
   }
   processors_ = attribute(cudaDevAttrMultiProcessorCount);
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "asking about a GPU");
+  total_bytes_ = properties.totalGlobalMem;
 }
 
 void Gpu::enable_peer_access(int peer) {

@@ -18,6 +18,7 @@ class Gpu {
   int processors() const { return processors_; }
   /// The compute capability, as 90.
   int architecture() const { return architecture_; }
+  size_t total_bytes() const { return total_bytes_; }
   Allocator& memory() { return memory_; }
   Allocator& pinned_memory() { return pinned_memory_; }
 
@@ -31,6 +32,7 @@ class Gpu {
   int index_;
   int processors_ = 0;
   int architecture_ = 0;
+  size_t total_bytes_ = 0;
   std::mutex peers_mutex_;
   std::set<int> peers_;
   Allocator memory_{index_, Allocator::Kind::device};

@@ -53,7 +53,7 @@ def write_model(llama: Llama, folder: Path) -> None:
 
 
 def tokens_per_second(
-    command: Sequence[str], environment: Mapping[str, str], deadline: float
+    command: Sequence[str], environment: Mapping[str, str], seconds: float
 ) -> float | str:
     """In the median step, or else why there is no figure."""
     try:
@@ -62,7 +62,7 @@ def tokens_per_second(
             env=environment,
             capture_output=True,
             text=True,
-            timeout=max(deadline - time.monotonic(), 0),
+            timeout=max(seconds, 0),
             check=False,
         )
     except subprocess.TimeoutExpired:
@@ -121,22 +121,27 @@ def main() -> None:
     version = importlib.metadata.version("torch") if has_torch else "missing; set PEER_PYTHON"
     print(f"PyTorch\t{version}, on {args.torch_device}")
 
+    contenders = ["Troupe", *(peers if has_torch else [])]
     jobs = {"whole": 0, "LoRA": LORA_RANK}
     speeds: dict[tuple[str, str], float | str] = {}
     with tempfile.TemporaryDirectory() as folder:
         write_model(LLAMAS[args.model], Path(folder))
         # Compiling is slowest, so it comes last.
-        for contender in ["Troupe", *(peers if has_torch else [])]:
+        for contender in contenders:
             own = {"LD_LIBRARY_PATH": args.libraries} if contender == "Troupe" else {}
             for job, rank in jobs.items():
                 command = command_for(contender, rank, Path(folder), args)
-                speeds[job, contender] = tokens_per_second(command, os.environ | own, deadline)
+                # Only the last run may take all the time that is left.
+                is_last = len(speeds) + 1 == len(jobs) * len(contenders)
+                seconds = (deadline - time.monotonic()) / (1 if is_last else 2)
+                speeds[job, contender] = tokens_per_second(command, os.environ | own, seconds)
     for job in jobs:
         for (of_job, contender), speed in speeds.items():
             if of_job == job:
                 troupe = None if contender == "Troupe" else speeds[job, "Troupe"]
                 print(f"{args.model}, {job}: {contender}\t{cell(speed, troupe)}")
-    sys.exit("FAILED" in speeds.values())
+    is_measured = all(isinstance(speeds[job, "Troupe"], float) for job in jobs)
+    sys.exit("FAILED" in speeds.values() or not is_measured)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
-#include "attention_plan.hpp"
+#include "attention/plan.hpp"
 #include "support/expect.hpp"
 #include "troupe/tensor/creation.hpp"
 

@@ -236,7 +236,7 @@ TEST_F(CudaTraining, StuckTransferOrSumIsALostLinkAndChangesNoBit) {
   if (!is_emulated()) GTEST_SKIP() << "it needs the emulator's broken transfers";
   for (const int replicas : {1, 2}) {
     EXPECT_THAT(train_with_a_broken_transfer(replicas, {"TROUPE_EMULATED_BROKEN_TRANSFER=14"}),
-                testing::HasSubstr("bytes between their GPUs has not finished in 3 s"));
+                testing::HasSubstr("bytes between their GPUs has not finished in"));
   }
 }
 

@@ -59,6 +59,14 @@ TEST_F(CudaRpc, LargeTensorsGoThroughTheHostBetweenGpusThatCannotReachEachOther)
   EXPECT_GT(echo_large_tensors(), 4 * 600 * 500 * 4);
 }
 
+TEST_F(CudaRpc, LargeTensorGoesThroughTheHostIfItsGpuHasNoRoomForACopy) {
+  if (!is_emulated()) GTEST_SKIP() << "it needs the emulator's small GPU";
+  echo_large_tensors();
+  const Tensor x = ones({4 << 20}, cuda(0));
+  ::setenv("TROUPE_EMULATED_MEMORY", "25165824", 1);
+  EXPECT_EQ(rpc::call(1, "device", {x}).as<Device>(), cuda(1));
+}
+
 TEST_F(CudaRpc, CallsFollowTheCallersStream) {
   const Tensor host = randn({64});
   const UseStream side(new_stream(cuda(0)));

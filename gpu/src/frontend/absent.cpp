@@ -1,6 +1,6 @@
-// Stands for attention_plan.cpp in a build without cudnn-frontend.
+// Stands for plan.cpp in a build without cudnn-frontend.
 
-#include "attention_plan.hpp"
+#include "attention/plan.hpp"
 
 namespace troupe::gpu {
 

@@ -85,6 +85,7 @@ class Deployment {
   bool has_stopped() const { return live_stages_.empty(); }
   /// Whether a message of this epoch is from these stages, and not from earlier ones.
   bool owns(uint64_t epoch) const { return epoch >= job_.epoch; }
+  bool is_current(uint64_t epoch) const { return epoch == epoch_; }
   bool has_gradients() const { return pending_.microbatches > 0; }
   bool has_stages() const { return !jobs_.empty(); }
   /// Whether some node could not hold its stage twice over, as a move may need.

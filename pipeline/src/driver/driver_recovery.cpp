@@ -18,6 +18,7 @@ void Driver::on_node_lost(const NodeLost& lost) {
 // One report is enough, since all the links are then probed.
 void Driver::on_peer_lost(const PeerLost& lost) {
   if (!deployment_ || !deployment_->owns(lost.epoch) || state_ == State::stopping) return;
+  if (lost.is_of_gpus && !deployment_->is_current(lost.epoch)) return;
   recovery_.lost_link = lost;
   stop_stages();
 }

@@ -327,7 +327,9 @@ struct PeerLost {
   int stage = 0;
   NodeId peer = 0;
   std::string cause;
-  TROUPE_MESSAGE("pipeline.peer_lost", epoch, stage, peer, cause)
+  /// Only the link between the GPUs. Each epoch makes that anew, and ends it for the peer too.
+  bool is_of_gpus = false;
+  TROUPE_MESSAGE("pipeline.peer_lost", epoch, stage, peer, cause, is_of_gpus)
 };
 
 struct Failure {

@@ -32,24 +32,25 @@ void GpuLinks::run_watched(uint64_t epoch, const Watchdog::Exchange& exchange,
   try {
     issue();
   } catch (const Error&) {
-    check_transports();  // A lost link leads to a recovery, where any other error fails the step.
+    // A lost link leads to a recovery, where any other error fails the step.
+    check_transports(epoch);
     throw;
   }
   exchange.done.complete_at(current_stream(device_)->queue()->mark());
 }
 
-void GpuLinks::check(double now) {
-  check_transports();
-  if (const auto stall = watchdog_.find_stall(now)) on_lost_(*stall);
+void GpuLinks::check(uint64_t epoch, double now) {
+  check_transports(epoch);
+  if (const auto stall = watchdog_.find_stall(now)) on_lost_(epoch, *stall);
 }
 
-void GpuLinks::check_transports() const {
+void GpuLinks::check_transports(uint64_t epoch) const {
   const std::scoped_lock lock(mutex_);
   for (const auto& [peer, link] : by_peer_) {
     try {
       link->check();
     } catch (const Error& error) {
-      on_lost_({peer, error.what()});
+      on_lost_(epoch, {peer, error.what()});
     }
   }
 }

@@ -18,7 +18,7 @@ class GpuLinks {
   /// In place of a peer.
   static constexpr int replicas = -1;
 
-  using OnLost = std::function<void(const Watchdog::Stall& stall)>;
+  using OnLost = std::function<void(uint64_t epoch, const Watchdog::Stall& stall)>;
 
   /// `on_lost` hears of a link that has failed or stalled, whose peer may be `replicas`.
   GpuLinks(Device device, int stage, double patience, OnLost on_lost)
@@ -43,7 +43,7 @@ class GpuLinks {
                    const std::function<void()>& issue);
   Watchdog& watchdog() { return watchdog_; }
   /// Looks for a link that is lost.
-  void check(double now);
+  void check(uint64_t epoch, double now);
 
   /// Aborts them all, since a transfer of an epoch that has ended may never be matched.
   void abort_before(uint64_t epoch);
@@ -51,7 +51,7 @@ class GpuLinks {
  private:
   std::shared_ptr<Communicator> join(uint64_t epoch, int peer, const std::string& id, int rank,
                                      int ranks);
-  void check_transports() const;
+  void check_transports(uint64_t epoch) const;
 
   Device device_;
   int stage_;

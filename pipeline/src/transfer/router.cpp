@@ -111,15 +111,15 @@ void Router::watch(uint64_t epoch, double now) {
   for (const auto& [peer, count] : links_.watchdog().take_news()) {
     exchange_->send(job_->stage_address(peer), ExchangesStarted{epoch, stage_, count});
   }
-  links_.check(now);
+  links_.check(epoch, now);
 }
 
-void Router::report_lost(const Watchdog::Stall& stall) const {
+void Router::report_lost(uint64_t epoch, const Watchdog::Stall& stall) const {
   const Mesh& mesh = job_->mesh;
   const int next_replica = mesh.replicas_of(stage_)[(mesh.replica_of(stage_) + 1) % mesh.replicas];
   const int peer = stall.peer == GpuLinks::replicas ? next_replica : stall.peer;
   exchange_->send(job_->driver,
-                  PeerLost{job_->epoch, stage_, mesh.workers[peer].node, stall.cause});
+                  PeerLost{epoch, stage_, mesh.workers[peer].node, stall.cause, true});
 }
 
 void Router::receive(const TransferHeader& header) {

@@ -67,7 +67,7 @@ class Router {
   }
   void offer(uint64_t epoch, const Transfer& transfer, std::function<void()> work);
   void queue_offers();
-  void report_lost(const Watchdog::Stall& stall) const;
+  void report_lost(uint64_t epoch, const Watchdog::Stall& stall) const;
   void send_to_gpu(TransferHeader header, const Event& ready);
   void receive_from_gpu(const TransferHeader& header);
 

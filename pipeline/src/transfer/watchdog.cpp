@@ -7,20 +7,32 @@
 #include <fmt/format.h>
 
 namespace troupe::pipeline {
+namespace {
 
-void Watchdog::add(uint64_t epoch, Exchange exchange) {
+/// Becomes true when `event` completes.
+std::shared_ptr<const std::atomic<bool>> completion_of(const std::optional<Event>& event) {
+  const auto flag = std::make_shared<std::atomic<bool>>(!event);
+  if (event) event->then([flag](const std::exception_ptr&) { *flag = true; });
+  return flag;
+}
+
+}  // namespace
+
+void Watchdog::add(uint64_t epoch, const Exchange& exchange) {
+  Open open{exchange.peers, exchange.bytes, completion_of(exchange.ready),
+            completion_of(exchange.done)};
   const std::scoped_lock lock(mutex_);
-  if (epoch >= oldest_epoch_) open_.push_back(std::move(exchange));
+  if (epoch >= oldest_epoch_) open_.push_back(std::move(open));
 }
 
 void Watchdog::catch_up() {
   for (; !open_.empty(); open_.pop_front()) {
-    const Exchange& first = open_.front();
-    if (first.ready && !first.ready->is_complete()) return;
+    const Open& first = open_.front();
+    if (!*first.is_ready) return;
     if (!std::exchange(has_started_, true)) {
       for (const int peer : first.peers) ++counts_[peer].started;
     }
-    if (!first.done.is_complete()) return;
+    if (!*first.is_done) return;
     has_started_ = false;
     since_.reset();
   }
@@ -45,7 +57,7 @@ std::optional<Watchdog::Stall> Watchdog::find_stall(double now) {
   const std::scoped_lock lock(mutex_);
   catch_up();
   if (!has_started_) return {};
-  const Exchange& first = open_.front();
+  const Open& first = open_.front();
   const auto is_behind = [&](int peer) { return counts_[peer].heard < counts_[peer].started; };
   if (std::ranges::any_of(first.peers, is_behind)) return {};
   if (!since_) since_ = now;

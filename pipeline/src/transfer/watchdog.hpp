@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -16,6 +18,7 @@ namespace troupe::pipeline {
 /// An exchange may wait for any length of time for a peer that is still computing. So the stages
 /// tell each other how many exchanges they have started, and an exchange's time runs only once all
 /// its ends have started it. Any thread may call the watchdog, and it reads no clock.
+/// Only `add` calls the GPU's driver, which can block while an exchange is stuck.
 class Watchdog {
  public:
   struct Exchange {
@@ -35,7 +38,7 @@ class Watchdog {
   explicit Watchdog(double patience) : patience_(patience) {}
 
   /// In the order of the link stream.
-  void add(uint64_t epoch, Exchange exchange);
+  void add(uint64_t epoch, const Exchange& exchange);
   /// By peer, the counts of started exchanges that have changed since the last call.
   std::map<int, uint64_t> take_news();
   void hear(int peer, uint64_t started);
@@ -44,6 +47,12 @@ class Watchdog {
   void forget_before(uint64_t epoch);
 
  private:
+  struct Open {
+    std::vector<int> peers;
+    int64_t bytes = 0;
+    std::shared_ptr<const std::atomic<bool>> is_ready, is_done;
+  };
+
   struct Counts {
     uint64_t started = 0, told = 0, heard = 0;
   };
@@ -53,7 +62,7 @@ class Watchdog {
   double patience_;
   std::mutex mutex_;
   uint64_t oldest_epoch_ = 0;
-  std::deque<Exchange> open_;
+  std::deque<Open> open_;
   bool has_started_ = false;     // The first of `open_`.
   std::optional<double> since_;  // When all its ends were first known to have started.
   std::map<int, Counts> counts_;

@@ -34,7 +34,8 @@ Tensor empty_weight(const Shape& shape, TensorOptions options) {
   constexpr int64_t aliasing_period = 1024;
   constexpr int64_t cache_line = 64;
   const int64_t element = size_of(options.dtype);
-  if (shape.size() != 2 || shape.product() == 0 || shape[1] * element % aliasing_period != 0) {
+  if (!options.device.is_cpu() || shape.size() != 2 || shape.product() == 0 ||
+      shape[1] * element % aliasing_period != 0) {
     return empty(shape, options);
   }
   return empty({shape[0], shape[1] + cache_line / element}, options).narrow(1, 0, shape[1]);

@@ -21,8 +21,8 @@ Tensor as_rows(const Tensor& x);
 /// `x` itself if its last dimension is contiguous, and otherwise a copy in which it is.
 Tensor with_contiguous_rows(const Tensor& x);
 
-/// Uninitialized. A matrix whose rows would all fall into the same few cache sets gets gaps between
-/// them, since matmul walks down its columns.
+/// Uninitialized. On the CPU, a matrix whose rows would all fall into the same few cache sets gets
+/// gaps between them, since matmul walks down its columns.
 Tensor empty_weight(const Shape& shape, TensorOptions options);
 
 }  // namespace troupe

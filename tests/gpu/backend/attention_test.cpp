@@ -131,19 +131,37 @@ TEST_F(CudaFusedAttention, GivesWayToTroupesKernelsIfItDiffersFromThem) {
   EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("cuDNN's results differ"));
 }
 
-// In one piece the workspace would take 6 GiB. The emulator checks the launches, but runs none.
-TEST(CudaLongAttention, SplitsABackwardPassByRowsAndHeadsToBoundItsWorkspace) {
-  ::setenv("TROUPE_EMULATED_DRY_RUN", "1", 1);
-  REQUIRE_CUDA(1);
-  const AttentionCase problem{2, 6, 3, 16384, {.causal = true}, 8};
-  const Tensors operands = converted(problem.random_operands(), {DType::bf16, cuda()});
-  const Tensors results = problem.attend(operands);
-  EXPECT_LT(memory_stats(cuda()).peak, int64_t{3} << 30);
-  if (is_emulated()) return;
-  const Tensors expected = problem.attend(converted(operands, {DType::f32, cuda()}));
-  for (size_t i = 0; i < expected.size(); ++i) {
-    EXPECT_TRUE(close(results[i].to_host(DType::f32), expected[i].to_host(DType::f32), 0.02, 0.06));
+TEST_F(CudaFusedAttention, GivesWayIfItsBitsDependOnWhatItsWorkspaceHeld) {
+  if (!is_emulated()) GTEST_SKIP() << "it needs the emulator's faulty cuDNN";
+  ::setenv("TROUPE_EMULATED_FAULTY_ATTENTION", "2", 1);
+  EXPECT_EQ(expect_as_on_cpu({1, 2, 1, 128})["fused attention"].launches, 0);
+}
+
+/// On an emulated GPU of 4 MiB, a workspace holds eight heads of 128 by 128 scores.
+class CudaFusedAttentionInLittleMemory : public CudaFusedAttention {
+ protected:
+  CudaFusedAttentionInLittleMemory() { ::setenv("TROUPE_EMULATED_MEMORY", "4194304", 1); }
+  void SetUp() override {
+    CudaFusedAttention::SetUp();
+    ::unsetenv("TROUPE_EMULATED_MEMORY");
+    if (!is_emulated()) GTEST_SKIP() << "it needs the emulator's small GPU";
   }
+};
+
+TEST_F(CudaFusedAttentionInLittleMemory, SplitsABackwardPassByRecordsAndGroupsOfHeads) {
+  for (const std::vector<int64_t>& lengths : {std::vector<int64_t>{128, 128}, {100, 70}}) {
+    const AttentionCase problem{
+        1, 12, 3, lengths[0] + lengths[1], {.causal = true, .lengths = lengths}, 8};
+    emulator::Counts counts = expect_as_on_cpu(problem);
+    EXPECT_EQ(counts["fused attention"].launches, 1 + 2 * 2);
+    EXPECT_EQ(counts["attention"].launches, 0);
+  }
+}
+
+TEST_F(CudaFusedAttentionInLittleMemory, SaysSoIfOneGroupOfHeadsIsTooLarge) {
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(expect_as_on_cpu({1, 3, 1, 256, {.causal = true}, 8})["fused attention"].launches, 1);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("too much memory"));
 }
 
 }  // namespace

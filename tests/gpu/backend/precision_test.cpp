@@ -49,6 +49,11 @@ TEST_F(CudaPrecision, FrozenWeightActsAsTheValuesThatItStandsFor) {
   }
 }
 
+// cuBLASLt chooses its algorithm by the pitch, which must not depend on how a weight has arrived.
+TEST_F(CudaPrecision, FrozenWeightHasNoGapsBetweenItsRows) {
+  EXPECT_TRUE(frozen_copy(zeros({4, 512}, cuda()), DType::bf16).is_contiguous());
+}
+
 TEST_F(CudaPrecision, WeightIsRoundedOnceForEachChangeAndGraphsSeeTheChange) {
   const UsePrecision bf16(Precision::bf16);
   const Tensor weight = randn({16, 8}, cuda());

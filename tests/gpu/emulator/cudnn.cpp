@@ -10,6 +10,7 @@
 #include "cudnn_descriptor.hpp"
 #include "memory.hpp"
 #include "numbers.hpp"
+#include "settings.hpp"
 
 struct cudnnContext {
   int device;
@@ -198,8 +199,13 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     return data;
   });
   const auto run = [=, bytes = work.workspace_bytes] {
+    const bool is_disturbed = emulator::attention_fault() == emulator::AttentionFault::workspace &&
+                              *static_cast<const char*>(workspace) != 0;
     emulator::poison(workspace, bytes);
     arithmetic();
+    for (const emulator::Access& access : accesses) {
+      if (is_disturbed && access.writes) *static_cast<char*>(const_cast<void*>(access.data)) ^= 1;
+    }
   };
   return emulator::issue(emulator::lock_machine(), handle->stream, {work.name, accesses, run}) ==
                  cudaSuccess

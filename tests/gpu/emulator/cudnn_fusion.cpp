@@ -92,7 +92,7 @@ void pointwise(const BackendDescriptor& settings, const Inputs& inputs, Values& 
   const int64_t mode = settings.number(CUDNN_ATTR_POINTWISE_MODE);
   const bool is_index = mode == CUDNN_POINTWISE_GEN_INDEX;
   const int64_t axis = is_index ? settings.number(CUDNN_ATTR_POINTWISE_AXIS) : 0;
-  const int64_t error = axis == 2 && has_faulty_attention() ? 1 : 0;
+  const int64_t error = axis == 2 && attention_fault() == AttentionFault::mask ? 1 : 0;
   each_position(out.sizes, [&](const Position& p) {
     const auto input = [&](int i) {
       return inputs[i] != nullptr ? inputs[i]->numbers[inputs[i]->index(p, out.sizes[1])] : 0;

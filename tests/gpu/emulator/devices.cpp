@@ -73,6 +73,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr name, int /*device
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   *properties = {};
+  properties->totalGlobalMem = emulator::device_memory();
   properties->uuid.bytes[0] = static_cast<char>(device + 1);
   return cudaSuccess;
 }

@@ -3,6 +3,7 @@
 // The emulated machine, from the environment, so that the processes that a test starts see it too.
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 
 namespace troupe::emulator {
@@ -32,7 +33,14 @@ inline bool reports_broken_transfer() { return setting("TROUPE_EMULATED_REPORTS_
 /// Whether this process's GPUs can read those of other processes.
 inline bool has_ipc() { return setting("TROUPE_EMULATED_IPC", 1) != 0; }
 
-/// Whether cuDNN's fused attention lets each query see one key too many.
-inline bool has_faulty_attention() { return setting("TROUPE_EMULATED_FAULTY_ATTENTION", 0) != 0; }
+enum class AttentionFault : uint8_t {
+  none,
+  mask,      ///< Each query sees one key too many.
+  workspace  ///< A last bit depends on what the workspace held before.
+};
+
+inline AttentionFault attention_fault() {
+  return static_cast<AttentionFault>(setting("TROUPE_EMULATED_FAULTY_ATTENTION", 0));
+}
 
 }  // namespace troupe::emulator

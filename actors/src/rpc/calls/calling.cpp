@@ -77,7 +77,10 @@ void take_reply(Runtime& runtime, Reply reply) {
   }
 
   const bool has_devices = !reply.result.devices.empty();
-  auto open = [call = std::move(*call), result = std::move(reply.result), references]() mutable {
+  const auto loans =
+      reply.result.loans.empty() ? nullptr : runtime.gpu_routes.await_loans(call->callee);
+  auto open = [call = std::move(*call), result = std::move(reply.result), references,
+               loans]() mutable {
     call.promise.follow([&] {
       const bool is_recorded = result.send != 0;
       const Parcel parcel = unpack(std::move(result), references, call.context);

@@ -6,7 +6,7 @@
 
 namespace troupe::rpc {
 
-bool Lender::lend(Payload& payload, uint32_t position, const Tensor& x) {
+bool Lender::lend(Payload& payload, uint32_t position, const Tensor& x) try {
   constexpr int64_t smallest_loan = 1 << 20;  // Opening a handle has a fixed cost.
   if (x.device().is_cpu() || x.bytes() < smallest_loan || receiver_ == runtime_->mail.self()) {
     return false;
@@ -24,6 +24,8 @@ bool Lender::lend(Payload& payload, uint32_t position, const Tensor& x) {
   payload.loans.push_back(
       {position, lent.shape(), handle, is_trial ? std::optional(from) : std::nullopt});
   return !is_trial;
+} catch (const OutOfMemory&) {
+  return false;
 }
 
 Value::Reference Lender::finish() {

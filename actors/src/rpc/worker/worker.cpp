@@ -104,7 +104,8 @@ void add_group_functions() {
   add_agent_function("group.unfinished", [] { return unfinished_work(*runtime()); });
   add_agent_function("group.awaits", [](WorkerId leaving) {
     const auto worker = runtime();
-    return worker->channels->has_messages_at(leaving) || !worker->calls.awaited(leaving).empty();
+    return worker->channels->has_messages_at(leaving) || !worker->calls.awaited(leaving).empty() ||
+           worker->gpu_routes.awaits_loans(leaving);
   });
 }
 

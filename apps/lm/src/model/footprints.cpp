@@ -107,7 +107,10 @@ Footprints training_footprints(const ModelConfig& config, const Workload& microb
   layers.front() = {.scratch = bytes_of(microbatch.tokens, config.width),
                     .only_looks_up = device.is_cpu()};
   for (size_t next = 1; const BlockSpec& block : architecture_of(config).blocks) {
-    layers[next++] = of_block(attention_floats(config, block));
+    layers[next] = of_block(attention_floats(config, block));
+    // cuDNN's backward pass has 2 bytes of workspace for each score, and at most 4 GiB of it.
+    const int64_t workspace = bytes_of(microbatch.pairs, block.attention.heads) / 2;
+    layers[next++].scratch += device.is_cuda() ? std::min(workspace, int64_t{4} << 30) : 0;
     layers[next++] = of_block(mlp_floats(config, block));
   }
   layers.back() = head_footprint(config, microbatch, device);

@@ -1,4 +1,4 @@
-#include "attention_plan.hpp"
+#include "attention/plan.hpp"
 
 #include <unordered_map>
 
@@ -16,7 +16,10 @@ using Described = std::shared_ptr<frontend::graph::Tensor_attributes>;
 using enum AttentionPass::Operand;
 
 void check_frontend(frontend::error_t status) {
-  if (status.is_bad()) throw Error("cuDNN's attention failed: {}", printable(status.get_message()));
+  if (status.is_good()) return;
+  const std::string message = "cuDNN's attention failed: " + printable(status.get_message());
+  if (message.find("_ALLOCATION_FAILED") != std::string::npos) throw OutOfMemory(message);
+  throw Error(message);
 }
 
 /// An operand's id is its position, from 1.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attention_plan.hpp"
+#include "attention/plan.hpp"
 
 namespace troupe::gpu {
 

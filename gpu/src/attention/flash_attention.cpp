@@ -6,14 +6,14 @@
 //
 // cuDNN's own layout for uneven records has no deterministic backward pass before Hopper.
 
-#include "flash_attention.hpp"
+#include "attention/flash_attention.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <map>
 #include <span>
 
-#include "attention_pass.hpp"
+#include "attention/pass.hpp"
 #include "kernels/kernels.hpp"
 #include "layout.hpp"
 #include "troupe/tensor/creation.hpp"
@@ -21,10 +21,8 @@
 namespace troupe::gpu {
 namespace {
 
-constexpr int64_t attention_tile = 128;
-
 bool needs_padding(const FlashAttentionArgs& args) {
-  return !args.lengths.empty() || args.inputs.query.size(2) % attention_tile != 0;
+  return !args.lengths.empty() || args.inputs.query.size(2) % AttentionPass::tile != 0;
 }
 
 struct Record {
@@ -35,7 +33,8 @@ struct Record {
 std::map<int64_t, std::vector<Record>> records_of(const FlashAttentionArgs& args) {
   std::map<int64_t, std::vector<Record>> records;
   const auto add = [&](Record record) {
-    records[std::bit_ceil<uint32_t>(std::max(record.length, attention_tile))].push_back(record);
+    records[std::bit_ceil<uint32_t>(std::max(record.length, AttentionPass::tile))].push_back(
+        record);
   };
   const Tensor& query = args.inputs.query;
   for (int64_t row = 0; args.lengths.empty() && row < query.size(0); ++row) {
@@ -114,7 +113,7 @@ bool has_flash_attention(const FlashAttentionArgs& args) {
   const int64_t longest = args.lengths.empty() ? query.size(2) : std::ranges::max(args.lengths);
   const auto fits = [](const Tensor& x) { return x.size(3) % 8 == 0 && x.size(3) <= 256; };
   return AttentionPlan::is_available() && query.dtype() == DType::bf16 && fits(query) &&
-         fits(value) && query.size(2) == key.size(2) && longest >= attention_tile / 2 &&
+         fits(value) && query.size(2) == key.size(2) && longest >= AttentionPass::tile / 2 &&
          (args.causal || !needs_padding(args));
 }
 

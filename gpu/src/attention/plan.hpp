@@ -12,6 +12,9 @@ namespace troupe::gpu {
 
 /// One pass of attention in bf16, without dropout, over as many keys as queries.
 struct AttentionPass {
+  /// The time is a multiple of this.
+  static constexpr int64_t tile = 128;
+
   /// All but the first two are [batch, heads, time, features], aligned to 16 bytes in every row.
   enum Operand : uint8_t {
     lengths,     ///< Optional, i32 [batch, 1, 1, 1]. The time beyond them is padding.
@@ -45,7 +48,8 @@ class AttentionPlan {
   /// Whether this build has cudnn-frontend.
   static bool is_available();
 
-  /// Takes the first deterministic engine that the heuristics offer. Throws if there is none.
+  /// Takes the first deterministic engine that the heuristics offer. Throws if there is none,
+  /// and `OutOfMemory` if that is the cause.
   AttentionPlan(const AttentionPass& pass, const CudnnTarget& target);
 
   int64_t workspace_bytes() const;
