@@ -101,7 +101,9 @@ def cell(speed: float | str, troupe: float | str | None) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="run", usage="run [PART...] [BENCHMARK FLAG...]; see run --help", allow_abbrev=False
+    )
     parser.add_argument("--model", choices=LLAMAS, default="llama-1b")
     parser.add_argument("--steps", type=int, default=5, help="timed steps per run")
     parser.add_argument("--torch-device", choices=["cuda", "cpu"], default="cuda")
@@ -118,8 +120,10 @@ def main() -> None:
     deadline = time.monotonic() + args.seconds
     has_torch = importlib.util.find_spec("torch") is not None
     peers = ["eager PyTorch"] + ([] if args.no_compile else ["compiled PyTorch"])
-    version = importlib.metadata.version("torch") if has_torch else "missing; set PEER_PYTHON"
-    print(f"PyTorch\t{version}, on {args.torch_device}")
+    if has_torch:
+        print(f"PyTorch\t{importlib.metadata.version('torch')}, on {args.torch_device}")
+    else:
+        print("PyTorch\tmissing; set PEER_PYTHON to a Python that has it")
 
     contenders = ["Troupe", *(peers if has_torch else [])]
     jobs = {"whole": 0, "LoRA": LORA_RANK}

@@ -134,7 +134,9 @@ struct AttentionProblem {
                             causal,
                             window,
                             0.125};
-    if (backward) std::ranges::copy(Tensors{query, query, key, key}, &pass.operands[pass.grad_out]);
+    if (backward)
+      std::ranges::copy(Tensors{query, query, key, key},
+                        &pass.operands[gpu::AttentionPass::grad_out]);
     return pass;
   }
 };

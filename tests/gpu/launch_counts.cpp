@@ -81,23 +81,23 @@ Count print(std::string_view title, const Counts& counts) {
   return total;
 }
 
-}  // namespace
-}  // namespace troupe::test
-
-int main() {
-  using namespace troupe;
+int count_and_check() {
   ::setenv("TROUPE_CUDA_PLUGIN", EMULATED_PLUGIN, 0);
   ::setenv("TROUPE_EMULATED_DRY_RUN", "1", 1);
   ::setenv("TROUPE_EMULATED_MEMORY", "85899345920", 1);
   lm::register_models();
   fmt::print("One microbatch of 4 x 2,048 tokens. These are counts, not timings.\n");
-  const emulator::Count full =
-      test::print("All weights trained", test::microbatch_counts(test::llama_1b(0)));
-  test::print("LoRA of rank 8", test::microbatch_counts(test::llama_1b(8)));
+  const Count full = print("All weights trained", microbatch_counts(llama_1b(0)));
+  print("LoRA of rank 8", microbatch_counts(llama_1b(8)));
 
-  constexpr emulator::Count budget{.launches = 1000, .bytes = 82'600'000'000};
+  constexpr Count budget{.launches = 1000, .bytes = 82'600'000'000};
   if (full.launches <= budget.launches && full.bytes <= budget.bytes) return 0;
   fmt::print("Full training is over its budget of {} launches and {} bytes\n", budget.launches,
              budget.bytes);
   return 1;
 }
+
+}  // namespace
+}  // namespace troupe::test
+
+int main() { return troupe::test::count_and_check(); }

@@ -44,8 +44,11 @@ void run_unfused(const AttentionPass& pass) {
 void report_unfused(const AttentionPass& pass, std::string_view cause) {
   static std::atomic<bool> has_reported = false;
   if (has_reported.exchange(true)) return;
-  fmt::print(stderr, "troupe: attention over {} runs on Troupe's slower kernels, since {}\n",
-             pass.operands[AttentionPass::query].shape(), cause);
+  const Tensor& queries = pass.operands[AttentionPass::query];
+  fmt::print(stderr,
+             "troupe: on {} with cuDNN {}, attention over {} tokens in heads of {} runs on "
+             "Troupe's slower kernels, since {}\n",
+             queries.device(), cudnnGetVersion(), queries.size(2), queries.size(3), cause);
 }
 
 }  // namespace troupe::gpu

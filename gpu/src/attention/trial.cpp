@@ -1,6 +1,5 @@
 #include "attention/trial.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <future>
 
@@ -41,8 +40,8 @@ class PlanTrial {
     run_unfused(reference_);
   }
 
-  /// Whether the plan comes close, with the same bits in a clean workspace as in a dirty one.
-  bool is_passed_by(const AttentionPlan& plan) const {
+  /// Null if the plan comes close, with the same bits in a clean workspace as in a dirty one.
+  const char* fault_of(const AttentionPlan& plan) const {
     const AttentionPass clean = results_of(plan, 0);
     const AttentionPass dirty = results_of(plan, 0xFF);
     for (int i = statistics; i < clean.operand_count(); ++i) {
@@ -53,9 +52,10 @@ class PlanTrial {
       const double tolerance = i == statistics ? 0.002 : 0.05;  // For each row.
       const Tensor allowed = tolerance * tolerance * (squares + mean(squares)) + 1e-6;
       const Tensor is_off = logical_not(sum(square(result - expected), 3) <= allowed);
-      if (any(is_off).item<bool>() || any(result != real_part(dirty, i)).item<bool>()) return false;
+      if (any(is_off).item<bool>()) return "cuDNN's results differ from theirs";
+      if (any(result != real_part(dirty, i)).item<bool>()) return "cuDNN's bits vary between runs";
     }
-    return true;
+    return nullptr;
   }
 
  private:
@@ -116,13 +116,14 @@ std::optional<AttentionPlan> tried_plan(const AttentionPass& pass) {
     const UseRandomKey same_numbers(0);
     const NoGrad no_grad;
     std::optional<AttentionPlan> plan = offered_plan(pass);
-    const auto passes = [&](int64_t shortest) {
-      return PlanTrial(pass, shortest).is_passed_by(*plan);
-    };
-    if (!plan || std::ranges::all_of(trial_lengths(pass), passes)) return plan;
-    report_unfused(
-        pass, "cuDNN's results differ from theirs, or between runs; try another release of cuDNN");
-    return {};
+    if (!plan) return {};
+    for (const int64_t shortest : trial_lengths(pass)) {
+      if (const char* fault = PlanTrial(pass, shortest).fault_of(*plan)) {
+        report_unfused(pass, fmt::format("{}; try another release of cuDNN", fault));
+        return {};
+      }
+    }
+    return plan;
   };
   return std::async(std::launch::async, try_out).get();
 }

@@ -1,5 +1,7 @@
 #include "attention/plan.hpp"
 
+#ifdef TROUPE_CUDNN_FRONTEND
+
 #include <unordered_map>
 
 #include <cudnn_frontend.h>
@@ -118,3 +120,21 @@ void AttentionPlan::execute(cudnnHandle_t handle, const Addresses& addresses,
 }
 
 }  // namespace troupe::gpu
+
+#else
+
+namespace troupe::gpu {
+
+bool AttentionPlan::is_available() { return false; }
+
+AttentionPlan::AttentionPlan(const AttentionPass& /*pass*/, const CudnnTarget& /*target*/) {
+  throw Error("this build has no cudnn-frontend");
+}
+
+int64_t AttentionPlan::workspace_bytes() const { return 0; }
+void AttentionPlan::execute(cudnnHandle_t /*handle*/, const Addresses& /*addresses*/,
+                            void* /*workspace*/) const {}
+
+}  // namespace troupe::gpu
+
+#endif

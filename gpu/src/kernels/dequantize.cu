@@ -16,7 +16,7 @@ struct QuantizedRows {
 
   __device__ float level(int64_t first_byte, int i) const {
     constexpr int half = quantization_block / 2;
-    const int64_t levels = first_byte + sizeof(Half);
+    const int64_t levels = first_byte + int64_t{sizeof(Half)};
     if (block_bytes == sizeof(Q8Block)) return static_cast<int8_t>(at(bytes, levels + i));
     return code_levels[at(bytes, levels + i % half) >> (i / half * 4) & 15];
   }

@@ -174,7 +174,10 @@ void Deployment::receive(Measured reply) {
 }
 
 void Deployment::commit() {
-  if (job_.mesh.uses_gpus()) start_transfers_after_their_work(round_.outcome.step.stages);
+  if (job_.mesh.uses_gpus()) {
+    remove_waits_from_transfers(round_.outcome.step.stages,
+                                std::bind_front(&Mesh::links_gpus, &job_.mesh));
+  }
   const Pending pending = std::exchange(pending_, {});
   const double scale = pending.from_loss ? 1 / pending.loss_sum.count() : 1;
   const double own_lr = job_.groups.back().optimizer.lr;

@@ -97,7 +97,8 @@ StageProfile Profiler::take_profile(const std::vector<LinkTraffic>& links) {
   return std::exchange(profile_, {.begin = profile_.end});
 }
 
-void start_transfers_after_their_work(std::vector<StageProfile>& stages) {
+void remove_waits_from_transfers(std::vector<StageProfile>& stages,
+                                 const std::function<bool(int, int)>& are_linked) {
   using enum Activity::Kind;
   // By stage, pass, partition, microbatch, and whether the work is a forward pass.
   std::map<std::tuple<size_t, uint64_t, int, int, bool>, double> ends;
@@ -107,13 +108,21 @@ void start_transfers_after_their_work(std::vector<StageProfile>& stages) {
       ends[{stage, work.pass, work.partition, work.microbatch, work.kind == forward}] = work.end;
     }
   }
-  for (StageProfile& stage : stages) {
-    for (Activity& x : stage.activities) {
+  std::multimap<double, std::pair<Activity*, int>> linked;  // By their ends, with their receivers.
+  for (int stage = 0; stage < std::ssize(stages); ++stage) {
+    for (Activity& x : stages[stage].activities) {
       if (x.kind != activations && x.kind != gradients) continue;
       const auto source =
           ends.find({x.from_stage, x.pass, x.from_partition, x.microbatch, x.kind == activations});
       if (source != ends.end()) x.begin = std::max(x.begin, std::min(source->second, x.end));
+      if (are_linked(x.from_stage, stage)) linked.insert({x.end, {&x, stage}});
     }
+  }
+  std::vector<double> free_since(stages.size());
+  for (const auto& [end, entry] : linked) {
+    const auto [transfer, to] = entry;
+    transfer->begin = std::max({transfer->begin, free_since[transfer->from_stage], free_since[to]});
+    free_since[transfer->from_stage] = free_since[to] = end;
   }
 }
 

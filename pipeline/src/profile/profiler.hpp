@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 
@@ -56,7 +57,9 @@ class Profiler : public std::enable_shared_from_this<Profiler> {
 };
 
 /// A stage on a GPU sends a message while the device is still computing its tensors. This has each
-/// transfer begin no sooner than the work that it comes from has ended.
-void start_transfers_after_their_work(std::vector<StageProfile>& stages);
+/// transfer begin no sooner than the work that it comes from has ended. Between stages that
+/// `are_linked` by a communicator, it also waits its turn after the earlier transfers of both.
+void remove_waits_from_transfers(std::vector<StageProfile>& stages,
+                                 const std::function<bool(int, int)>& are_linked);
 
 }  // namespace troupe::pipeline

@@ -110,6 +110,18 @@ void project_rows(const Tensor& out, const Tensor& rows, const Weight& weight,
   multiply(out, rows, weight.transposed ? matrix.transpose() : matrix, start.defined());
 }
 
+/// `back` is the weight, transposed. A shared input gets a recipe, whose sums are contiguous.
+Gradient rows_gradient(const Tensor& grad, const Weight& back, const Shape& shape,
+                       TensorOptions options, bool is_shared) {
+  const auto recipe = [=](const Tensor& sum, bool accumulate) {
+    project_rows(as_rows(sum), grad, back, accumulate ? as_rows(sum) : Tensor());
+  };
+  if (is_shared) return Gradient(recipe);
+  const Tensor gradient = empty(shape, options);
+  recipe(gradient, false);
+  return gradient;
+}
+
 DType projection_type(std::string_view name, const Tensor& x, const Weight& weight,
                       const Tensor& bias) {
   const bool widens = x.dtype() == DType::f32 ||
@@ -149,13 +161,7 @@ Tensor project(std::string_view name, const Tensor& x, const Weight& weight, con
                             const Tensor& grad, Needs needs) {
     const Tensor g = as_rows(grad);
     Gradients gradients(3);
-    if (needs[0]) {
-      const auto recipe = [g, back = Weight{*w, !transposed}](const Tensor& sum, bool accumulate) {
-        project_rows(as_rows(sum), g, back, accumulate ? as_rows(sum) : Tensor());
-      };
-      gradients[0] = is_shared ? Gradient(recipe) : Gradient(empty(shape, options));
-      if (!is_shared) recipe(gradients[0].tensor(), false);
-    }
+    if (needs[0]) gradients[0] = rows_gradient(g, {*w, !transposed}, shape, options, is_shared);
     if (needs[1]) {
       gradients[1] = Gradient([=](const Tensor& sum, bool accumulate) {
         multiply(transposed ? sum.transpose() : sum, rows->transpose(), g, accumulate);

@@ -134,7 +134,9 @@ TEST_F(CudaFusedAttention, GivesWayToTroupesKernelsIfItDiffersFromThem) {
 TEST_F(CudaFusedAttention, GivesWayIfItsBitsDependOnWhatItsWorkspaceHeld) {
   if (!is_emulated()) GTEST_SKIP() << "it needs the emulator's faulty cuDNN";
   ::setenv("TROUPE_EMULATED_FAULTY_ATTENTION", "2", 1);
+  testing::internal::CaptureStderr();
   EXPECT_EQ(expect_as_on_cpu({1, 2, 1, 128})["fused attention"].launches, 0);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("bits vary between runs"));
 }
 
 /// On an emulated GPU of 4 MiB, a workspace holds eight heads of 128 by 128 scores.

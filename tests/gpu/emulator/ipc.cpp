@@ -25,13 +25,19 @@ struct IpcHandle {
 
 auto* const exported_files = new std::map<void*, int>;
 
+void map_over(void* data, size_t bytes, int flags, int file) {
+  if (::mmap(data, bytes, PROT_READ | PROT_WRITE, flags | MAP_FIXED, file, 0) == MAP_FAILED) {
+    fail("the host cannot map exported memory");
+  }
+}
+
 }  // namespace
 
 void end_export(void* data, size_t bytes) {
   const auto file = exported_files->extract(data);
   if (!file) return;
   poison(data, bytes);
-  ::mmap(data, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  map_over(data, bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1);
   ::close(file.mapped());
 }
 
@@ -46,7 +52,7 @@ cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* data) {
   if (!emulator::exported_files->contains(data)) {
     const int file = ::memfd_create("emulated GPU memory", MFD_CLOEXEC);
     if (::write(file, data, bytes) != static_cast<ssize_t>(bytes)) return cudaErrorMemoryAllocation;
-    ::mmap(data, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
+    emulator::map_over(data, bytes, MAP_SHARED, file);
     emulator::exported_files->emplace(data, file);
   }
   const emulator::IpcHandle own{::getpid(), emulator::exported_files->at(data), bytes};

@@ -34,9 +34,21 @@ TEST(Profiler, TransferBeginsWhenTheWorkThatItComesFromHasEnded) {
       {.kind = gradients, .begin = 3, .end = 12, .from_stage = 1, .from_partition = 1}};
   stages[1].activities = {{.kind = activations, .begin = 2, .end = 6, .partition = 1},
                           {.kind = input_gradient, .begin = 8, .end = 11, .partition = 1}};
-  pipeline::start_transfers_after_their_work(stages);
+  pipeline::remove_waits_from_transfers(stages, [](int, int) { return false; });
   EXPECT_EQ(stages[1].activities[0].begin, 5);
   EXPECT_EQ(stages[0].activities[2].begin, 11);
+}
+
+TEST(Profiler, TransferOverACommunicatorBeginsWhenItsTurnHasCome) {
+  using enum Activity::Kind;
+  for (const bool is_linked : {false, true}) {
+    std::vector<StageProfile> stages(2);
+    stages[0].activities = {{.kind = gradients, .begin = 3, .end = 12, .from_stage = 1}};
+    stages[1].activities = {{.kind = activations, .begin = 10, .end = 11}};
+    pipeline::remove_waits_from_transfers(stages, [&](int, int) { return is_linked; });
+    EXPECT_EQ(stages[0].activities[0].begin, is_linked ? 11 : 3);
+    EXPECT_EQ(stages[1].activities[0].begin, 10);
+  }
 }
 
 }  // namespace

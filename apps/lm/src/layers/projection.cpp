@@ -25,11 +25,11 @@ Projection::Projection(const ModelConfig& config, const LinearSpec& spec, bool t
   for (const Tensor& factor : {down_, up_}) optim::set_muon_matrices(factor, spec.experts);
 }
 
-Tensor Projection::forward(const Tensor& input) {
-  const Tensor x = shared_input(input);
-  Tensor y = transposed_ ? affine(x, weight_, bias_) : linear(x, weight_, bias_);
+Tensor Projection::forward(const Tensor& x) {
+  const Tensor shared = shared_input(x);
+  Tensor y = transposed_ ? affine(shared, weight_, bias_) : linear(shared, weight_, bias_);
   if (!down_.defined()) return y;
-  return add_linear(y, linear(dropout(x, dropout_, is_training()), down_) * scale_, up_);
+  return add_linear(y, linear(dropout(shared, dropout_, is_training()), down_) * scale_, up_);
 }
 
 // PEFT has no dropout for the adapters of experts.

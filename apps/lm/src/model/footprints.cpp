@@ -85,6 +85,18 @@ int64_t bytes_of(int64_t rows, int64_t floats) {
   return static_cast<int64_t>(std::min(bytes, 0x1p44));
 }
 
+/// The most that attention takes on a GPU besides. That is while cuDNN's backward pass is first
+/// compared with Troupe's own, on copies of the operands.
+int64_t gpu_attention_bytes(const AttentionSpec& layer, const Workload& work) {
+  if (layer.delta_net) return 0;
+  constexpr int64_t block_of_queries = 256;
+  const int64_t scores = bytes_of(work.pairs, layer.heads);
+  const int64_t block =
+      std::min({scores, bytes_of(work.tokens, layer.heads * block_of_queries), int64_t{1} << 28});
+  const int64_t workspace = std::min(scores / 2, int64_t{4} << 30);
+  return 3 * block + workspace + bytes_of(work.tokens, 16 * layer.heads * layer.head_width);
+}
+
 Footprint head_footprint(const ModelConfig& config, const Workload& work, Device device) {
   const int64_t most_rows = logit_chunk_rows(config.vocabulary, device);
   const int64_t chunks = std::max<int64_t>((work.labels + most_rows - 1) / most_rows, 1);
@@ -108,9 +120,8 @@ Footprints training_footprints(const ModelConfig& config, const Workload& microb
                     .only_looks_up = device.is_cpu()};
   for (size_t next = 1; const BlockSpec& block : architecture_of(config).blocks) {
     layers[next] = of_block(attention_floats(config, block));
-    // cuDNN's backward pass has 2 bytes of workspace for each score, and at most 4 GiB of it.
-    const int64_t workspace = bytes_of(microbatch.pairs, block.attention.heads) / 2;
-    layers[next++].scratch += device.is_cuda() ? std::min(workspace, int64_t{4} << 30) : 0;
+    layers[next++].scratch +=
+        device.is_cuda() ? gpu_attention_bytes(block.attention, microbatch) : 0;
     layers[next++] = of_block(mlp_floats(config, block));
   }
   layers.back() = head_footprint(config, microbatch, device);
