@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import check_gguf
 import check_memory
 import check_models
 import check_templates
@@ -16,7 +17,7 @@ import transformers
 from common import ROOT, failures
 
 MODELS = ["distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-PARTS = ["models", "tokens", "templates", "memory"]
+PARTS = ["models", "tokens", "templates", "memory", "gguf"]
 
 
 def main() -> None:
@@ -50,6 +51,8 @@ def main() -> None:
             elif part == "templates":
                 shelf = flags.templates or Path(str(importlib.resources.files("trl")))
                 check_templates.check(models[-1], sorted(shelf.rglob("*.jinja")), Path(folder))
+            elif part == "gguf":
+                check_gguf.check(models[-1], Path(folder))
             else:
                 check_memory.check(prose, Path(folder))
     sys.exit(f"{len(failures)} checks failed" if failures else 0)

@@ -32,6 +32,7 @@ void add_commands(Program& program) {
   add_generate(program);
   add_tokenize(program);
   add_merge(program);
+  add_export(program);
 }
 
 }  // namespace troupe::cli

@@ -14,5 +14,6 @@ void add_eval(Program& program);
 void add_generate(Program& program);
 void add_tokenize(Program& program);
 void add_merge(Program& program);
+void add_export(Program& program);
 
 }  // namespace troupe::cli
