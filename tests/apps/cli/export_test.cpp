@@ -96,6 +96,20 @@ TEST_F(GgufExport, RefusesWhatLlamaCppWouldComputeDifferently) {
   EXPECT_FALSE(exists(file));
 }
 
+TEST_F(GgufExport, RefusesASentencePieceThatSplitsAndAGemmaOfWindowsAlone) {
+  const fs::path model = folder / "llama";
+  fs::copy(reference("llama"), model);
+  patch_json(model / "tokenizer.json", {{"model", {{"byte_fallback", true}}}});
+  expect_one_line(export_words(model), 2, "does not have its pre_tokenizer");
+
+  const fs::path bytes = folder / "gemma";
+  fs::copy(reference("families/gemma3_text"), bytes);
+  const std::string contents = exported(bytes);
+  EXPECT_NE(contents.find("{% set bos_token = '' %}"), std::string::npos);
+  patch_json(bytes / "config.json", {{"layer_types", nullptr}, {"sliding_window_pattern", 99}});
+  expect_one_line(export_words(bytes), 2, "sliding window in every block");
+}
+
 TEST_F(GgufExport, ShortensTheContextToAWindowThatLlamaCppIgnores) {
   EXPECT_THAT(run_troupe(export_words(reference("families/mistral"))).err,
               testing::HasSubstr("context is 7 tokens"));

@@ -119,7 +119,6 @@ std::vector<std::string> export_gguf(const ModelFolder& model, const std::filesy
   const GgufTarget& target = find_gguf_target(whole.config, layers);
 
   GgufFile file{{{"general.architecture", std::string(target.name)},
-                 {"general.name", path.stem().string()},
                  {"general.file_type", file_types.at(dtype)},
                  {"general.quantization_version", int64_t{2}}},
                 gguf_tensors(target, whole.config, layers, whole.weights, dtype)};

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <string>
+#include <tuple>
 
 #include "troupe/tensor/error.hpp"
 
@@ -14,14 +15,21 @@ constexpr std::array gguf_targets{
     GgufTarget{.name = "llama",
                .has_biases = true,
                .pairs_neighbours = true,
-               .takes_frequency_factors = true},
+               .own_scaling = Rotary::Scaling::llama3,
+               .has_free_head_width = true},
     GgufTarget{.name = "smollm3", .pairs_neighbours = true, .unrotated_period = 4},
     GgufTarget{.name = "qwen2", .has_input_biases = true},
-    GgufTarget{.name = "qwen3", .has_head_norms = true},
-    GgufTarget{.name = "qwen3moe", .has_head_norms = true, .has_experts = true},
-    GgufTarget{.name = "phi3", .has_joined_inputs = true, .takes_frequency_factors = true},
-    GgufTarget{
-        .name = "gemma3", .activation = "gelu", .has_head_norms = true, .is_like_gemma = true},
+    GgufTarget{.name = "qwen3", .has_head_norms = true, .has_free_head_width = true},
+    GgufTarget{.name = "qwen3moe",
+               .has_head_norms = true,
+               .has_experts = true,
+               .has_free_head_width = true},
+    GgufTarget{.name = "phi3", .has_joined_inputs = true, .own_scaling = Rotary::Scaling::longrope},
+    GgufTarget{.name = "gemma3",
+               .activation = "gelu",
+               .has_head_norms = true,
+               .is_like_gemma = true,
+               .has_free_head_width = true},
     GgufTarget{.name = "gpt2",
                .activation = "gelu",
                .has_layer_norms = true,
@@ -56,6 +64,8 @@ class Mismatch {
       check_attention(model.blocks[i].attention);
       check_positions(model.blocks[i].attention, i);
       check_mlp(model.blocks[i]);
+      expect(target.has_free_head_width || model.blocks[i].attention.output.in == config.width,
+             "width of heads");
     }
   }
 
@@ -99,6 +109,7 @@ class Mismatch {
     if (const int64_t period = window_period(*model_); target_->is_like_gemma && period > 0) {
       expect(layer.window == (ends(period) ? 0 : model_->blocks.front().attention.window),
              "order of sliding windows");
+      expect(period <= std::ssize(model_->blocks), "sliding window in every block");
     }
     if (!layer.rotary) return;
     using enum Rotary::Scaling;
@@ -106,12 +117,16 @@ class Mismatch {
     const bool has_factors = rotary.scaling == llama3 || rotary.scaling == longrope;
     const bool is_usual_yarn =
         rotary.low_turns == 1 && rotary.high_turns == 32 && rotary.whole_bounds;
-    expect((!has_factors || target_->takes_frequency_factors) &&
+    expect((!has_factors || rotary.scaling == target_->own_scaling) &&
                (rotary.scaling != yarn || is_usual_yarn),
            "rotary scaling");
+    expect(!target_->pairs_neighbours || rotary.width == layer.head_width,
+           "partial rotary positions");
+    const auto kind = [](const Rotary& x) {
+      return std::tie(x.width, x.base, x.scaling, x.factor);
+    };
     const std::optional<Rotary>& first = model_->blocks.front().attention.rotary;
-    expect(target_->is_like_gemma ||
-               (first && first->base == rotary.base && first->scaling == rotary.scaling),
+    expect(target_->is_like_gemma || (first && kind(*first) == kind(rotary)),
            "blocks with rotary positions of their own");
   }
 

@@ -28,8 +28,10 @@ struct GgufTarget {
   bool has_input_biases = false;  ///< Whether the queries, keys and values may.
   /// Whether it turns neighbouring features as pairs, where `transformers` pairs the two halves.
   bool pairs_neighbours = false;
-  bool takes_frequency_factors = false;
-  int64_t unrotated_period = 0;  ///< Every so many blocks, one has no rotary positions.
+  /// The one that it has besides linear scaling and yarn.
+  Rotary::Scaling own_scaling = Rotary::Scaling::none;
+  bool has_free_head_width = false;  ///< Otherwise the heads divide the model's width.
+  int64_t unrotated_period = 0;      ///< Every so many blocks, one has no rotary positions.
 };
 
 /// Prefers the one that is named after the family. Throws an `InputError` if none fits.

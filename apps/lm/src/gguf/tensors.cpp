@@ -3,6 +3,7 @@
 #include <cmath>
 #include <functional>
 
+#include "text/json.hpp"
 #include "troupe/tensor/lazy_rows.hpp"
 #include "troupe/tensor/ops.hpp"
 #include "troupe/tensor/quantize.hpp"
@@ -22,11 +23,12 @@ LazyTensor in_ggml_type(const std::string& name, const LazyTensor& x, DType dtyp
   if (is_quantized(dtype) && shape.back() % quantization_block != 0) dtype = DType::f16;
   if (is_quantized(dtype)) shape.back() /= quantization_block;
   return map_rows(x, shape, dtype, [=](const Tensor& rows) {
-    if (!all(isfinite(is_quantized(dtype) ? rows : rows.to(dtype))).item<bool>()) {
-      throw InputError("cannot export '{}': it has a value that is not finite, or too large for {}",
-                       name, dtype);
-    }
-    return is_quantized(dtype) ? quantize(rows, dtype) : rows.to(dtype);
+    return within(fmt::format("cannot export '{}'", name), [&] {
+      if (is_quantized(dtype)) return quantize(rows, dtype);
+      Tensor stored = rows.to(dtype);
+      if (all(isfinite(stored)).item<bool>()) return stored;
+      throw InputError("it has a value that is not finite, or too large for {}", dtype);
+    });
   });
 }
 

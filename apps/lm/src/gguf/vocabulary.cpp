@@ -135,19 +135,22 @@ int64_t bos_of(const TextFormat& format) {
 }
 
 // llama.cpp stops at three tokens that the file names. A template's `eos_token` is the first.
-void add_special_tokens(GgufFile& file, const TextFormat& format, std::vector<std::string>& notes) {
+void add_special_tokens(GgufFile& file, const TextFormat& format, int64_t size,
+                        std::vector<std::string>& notes) {
   const Tokenizer& tokenizer = format.tokenizer;
   if (tokenizer.prefix().size() > 1 || !tokenizer.suffix().empty())
     refuse_tokenizer("post_processor");
+  if (format.required_eos() >= size) {
+    throw InputError("cannot export the EOS token {} with a vocabulary of {}",
+                     format.required_eos(), size);
+  }
   file.metadata["tokenizer.ggml.add_bos_token"] = !tokenizer.prefix().empty();
   file.metadata["tokenizer.ggml.add_eos_token"] = false;
   file.metadata["tokenizer.ggml.bos_token_id"] = bos_of(format);
 
   Ids stops{format.required_eos()};
-  Ids others = format.stops();
-  if (const auto end = format.turn_end()) others.insert(others.begin(), *end);
-  for (const int64_t id : others) {
-    if (std::ranges::count(stops, id) == 0) stops.push_back(id);
+  for (const int64_t id : format.stops()) {
+    if (id < size && std::ranges::count(stops, id) == 0) stops.push_back(id);
   }
   constexpr std::array keys{"eos", "eot", "eom"};
   for (size_t i = 0; i < std::min(keys.size(), stops.size()); ++i) {
@@ -155,6 +158,71 @@ void add_special_tokens(GgufFile& file, const TextFormat& format, std::vector<st
   }
   if (stops.size() > keys.size())
     notes.emplace_back("the file names only the first three of the model's stop tokens");
+}
+
+// llama.cpp gives a template the file's BOS, where the model may name none.
+void add_templates(GgufFile& file, const TextFormat& format, std::vector<std::string>& notes) {
+  const bool names_bos = format.special_tokens.contains("bos_token");
+  const std::string start = names_bos ? "" : "{% set bos_token = '' %}";
+  file.metadata["tokenizer.chat_template"] = start + format.chat.source;
+  if (!format.chat.tool_source.empty()) {
+    file.metadata["tokenizer.chat_template.tool_use"] = start + format.chat.tool_source;
+  }
+  if (!names_bos && !format.tokenizer.prefix().empty()) {
+    notes.emplace_back(
+        "llama.cpp starts a chat with the tokenizer's BOS, which the template does not write");
+  }
+}
+
+// llama.cpp strips the space after added tokens if, and only if, the model's name has "Phi-3" in
+// it. It then looks up four tokens that must be there.
+void add_name(GgufFile& file, const Json& json, const Tokenizer& tokenizer, bool is_byte_level,
+              std::vector<std::string>& notes) {
+  const auto any_has = [&](const char* flag) {
+    return std::ranges::any_of(list_member(json, "added_tokens"),
+                               [&](const Json& token) { return member(token, flag) == true; });
+  };
+  const bool is_like_phi =
+      any_has("rstrip") &&
+      std::ranges::all_of(std::array{"<unk>", "<s>", "</s>", "<|endoftext|>"},
+                          [&](const char* text) { return tokenizer.id_of(text).has_value(); });
+  file.metadata["general.name"] = std::string(is_like_phi ? "Phi-3, from Troupe" : "From Troupe");
+  const bool normalizes =
+      !is_byte_level && any_has("normalized") && !member(json, "normalizer").is_null();
+  if ((any_has("rstrip") && !is_like_phi) || any_has("lstrip") || any_has("single_word") ||
+      normalizes) {
+    notes.emplace_back(
+        "llama.cpp ignores lstrip, rstrip, single_word and normalized in added tokens, so a text "
+        "with such a token may get other ids");
+  }
+}
+
+/// llama.cpp's SentencePiece merges across a whole text, and needs a token for every byte.
+void add_sentence_piece(GgufFile& file, const Json& json, const Tokenizer& tokenizer, int64_t size,
+                        std::vector<std::string>& notes) {
+  const Json& bpe = member(json, "model");
+  const bool adds_space = tokenizer.encode("a") != tokenizer.encode_continuation("a");
+  for (const Json* step : steps_of(member(json, "pre_tokenizer"), "pretokenizers")) {
+    const bool marks_spaces = type_of(*step) == "Metaspace" && member(*step, "split") == false;
+    // Gemma splits at spaces, which its normalizer has already replaced.
+    if (!marks_spaces && member(member(*step, "pattern"), "String") != " ")
+      refuse_tokenizer("pre_tokenizer");
+    if (marks_spaces && adds_space) {
+      notes.emplace_back(
+          "llama.cpp puts a space after each special token and before a text's own first space, "
+          "where this tokenizer puts none");
+    }
+  }
+  for (int byte = 0; byte < 256; ++byte) {
+    const Json& vocabulary = member(bpe, "vocab");
+    if (!vocabulary.contains(fmt::format("<0x{:02X}>", byte)) &&
+        (byte >= 128 || !vocabulary.contains(std::string(1, static_cast<char>(byte))))) {
+      refuse_tokenizer("byte_fallback without a token for every byte");
+    }
+  }
+  if (list_member(bpe, "merges").empty()) refuse_tokenizer("BPE without merges");
+  file.metadata["tokenizer.ggml.scores"] = scores_of(bpe, size);
+  file.metadata["tokenizer.ggml.add_space_prefix"] = adds_space;
 }
 
 }  // namespace
@@ -177,15 +245,13 @@ void add_gguf_vocabulary(GgufFile& file, const ModelFolder& model,
   const bool is_byte_level = member(bpe, "byte_fallback") != true;
   check_normalizer(json, is_byte_level, notes);
   add_token_list(file, json, format, size, is_byte_level);
-  add_special_tokens(file, format, notes);
-  file.metadata["tokenizer.chat_template"] = format.chat.source;
-  if (!format.chat.tool_source.empty())
-    file.metadata["tokenizer.chat_template.tool_use"] = format.chat.tool_source;
+  add_special_tokens(file, format, size, notes);
+  add_templates(file, format, notes);
+  add_name(file, json, format.tokenizer, is_byte_level, notes);
 
   file.metadata["tokenizer.ggml.model"] = std::string(is_byte_level ? "gpt2" : "llama");
   if (!is_byte_level) {
-    file.metadata["tokenizer.ggml.scores"] = scores_of(bpe, size);
-    file.metadata["tokenizer.ggml.add_space_prefix"] = format.tokenizer.strips_first_space();
+    add_sentence_piece(file, json, format.tokenizer, size, notes);
     return;
   }
   std::vector<std::string> merges;
