@@ -2,7 +2,6 @@
 
 #include "core/capture.hpp"
 #include "cpu/arguments.hpp"
-#include "cpu/kernels/quantize.hpp"
 #include "cpu/machine/free_memory.hpp"
 #include "cpu/pool.hpp"
 #include "cpu/recorder.hpp"

@@ -20,6 +20,8 @@ void reduce(Reduction reduction, const Tensor& out, const Tensor& in);
 void cumsum(const Tensor& out, const Tensor& in, bool reverse);
 void argsort(const Tensor& order, const Tensor& values, bool descending);
 void refuse_any(const Tensor& faults, const char* message);
+void quantize_rows(const Tensor& blocks, const Tensor& weights);
+void dequantize_rows(const Tensor& weights, const Tensor& blocks);
 void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate);
 void project(const ProjectionArgs& args);
 void gather(const Tensor& out, const Tensor& source, int dim, const Tensor& index);

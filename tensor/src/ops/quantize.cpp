@@ -1,7 +1,7 @@
 #include "troupe/tensor/quantize.hpp"
 
 #include "core/layout.hpp"
-#include "cpu/kernels/quantize.hpp"
+#include "cpu/backend.hpp"
 #include "cpu/recorder.hpp"
 #include "ops/operand_types.hpp"
 #include "troupe/tensor/backend.hpp"

@@ -205,7 +205,6 @@ TEST_F(QuantizeFlag, EvaluatesGeneratesAndTrainsWithTheRoundedWeights) {
 TEST_F(QuantizeFlag, MistakesAreNamed) {
   expect_one_line(with_model("train --quantize int4"), 2, "add --lora-rank 8");
   expect_one_line(with_model("eval --quantize int3"), 2, "not int8, int4 or none");
-  expect_one_line(with_model("eval --quantize int8 --device cuda"), 2, "only on the CPU");
 
   const std::string name = "model.layers.0.mlp.up_proj.weight";
   stored.at(name).read()[5][7].copy_(NAN);

@@ -4,16 +4,16 @@
 // A block's *extreme* is its weight of the largest magnitude. The extreme always gets an outermost
 // level, which is why weights that came from a block round to the same values again.
 
-#include "cpu/kernels/quantize.hpp"
+#include "troupe/tensor/quantize.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <span>
 
+#include "cpu/backend.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/walk.hpp"
-#include "troupe/tensor/quantize.hpp"
 
 namespace troupe::cpu {
 namespace {
