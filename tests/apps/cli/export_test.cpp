@@ -54,9 +54,9 @@ TEST_F(GgufExport, LlamaHasItsRotaryPairsSideBySideAndItsTemplateAndStop) {
         .to(DType::f16);
   };
   const int64_t width = model.config.head_width;
-  std::vector<int64_t> rows;
-  for (int64_t row = 0; row < model.config.heads * width; ++row) {
-    rows.push_back(row / width * width + row % width / 2 + row % 2 * width / 2);
+  std::vector<int64_t> rows(model.config.heads * width);
+  for (int64_t row = 0; row < std::ssize(rows); ++row) {
+    rows[row] = row / width * width + row % width / 2 + row % 2 * width / 2;
   }
   EXPECT_TRUE(holds(contents, index_select(weight("q_proj"), 0, tensor(rows))));
   EXPECT_TRUE(holds(contents, weight("v_proj")));

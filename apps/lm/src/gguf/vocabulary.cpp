@@ -15,9 +15,9 @@ namespace {
 enum GgufTokenType : uint8_t {
   normal_token = 1,
   control_token = 3,
-  user_token,
-  unused_token,
-  byte_token
+  user_token = 4,
+  unused_token = 5,
+  byte_token = 6
 };
 
 [[noreturn]] void refuse_tokenizer(std::string_view part) {
