@@ -320,14 +320,16 @@ TEST_F(CudaTraining, GpusThatNcclMayNotLinkUseTlsWithTheSameBitsAndTheRunSaysSo)
     PipeOptions options = task.options;
     options.devices = {cuda(0), cuda(1)};
     options.recovery.attempts = 0;
+    // A planned cut would follow the nodes' measured speeds, and might leave the skip uncut.
+    const auto layers = static_cast<int>(task.model.make().layers.size());
+    options.balance = {layers / 2, layers - layers / 2};
     Pipe pipe(cluster, task.model, options);
     const auto sent_after_a_pass = [&] {
       const NoGrad no_grad;
       pipe.forward(randn({64, 1, 8, 12}));
       const std::vector<NodeStatus> nodes = ask_nodes({first.address()});
-      int64_t sent = 0;
-      for (const LinkTraffic& link : nodes[0].report->links) sent += link.sent;
-      return sent;
+      const std::vector<LinkTraffic>& links = nodes[0].report->links;
+      return std::ranges::find(links, cluster.workers()[1].node, &LinkTraffic::node)->sent;
     };
     const int64_t before = sent_after_a_pass();
     return sent_after_a_pass() - before;
