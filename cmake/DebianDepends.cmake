@@ -16,7 +16,7 @@ endif()
 string(REPLACE "shlibs:Depends=" "" to_run "${to_run}")
 
 # What troupe-config.cmake looks for.
-set(to_link libarchive-dev libcaf-dev libcsv-dev "libcurl4-openssl-dev | libcurl-dev"
+set(to_link libarchive-dev libcaf-dev libcpp-httplib-dev libcsv-dev "libcurl4-openssl-dev | libcurl-dev"
   libfmt-dev libhwy-dev libicu-dev libonig-dev libssl-dev libtomlplusplus-dev libutf8proc-dev
   libxxhash-dev nlohmann-json3-dev zlib1g-dev)
 list(JOIN to_link ", " to_link)

@@ -15,7 +15,7 @@ namespace troupe::actors {
 
 /// Raise this with any change to what nodes send each other. `PeerIdentity` itself must keep its
 /// form, so that any two versions can tell that they differ.
-inline constexpr int protocol_version = 9;
+inline constexpr int protocol_version = 10;
 
 /// The same at both ends of a connection.
 using ConnectionId = uint64_t;

@@ -30,6 +30,8 @@ void add_commands(Program& program) {
 
   add_eval(program);
   add_generate(program);
+  add_chat(program);
+  add_serve(program);
   add_tokenize(program);
   add_merge(program);
   add_export(program);

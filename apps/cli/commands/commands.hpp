@@ -12,6 +12,8 @@ void plan(const TrainFlags& given);
 
 void add_eval(Program& program);
 void add_generate(Program& program);
+void add_chat(Program& program);
+void add_serve(Program& program);
 void add_tokenize(Program& program);
 void add_merge(Program& program);
 void add_export(Program& program);

@@ -49,6 +49,12 @@ void eval(const EvalFlags& flags) {
   set_quantization(model.config, flags.quantization);
   DataReader reader(flags.data, model);
   const lm::Corpus corpus = reader.read(flags.data.paths, lm::DataOptions::Split::test);
+  if (corpus.has_pairs) {
+    throw InputError(
+        "{} ranks answers, and eval has no reference model to rank them against; give it to train "
+        "as --val-data",
+        corpus.name);
+  }
   const lm::SampleLengths lengths = choose_lengths(flags.seq, 256, model.config);
   const lm::Samples samples(corpus, lengths);
   expect_records_to_learn(samples, corpus, lengths);

@@ -9,9 +9,10 @@
 #include "run/checkpoints.hpp"
 #include "run/model_source.hpp"
 #include "run/recorder.hpp"
+#include "run/reference.hpp"
 #include "run/run_folder.hpp"
 #include "troupe/actors/interrupt.hpp"
-#include "troupe/lm/sample.hpp"
+#include "troupe/lm/generator.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -72,6 +73,7 @@ class Trainer {
     if (!shares_this_machine(*recipe_)) recipe_->fit_memory(*flags_, stages);
     for (const std::string& line : memory_warnings(*recipe_, cluster_, stages))
       recorder_.note(line);
+    if (recipe_->data.all.has_pairs) measure_reference(cluster_, *recipe_);
     PipeOptions options = recipe_->pipe;
     options.checkpoints = checkpoints;
     options.on_event = [this](const PipeEvent& event) {
@@ -170,9 +172,11 @@ class Trainer {
     if (!result.applied)
       recorder_.note(fmt::format("step {} is skipped: it is not finite", result.step));
     if (!is_last && flags_->eval_every && result.step % *flags_->eval_every == 0) {
-      evaluate(lm::PackedSamples(recipe_->validation_samples, recipe_->model.config,
-                                 recipe_->microbatches,
-                                 batches_per_interim_evaluation * recipe_->batch));
+      lm::PackedSamples some(recipe_->validation_samples, recipe_->model.config,
+                             recipe_->microbatches,
+                             batches_per_interim_evaluation * recipe_->batch);
+      some.set_beta(recipe_->dpo_beta);
+      evaluate(some);
     }
     return !is_last;
   }
@@ -185,15 +189,13 @@ class Trainer {
     if (recipe_->sample_tokens == 0) return;
     recorder_.note("a sample:");
     const auto start = recipe_->training.get(0).input.tensor()[0].item<int64_t>();
-    const lm::SampleOptions options{.tokens = recipe_->sample_tokens,
-                                    .context = recipe_->training_samples.longest(),
-                                    .seed = recipe_->pipe.seed,
-                                    .cache = true,
-                                    .short_context = recipe_->model.config.short_context()};
+    const lm::Request request{.prompt = {start},
+                              .max_tokens = recipe_->sample_tokens,
+                              .sampling = {.seed = recipe_->pipe.seed},
+                              .sliding_context = recipe_->training_samples.longest()};
+    const lm::Ids ids = lm::Generator(pipe_, recipe_->model.config).generate({request}).front();
     std::string text;
-    for (const int64_t id : lm::sample(pipe_, {start}, options)) {
-      text += recipe_->data.format.tokenizer.bytes_of(id);
-    }
+    for (const int64_t id : ids) text += recipe_->data.format.tokenizer.bytes_of(id);
     fmt::print("{}\n", without_controls(text));
   }
 

@@ -50,9 +50,10 @@ std::string without_controls(std::string text) {
 Progress::Progress(int64_t steps, std::optional<Seconds> time_limit, const char* unit)
     : steps_(steps), time_limit_(time_limit), unit_(unit), on_terminal_(can_redraw()) {}
 
-void Progress::step(int64_t step, double loss, int64_t tokens, Seconds took, Seconds elapsed) {
-  window_ = {window_.steps + 1, window_.losses + loss, window_.tokens + tokens,
-             window_.time + took};
+void Progress::step(int64_t step, std::optional<double> loss, int64_t tokens, Seconds took,
+                    Seconds elapsed) {
+  window_ = {window_.steps + 1, window_.losses + loss.value_or(0), window_.tokens + tokens,
+             window_.time + took, loss.has_value()};
   // Permanent lines come more rarely as the run goes on, so that a long run does not flood a log.
   const Seconds interval = std::clamp<Seconds>(elapsed / 10, 3s, 10min);
   const bool is_last = step == steps_ || (time_limit_ && elapsed >= *time_limit_);
@@ -77,8 +78,9 @@ std::string Progress::status(int64_t step, Seconds elapsed) const {
   const Seconds per_step = window_.time / count;
   Seconds left = per_step * static_cast<double>(steps_ - step);
   if (time_limit_) left = std::min(left, *time_limit_ - elapsed);
-  return fmt::format("{} {}{}  loss {:.4f}  {:.0f} tokens/s  {} left", unit_, step,
-                     steps_ == INT64_MAX ? "" : fmt::format("/{}", steps_), window_.losses / count,
+  return fmt::format("{} {}{}{}  {:.0f} tokens/s  {} left", unit_, step,
+                     steps_ == INT64_MAX ? "" : fmt::format("/{}", steps_),
+                     window_.has_loss ? fmt::format("  loss {:.4f}", window_.losses / count) : "",
                      static_cast<double>(window_.tokens) / window_.time.count(),
                      format_duration(left));
 }

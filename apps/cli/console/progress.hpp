@@ -31,7 +31,8 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress() { erase(); }
 
-  void step(int64_t step, double loss, int64_t tokens, Seconds took, Seconds elapsed);
+  void step(int64_t step, std::optional<double> loss, int64_t tokens, Seconds took,
+            Seconds elapsed);
   /// Prints a permanent line, which later progress does not overwrite.
   void note(const std::string& line);
 
@@ -45,6 +46,7 @@ class Progress {
     double losses = 0;
     int64_t tokens = 0;
     Seconds time{};
+    bool has_loss = false;
   };
 
   int64_t steps_;

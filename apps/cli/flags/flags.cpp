@@ -130,9 +130,9 @@ void TrainFlags::add_to(Command& command) {
   command.option("--optimizer", "adamw|muon",
                  "muon leaves embeddings, the head, norms and biases to AdamW (default: adamw)",
                  [this](const std::string& text) { optimizer = parse_optimizer(text); });
-  command.option(
-      "--lr", lr, {},
-      "The peak learning rate (default: 1e-3; 5e-5 from trained weights; 2e-4 for LoRA)");
+  command.option("--lr", lr, {},
+                 "The peak learning rate (default: 1e-3; 5e-5 from trained weights; 2e-4 for LoRA; "
+                 "less for DPO)");
   command.option("--warmup", warmup, {}, "Steps up to the peak (default: a tenth, at most 100)");
   command.option("--min-lr", min_lr, {}, "Where the cosine ends (default: a tenth of the peak)");
   command.option("--beta1", beta1, below_one, "AdamW's decay of the mean gradient (default: 0.9)");
@@ -146,6 +146,8 @@ void TrainFlags::add_to(Command& command) {
 
   command.option("--router-loss", router_loss, {0, 1e6},
                  "The weight of the experts' load-balancing loss (default: the model's own)");
+  command.option("--dpo-beta", dpo_beta, {1e-6, 1e3},
+                 "For chosen and rejected answers: how close to stay to --model (default: 0.1)");
   command.option("--lora-rank", lora_rank, {1, 4096}, "Train only a LoRA adapter of this rank");
   command.option("--lora-alpha", lora_alpha, {1e-6, 1e6},
                  "Its scale times its rank (default: twice the rank)");

@@ -60,7 +60,7 @@ struct TrainFlags : StageFlags {
   int64_t seed = 0;
 
   std::optional<std::string> optimizer;  ///< "adamw" or "muon"
-  std::optional<double> lr, min_lr, dropout, router_loss;
+  std::optional<double> lr, min_lr, dropout, router_loss, dpo_beta;
   std::optional<int64_t> warmup;
   std::optional<double> beta1, beta2, momentum, weight_decay, clip;
 

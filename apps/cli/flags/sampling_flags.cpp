@@ -2,9 +2,10 @@
 
 namespace troupe::cli {
 
-void SamplingFlags::add_to(Command& command) {
-  command.option("--max-tokens", max_tokens, {0, 1e9},
-                 "End here, if not at EOS (default: the model's, or 100)");
+void SamplingFlags::add_to(Command& command, std::string_view usual_tokens) {
+  command.option(
+      "--max-tokens", max_tokens, {0, 1e9},
+      fmt::format("End here, if not at EOS (default: the model's, or {})", usual_tokens));
   command.option("--temperature", temperature, {},
                  "0 takes the likeliest token (default: the model's, or 0.8)");
   command.option("--top-k", top_k, {}, "Draw among this many tokens; 0 for all");
@@ -15,11 +16,11 @@ void SamplingFlags::add_to(Command& command) {
   command.option("--seed", seed, {}, "For the draws");
 }
 
-lm::SampleOptions SamplingFlags::options(const lm::GenerationConfig& model,
-                                         int64_t prompt_tokens) const {
-  lm::SampleOptions chosen{.tokens = 100, .seed = static_cast<uint64_t>(seed), .cache = true};
-  if (model.max_length > prompt_tokens) chosen.tokens = *model.max_length - prompt_tokens;
-  chosen.tokens = max_tokens.value_or(model.max_new_tokens.value_or(chosen.tokens));
+lm::Request SamplingFlags::request(lm::Ids prompt, const lm::GenerationConfig& model,
+                                   int64_t usual_tokens) const {
+  if (model.max_length > std::ssize(prompt)) usual_tokens = *model.max_length - std::ssize(prompt);
+  const int64_t tokens = max_tokens.value_or(model.max_new_tokens.value_or(usual_tokens));
+  lm::Sampling chosen{.seed = static_cast<uint64_t>(seed.value_or(0))};
 
   // A model that says how to draw gets the defaults of `transformers` for what it leaves out.
   const bool model_chooses =
@@ -34,7 +35,7 @@ lm::SampleOptions SamplingFlags::options(const lm::GenerationConfig& model,
   chosen.top_p = top_p.value_or(model.top_p.value_or(1));
   chosen.min_p = min_p.value_or(model.min_p.value_or(0));
   chosen.repetition_penalty = repetition_penalty.value_or(model.repetition_penalty.value_or(1));
-  return chosen;
+  return {std::move(prompt), tokens, chosen};
 }
 
 }  // namespace troupe::cli

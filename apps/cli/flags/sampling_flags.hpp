@@ -4,7 +4,8 @@
 #include <optional>
 
 #include "troupe/actors/program.hpp"
-#include "troupe/lm/sample.hpp"
+#include "troupe/lm/generation_config.hpp"
+#include "troupe/lm/generator.hpp"
 
 namespace troupe::cli {
 
@@ -12,10 +13,13 @@ namespace troupe::cli {
 struct SamplingFlags {
   std::optional<int64_t> max_tokens, top_k;
   std::optional<double> temperature, top_p, min_p, repetition_penalty;
-  int64_t seed = 0;
+  std::optional<int64_t> seed;
 
-  void add_to(Command& command);
-  lm::SampleOptions options(const lm::GenerationConfig& model, int64_t prompt_tokens) const;
+  /// `usual_tokens` is the default of --max-tokens, in words.
+  void add_to(Command& command, std::string_view usual_tokens);
+  /// `usual_tokens` is the limit if neither the flags nor the model have one.
+  lm::Request request(lm::Ids prompt, const lm::GenerationConfig& model,
+                      int64_t usual_tokens) const;
 };
 
 }  // namespace troupe::cli

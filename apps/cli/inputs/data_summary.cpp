@@ -27,9 +27,16 @@ std::string describe_template(const lm::ChatTemplate& chat) {
 }
 
 std::string describe_form(lm::RecordForm form, const std::vector<std::string>& keys, int64_t count,
-                          const lm::TextFormat& format) {
+                          const lm::TextFormat& format, bool has_pairs) {
   const std::string records = fmt::format("{} of {}", count_of(count, "record", "records"),
                                           keys.empty() ? "other keys" : abridged(keys));
+  if (has_pairs) {
+    const std::string ranked = records + ", as ranked answers in ";
+    if (form == lm::RecordForm::conversation) return ranked + describe_template(format.chat);
+    const bool has_prompt = form == lm::RecordForm::completion && !keys.empty();
+    return ranked + "raw text without a chat template" +
+           (has_prompt ? ". For chat, make them conversations with --columns user=" + keys[0] : "");
+  }
   if (form == lm::RecordForm::text) return records + ", as plain text";
   if (form == lm::RecordForm::conversation) {
     return fmt::format("{}, as conversations in {}; the assistant's turns are learned", records,
@@ -63,7 +70,7 @@ std::vector<std::string> describe_corpus(const lm::Corpus& corpus, const lm::Tex
     lines.push_back("passed over " + abridged({unread.begin(), unread.end()}));
   }
   for (const auto& [kind, count] : summary.forms) {
-    lines.push_back(describe_form(kind.first, kind.second, count, format));
+    lines.push_back(describe_form(kind.first, kind.second, count, format, corpus.has_pairs));
   }
   if (summary.has(lm::RecordForm::conversation) && format.chat_time &&
       format.chat.source.find("strftime_now") != std::string::npos) {
@@ -98,8 +105,8 @@ std::vector<std::string> describe_samples(const lm::Samples& samples, const lm::
     lines.push_back(fmt::format(
         "{} of {} records are longer than {} tokens: {} cut short, and {} left out with nothing to "
         "learn; the longest has {}",
-        overlong, corpus.records.size(), lengths.record, samples.records_cut(),
-        samples.records_left_out(), corpus.longest_record()));
+        overlong, corpus.records.size() / (corpus.has_pairs ? 2 : 1), lengths.record,
+        samples.records_cut(), samples.records_left_out(), corpus.longest_record()));
   }
   return lines;
 }

@@ -39,6 +39,11 @@ void choose_lora(const TrainFlags& flags, lm::ModelFolder& model) {
                      .saved_modules = flags.lora_saved});
 }
 
+void set_dropout(lm::ModelConfig& config, double rate) {
+  config.embedding_dropout = config.attention_dropout = config.residual_dropout = rate;
+  if (config.lora.rank > 0) config.lora.dropout = rate;
+}
+
 lm::ModelFolder read_model(const TrainFlags& flags) {
   flags.check_devices();
   lm::ModelFolder model = open_model(flags.model);
@@ -50,10 +55,7 @@ lm::ModelFolder read_model(const TrainFlags& flags) {
                      to_string(flags.quantization));
   }
   if (flags.router_loss) model.config.set_router_loss(*flags.router_loss);
-  if (lm::ModelConfig& config = model.config; flags.dropout) {
-    config.embedding_dropout = config.attention_dropout = config.residual_dropout = *flags.dropout;
-    if (config.lora.rank > 0) config.lora.dropout = *flags.dropout;
-  }
+  if (flags.dropout) set_dropout(model.config, *flags.dropout);
   return model;
 }
 
@@ -98,7 +100,26 @@ void check_validation(const TrainFlags& flags, const TrainingData& data,
   }
 }
 
-double default_rate(const lm::ModelFolder& model) {
+void check_preferences(const TrainFlags& flags, const lm::ModelFolder& model,
+                       const TrainingData& data) {
+  const bool has_pairs = data.all.has_pairs;
+  if (data.validation.tokens() > 0 && data.validation.has_pairs != has_pairs) {
+    throw InputError(
+        "either both --data and --val-data have chosen and rejected answers, or neither");
+  }
+  if (!has_pairs) {
+    if (flags.dpo_beta) throw InputError("--dpo-beta needs records with chosen and rejected");
+    return;
+  }
+  if (flags.router_loss > 0) throw InputError("DPO has no --router-loss; leave the flag out");
+  if (!flags.out.empty() && model.is_stored_in(flags.out)) {
+    throw InputError("DPO needs {} as its reference, also to resume; choose another --out",
+                     flags.model);
+  }
+}
+
+double default_rate(const lm::ModelFolder& model, const TrainingData& data) {
+  if (data.all.has_pairs && !model.weights.empty()) return model.config.lora.rank > 0 ? 2e-5 : 1e-6;
   if (model.config.lora.rank > 0) return 2e-4;
   return model.weights.empty() ? 1e-3 : 5e-5;
 }
@@ -207,12 +228,14 @@ Recipe::Recipe(const TrainFlags& flags)
       cluster(flags.cluster),
       pipe(flags.pipe_options(model.weights)) {
   check_validation(flags, data, validation_samples);
+  check_preferences(flags, model, data);
   if (data.has_text || flags.data.byte_tokens) model.note_byte_tokens();
-  const double peak = flags.lr.value_or(default_rate(model));
+  const double peak = flags.lr.value_or(default_rate(model, data));
   lr = warmup_cosine(peak, flags.min_lr.value_or(peak / 10),
                      flags.warmup.value_or(std::min<int64_t>(steps / 10, 100)), steps);
   pipe.microbatches = microbatches;
   pipe.loss = lm::packed_loss;
+  if (data.all.has_pairs) prepare_dpo(flags);
   pipe.optimizer = choose_optimizer(flags, peak);
   pipe.clip = flags.clip.value_or(1);
   pipe.seed = flags.seed;
@@ -243,6 +266,14 @@ Recipe::Recipe(const TrainFlags& flags)
   }
   fit_memory(flags, alike);
   if (!flags.recovery.backup_bytes && !has_room_for_backups(*this)) pipe.recovery.backup_bytes = 0;
+}
+
+// Dropout would make the model differ from its reference before it has learned anything.
+void Recipe::prepare_dpo(const TrainFlags& flags) {
+  pipe.loss = lm::dpo_loss;
+  dpo_beta = flags.dpo_beta.value_or(dpo_beta);
+  for (lm::PackedSamples* samples : {&training, &validation}) samples->set_beta(dpo_beta);
+  if (!flags.dropout) set_dropout(model.config, 0);
 }
 
 // Over slow links the planner may keep more microbatches in flight, so it must know their size.
@@ -321,6 +352,7 @@ std::vector<std::string> Recipe::description() const {
                       : fmt::format("{} with batches of {}: {} {}",
                                     count_of(steps, "step", "steps"), batch, epochs,
                                     epochs == 1 ? "epoch" : "epochs"));
+  if (data.all.has_pairs) lines.push_back(fmt::format("the loss is DPO's, with beta {}", dpo_beta));
   if (recomputes_to_fit) {
     lines.push_back(fmt::format(
         "using --recompute {}, since the activations would not fit in the free memory otherwise",

@@ -35,6 +35,7 @@ struct Recipe {
   PipeOptions pipe;
   Plan plan;  ///< For stages that are all alike.
   bool recomputes_to_fit = false;
+  double dpo_beta = 0.1;
 
   /// Turns recomputation on, if the flags leave that open and the run would not fit `stages`
   /// without. Making a recipe does this already for stages that share this machine.
@@ -57,6 +58,7 @@ struct Recipe {
   std::vector<std::string> description() const;
 
  private:
+  void prepare_dpo(const TrainFlags& flags);
   void note_activations();
 };
 

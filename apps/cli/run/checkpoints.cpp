@@ -71,6 +71,10 @@ Facts identity_of(const TrainFlags& flags, const Recipe& recipe) {
               {"--seed", fmt::to_string(flags.seed)},
               {"--seq", describe_lengths(recipe.data)},
               {"--val-fraction", fmt::to_string(flags.val_fraction)}};
+  if (recipe.data.all.has_pairs) {
+    facts["loss"] = lm::dpo_loss;
+    facts["--dpo-beta"] = fmt::to_string(recipe.dpo_beta);
+  }
   if (recipe.model.config.lora.rank > 0) facts[first_adapter] = describe_adapter(recipe.model);
   if (const lm::ChatTemplate& chat = recipe.data.format.chat; recipe.data.has_conversations()) {
     // A template's file may move, and the data's checksum already covers the text that it renders.
@@ -116,6 +120,7 @@ void for_each_lasting_flag(auto& flags, const auto& visit) {
   visit("momentum", flags.momentum);
   visit("weight-decay", flags.weight_decay);
   visit("clip", flags.clip);
+  visit("dpo-beta", flags.dpo_beta);
   visit("checkpoint-every", flags.checkpoint_every);
   visit("eval-every", flags.eval_every);
 }

@@ -57,6 +57,7 @@ std::optional<Restoration::Loss> Deployment::lost_state() const {
 void Deployment::stop(bool keeps_state) {
   restoration_.reset();
   phase_ = Phase::stopping;
+  session_ = {};
   round_ = {};
   for (const int stage : live_stages_) {
     out_->send({job_.mesh.workers[stage].node, host_name},
@@ -84,7 +85,13 @@ void Deployment::begin(const Operation& operation) try {
   }
   phase_ = Phase::running;
   round_ = {effect_of(operation)};
+  if (const auto failure = std::exchange(unreported_, {})) {
+    reset_after(*failure);
+    return;
+  }
+  if (!holds<RunCached, AwaitStages, FetchTensor>(operation)) session_ = {};
   std::visit(Overloaded{[this](const RunBatch& batch) { run(batch); },
+                        [this](const RunCached& cached) { run(cached); },
                         [this](const RunBackward& backward) { run(backward); },
                         [this](const TakeStep& step) {
                           if (!pending_.from_loss && !pending_.from_caller) {
@@ -228,10 +235,15 @@ void Deployment::report(JobProgress progress) {
 bool Deployment::reset_after(const Failure& failure) {
   if (phase_ == Phase::stopping || failure.epoch < (failure.fatal ? job_.epoch : epoch_))
     return true;
+  if (!failure.fatal && phase_ == Phase::idle && has_had_session_) {
+    if (!unreported_) unreported_ = failure;
+    return true;
+  }
   if (failure.fatal || (phase_ != Phase::running && phase_ != Phase::loading)) return false;
   const bool is_training = round_.effect == Effect::gradients || round_.effect == Effect::step;
   if (is_training) pending_ = {};
   open_forwards_.clear();
+  session_ = {};
   round_ = {};
   round_.outcome.error = std::make_exception_ptr(
       StageError("{}: {}", job_.mesh.describe(failure.stage), failure.cause));

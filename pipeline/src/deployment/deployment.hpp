@@ -20,7 +20,7 @@ namespace troupe::pipeline {
 ///                                                       └─ from any phase ─▶ stopping
 ///
 /// An operation is one round trip: all of its commands go out at once, and then answers are
-/// counted.
+/// counted. Only the passes of `RunCached` outlast their operation.
 class Deployment {
  public:
   enum class Phase : uint8_t {
@@ -127,6 +127,13 @@ class Deployment {
     std::optional<Upload> upload;
   };
 
+  /// The passes of `RunCached`, which stay under way between operations.
+  struct Session {
+    uint64_t id = 0;
+    std::map<uint64_t, std::optional<Batch>> outputs;  // By pass, until they are taken.
+    bool is_awaited = false;
+  };
+
   /// How far a stage's clock is ahead of the driver's, give or take `error` at the time `measured`.
   struct ClockOffset {
     double seconds = 0, error = INFINITY, measured = 0;
@@ -146,6 +153,8 @@ class Deployment {
 
   // In deployment_passes.cpp.
   void run(const RunBatch& batch);
+  void run(const RunCached& cached);
+  void finish_cached();
   void run(const RunBackward& backward);
   void measure(std::optional<double> lr);
   void add_losses();
@@ -176,6 +185,9 @@ class Deployment {
   Version version_;
   uint64_t passes_ = 0;
   std::map<uint64_t, std::vector<Share>> open_forwards_;  // By ticket.
+  Session session_;
+  bool has_had_session_ = false;
+  std::optional<Failure> unreported_;  // Of a session's pass, while no operation was under way.
   Pending pending_;
   Round round_;
   std::optional<Outcome> outcome_;

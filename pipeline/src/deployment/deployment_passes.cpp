@@ -73,6 +73,40 @@ void Deployment::run(const RunBatch& batch) {
   }
 }
 
+void Deployment::run(const RunCached& cached) {
+  if (cached.session == 0) {
+    session_ = {out_->new_id()};
+    has_had_session_ = true;
+  } else if (cached.session != session_.id) {
+    finish();
+    return;
+  }
+  if (cached.inputs.empty() && session_.outputs.empty()) {
+    throw InputError("predict_cached: there is no input, and no pass is under way");
+  }
+  for (const Batch& input : cached.inputs) {
+    const Pass pass = deal({.session = session_.id}, 1).front().pass;
+    send_schedule(pass, schedules::forward_only(plan_.placement, job_.mesh.depth(), 1));
+    out_->send(jobs_.front().address_of(0), Activations{pass, 0, Wiring::into(0), input});
+    session_.outputs[pass.id] = std::nullopt;
+  }
+  session_.is_awaited = true;
+  finish_cached();
+}
+
+/// Ends a `RunCached`, if the oldest pass has come back.
+void Deployment::finish_cached() {
+  if (!session_.is_awaited) return;
+  const auto oldest = session_.outputs.begin();
+  std::optional<Batch>& output = oldest->second;
+  if (!output) return;
+  round_.outcome.outputs = {*std::move(output)};
+  round_.outcome.session = session_.id;
+  session_.outputs.erase(oldest);
+  session_.is_awaited = false;
+  finish();
+}
+
 void Deployment::run(const RunBackward& backward) {
   const auto open = open_forwards_.find(backward.ticket);
   if (open == open_forwards_.end() || open->second.front().pass.step != steps()) {
@@ -119,6 +153,12 @@ const Schedule& Deployment::training_schedule(int microbatches) {
 }
 
 void Deployment::receive(const Activations& reply) {
+  if (reply.pass.session != 0) {
+    if (reply.pass.session != session_.id) return;
+    session_.outputs.at(reply.pass.id) = detached(reply.batch, false);
+    finish_cached();
+    return;
+  }
   if (!is_awaited(reply.pass.epoch)) return;
   const int microbatch = round_.shares.at(reply.pass.replica).first + reply.microbatch;
   round_.outcome.outputs.at(microbatch) = detached(reply.batch, false);

@@ -45,6 +45,12 @@ struct RunBatch {
   }
 };
 
+/// `Pipe::predict_cached`.
+struct RunCached {
+  Microbatches inputs;
+  uint64_t session = 0;
+};
+
 struct RunBackward {
   uint64_t ticket = 0;
   std::vector<Tensors> gradients;  ///< By microbatch.
@@ -72,8 +78,8 @@ struct FetchTensor {
 
 struct AwaitStages {};
 
-using Operation = std::variant<AwaitStages, RunBatch, RunBackward, DropForward, TakeStep, FitSteps,
-                               LoadState, FetchTensor>;
+using Operation = std::variant<AwaitStages, RunBatch, RunCached, RunBackward, DropForward, TakeStep,
+                               FitSteps, LoadState, FetchTensor>;
 
 template <class... Kinds>
 bool holds(const Operation& operation) {
@@ -90,6 +96,7 @@ struct Outcome {
   Microbatches outputs;             ///< With a loss, these are for `LossSum::add`.
   Tensors tensors;                  ///< The fetched tensor, or the gradients of the inputs.
   std::vector<MemoryStats> memory;  ///< By stage.
+  uint64_t session = 0;             ///< Of `RunCached`; 0 if it has ended.
   std::exception_ptr error;
 };
 

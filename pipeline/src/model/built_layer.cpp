@@ -74,9 +74,11 @@ const Tensor& BuiltLayer::tensor(const std::string& name) const {
   return found->tensor;
 }
 
-Batch BuiltLayer::forward(const Batch& input, SkipTracker& skips) const {
+Batch BuiltLayer::forward(const Batch& input, SkipTracker& skips, std::any* cache) const {
   return skips.run(spec_.skips, [&]() -> Batch {
-    if (auto* layer = dynamic_cast<BatchLayer*>(module_.get())) return layer->forward(input);
+    if (auto* layer = dynamic_cast<BatchLayer*>(module_.get())) {
+      return cache != nullptr ? layer->forward_cached(input, *cache) : layer->forward(input);
+    }
     return dynamic_cast<nn::Layer&>(*module_).forward(input.tensor());
   });
 }

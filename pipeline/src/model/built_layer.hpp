@@ -28,7 +28,8 @@ class BuiltLayer {
   const std::vector<nn::NamedTensor>& tensors() const { return tensors_; }
   const Tensor& tensor(const std::string& name) const;
 
-  Batch forward(const Batch& input, SkipTracker& skips) const;
+  /// With a `cache`, this is `BatchLayer::forward_cached`.
+  Batch forward(const Batch& input, SkipTracker& skips, std::any* cache = nullptr) const;
   Batch forward(const Batch& input, SkipTracker& skips, const MicrobatchKey& key) const;
 
  private:

@@ -40,7 +40,7 @@ LayerRange::LayerRange(const Job& job, const Model& model, int partition)
 // A pass that will be recomputed still records, because the receivers must know which tensors
 // require a gradient. It drops each layer's graph at once.
 Values LayerRange::forward(const Pass& pass, const Randomness& randomness, Values values,
-                           std::vector<Segment>* keep) const {
+                           std::vector<Segment>* keep, std::any* cache) const {
   const GradMode recording(pass.for_backward);
   const UsePrecision precision(precision_);
   const Wires wires = wiring_.wires(pass.with_loss);
@@ -49,7 +49,7 @@ Values LayerRange::forward(const Pass& pass, const Randomness& randomness, Value
 
   for (int layer = layers_.front().index(); layer <= last; ++layer) try {
       const UseRandomKey random(randomness(layer));
-      Segment segment = run_layer(wires, layer, values);
+      Segment segment = run_layer(wires, layer, values, cache);
       if (keep != nullptr) keep->push_back(std::move(segment));
     } catch (...) {
       blame(layer);
@@ -57,7 +57,8 @@ Values LayerRange::forward(const Pass& pass, const Randomness& randomness, Value
   return values;
 }
 
-LayerRange::Segment LayerRange::run_layer(const Wires& wires, int layer, Values& values) const {
+LayerRange::Segment LayerRange::run_layer(const Wires& wires, int layer, Values& values,
+                                          std::any* cache) const {
   Segment segment{layer};
   SkipTracker skips;
   Values inputs;
@@ -78,7 +79,7 @@ LayerRange::Segment LayerRange::run_layer(const Wires& wires, int layer, Values&
   } else {
     const BuiltLayer& built = layers_[layer - layers_.front().index()];
     for (const nn::NamedTensor& named : built.tensors()) watch.add(named.tensor);
-    output = built.forward(inputs[Wiring::into(layer)], skips);
+    output = built.forward(inputs[Wiring::into(layer)], skips, cache);
   }
   // The memory may be shared, and a pass may be repeated or undone.
   if (watch.any_changed()) {

@@ -44,9 +44,10 @@ class LayerRange {
   Device device() const { return device_; }
 
   /// Takes the values on the wires that enter the range, and returns those on the wires that leave
-  /// it. The layers' graphs are appended to `keep`, unless that is null.
+  /// it. The layers' graphs are appended to `keep`, unless that is null. Only the passes of a
+  /// session have a `cache`.
   Values forward(const Pass& pass, const Randomness& randomness, Values values,
-                 std::vector<Segment>* keep) const;
+                 std::vector<Segment>* keep, std::any* cache = nullptr) const;
   /// Takes the gradients of the wires that leave the range, and returns those of the wires that
   /// enter it. Each segment is dropped when it is done, unless the options retain the graph.
   ValueGradients backward(const Pass& pass, std::vector<Segment>& segments,
@@ -56,7 +57,7 @@ class LayerRange {
  private:
   using Wires = std::map<WireId, Wiring::Wire>;
 
-  Segment run_layer(const Wires& wires, int layer, Values& values) const;
+  Segment run_layer(const Wires& wires, int layer, Values& values, std::any* cache) const;
   /// Throws the exception that is being handled again, with the layer's name in front.
   [[noreturn]] void blame(int layer) const;
 

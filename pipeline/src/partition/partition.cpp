@@ -11,6 +11,7 @@ Partition::Partition(const Job& job, const Model& model, int index)
 
 Values Partition::forward(const Pass& pass, int microbatch, Values inputs,
                           nn::Observations& observations) {
+  if (std::exchange(session_, pass.session) != pass.session) cache_.reset();
   nn::Observations* noted = pass.training ? &observations : nullptr;
   if (!pass.for_backward) return run(pass, microbatch, std::move(inputs), nullptr, noted);
 
@@ -31,14 +32,15 @@ Values Partition::run(const Pass& pass, int microbatch, Values inputs, Tape* tap
   nn::Observations ignored;
   nn::Observations& noted = observations != nullptr ? *observations : ignored;
   const MicrobatchKey key{seed_, pass.step, pass.earlier_microbatches + microbatch};
-  if (const auto captured = captured_ ? captured_->idle(pass, inputs) : nullptr) {
+  const bool is_cached = pass.session != 0;
+  if (const auto captured = captured_ && !is_cached ? captured_->idle(pass, inputs) : nullptr) {
     if (tape != nullptr) tape->captured = captured;
     return captured->forward(key, inputs, noted);
   }
   const nn::Observations::Scope observing(noted);
   return range_.forward(
       pass, [&](int layer) { return RandomState{key.for_layer(layer)}; }, std::move(inputs),
-      tape != nullptr ? &tape->segments : nullptr);
+      tape != nullptr ? &tape->segments : nullptr, is_cached ? &cache_ : nullptr);
 }
 
 ValueGradients Partition::backward(const Pass& pass, int microbatch, ValueGradients gradients,
@@ -89,6 +91,7 @@ void Partition::forget(const Pass& pass) {
 // memory the next batch may need the graphs' memory.
 void Partition::forget_all() {
   tapes_.clear();
+  cache_.reset();
   if (captured_) captured_.emplace(range_);
 }
 

@@ -56,6 +56,8 @@ class Partition {
   Recompute recompute_;
   std::optional<CapturedPasses> captured_;
   std::map<std::pair<uint64_t, int>, Tape> tapes_;  // By pass and microbatch.
+  uint64_t session_ = 0;
+  std::any cache_;  // Of the layers, for that session.
 };
 
 }  // namespace troupe::pipeline

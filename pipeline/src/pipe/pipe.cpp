@@ -129,6 +129,15 @@ StepResult Pipe::step(std::optional<double> lr) {
 
 Batch Pipe::predict(const Batch& input) { return gather(driver_->run({.input = input}).outputs); }
 
+std::optional<Batch> Pipe::predict_cached(std::vector<Batch> inputs, uint64_t& session) {
+  for (Batch& input : inputs) input = pipeline::detached(input, false);
+  pipeline::Outcome outcome =
+      driver_->perform(pipeline::RunCached{std::move(inputs), std::exchange(session, 0)});
+  session = outcome.session;
+  if (session == 0) return std::nullopt;
+  return std::move(outcome.outputs.front());
+}
+
 Score Pipe::evaluate(const Batch& input, const Batch& target) {
   pipeline::LossSum loss_sum;
   add_losses(*driver_, {input, target}, loss_sum);

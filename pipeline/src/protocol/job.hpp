@@ -70,8 +70,10 @@ struct Pass {
   int64_t step = 0;
   int earlier_microbatches = 0;
 
+  uint64_t session = 0;  ///< Names the layers' caches, for `Pipe::predict_cached`; otherwise 0.
+
   TROUPE_FIELDS(epoch, id, replica, microbatches, training, with_loss, for_backward, ends_step,
-                step, earlier_microbatches)
+                step, earlier_microbatches, session)
 };
 
 /// The gradient that one use of a tied weight has gathered; undefined if it has none.

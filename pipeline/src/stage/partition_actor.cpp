@@ -90,8 +90,10 @@ class PartitionActor final : public StageMember {
     Arrivals& arrivals = waiting_[{pass.id, microbatch}];
     arrivals.values[wire] =
         batch.repack(receive(batch.unpack(), ports(pass).in.at(wire), ready, arrivals));
-    log_arrival({Activity::Kind::activations, sent, 0, pass.id, index_, microbatch},
-                ports(pass).in.at(wire), arrivals);
+    if (pass.session == 0) {
+      log_arrival({Activity::Kind::activations, sent, 0, pass.id, index_, microbatch},
+                  ports(pass).in.at(wire), arrivals);
+    }
     if (arrivals.values.size() < ports(pass).in.size()) return;
     offer(pass, microbatch, true);
     // The loss needs no gradient from anyone, and the stream keeps its backward after its forward.
@@ -135,9 +137,12 @@ class PartitionActor final : public StageMember {
           [=, &stage](Stage::Contents& contents) {
             for (const Event& write : arrivals->writes) stage.compute_stream()->wait(write);
             std::optional<Computed> results;
-            stage.profiler().time(activity_of(pass, action), [&] {
+            const auto compute = [&] {
               results = perform(stage, contents, pass, action, std::move(*arrivals));
-            });
+            };
+            // A session ends no step, so nothing would ever take its profile.
+            pass.session != 0 ? compute()
+                              : stage.profiler().time(activity_of(pass, action), compute);
             if (results) caf::anon_send(self, *std::move(results));
           });
     };

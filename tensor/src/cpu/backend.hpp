@@ -1,6 +1,7 @@
 #pragma once
 
 #include "troupe/tensor/backend.hpp"
+#include "troupe/tensor/paged_attention.hpp"
 
 namespace troupe::cpu {
 
@@ -36,6 +37,10 @@ void norm_backward(const NormArgs& args, const Tensor& grad, const Tensor& grad_
 void attention(const AttentionArgs& args);
 void attention_backward(const AttentionArgs& args, const Tensor& grad,
                         const AttentionInputs& grad_inputs);
+/// The inputs and `out` are contiguous, and [time, heads, features].
+void paged_attention(const AttentionInputs& inputs, const PagedCache& cache,
+                     const std::vector<PagedSequence>& sequences,
+                     const PagedAttentionOptions& options, const Tensor& out);
 void rotate_pairs(const RotationArgs& args, const Tensor& out);
 void cross_entropy(const CrossEntropyArgs& args, const Tensor& losses);
 void cross_entropy_backward(const CrossEntropyArgs& args, const Tensor& grad,

@@ -181,8 +181,9 @@ Ids TextFormat::stops() const {
   return all;
 }
 
-std::string TextFormat::chat_prompt(const std::vector<Message>& messages) const {
-  Conversation conversation;
+std::string TextFormat::chat_prompt(const std::vector<Message>& messages,
+                                    std::string_view variables) const {
+  Conversation conversation{.variables = parse_object(variables)};
   for (const auto& [role, content] : messages) {
     conversation.messages.push_back({{"role", role}, {"content", content}});
   }

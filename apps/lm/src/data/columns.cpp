@@ -29,6 +29,8 @@ std::optional<Field> known_field(const std::string& name) {
       {"output", assistant},
       {"response", assistant},
       {"answer", assistant},
+      {"chosen", chosen},
+      {"rejected", rejected},
       {"reasoning", reasoning},
       {"reasoning_content", reasoning},
       {"thinking", reasoning},
@@ -58,7 +60,7 @@ void Columns::add(std::string_view pairs) {
     if (!field || column.empty() || (column == all_others && field != Field::ignored)) {
       throw InputError(
           "'{}' is not NAME=COLUMN, where NAME is text, prompt, completion, messages, user, input, "
-          "assistant, reasoning, system, history, tools, documents or ignore",
+          "assistant, chosen, rejected, reasoning, system, history, tools, documents or ignore",
           pair);
     }
     if (!named_.emplace(column, *field).second) {
@@ -67,6 +69,8 @@ void Columns::add(std::string_view pairs) {
   }
   text_ += fmt::format("{}{}", text_.empty() ? "" : ",", pairs);
 }
+
+void Columns::assign(std::string_view column, Field field) { named_[folded(column)] = field; }
 
 std::optional<Field> Columns::field_of(std::string_view column) const {
   const std::string name = folded(column);

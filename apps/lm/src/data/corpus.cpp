@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "data/document.hpp"
+#include "data/preference.hpp"
 #include "data/record_encoder.hpp"
 #include "data/spool.hpp"
 #include "rows/dataset_folder.hpp"
@@ -24,6 +25,8 @@ void count_each(const std::vector<std::string>& findings, const std::string& pla
     ++tallies.try_emplace(finding, DataSummary::Tally{0, place}).first->second.records;
   }
 }
+
+bool is_label(int64_t label) { return label != ignore_index; }
 
 class CorpusBuilder {
  public:
@@ -74,8 +77,7 @@ class CorpusBuilder {
         if (!unseen_columns_.empty()) {
           for (const auto& [key, value] : row.items()) unseen_columns_.erase(folded(key));
         }
-        const Record record = parse_record(row, options_->columns, options_->joins_text);
-        add_record(record, encoder.encode(record), fmt::format("{}, {}", path.string(), place));
+        add_row(row, encoder, fmt::format("{}, {}", path.string(), place));
       });
     }
   }
@@ -94,6 +96,7 @@ class CorpusBuilder {
     }
     parts_.push_back(text_.finish());
     corpus_.stream = Tokens::join(corpus_.name, std::move(parts_));
+    if (corpus_.has_pairs && corpus_.stream.size() > 0) refuse_mixture();
     corpus_.records = RecordIndex(index_.finish());
     corpus_.ids = ids_.finish();
     corpus_.labels = labels_.finish();
@@ -110,25 +113,56 @@ class CorpusBuilder {
     if (!is_alone && last && last != format().required_eos()) add_text({format().required_eos()});
   }
 
+  void add_row(const Row& row, RecordEncoder& encoder, const std::string& place) {
+    const int64_t earlier_ids = ids_.size();
+    if (const auto records = parse_preference(row, options_->columns)) {
+      if (options_->joins_text) throw InputError("--join-text cannot join ranked answers");
+      const auto [chosen, rejected] = encode_preference(*records, encoder);
+      count_each(chosen.remarks, place, corpus_.summary.remarks);
+      count_each(chosen.omissions.empty() ? rejected.omissions : chosen.omissions, place,
+                 corpus_.summary.omissions);
+      if (chosen.ids.empty()) return;
+      summarize(records->front(), chosen.ids);
+      for (const EncodedRecord& answer : {chosen, rejected}) append(answer, false);
+      corpus_.has_pairs = true;
+    } else {
+      const Record record = parse_record(row, options_->columns, options_->joins_text);
+      add_record(record, encoder.encode(record), place);
+      has_plain_records_ |= ids_.size() > earlier_ids;
+    }
+    if (corpus_.has_pairs && has_plain_records_) refuse_mixture();
+  }
+
+  [[noreturn]] static void refuse_mixture() {
+    throw InputError(
+        "the data has records with chosen and rejected, and others without; train on each kind in "
+        "a "
+        "run of its own");
+  }
+
   void add_record(const Record& record, EncodedRecord encoded, const std::string& place) {
-    const Ids& labels = encoded.labels;
-    const auto is_learned = [](int64_t label) { return label != ignore_index; };
-    const auto learned = static_cast<int32_t>(std::ranges::count_if(labels, is_learned));
+    const bool is_empty = std::ranges::none_of(encoded.labels, is_label);
     const bool is_text = record.form == RecordForm::text;
-    if (learned == 0 && !is_text && record.lacks.empty())
+    if (is_empty && !is_text && record.lacks.empty())
       encoded.remarks = {"left out, with no answer to learn"};
     count_each(encoded.remarks, place, corpus_.summary.remarks);
     count_each(encoded.omissions, place, corpus_.summary.omissions);
-    if (learned == 0) return;
+    if (is_empty) return;
 
     summarize(record, encoded.ids);
     if (is_text && options_->joins_text) {
       add_text(encoded.ids);
-      return;
+    } else {
+      append(encoded, is_text);
     }
+  }
+
+  void append(const EncodedRecord& encoded, bool is_text) {
     check(encoded.ids);
+    const Ids& labels = encoded.labels;
+    const auto learned = static_cast<int32_t>(std::ranges::count_if(labels, is_label));
     const auto needed =
-        labels.rend() - std::ranges::find_if(labels.rbegin(), labels.rend(), is_learned) - 1;
+        labels.rend() - std::ranges::find_if(labels.rbegin(), labels.rend(), is_label) - 1;
     const RecordSpan span{ids_.size(), static_cast<int32_t>(labels.size()), learned,
                           static_cast<int32_t>(needed), is_text ? 1 : 0};
     index_.append(std::as_bytes(std::span(&span, 1)));
@@ -165,6 +199,7 @@ class CorpusBuilder {
   std::vector<Tokens> parts_;
   TokenSpool text_, ids_, labels_;
   Spool index_;
+  bool has_plain_records_ = false;
 };
 
 }  // namespace
@@ -208,7 +243,8 @@ int64_t Corpus::longest_record() const {
 
 std::pair<Corpus, Corpus> Corpus::split(double fraction) const {
   const auto cut = [&](const auto& all) {
-    const auto kept = static_cast<int64_t>(static_cast<double>(all.size()) * (1 - fraction));
+    auto kept = static_cast<int64_t>(static_cast<double>(all.size()) * (1 - fraction));
+    if (has_pairs) kept -= kept % 2;
     return std::pair(all.slice(0, kept), all.slice(kept, all.size() - kept));
   };
   std::pair<Corpus, Corpus> parts{*this, *this};

@@ -56,7 +56,22 @@ std::vector<std::vector<size_t>> PackedSamples::shares(const std::vector<int64_t
   return deal(costs, microbatches_);
 }
 
+Example PackedSamples::collect_pairs(const std::vector<int64_t>& indices) const {
+  std::vector<Batch> inputs;
+  std::vector<Batch> targets;
+  for (const std::vector<size_t>& share : shares(indices)) {
+    std::vector<PreferencePair> pairs;
+    pairs.reserve(share.size());
+    for (const size_t position : share) pairs.push_back(samples_->pair(source(indices[position])));
+    const auto [input, target] = pack_pairs(pairs, beta_);
+    inputs.push_back(input);
+    targets.push_back(target);
+  }
+  return {Batch::dealt(inputs), Batch::dealt(targets)};
+}
+
 Example PackedSamples::collect(const std::vector<int64_t>& indices) const {
+  if (samples_->has_pairs()) return collect_pairs(indices);
   std::vector<Batch> microbatches;
   for (const std::vector<size_t>& share : shares(indices)) {
     std::vector<Example> samples;

@@ -23,13 +23,11 @@ std::string spelling_of(const Row& value) {
 
 /// Refuses keys that change what a record means in ways that Troupe does not support.
 void refuse_unsupported(const std::string& key, const Row& value, bool is_text) {
-  static const std::set<std::string> preferences{"chosen", "rejected"};
   static const std::set<std::string> media{"image", "images", "audio", "audios", "video", "videos"};
   static const std::set<std::string> ones{"1", "1.0", "1,0", "1.00", "true"};
   static const std::set<std::string> noes{"0", "0.0", "false", "no", "n"};
   const std::string name = folded(key);
   if (is_blank(value)) return;
-  if (preferences.contains(name)) refuse_key(key, "it ranks answers, which is not supported");
   const bool is_switch = name == "train" || (name == "label" && !is_text);
   if ((name == "weight" && !ones.contains(spelling_of(value))) ||
       (is_switch && noes.contains(spelling_of(value)))) {
@@ -299,6 +297,37 @@ Record parse_record(const Row& row, const Columns& columns, bool prefers_text) {
       record.lacks = "question";
   }
   std::move(fields).finish(record);
+  return record;
+}
+
+Record parse_prompt(const Row& row, const Columns& columns, bool as_chat) {
+  using enum Field;
+  Fields fields(row, columns);
+  const std::optional<Field> question = fields.first_of({messages, user, prompt, input, text});
+  if (!question || !fields.fills(*question)) {
+    throw InputError(
+        "it has no prompt, question, messages or text; if another column holds that, say so, as in "
+        "--columns question=NAME");
+  }
+  Record record;
+  const bool is_raw =
+      (question == prompt || question == text) && !fields.peek(*question).is_array();
+  if (is_raw && !as_chat && !fields.fills(system)) {
+    record.text = fields.take_text(*question);
+    return record;
+  }
+  record.form = RecordForm::conversation;
+  Conversation& conversation = record.conversation;
+  if (fields.fills(history)) add_history(conversation, fields.take_structure(history), columns);
+  if (question == messages) {
+    add_messages(conversation, fields.take_structure(messages), columns, false);
+  } else {
+    take_question(fields, *question, conversation);
+  }
+  OrderedJson& turns = conversation.messages;
+  if (!turns.empty() && turns.back().at("role") == "assistant") turns.erase(turns.size() - 1);
+  if (turns.empty()) throw InputError("it has no message to answer");
+  take_context(fields, conversation);
   return record;
 }
 

@@ -26,4 +26,8 @@ struct Record {
 /// whatever else it has.
 Record parse_record(const Row& row, const Columns& columns, bool prefers_text = false);
 
+/// What a row asks a model: a text to continue, or a conversation without its last answer. With
+/// `as_chat`, a text is a user's message.
+Record parse_prompt(const Row& row, const Columns& columns, bool as_chat);
+
 }  // namespace troupe::lm

@@ -21,6 +21,7 @@ using autograd::Gradient;
 struct Chunk {
   Tensor hidden, labels;
   LogitsFunction logits;
+  Reduce reduce = Reduce::sum;
   Precision precision = current_precision();
 
   /// Computes the loss, and passes the gradients of `scale` times the loss to `sink`.
@@ -28,8 +29,8 @@ struct Chunk {
                        const autograd::LeafSink& sink) const {
     const GradMode recording(true);
     const UsePrecision as_in_forward(precision);
-    const Tensor loss = cross_entropy(logits(input), labels, Reduce::sum);
-    autograd::backward({autograd::gradient_edge(loss)}, {full({}, scale, loss.options())},
+    const Tensor loss = cross_entropy(logits(input), labels, reduce);
+    autograd::backward({autograd::gradient_edge(loss)}, {full(loss.shape(), scale, loss.options())},
                        {.sink = sink});
     return loss.detach();
   }
@@ -75,7 +76,49 @@ Tensor loss_without_logits(const Tensor& hidden, const Tensor& labels, const Log
   return autograd::record("chunked_cross_entropy", inputs, loss, backward);
 }
 
+/// The rows' weights in the loss are not known yet, so the backward pass makes the logits again.
+Tensor row_losses_without_logits(const Tensor& hidden, const Tensor& labels,
+                                 const LogitsFunction& logits, const Tensors& parameters) {
+  const Chunk chunk{hidden.detach(), labels, logits, Reduce::none};
+  const Tensor losses = [&] {
+    const NoGrad no_grad;
+    return cross_entropy(logits(hidden), labels, Reduce::none);
+  }();
+  const auto backward = [chunk, parameters](const Tensor& grad, autograd::Needs needs) {
+    autograd::Gradients gradients(parameters.size() + 1);
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (needs[i]) gradients[i] = chunk.recomputed(parameters[i], grad);
+    }
+    if (!needs[parameters.size()]) return gradients;
+    const Tensor input = chunk.hidden.detach().requires_grad_();
+    const Tensor sum = empty(input.shape(), input.options());
+    bool accumulate = false;
+    chunk.differentiate(input, grad, [&](const Tensor& leaf, const Gradient& gradient) {
+      if (leaf.is(input)) gradient.write(sum, std::exchange(accumulate, true));
+    });
+    gradients.back() = sum;
+    return gradients;
+  };
+  Tensors inputs = parameters;
+  inputs.push_back(hidden);
+  return autograd::record("chunked_log_probabilities", inputs, losses, backward);
+}
+
 }  // namespace
+
+Tensor chunked_log_probabilities(const Tensor& hidden, const Tensor& labels,
+                                 const LogitsFunction& logits, const Tensors& parameters,
+                                 int64_t chunk_rows) {
+  const int64_t count = std::max<int64_t>((hidden.size(0) + chunk_rows - 1) / chunk_rows, 1);
+  const Tensors rows = chunk(hidden, count);
+  const Tensors targets = chunk(labels, count);
+  Tensors losses;
+  for (size_t i = 0; i + 1 < rows.size(); ++i) {
+    losses.push_back(row_losses_without_logits(rows[i], targets[i], logits, parameters));
+  }
+  losses.push_back(cross_entropy(logits(rows.back()), targets.back(), Reduce::none));
+  return -cat(losses);
+}
 
 Tensor chunked_cross_entropy(const Tensor& hidden, const Tensor& labels,
                              const LogitsFunction& logits, const Tensors& parameters,

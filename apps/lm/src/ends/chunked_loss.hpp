@@ -17,4 +17,9 @@ Tensor chunked_cross_entropy(const Tensor& hidden, const Tensor& labels,
                              const LogitsFunction& logits, const Tensors& parameters,
                              int64_t chunk_rows);
 
+/// Likewise, but the log-probability of each label, [rows].
+Tensor chunked_log_probabilities(const Tensor& hidden, const Tensor& labels,
+                                 const LogitsFunction& logits, const Tensors& parameters,
+                                 int64_t chunk_rows);
+
 }  // namespace troupe::lm

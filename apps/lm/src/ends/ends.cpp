@@ -30,11 +30,13 @@ EmbeddingLayer::EmbeddingLayer(const ModelConfig& config, Conventions convention
 }
 
 Tensor EmbeddingLayer::apply(const Tensor& ids, const Layout& layout) {
-  const int64_t room = config.positions - layout.cached.value_or(0);
-  if (ids.rank() != 2 ||
-      (layout.lengths.empty() ? ids.size(1) : std::ranges::max(layout.lengths)) > room) {
+  const auto longest = [&] {
+    return layout.lengths.empty() ? ids.size(1) : std::ranges::max(layout.lengths);
+  };
+  // A generator has checked its own sequences.
+  if (ids.rank() != 2 || (layout.cache == nullptr && longest() > config.positions)) {
     throw ShapeError("the ids {} are not (batch, time) with at most {} positions", ids.shape(),
-                     room);
+                     config.positions);
   }
   if (starts_tally_) stash(router_tally, {});
   // As in `transformers`, looking up the padding token gives its row no gradient.
@@ -76,8 +78,30 @@ Tensor HeadLayer::logits(const Tensor& features) const {
   return add_linear(tokens_.logits(parts[0]), parts[1], up_);
 }
 
-Tensor HeadLayer::apply(const Tensor& x, const Layout& layout) {
-  return logits(features(layout.cached ? x.slice(1, -1) : x));
+Tensor HeadLayer::apply(const Tensor& x, const Layout& /*layout*/) { return logits(features(x)); }
+
+// Drawing here spares the link to the driver a whole row of logits for each token.
+Batch HeadLayer::forward_cached(const Batch& input, std::any& cache) {
+  if (spec_.router_loss > 0) pop(router_tally);
+  std::vector<int64_t> rows;
+  std::vector<const Draw*> draws;
+  const Group& group = cached_layout(input, cache).cache->group();
+  for (int64_t end = 0; const Segment& segment : group.segments) {
+    end += segment.length;
+    if (!segment.draw) continue;
+    rows.push_back(end - 1);
+    draws.push_back(&*segment.draw);
+  }
+  std::vector<Value> tokens;
+  if (rows.empty()) return tokens;
+  const Tensor x = input[0].tensor()[0];
+  const Tensor scores =
+      logits(features(index_select(x, 0, tensor(rows).to(x.device())))).to_host(DType::f32);
+  for (int64_t row = 0; const Draw* draw : draws) {
+    const float* first = scores[row++].data<float>();
+    tokens.emplace_back(draw_token({first, first + config.vocabulary}, *draw));
+  }
+  return tokens;
 }
 
 Batch HeadLayer::forward(const Batch& input) {
@@ -97,8 +121,11 @@ Batch HeadLayer::forward(const Batch& input) {
   const bool is_narrow = rows.device().is_cuda() && current_precision() == Precision::bf16;
   const int64_t chunk_rows =
       logit_chunk_rows(config.vocabulary, rows.device()) * (is_narrow ? 2 : 1);
-  const Tensor loss = chunked_cross_entropy(
-      rows, packed.labels, std::bind_front(&HeadLayer::logits, this), parameters, chunk_rows);
+  const LogitsFunction to_logits = std::bind_front(&HeadLayer::logits, this);
+  if (packed.gives_log_probabilities) {
+    return chunked_log_probabilities(rows, packed.labels, to_logits, parameters, chunk_rows);
+  }
+  const Tensor loss = chunked_cross_entropy(rows, packed.labels, to_logits, parameters, chunk_rows);
   if (!tally.defined()) return {loss, count};
   // The step divides by the labels, so each microbatch's balance counts as much as its labels do.
   const Tensor balance = load_balancing_loss(tally, spec_.routers * all.size(0)) *

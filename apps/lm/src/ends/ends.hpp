@@ -38,6 +38,8 @@ class HeadLayer final : public DecoderLayer {
   HeadLayer(const ModelConfig& config, Conventions conventions, const HeadSpec& spec);
 
   Batch forward(const Batch& input) override;
+  /// Gives the drawn tokens; see `Group`.
+  Batch forward_cached(const Batch& input, std::any& cache) override;
 
  protected:
   Tensor apply(const Tensor& x, const Layout& layout) override;

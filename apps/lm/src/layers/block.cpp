@@ -35,31 +35,19 @@ Tensors AttentionLayer::project_heads(const Tensor& x) {
 
 Tensor AttentionLayer::attend(const Tensor& query, const Tensor& key, const Tensor& value,
                               const Layout& layout) {
-  const auto seen = [&](Cache& cache, const Tensor& x) {
-    return layout.cached ? cache.extend(x.transpose(1, 2), *layout.cached) : x.transpose(1, 2);
-  };
-  const Tensor mixed = attention(query.transpose(1, 2), seen(keys_, key), seen(values_, value),
+  if (layout.cache != nullptr) {
+    const Tensor mixed =
+        paged_attention(query[0], key[0], value[0], layout.cache->pages(*this, key[0]),
+                        layout.cache->sequences(), {spec_.scale, spec_.window});
+    return mixed.view({1, mixed.size(0), -1});
+  }
+  const Tensor mixed = attention(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2),
                                  {.causal = true,
                                   .dropout = is_training() ? config.attention_dropout : 0,
                                   .scale = spec_.scale,
                                   .lengths = layout.lengths,
                                   .window = spec_.window});
   return mixed.transpose(1, 2).flatten(2);
-}
-
-Tensor AttentionLayer::Cache::extend(const Tensor& x, int64_t position) {
-  if (position > length_) {
-    throw ShapeError("the cache holds {} positions, so it cannot go on from {}", length_, position);
-  }
-  const int64_t end = position + x.size(2);
-  if (position == 0 || end > store_.size(2)) {
-    const Tensor larger = empty({x.size(0), x.size(1), end + end / 2, x.size(3)}, x.options());
-    if (position > 0) larger.narrow(2, 0, position).copy_(store_.narrow(2, 0, position));
-    store_ = larger;
-  }
-  store_.narrow(2, position, x.size(2)).copy_(x.detach());
-  length_ = end;
-  return store_.narrow(2, 0, end);
 }
 
 Tensor MlpLayer::apply(const Tensor& x, const Layout& /*layout*/) {

@@ -9,7 +9,6 @@
 
 namespace troupe::lm {
 
-/// Causal attention, with a key-value cache for generating.
 class AttentionLayer final : public DecoderLayer {
  public:
   AttentionLayer(const ModelConfig& config, Conventions conventions, const BlockSpec& block)
@@ -22,18 +21,6 @@ class AttentionLayer final : public DecoderLayer {
   Tensor apply(const Tensor& x, const Layout& layout) override;
 
  private:
-  /// Writing the same position twice does no harm, so a pass may be repeated.
-  class Cache {
-   public:
-    /// Stores `x` [batch, heads, time, head width] at `position`, and returns the cache up to the
-    /// end of `x`.
-    Tensor extend(const Tensor& x, int64_t position);
-
-   private:
-    Tensor store_;
-    int64_t length_ = 0;
-  };
-
   /// The query, the key, the value and any gate, each [batch, time, heads, head width].
   Tensors project_heads(const Tensor& x);
   /// From those to [batch, time, heads * head width].
@@ -49,7 +36,6 @@ class AttentionLayer final : public DecoderLayer {
   nn::Layer& output_ = add_projection(spec_.output);
   nn::Layer& norm_after_ = add_norm(spec_.norm_after, config.width);
   std::optional<RotaryFrequencies> frequencies_{spec_.rotary};
-  Cache keys_, values_;
 };
 
 class MlpLayer final : public DecoderLayer {

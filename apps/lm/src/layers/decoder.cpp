@@ -25,7 +25,7 @@ class OffsetRmsNorm final : public nn::Layer {
 
 Tensor Layout::positions(const Tensor& x) const {
   if (packed_positions.defined()) return packed_positions;
-  return arange(cached.value_or(0), cached.value_or(0) + x.size(1), 1, x.device());
+  return arange(0, x.size(1), 1, x.device());
 }
 
 Tensors project_each(const std::vector<Projection*>& projections, const Tensor& x) {
@@ -39,11 +39,22 @@ Tensors project_each(const std::vector<Projection*>& projections, const Tensor& 
 Batch DecoderLayer::forward(const Batch& input) {
   if (input.is_atomic()) return apply(input.tensor(), {});
   if (!PackedBatch::matches(input)) {
-    return {apply(input[0].tensor(), {.cached = input[1].integer()}), input[1]};
+    throw TypeError("a language model takes ids or a PackedBatch; to generate, use a Generator");
   }
   PackedBatch packed = PackedBatch::from_batch(input);
   packed.x = apply(packed.x, {.packed_positions = packed.positions, .lengths = packed.lengths});
   return packed.to_batch();
+}
+
+Batch DecoderLayer::forward_cached(const Batch& input, std::any& cache) {
+  return {apply(input[0].tensor(), cached_layout(input, cache)), input[1]};
+}
+
+Layout DecoderLayer::cached_layout(const Batch& input, std::any& cache) {
+  auto& kept =
+      cache.has_value() ? std::any_cast<GenerationCache&>(cache) : cache.emplace<GenerationCache>();
+  kept.enter(input[1].text(), input[0].tensor().device());
+  return {.packed_positions = kept.positions(), .cache = &kept};
 }
 
 nn::Layer& DecoderLayer::add_norm(const std::string& name, int64_t width, NormUse use) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "layers/generation_cache.hpp"
 #include "layers/projection.hpp"
 #include "troupe/lm/architecture.hpp"
 #include "troupe/lm/config.hpp"
@@ -17,11 +18,9 @@ namespace troupe::lm {
 
 /// Where the tokens at hand lie in their texts. By default each row of a batch is one whole text.
 struct Layout {
-  /// While generating, the number of earlier tokens, which are in the key-value cache.
-  std::optional<int64_t> cached;
-  /// For a packed batch: its `positions` and `lengths`.
-  Tensor packed_positions;
-  std::vector<int64_t> lengths;
+  Tensor packed_positions;           ///< For a packed batch, and while generating.
+  std::vector<int64_t> lengths;      ///< For a packed batch.
+  GenerationCache* cache = nullptr;  ///< While generating. It has the sequences.
 
   /// i64 [time], for `x` [batch, time, ...].
   Tensor positions(const Tensor& x) const;
@@ -36,8 +35,12 @@ class DecoderLayer : public BatchLayer {
       : config(std::move(config)), conventions_(conventions) {}
 
   Batch forward(const Batch& input) override;
+  Batch forward_cached(const Batch& input, std::any& cache) override;
 
  protected:
+  /// For the input of `forward_cached`.
+  static Layout cached_layout(const Batch& input, std::any& cache);
+
   virtual Tensor apply(const Tensor& x, const Layout& layout) = 0;
 
   /// Without a name, the result passes its input on.

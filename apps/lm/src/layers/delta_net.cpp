@@ -36,8 +36,8 @@ DeltaNetLayer::DeltaNetLayer(const ModelConfig& config, Conventions conventions,
 Tensor DeltaNetLayer::apply(const Tensor& x, const Layout& layout) {
   const Tensors projected = project_each(inputs_, norm_before_(x));
   const Tensor mixed =
-      layout.cached
-          ? continue_text(projected, *layout.cached)
+      layout.cache != nullptr
+          ? continue_texts(projected, *layout.cache)
           : gated_delta_rule(
                 rule_inputs(causal_convolution(projected[0], taps_.squeeze(1), layout.lengths),
                             projected[2], projected[3]),
@@ -60,22 +60,18 @@ DeltaRuleInputs DeltaNetLayer::rule_inputs(const Tensor& filtered, const Tensor&
           .strength = sigmoid(strength)};
 }
 
-Tensor DeltaNetLayer::continue_text(const Tensors& projected, int64_t position) {
-  if (position == 0) {
-    before_ = {};
-  } else if (position == after_.position) {
-    before_ = after_;
-  } else if (position != before_.position) {
-    throw ShapeError("the recurrent state is that of {} positions, so it cannot go on from {}",
-                     after_.position, position);
+Tensor DeltaNetLayer::continue_texts(const Tensors& projected, GenerationCache& cache) const {
+  Tensors mixed;
+  for (int64_t first = 0; const Segment& segment : cache.group().segments) {
+    const auto own = [&](int input) { return projected[input].narrow(1, first, segment.length); };
+    auto& [recent, state] = cache.recurrent(*this, segment);
+    const Tensor seen = recent.defined() ? cat({recent, own(0)}, 1) : own(0);
+    const Tensor filtered = causal_convolution(seen, taps_.squeeze(1)).slice(1, -segment.length);
+    recent = seen.slice(1, -net_.taps).clone();
+    mixed.push_back(continue_delta_rule(rule_inputs(filtered, own(2), own(3)), state));
+    first += segment.length;
   }
-  const Tensor fresh = projected[0].detach();
-  const Tensor seen = position == 0 ? fresh : cat({before_.recent, fresh}, 1);
-  const Tensor filtered = causal_convolution(seen, taps_.squeeze(1)).slice(1, -fresh.size(1));
-  Memory next{position + fresh.size(1), seen.slice(1, -net_.taps).clone(), before_.state};
-  Tensor mixed = continue_delta_rule(rule_inputs(filtered, projected[2], projected[3]), next.state);
-  after_ = std::move(next);
-  return mixed;
+  return cat(mixed, 1);
 }
 
 }  // namespace troupe::lm

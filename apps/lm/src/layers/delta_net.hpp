@@ -7,8 +7,8 @@
 
 namespace troupe::lm {
 
-/// Gated DeltaNet, in place of an `AttentionLayer`. For generating it keeps a state of fixed size,
-/// and no keys or values.
+/// Gated DeltaNet, in place of an `AttentionLayer`. While generating, a sequence has a state of
+/// fixed size here, and no keys or values.
 class DeltaNetLayer final : public DecoderLayer {
  public:
   DeltaNetLayer(const ModelConfig& config, Conventions conventions, const BlockSpec& block);
@@ -17,18 +17,11 @@ class DeltaNetLayer final : public DecoderLayer {
   Tensor apply(const Tensor& x, const Layout& layout) override;
 
  private:
-  /// All that the first `position` tokens of a text leave behind.
-  struct Memory {
-    int64_t position = 0;
-    Tensor recent;  ///< The convolution's last inputs.
-    Tensor state;
-  };
-
   /// From the convolution's result, and the projections for the strength and the time step.
   DeltaRuleInputs rule_inputs(const Tensor& filtered, const Tensor& strength,
                               const Tensor& step) const;
-  /// Mixes the tokens that follow `position` earlier ones.
-  Tensor continue_text(const Tensors& projected, int64_t position);
+  /// Mixes each sequence's new tokens with what its earlier ones have left in the cache.
+  Tensor continue_texts(const Tensors& projected, GenerationCache& cache) const;
 
   SublayerSpec spec_;
   DeltaNet net_;
@@ -40,8 +33,6 @@ class DeltaNetLayer final : public DecoderLayer {
   nn::Layer& norm_after_ = add_norm(spec_.norm_after, config.width);
   Activation activate_ = find_activation(config.activation);
   Tensor taps_, log_rate_, step_bias_;
-  // Before and after the last pass, so that a pass may be repeated.
-  Memory before_, after_;
 };
 
 }  // namespace troupe::lm

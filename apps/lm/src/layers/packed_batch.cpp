@@ -42,7 +42,11 @@ bool PackedBatch::matches(const Batch& batch) { return batch.size() > packed_ten
 PackedBatch PackedBatch::from_batch(const Batch& batch) {
   PackedBatch packed{batch[0].tensor(), batch[1].tensor(), batch[2].tensor(), batch[3].tensor()};
   for (size_t i = packed_tensors; i < batch.size(); ++i) {
-    packed.lengths.push_back(batch[i].integer());
+    if (batch[i].is_flag()) {
+      packed.gives_log_probabilities = true;
+    } else {
+      packed.lengths.push_back(batch[i].integer());
+    }
   }
   return packed;
 }
@@ -50,6 +54,7 @@ PackedBatch PackedBatch::from_batch(const Batch& batch) {
 Batch PackedBatch::to_batch() const {
   std::vector<Value> values{x, positions, labelled, labels};
   values.insert(values.end(), lengths.begin(), lengths.end());
+  if (gives_log_probabilities) values.emplace_back(true);
   return values;
 }
 

@@ -81,29 +81,33 @@ Tensor RotaryFrequencies::of(const Layout& layout, const Tensor& x) const {
   };
   if (for_long_texts_.empty()) return on_device(plain_);
   const auto is_long = [&](int64_t length) { return length > rotary_.original_positions; };
-  if (layout.lengths.empty()) {
-    const int64_t cached = layout.cached.value_or(0);
-    const int64_t length = cached + x.size(1);
-    if (cached > 0 && is_long(cached) != is_long(length)) {
-      throw InputError("the rotary positions change after {} tokens, so fill the cache anew there",
-                       rotary_.original_positions);
-    }
-    return on_device(is_long(length) ? for_long_texts_ : plain_);
-  }
   Tensors texts;
-  for (const int64_t length : layout.lengths) {
-    texts.push_back(full({length, 1}, is_long(length), {DType::boolean, x.device()}));
+  const auto add_text = [&](int64_t tokens, int64_t text_length) {
+    texts.push_back(full({tokens, 1}, is_long(text_length), {DType::boolean, x.device()}));
+  };
+  if (layout.cache != nullptr) {
+    for (const Segment& part : layout.cache->group().segments)
+      add_text(part.length, part.text_length);
   }
+  for (const int64_t length : layout.lengths) add_text(length, length);
+  if (texts.empty()) return on_device(is_long(x.size(1)) ? for_long_texts_ : plain_);
   return where(cat(texts), on_device(for_long_texts_), on_device(plain_));
 }
 
 Rotation::Rotation(const RotaryFrequencies& frequencies, const Layout& layout, const Tensor& x) {
-  const Tensor angles = layout.positions(x).view({-1, 1}) * frequencies.of(layout, x);
-  const auto amplified = [&](const Tensor& wave) {
-    return frequencies.amplitude() == 1 ? wave : wave * frequencies.amplitude();
-  };
-  cosines_ = amplified(cos(angles));
-  sines_ = amplified(sin(angles));
+  const Rotary& rotary = frequencies.rotary();
+  GenerationCache::Waves unshared;
+  GenerationCache::Waves& waves = layout.cache != nullptr ? layout.cache->waves(rotary) : unshared;
+  if (!waves.cosines.defined()) {
+    const Tensor angles = layout.positions(x).view({-1, 1}) * frequencies.of(layout, x);
+    const auto amplified = [&](const Tensor& wave) {
+      return rotary.amplitude == 1 ? wave : wave * rotary.amplitude;
+    };
+    waves.cosines = amplified(cos(angles));
+    waves.sines = amplified(sin(angles));
+  }
+  cosines_ = waves.cosines;
+  sines_ = waves.sines;
 }
 
 Tensor Rotation::apply(const Tensor& heads) const {

@@ -11,7 +11,7 @@ class RotaryFrequencies {
 
   /// On the device of `x` [batch, time, ...]: [pairs], or for LongRoPE maybe [time, pairs].
   Tensor of(const Layout& layout, const Tensor& x) const;
-  double amplitude() const { return rotary_.amplitude; }
+  const Rotary& rotary() const { return rotary_; }
 
  private:
   Rotary rotary_;

@@ -4,9 +4,11 @@
 
 #include <fmt/ranges.h>
 
+#include "ends/dpo.hpp"
 #include "model/layer_specs.hpp"
 #include "settings/family.hpp"
 #include "settings/weight_sites.hpp"
+#include "troupe/lm/dpo.hpp"
 #include "troupe/lm/packed_batch.hpp"
 #include "troupe/pipeline/loss.hpp"
 
@@ -103,6 +105,7 @@ ModelSpec model_spec(const ModelConfig& config) {
 
 void register_models() {
   register_model(model_name, make_model);
+  register_loss(dpo_loss, preference_loss);
   register_loss(packed_loss, [](const Batch& head, const Batch&) {
     Loss loss{head[0].tensor(), head[1].integer()};
     if (head.size() > 2) loss.metrics["router_loss"] = head[2].tensor();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <concepts>
 #include <functional>
 #include <map>
@@ -21,6 +22,9 @@ namespace troupe {
 class BatchLayer : public nn::Module {
  public:
   virtual Batch forward(const Batch& input) = 0;
+  /// For `Pipe::predict_cached`. The layers of a partition share `cache`, which is empty at the
+  /// start of a session, and keeps what they leave there from one pass to the next.
+  virtual Batch forward_cached(const Batch& input, std::any& /*cache*/) { return forward(input); }
 };
 
 /// How a pipe's stage on the CPU holds a frozen f32 matrix. A layer may choose other than

@@ -148,6 +148,16 @@ class Pipe {
   Score evaluate(const Batch& input, const Batch& target);
   Score evaluate(const Dataset& dataset, int64_t batch, const Collate& collate = {});
 
+  /// For generating: starts a pass for each input, and waits only for the oldest pass that is under
+  /// way. So several are in flight, and all stages work at once. An input is one microbatch, and
+  /// runs in evaluation mode on the first replica, through `BatchLayer::forward_cached`.
+  ///
+  /// A `session` of 0 begins with empty caches, and is set to name them. The session ends when a
+  /// node is lost, layers move or throw, or the pipe runs another kind of pass or changes its
+  /// weights. Then the result is empty, `session` is 0 again, and the passes that were under way
+  /// are gone.
+  std::optional<Batch> predict_cached(std::vector<Batch> inputs, uint64_t& session);
+
   /// Parameters and buffers as they are now, under names that do not depend on the split. Each
   /// stays on its stage until it is read or is about to change. Reading one throws if the pipe has
   /// ended before that, or if the driver had no room for a copy.

@@ -8,11 +8,10 @@ int64_t multiply_one_row(const Result& /*result*/, const float* /*a*/, const Fac
 }
 #else
 /// Adds one run's `sums` to the result, from column `j` on.
-template <class D>
-HWY_INLINE void add_run(D d, hn::Vec<D> sums, const Result& result, int64_t j, bool is_first) {
+HWY_INLINE void add_run(Lanes sums, const Result& result, int64_t j, bool is_first) {
   const float* start = is_first ? result.start.data : result.out.data;
-  const auto earlier = start != nullptr ? hn::LoadU(d, start + j) : hn::Zero(d);
-  hn::StoreU(hn::MulAdd(sums, hn::Set(d, result.scale), earlier), d, result.out.data + j);
+  const Whole at{j};
+  at.store(result.out.data, fused(sums, result.scale, start != nullptr ? at.load(start) : Lanes()));
 }
 
 template <class Read>
@@ -38,7 +37,7 @@ HWY_NOINLINE int64_t row_times_rows(Result result, const float* a, Factor b) {
         }
       }
       for (int64_t j = 0; j < count; j += width) {
-        add_run(tag, hn::LoadU(tag, &sums[j]), result, first + j, run == 0);
+        add_run(hn::LoadU(tag, &sums[j]), result, first + j, run == 0);
       }
     }
   }
@@ -47,24 +46,29 @@ HWY_NOINLINE int64_t row_times_rows(Result result, const float* a, Factor b) {
 
 template <class Read>
 HWY_NOINLINE int64_t row_times_columns(Result result, const float* a, Factor b) {
-  if (b.rows % side != 0) return 0;
-  const int64_t whole = b.columns / side * side;
-  for (int64_t j = 0; j < whole; j += side) {
+  // Each sum waits for its own last term, so several vectors of sums take turns.
+  constexpr int64_t chains = 32 / std::min<int64_t>(width, 16);
+  constexpr int64_t together = chains * width;
+  constexpr int64_t step = across_step<Read>;
+  if (b.rows % step != 0) return 0;
+  const int64_t whole = b.columns / together * together;
+  // The next lines are fetched at the pace at which these are read.
+  const int64_t pace = std::min<int64_t>(width * step * b.line_bytes / b.rows, 1024);
+  for (int64_t j = 0; j < whole; j += together) {
     const std::byte* lines = b.data + j * b.line_bytes;
-    // The next lines are fetched at the pace at which these are read.
-    const std::byte* ahead = j + 2 * side <= whole ? lines + side * b.line_bytes : lines;
-    const int64_t pace = std::min<int64_t>(side * side * b.line_bytes / b.rows, 512);
+    const std::byte* ahead = j + 2 * together <= whole ? lines + together * b.line_bytes : lines;
     for (int64_t run = 0; run < b.rows; run += run_terms) {
-      auto sums = hn::Zero(side_tag);
-      for (int64_t k = run; k < std::min(run + run_terms, b.rows); k += side, ahead += pace) {
-        const SquareOfVectors rows = read_transposed<Read>(lines, b.line_bytes, b.skipped + k);
-        for (int64_t at = 0; at < pace; at += 64) __builtin_prefetch(ahead + at, 0, 2);
-#pragma GCC unroll 8
-        for (int64_t n = 0; n < side; ++n) {
-          sums = hn::MulAdd(hn::Set(side_tag, a[k + n]), rows[n], sums);
+      std::array<Lanes, chains> sums{};
+      for (int64_t k = run; k < std::min(run + run_terms, b.rows); k += step) {
+        for (int64_t c = 0; c < chains; ++c, ahead += pace) {
+          for (int64_t at = 0; at < pace; at += 64) __builtin_prefetch(ahead + at, 0, 2);
+          Lanes sum = sums[c];
+          read_across(Read(), lines + c * width * b.line_bytes, b.line_bytes, b.skipped + k,
+                      [&](int n, Lanes x) HWY_ATTR { sum = fused(hn::Set(tag, a[k + n]), x, sum); });
+          sums[c] = sum;
         }
       }
-      add_run(side_tag, sums, result, j, run == 0);
+      for (int64_t c = 0; c < chains; ++c) add_run(sums[c], result, j + c * width, run == 0);
     }
   }
   return whole;

@@ -4,6 +4,7 @@
 
 #include "cpu/gemm/tiles.hpp"
 
+#include <cstddef>
 #include <utility>
 
 #include "cpu/simd/targets.hpp"

@@ -138,55 +138,18 @@ HWY_NOINLINE void copy_rows(Matrix<float> to, Factor from) {
   copy_edges<Read>(to, from, from.rows, whole);
 }
 
-// Squares of at most 8 by 8 are transposed in registers.
-constexpr hn::CappedTag<float, 8> side_tag;
-constexpr auto side = static_cast<int64_t>(hn::MaxLanes(side_tag));
-using SquareOfVectors = std::array<hn::Vec<decltype(side_tag)>, side>;
-
-HWY_INLINE SquareOfVectors transpose(SquareOfVectors x) {
-  // Two perfect shuffles transpose each block of 4 by 4, and then the blocks change places.
-#pragma GCC unroll 2
-  for (int shuffle = 0; shuffle < 2; ++shuffle) {
-    const SquareOfVectors before = x;
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < side; i += 2) {
-      const int64_t from = i / 4 * 4 + i % 4 / 2;
-      x[i] = hn::InterleaveLower(side_tag, before[from], before[from + 2]);
-      x[i + 1] = hn::InterleaveUpper(side_tag, before[from], before[from + 2]);
-    }
-  }
-#pragma GCC unroll 4
-  for (int64_t i = 4; i < side; ++i) {
-    const auto upper = x[i - 4];
-    x[i - 4] = hn::ConcatLowerLower(side_tag, x[i], upper);
-    x[i] = hn::ConcatUpperUpper(side_tag, x[i], upper);
-  }
-  return x;
-}
-
-/// Vector n holds number `position + n` of each of the first lines.
-template <class Read>
-HWY_INLINE SquareOfVectors read_transposed(const std::byte* lines, int64_t line_bytes,
-                                           int64_t position) {
-  SquareOfVectors square{};
-#pragma GCC unroll 8
-  for (int64_t n = 0; n < side; ++n) {
-    square[n] = Read::vector(side_tag, lines + n * line_bytes, position);
-  }
-  return transpose(square);
-}
+#include "cpu/gemm/across.inc"
 
 template <class Read>
 HWY_NOINLINE void copy_columns(Matrix<float> to, Factor from) {
-  const int64_t rows = from.rows / side * side;
-  const int64_t columns = from.columns / side * side;
-  for (int64_t j = 0; j < columns; j += side) {
-    const std::byte* lines = from.data + j * from.line_bytes;
-    for (int64_t i = 0; i < rows; i += side) {
-      const SquareOfVectors square =
-          read_transposed<Read>(lines, from.line_bytes, from.skipped + i);
-#pragma GCC unroll 8
-      for (int64_t n = 0; n < side; ++n) hn::StoreU(square[n], side_tag, to.row(i + n) + j);
+  constexpr int64_t step = across_step<Read>;
+  const int64_t rows = from.rows / step * step;
+  const int64_t columns = from.columns / width * width;
+  for (int64_t j = 0; j < columns; j += width) {
+    for (int64_t i = 0; i < rows; i += step) {
+      float* first = to.row(i);
+      read_across(Read(), from.data + j * from.line_bytes, from.line_bytes, from.skipped + i,
+                  [&](int n, Lanes x) HWY_ATTR { Whole{j}.store(first + n * to.row_stride, x); });
     }
   }
   copy_edges<Read>(to, from, rows, columns);

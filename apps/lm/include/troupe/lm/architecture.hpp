@@ -71,6 +71,8 @@ struct Rotary {
   bool whole_bounds = false;  ///< Whether yarn rounds its bounds outwards, to whole features.
   /// For longrope, in a text that fits the original positions and in a longer one.
   std::vector<double> short_factors, long_factors;
+
+  bool operator==(const Rotary&) const = default;
 };
 
 /// x + norm_after(output(mix(inputs(norm_before(x))))), where `mix` is attention or an activation.

@@ -17,6 +17,8 @@ enum class Field : uint8_t {
   user,
   input,  ///< It follows `user` in the same message.
   assistant,
+  chosen,
+  rejected,
   reasoning,
   system,
   history,
@@ -32,6 +34,8 @@ class Columns {
   /// Takes pairs such as "prompt=frage,completion=antwort,ignore=id". Throws an `InputError` that
   /// lists the known names.
   void add(std::string_view pairs);
+  /// Replaces what `column` stands for, as if the user had named it.
+  void assign(std::string_view column, Field field);
   /// All that `add` was given.
   const std::string& text() const { return text_; }
 

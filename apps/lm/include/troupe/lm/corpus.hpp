@@ -104,6 +104,9 @@ struct Corpus {
   Tokens ids;
   Tokens labels;  ///< Each id where the loss covers it, and otherwise `ignore_index`.
   DataSummary summary;
+  /// Whether the records are preference pairs: a chosen answer with its prompt, and then the
+  /// rejected one with its prompt. Such a corpus has nothing else.
+  bool has_pairs = false;
 
   /// Reads files and folders of text, records or ids, in order. Throws an `InputError` that names
   /// the file, the line and the cause.

@@ -13,7 +13,7 @@ struct GenerationConfig {
   std::optional<bool> do_sample;
   std::optional<double> temperature, top_p, min_p, repetition_penalty;
   std::optional<int64_t> top_k, max_new_tokens, max_length;
-  /// The settings that the file switches on, but `sample` does not support.
+  /// The settings that the file switches on, but Troupe does not support.
   std::vector<std::string> unsupported;
 
   /// Throws an `InputError` that names the file and the setting.

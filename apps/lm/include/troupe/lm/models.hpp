@@ -6,10 +6,7 @@
 //
 // To train without padding, give a `PackedBatch` as the input, and `packed_loss` as the loss.
 //
-// To generate, give `Pipe::predict` the pair {ids [1, time], position}. Each attention layer then
-// keeps the first `position` entries of its key-value cache, and appends those of the new tokens.
-// A recurrent layer cannot go back, so there `position` is 0, or where the last call began or
-// ended. Only the last token's logits come back.
+// To generate, give the pipe to a `Generator`.
 
 #include "troupe/lm/config.hpp"
 #include "troupe/pipeline/model.hpp"
@@ -59,7 +56,7 @@ std::vector<Cost> timed_training_costs(const ModelConfig& config, const Batch& m
 /// at full speed on that device.
 int64_t logit_chunk_rows(int64_t vocabulary, Device device = {});
 
-/// Registers the language model, and the loss `packed_loss`. Call it once, at the
+/// Registers the language model, and the losses `packed_loss` and `dpo_loss`. Call it once, at the
 /// start of `main`.
 void register_models();
 

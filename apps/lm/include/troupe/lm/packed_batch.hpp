@@ -16,6 +16,9 @@ struct PackedBatch {
   Tensor labelled;   ///< i64 [labels]: the indices in time of the labelled tokens.
   Tensor labels;     ///< i64 [labels]
   std::vector<int64_t> lengths;
+  /// Whether the model's output is each label's log-probability, [labels], for a loss of the
+  /// caller's own. The routers' loss is then left out.
+  bool gives_log_probabilities = false;
 
   /// Each sample has ids [length], and targets [length] that are `ignore_index` where not learned.
   static PackedBatch pack(const std::vector<Example>& samples);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "troupe/lm/corpus.hpp"
+#include "troupe/lm/dpo.hpp"
 #include "troupe/lm/models.hpp"
 
 namespace troupe::lm {
@@ -23,13 +24,20 @@ struct StopAfter {
 /// The samples of a corpus: first those of its stream, as in `TokenDataset`, and then those of its
 /// records, each of its own length. A text record that is too long makes several samples. Any other
 /// record that is too long is truncated, or left out if that would cut off all its labels.
+///
+/// A preference pair is one sample, of which `get` gives the chosen answer.
 class Samples final : public Dataset {
  public:
   Samples(Corpus corpus, SampleLengths lengths, std::optional<StopAfter> stop = {});
 
-  int64_t size() const override { return stream_.size() + spans_.size(); }
+  int64_t size() const override { return stream_.size() + spans_.size() / spans_per_sample(); }
   /// Ids [length], and their targets.
   Example get(int64_t index) const override;
+
+  bool has_pairs() const { return corpus_.has_pairs; }
+  PreferencePair pair(int64_t index) const;
+  /// Sets a pair's `reference_log_odds`, which are NaN until then.
+  void set_reference(int64_t index, double odds) { reference_.at(index) = odds; }
 
   Workload work(int64_t index) const;
   const Workload& total_work() const { return total_; }
@@ -38,6 +46,8 @@ class Samples final : public Dataset {
   int64_t records_left_out() const { return left_out_; }
 
  private:
+  int64_t spans_per_sample() const { return has_pairs() ? 2 : 1; }
+  Example read(const RecordSpan& span) const;
   bool ends_with_stop(const RecordSpan& span) const;
   /// What is left of `record` within the limit.
   RecordSpan shortened(RecordSpan record) const;
@@ -47,6 +57,7 @@ class Samples final : public Dataset {
   std::optional<StopAfter> stop_;
   TokenDataset stream_;
   RecordIndex spans_;
+  std::vector<double> reference_;  // By pair.
   Workload total_;
   int64_t longest_ = 0, cut_ = 0, left_out_ = 0;
 };
@@ -56,13 +67,17 @@ class Samples final : public Dataset {
 /// `costs`.
 std::vector<std::vector<size_t>> deal(const std::vector<double>& costs, int count);
 
-/// `Samples` whose batches are dealt into packed microbatches, for `packed_loss`. The dealing
-/// depends on the samples and the model, and never on the stages. `samples` must outlive it.
+/// `Samples` whose batches are dealt into packed microbatches, for `packed_loss` or, if they are
+/// pairs, for `dpo_loss`. The dealing depends on the samples and the model, and never on the
+/// stages. `samples` must outlive it.
 class PackedSamples final : public Dataset {
  public:
   /// Uses at most `most` of the samples, evenly spread.
   PackedSamples(const Samples& samples, const ModelConfig& config, int microbatches,
                 int64_t most = INT64_MAX);
+
+  /// For pairs.
+  void set_beta(double beta) { beta_ = beta; }
 
   int64_t size() const override { return size_; }
   Example get(int64_t index) const override { return samples_->get(source(index)); }
@@ -74,6 +89,7 @@ class PackedSamples final : public Dataset {
 
  private:
   int64_t source(int64_t index) const;
+  Example collect_pairs(const std::vector<int64_t>& indices) const;
   /// For each microbatch, positions in `indices`.
   std::vector<std::vector<size_t>> shares(const std::vector<int64_t>& indices) const;
 
@@ -81,6 +97,7 @@ class PackedSamples final : public Dataset {
   ForwardCost cost_;
   int microbatches_;
   int64_t size_;
+  double beta_ = 0.1;
 };
 
 }  // namespace troupe::lm

@@ -47,8 +47,10 @@ struct TextFormat {
 
   /// The token that ends the assistant's turns, if there is one.
   std::optional<int64_t> turn_end() const;
-  /// Renders `messages`, up to where the assistant's answer begins.
-  std::string chat_prompt(const std::vector<Message>& messages) const;
+  /// Renders `messages`, up to where the assistant's answer begins. `variables` is a JSON object
+  /// for the template, such as `{"enable_thinking": false}`.
+  std::string chat_prompt(const std::vector<Message>& messages,
+                          std::string_view variables = "{}") const;
 };
 
 /// Decodes `bytes` to UTF-8 text, as a file with those contents would be. `name` is for the message
