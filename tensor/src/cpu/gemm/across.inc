@@ -44,91 +44,97 @@ HWY_INLINE Lanes widen_low_halves(Ints words) {
   return widen_halves(tag, hn::DemoteTo(halves, hn::And(words, hn::Set(int_tag, 0xFFFF))));
 }
 
-/// The scales of one block in each line, divided by 2^24 for `each_level`.
-HWY_INLINE Lanes scales_across(const std::byte* blocks, int64_t line_bytes) {
-  static_assert(offsetof(Q8Block, scale) == 0 && offsetof(Q4Block, scale) == 0);
-  return widen_low_halves(words_across(blocks, line_bytes)[0]) * 0x1p-24;
-}
-
-/// Passes on the 16 signed bytes of `levels`, times `scales`, as numbers `first` and on. A byte at
-/// the top of an empty word is 2^24 times too large, which the scales make up for, exactly.
-HWY_INLINE void each_level(const WordsAcross& levels, Lanes scales, int first, const auto& use) {
-  const Ints top = hn::Set(int_tag, static_cast<int32_t>(0xFF00'0000));
-#pragma GCC unroll 4
-  for (int n = 0; n < 4; ++n) {
-    const Ints word = levels[n];
-    use(first + 4 * n, scales * hn::ConvertTo(tag, hn::ShiftLeft<24>(word)));
-    use(first + 4 * n + 1, scales * hn::ConvertTo(tag, hn::And(hn::ShiftLeft<16>(word), top)));
-    use(first + 4 * n + 2, scales * hn::ConvertTo(tag, hn::And(hn::ShiftLeft<8>(word), top)));
-    use(first + 4 * n + 3, scales * hn::ConvertTo(tag, hn::And(word, top)));
-  }
-}
-
-/// How many numbers of each line `read_across` takes at a time.
+/// One *step* of each line, as words. `load` takes the step that begins with number j, and `number`
+/// gives part n of one of its words.
 template <class Read>
-constexpr int64_t across_step = 8;
+struct Across;
+
+/// For numbers of 32 or 16 bits.
+template <int PerWord>
+struct PlainAcross {
+  static constexpr int per_word = PerWord;
+  static constexpr int step = 4 * per_word;
+
+  WordsAcross words;
+
+  HWY_INLINE void load(const std::byte* lines, int64_t line_bytes, int64_t j) {
+    words = words_across(lines + j * (4 / per_word), line_bytes);
+  }
+};
+
 template <>
-constexpr int64_t across_step<ReadQ8> = quantization_block;
+struct Across<ReadF32> : PlainAcross<1> {
+  HWY_INLINE Lanes number(int word, int /*n*/) const { return hn::BitCast(tag, words[word]); }
+};
+
 template <>
-constexpr int64_t across_step<ReadQ4> = quantization_block;
-
-// Each calls `use(n, numbers)` for n from 0 to the step, with number j + n of each line.
-
-HWY_INLINE void read_across(ReadF32, const std::byte* lines, int64_t line_bytes, int64_t j,
-                            const auto& use) {
-#pragma GCC unroll 2
-  for (int first = 0; first < 8; first += 4) {
-    const WordsAcross words = words_across(lines + 4 * (j + first), line_bytes);
-#pragma GCC unroll 4
-    for (int n = 0; n < 4; ++n) use(first + n, hn::BitCast(tag, words[n]));
+struct Across<ReadF16> : PlainAcross<2> {
+  HWY_INLINE Lanes number(int word, int n) const {
+    return widen_low_halves(n == 0 ? words[word] : hn::ShiftRight<16>(words[word]));
   }
-}
+};
 
-HWY_INLINE void read_across(ReadBf16, const std::byte* lines, int64_t line_bytes, int64_t j,
-                            const auto& use) {
-  const WordsAcross words = words_across(lines + 2 * j, line_bytes);
-  const Ints upper = hn::Set(int_tag, static_cast<int32_t>(0xFFFF'0000));
-#pragma GCC unroll 4
-  for (int n = 0; n < 4; ++n) {
-    use(2 * n, hn::BitCast(tag, hn::ShiftLeft<16>(words[n])));
-    use(2 * n + 1, hn::BitCast(tag, hn::And(words[n], upper)));
+template <>
+struct Across<ReadBf16> : PlainAcross<2> {
+  HWY_INLINE Lanes number(int word, int n) const {
+    const Ints upper = hn::Set(int_tag, static_cast<int32_t>(0xFFFF'0000));
+    return hn::BitCast(tag, n == 0 ? hn::ShiftLeft<16>(words[word]) : hn::And(words[word], upper));
   }
-}
+};
 
-HWY_INLINE void read_across(ReadF16, const std::byte* lines, int64_t line_bytes, int64_t j,
-                            const auto& use) {
-  const WordsAcross words = words_across(lines + 2 * j, line_bytes);
-#pragma GCC unroll 4
-  for (int n = 0; n < 4; ++n) {
-    use(2 * n, widen_low_halves(words[n]));
-    use(2 * n + 1, widen_low_halves(hn::ShiftRight<16>(words[n])));
+/// A block's levels, as signed bytes. A byte at the top of an empty word is 2^24 times too large, which
+/// the scales make up for, exactly.
+template <class Block>
+struct BlocksAcross {
+  static constexpr int per_word = 4;
+  static constexpr int step = quantization_block;
+
+  std::array<Ints, 8> words;
+  decltype(Lanes::v) scales;
+
+  /// Returns where the first line's block goes on.
+  HWY_INLINE const std::byte* load_scales(const std::byte* lines, int64_t line_bytes, uint64_t j) {
+    static_assert(offsetof(Block, scale) == 0);
+    const std::byte* blocks = lines + j / step * sizeof(Block);
+    scales = (widen_low_halves(words_across(blocks, line_bytes)[0]) * 0x1p-24).v;
+    return blocks + sizeof(Half);
   }
-}
 
-HWY_INLINE void read_across(ReadQ8, const std::byte* lines, int64_t line_bytes, uint64_t j,
-                            const auto& use) {
-  const std::byte* blocks = lines + j / quantization_block * sizeof(Q8Block);
-  const Lanes scales = scales_across(blocks, line_bytes);
-  const std::byte* levels = blocks + offsetof(Q8Block, levels);
-  each_level(words_across(levels, line_bytes), scales, 0, use);
-  each_level(words_across(levels + 16, line_bytes), scales, 16, use);
-}
-
-HWY_INLINE void read_across(ReadQ4, const std::byte* lines, int64_t line_bytes, uint64_t j,
-                            const auto& use) {
-  const std::byte* blocks = lines + j / quantization_block * sizeof(Q4Block);
-  const Lanes scales = scales_across(blocks, line_bytes);
-  const WordsAcross codes = words_across(blocks + offsetof(Q4Block, codes), line_bytes);
-  const hn::Repartition<int8_t, decltype(tag)> bytes;
-  const auto table = hn::BitCast(int_tag, hn::LoadDup128(bytes, q4_levels.data()));
-  const Ints low_halves = hn::Set(int_tag, 0x0F0F'0F0F);
-  WordsAcross first{};
-  WordsAcross second{};
-#pragma GCC unroll 4
-  for (int n = 0; n < 4; ++n) {
-    first[n] = hn::TableLookupBytes(table, hn::And(codes[n], low_halves));
-    second[n] = hn::TableLookupBytes(table, hn::And(hn::ShiftRight<4>(codes[n]), low_halves));
+  HWY_INLINE Lanes number(int word, int n) const {
+    // In a lookup, a byte with its highest bit set stands for zero.
+    const auto pick = [n](uint32_t first) { return (first + n) << 24 | 0x80'8080; };
+    alignas(16) const std::array<uint32_t, 4> picks{pick(0), pick(4), pick(8), pick(12)};
+    const hn::RebindToUnsigned<decltype(tag)> unsigned_tag;
+    const Ints from = hn::BitCast(int_tag, hn::LoadDup128(unsigned_tag, picks.data()));
+    return hn::Mul(scales, hn::ConvertTo(tag, hn::TableLookupBytesOr0(words[word], from)));
   }
-  each_level(first, scales, 0, use);
-  each_level(second, scales, 16, use);
-}
+};
+
+template <>
+struct Across<ReadQ8> : BlocksAcross<Q8Block> {
+  HWY_INLINE void load(const std::byte* lines, int64_t line_bytes, int64_t j) {
+    const std::byte* levels = load_scales(lines, line_bytes, j);
+    const WordsAcross first = words_across(levels, line_bytes);
+    const WordsAcross second = words_across(levels + 16, line_bytes);
+#pragma GCC unroll 4
+    for (int n = 0; n < 4; ++n) {
+      words[n] = first[n];
+      words[n + 4] = second[n];
+    }
+  }
+};
+
+template <>
+struct Across<ReadQ4> : BlocksAcross<Q4Block> {
+  HWY_INLINE void load(const std::byte* lines, int64_t line_bytes, int64_t j) {
+    const WordsAcross codes = words_across(load_scales(lines, line_bytes, j), line_bytes);
+    const hn::Repartition<int8_t, decltype(tag)> bytes;
+    const Ints table = hn::BitCast(int_tag, hn::LoadDup128(bytes, q4_levels.data()));
+    const Ints low_halves = hn::Set(int_tag, 0x0F0F'0F0F);
+#pragma GCC unroll 4
+    for (int n = 0; n < 4; ++n) {
+      words[n] = hn::TableLookupBytes(table, hn::And(codes[n], low_halves));
+      words[n + 4] = hn::TableLookupBytes(table, hn::And(hn::ShiftRight<4>(codes[n]), low_halves));
+    }
+  }
+};

@@ -162,14 +162,24 @@ class BlockedProduct {
   int64_t rows_, terms_;  // The size of a block.
 };
 
+FewRows few_rows_of(const Factor& a) {
+  const int64_t padded_rows = a.rows == 1 ? 1 : round_up(a.rows, FewRows::group / 2);
+  const FewRows packed{scratch(padded_rows * pieces(a.columns, run_terms) * FewRows::stride),
+                       a.rows, padded_rows};
+  for (int64_t k = 0; k < a.columns; k += run_terms) {
+    const Factor run = a.part(0, k, a.rows, run_terms);
+    widen({packed.at(0, k), run.rows, run.columns, FewRows::stride}, run);
+    for (int64_t i = a.rows; i < padded_rows; ++i) std::fill_n(packed.at(i, k), run.columns, 0.F);
+  }
+  return packed;
+}
+
 void multiply_share(const Result& result, const Factor& a, const Factor& b) {
   std::optional<FlushToZero> flush;
   if (a.is_bf16() && b.is_bf16()) flush.emplace();
   int64_t done = 0;
-  if (a.rows == 1 && !b.rounded) {
-    const Floats row{scratch(a.columns), 1, a.columns, a.columns};
-    widen(row, a);
-    done = tile_kernels().multiply_one_row(result, row.data, b);
+  if (a.rows <= (b.by_columns ? FewRows::most : 1) && !b.rounded) {
+    done = tile_kernels().multiply_few_rows(result, few_rows_of(a), b);
   }
   if (done == b.columns) return;
   BlockedProduct(result.part(0, done, a.rows, b.columns), a, b.part(0, done, b.rows, b.columns))

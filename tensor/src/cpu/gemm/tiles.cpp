@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <utility>
 
+#include "cpu/blocking.hpp"
 #include "cpu/simd/targets.hpp"
 #include "troupe/tensor/quantize.hpp"
 
@@ -24,7 +25,6 @@ namespace {
 // clang-format off
 #include "cpu/simd/lanes.inc"
 #include "cpu/gemm/widen.inc"
-#include "cpu/gemm/one_row.inc"
 #if HWY_TARGET == HWY_AVX3
 #include "cpu/gemm/pairs.inc"
 #endif
@@ -36,6 +36,8 @@ constexpr int64_t panel_width = tile_vectors * width;
 
 template <int Rows, int Vectors>
 using Sums = std::array<std::array<Lanes, Vectors>, Rows>;
+
+#include "cpu/gemm/few_rows.inc"
 
 struct SingleTerms {
   static HWY_INLINE Lanes add(Lanes a, Lanes b, Lanes sum) { return fused(a, b, sum); }
@@ -135,7 +137,7 @@ const PairKernels* pair_kernels() {
 
 const TileKernels* kernels() {
   static const TileKernels instance{
-      width, panel_width, widen, multiply_panel<SingleTerms>, multiply_one_row, pair_kernels()};
+      width, panel_width, widen, multiply_panel<SingleTerms>, multiply_few_rows, pair_kernels()};
   return &instance;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "cpu/blocking.hpp"
 #include "cpu/gemm/gemm.hpp"
 
 namespace troupe::cpu {
@@ -50,6 +51,21 @@ struct PairKernels {
   MultiplyPanel multiply_panel;
 };
 
+/// The left factor of a product with few rows, in f32. All rows of one run of terms come before the
+/// next run's, and rows of zeros fill the last group.
+struct FewRows {
+  static constexpr int64_t most = 16;
+  static constexpr int64_t group = 8;  ///< The most rows that meet `b` together.
+  static constexpr int64_t stride = spread_stride(run_terms);
+
+  float* data;
+  int64_t rows, padded_rows;
+
+  float* at(int64_t row, int64_t term) const {
+    return data + (term / run_terms * padded_rows + row) * stride + term % run_terms;
+  }
+};
+
 /// The product's inner loops, compiled for one instruction set.
 struct TileKernels {
   int64_t vector_width;
@@ -58,9 +74,9 @@ struct TileKernels {
   /// `widen`, on one thread.
   void (*widen)(const Matrix<float>& to, const Factor& from);
   MultiplyPanel multiply_panel;
-  /// The whole product for one row, `a`, but only for as many of the first columns as suit the
-  /// vectors. It returns their number, which may be 0.
-  int64_t (*multiply_one_row)(const Result& result, const float* a, const Factor& b);
+  /// The whole product, but only for as many of the first columns as suit the vectors. It returns
+  /// their number, which may be 0. Unless `b` lies by columns, `a` has one row.
+  int64_t (*multiply_few_rows)(const Result& result, const FewRows& a, const Factor& b);
   const PairKernels* pairs;  ///< Null unless the processor is faster with them.
 };
 

@@ -142,14 +142,18 @@ HWY_NOINLINE void copy_rows(Matrix<float> to, Factor from) {
 
 template <class Read>
 HWY_NOINLINE void copy_columns(Matrix<float> to, Factor from) {
-  constexpr int64_t step = across_step<Read>;
+  constexpr int step = Across<Read>::step;
+  constexpr int per_word = Across<Read>::per_word;
   const int64_t rows = from.rows / step * step;
   const int64_t columns = from.columns / width * width;
   for (int64_t j = 0; j < columns; j += width) {
     for (int64_t i = 0; i < rows; i += step) {
-      float* first = to.row(i);
-      read_across(Read(), from.data + j * from.line_bytes, from.line_bytes, from.skipped + i,
-                  [&](int n, Lanes x) HWY_ATTR { Whole{j}.store(first + n * to.row_stride, x); });
+      Across<Read> across;
+      across.load(from.data + j * from.line_bytes, from.line_bytes, from.skipped + i);
+#pragma GCC unroll 32
+      for (int n = 0; n < step; ++n) {
+        Whole{j}.store(to.row(i + n), across.number(n / per_word, n % per_word));
+      }
     }
   }
   copy_edges<Read>(to, from, rows, columns);
