@@ -7,6 +7,7 @@
     qwen3_moe    chat, on a model of random weights with experts
     qwen3_5_text chat, on one with Gated DeltaNet
     formats      what --quantize and --precision bf16 do to the speed of chat
+    generation   drawing 1 and 16 texts, against llama.cpp, whose programs must be on the path
     idle         each stage's idle share, with and without tied embeddings
     start        the time from the launch to the first step
     attention    how attention's memory grows from 512 to 1,024 tokens
@@ -40,6 +41,7 @@ from pathlib import Path
 import chat
 import elastic
 import families
+import generation
 import runs
 from race import Contender, best_two, print_table, race, spread
 from turns import take_turns
@@ -203,6 +205,7 @@ COMPARISONS: dict[str, Callable[[Options], None]] = {
     "gpt2": partial(against_every_mode, "gpt2"),
     "long": partial(against_every_mode, "long"),
     "unet": unet,
+    "generation": lambda args: generation.compare(args.bin / "troupe", args.rounds),
     **{family: functools.partial(compare_family, family) for family in families.SETTINGS},
     "formats": lambda args: chat.compare_formats(
         args.bin / "troupe", args.text, args.turns or TURNS["chat"]

@@ -1,5 +1,5 @@
 // Reinforcement learning for a language model, as an actor app: GRPO, by Shao and others (2024).
-// The model learns to answer a small sum with the number alone, which a program can check.
+// The model learns to answer small sums rightly and briefly, which a program can check.
 //
 //     grpo --model HuggingFaceTB/SmolLM2-135M-Instruct --out adapter
 //

@@ -11,13 +11,14 @@ from pathlib import Path
 import check_gguf
 import check_memory
 import check_models
+import check_serving
 import check_templates
 import check_tokens
 import transformers
 from common import ROOT, failures
 
 MODELS = ["distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-PARTS = ["models", "tokens", "templates", "memory", "gguf"]
+PARTS = ["models", "tokens", "templates", "memory", "gguf", "serving"]
 
 
 def main() -> None:
@@ -53,6 +54,8 @@ def main() -> None:
                 check_templates.check(models[-1], sorted(shelf.rglob("*.jinja")), Path(folder))
             elif part == "gguf":
                 check_gguf.check(models[-1], Path(folder))
+            elif part == "serving":
+                check_serving.check(models[-1])
             else:
                 check_memory.check(prose, Path(folder))
     sys.exit(f"{len(failures)} checks failed" if failures else 0)

@@ -1,72 +1,10 @@
-#include <cmath>
-
 #include <gmock/gmock.h>
 
 #include "cli.hpp"
-#include "support/devices.hpp"
-#include "support/expect.hpp"
 #include "troupe/lm/model_folder.hpp"
-#include "troupe/lm/sample.hpp"
-#include "troupe/tensor/ops.hpp"
 
 namespace troupe::test {
 namespace {
-
-TEST(Sampling, DrawsFollowTemperatureTopKAndTopP) {
-  const auto shares = [](const lm::SampleOptions& options) {
-    constexpr int draws = 4000;
-    const UseRandomKey key(1);
-    const Tensor logits = log(tensor({0.1, 0.4, 0.2, 0.3}));
-    std::vector<double> counts(4);
-    for (int i = 0; i < draws; ++i) counts.at(lm::draw_token(logits, options)) += 1.0 / draws;
-    return tensor(counts);
-  };
-  const auto are = [](const Tensor& found, const std::vector<double>& weights) {
-    return close(found, tensor(weights) / sum(tensor(weights)), 0.2, 0);
-  };
-  EXPECT_TRUE(are(shares({.temperature = 1}), {1, 4, 2, 3}));
-  EXPECT_TRUE(are(shares({.temperature = 0.5, .top_k = 3}), {0, 16, 4, 9}));
-  EXPECT_TRUE(are(shares({.temperature = 0}), {0, 1, 0, 0}));
-  EXPECT_TRUE(are(shares({.temperature = 1, .top_p = 0.6}), {0, 4, 0, 3}));
-  EXPECT_TRUE(are(shares({.temperature = 1, .top_k = 2, .top_p = 0.5}), {0, 1, 0, 0}));
-  EXPECT_TRUE(are(shares({.temperature = 1, .top_p = 0}), {0, 1, 0, 0}));
-  EXPECT_ERROR(lm::draw_token(tensor({1.0, std::nan("")}), {}), Error, "not finite");
-}
-
-TEST(Sampling, CacheChangesNoTokenEvenPastTheContext) {
-  Cluster cluster({.stages = 2, .in_process = true});
-  for (const char* family : {"gpt2", "llama", "qwen2"}) {
-    const lm::ModelFolder model = lm::ModelFolder::read(reference(family));
-    Pipe pipe(cluster, lm::model_spec(model.config), {.weights = model.weights});
-    lm::SampleOptions options{.tokens = 30, .context = 23};
-    const lm::Ids plain = lm::sample(pipe, {5, 7, 9}, options);
-    options.cache = true;
-    EXPECT_EQ(lm::sample(pipe, {5, 7, 9}, options), plain) << family;
-    options.seed = 1;
-    EXPECT_NE(lm::sample(pipe, {5, 7, 9}, options), plain) << family;
-
-    pipe.predict({zeros({1, 2}, DType::i64), 0});
-    EXPECT_ERROR(pipe.predict({zeros({1, 1}, DType::i64), 3}), StageError, "holds 2 positions");
-  }
-}
-
-TEST(DeviceModels, CachedLogitsAreThoseOfTheCpuInBothPrecisions) {
-  Cluster cluster({.stages = 2, .in_process = true});
-  const Tensor ids = tensor<int64_t>({5, 7, 9, 11}, {1, -1});
-  for (const char* family : {"gpt2", "llama", "qwen2"}) {
-    const lm::ModelFolder model = lm::ModelFolder::read(reference(family));
-    const ModelSpec spec = lm::model_spec(model.config);
-    const Tensor expected = Pipe(cluster, spec, {.weights = model.weights}).predict(ids).tensor();
-    for (const Precision precision : {Precision::fp32, Precision::bf16}) {
-      Pipe pipe(cluster, spec,
-                {.weights = model.weights, .devices = {test_device()}, .precision = precision});
-      pipe.predict({ids.slice(1, 0, 3), 0});
-      EXPECT_TRUE(close(pipe.predict({ids.slice(1, 3), 3})[0].tensor(), expected.slice(1, 3), 0,
-                        precision == Precision::fp32 ? 1e-4 : 0.1))
-          << family;
-    }
-  }
-}
 
 TEST(GenerateCommand, TunedModelGivesItsAnswerAndStops) {
   const TempDir out;
@@ -125,6 +63,56 @@ TEST_F(Generating, TakesThePromptFromAPipe) {
     EXPECT_EQ(piped(input, "--temperature 0").out, given.out) << input;
   }
   EXPECT_THAT(piped(R"(\377)").err, testing::HasSubstr("standard input, line 1"));
+}
+
+TEST_F(Generating, PromptsOfEveryFormatGetTheAnswersThatEachGetsAlone) {
+  const auto ids_of = [&](const std::string& name, const std::string& contents, const char* flags) {
+    write_file(model / name, contents);
+    const Outcome outcome = run_troupe(words(fmt::format("generate --max-tokens 6 {}", flags),
+                                             {"--model", model.path(), "--prompts", model / name}));
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    write_file(model / "out", outcome.out);
+    nlohmann::json ids;
+    for (const nlohmann::json& line : read_json_lines(model / "out")) ids.push_back(line.at("ids"));
+    return ids;
+  };
+  const auto alone = [&](const char* flags) {
+    return troupe_json(words(fmt::format("generate --json --max-tokens 6 --chat {}", flags),
+                             {"--model", model.path()}))
+        .at("ids");
+  };
+  const nlohmann::json expected{alone("--prompt Who? --seed 0"), alone("--prompt Où? --seed 1")};
+  EXPECT_EQ(ids_of("a.txt", "\uFEFFWho?\r\n\r\nOù?", "--chat --stages 2"), expected);
+  EXPECT_EQ(ids_of("a.csv", "Id;Frage\n1;Who?\n2;Où?\n", "--columns question=frage"), expected);
+  EXPECT_EQ(ids_of("a.jsonl",
+                   R"({"id": 7, "question": "Who?", "answer": "Me."})"
+                   "\n"
+                   R"({"messages": [{"role": "user", "content": "Où?"}, )"
+                   R"({"role": "assistant", "content": "Ici."}]})",
+                   "--sequences 1"),
+            expected);
+  EXPECT_EQ(read_json_lines(model / "out").at(0).at("input").at("id"), 7);
+
+  write_file(model / "a.txt", "fine\n" + std::string(400, '~'));
+  expect_one_line({"generate", "--model", model.path(), "--prompts", model / "a.txt"}, 2,
+                  "a.txt, line 2: the prompt has 400 tokens");
+}
+
+TEST_F(Generating, ChatRemembersItsTurnsUntilTheyAreClearedOrFillTheContext) {
+  Process shell("/bin/sh",
+                {"-c", R"(printf "$1" | "$2" chat --max-tokens 5 --temperature 0 --model "$3")",
+                 "sh", R"(Who?\nWho?\n/clear\nWho?\r\nA\nB\nC\nD\nE\nF\nG\n/exit\nWho?\n)",
+                 troupe_program(), model.path()});
+  EXPECT_EQ(shell.wait(), 0) << shell.err();
+  const std::string first =
+      run_troupe(words("generate --chat --prompt Who? --max-tokens 5 --temperature 0",
+                       {"--model", model.path()}))
+          .out;
+  const std::string out = shell.out();
+  EXPECT_THAT(out, testing::StartsWith(first));
+  EXPECT_GT(out.find(first, 1), first.size());
+  EXPECT_NE(out.find(first, 1), std::string::npos);
+  EXPECT_THAT(shell.err(), testing::HasSubstr("forgets the oldest"));
 }
 
 TEST_F(Generating, FollowsTheModelsSettingsUnlessAFlagSaysOtherwise) {

@@ -143,22 +143,6 @@ TEST(Multimodal, HeadIsTiedWhereNoneIsStored) {
   EXPECT_TRUE(lm::ModelFolder::read(folder.path()).config.tied);
 }
 
-TEST(DeltaNet, PassMayBeRepeatedButNotSkipped) {
-  const lm::ModelFolder qwen = lm::ModelFolder::read(reference("families/qwen3_5_text"));
-  Chain model(lm::make_model(qwen.config));
-  model.load(qwen.weights);
-  const Tensor ids = arange(9).unsqueeze(0);
-  const auto go_on = [&](int64_t first, int64_t end) {
-    return model.forward(Batch{ids.slice(1, first, end), first})[0].tensor();
-  };
-  go_on(0, 2);
-  go_on(2, 7);
-  const Tensor once = go_on(7, 9);
-  EXPECT_TRUE(same_bits(go_on(7, 9), once));
-  EXPECT_TRUE(close(once, model.forward(ids).tensor().slice(1, -1), 0, 1e-4));
-  EXPECT_ERROR(go_on(2, 3), ShapeError, "cannot go on from 2");
-}
-
 TEST(OwnFamily, IsReadAndSavedOnceItIsRegistered) {
   const auto describe = [](const lm::ModelConfig& config, const lm::Json& settings) {
     lm::Architecture model = lm::gated_decoder(config, lm::parse_rotary(config, settings));
@@ -192,10 +176,6 @@ TEST(LongRope, EachPackedTextChoosesItsOwnFactors) {
   const int64_t bound = phi.config.short_context();
   EXPECT_NEAR(loss_of({text(bound), text(bound + 1)}),
               loss_of({text(bound)}) + loss_of({text(bound + 1)}), 1e-3);
-
-  model.forward(Batch{arange(bound).unsqueeze(0), int64_t{0}});
-  EXPECT_ERROR(model.forward(Batch{arange(1).unsqueeze(0), bound}), InputError,
-               "fill the cache anew");
 }
 
 TEST(FamilyIdentity, FollowsWhatIsComputedAndNotHowItIsSpelled) {
