@@ -5,9 +5,9 @@
 
 #include "adapters/adapter_json.hpp"
 #include "data/document.hpp"
-#include "data/record_encoder.hpp"
 #include "files/config_json.hpp"
 #include "files/shards.hpp"
+#include "records/record_encoder.hpp"
 #include "troupe/tensor/losses.hpp"
 #include "troupe/tensor/safetensors.hpp"
 

@@ -73,7 +73,10 @@ class Trainer {
     if (!shares_this_machine(*recipe_)) recipe_->fit_memory(*flags_, stages);
     for (const std::string& line : memory_warnings(*recipe_, cluster_, stages))
       recorder_.note(line);
-    if (recipe_->data.all.has_pairs) measure_reference(cluster_, *recipe_);
+    if (recipe_->data.all.has_pairs) {
+      expect_same_run(checkpoints);  // The pipe would say so only after all the scoring.
+      measure_reference(cluster_, *recipe_);
+    }
     PipeOptions options = recipe_->pipe;
     options.checkpoints = checkpoints;
     options.on_event = [this](const PipeEvent& event) {

@@ -37,9 +37,10 @@ void GenerationFlags::add_to(Command& command, std::string_view usual_tokens) {
   add_model_option(command, model);
   chat_format.add_to(command);
   sampling.add_to(command, usual_tokens);
-  command.option("--kv-memory", "SIZE",
-                 "For keys and values, over all stages (default: up to 4GiB, or one whole context)",
-                 [this](const std::string& text) { generator.cache_bytes = parse_size(text); });
+  command.option(
+      "--kv-memory", "SIZE",
+      "For keys and values, over all stages (default: up to 4GiB; more for one long text)",
+      [this](const std::string& text) { generator.cache_bytes = parse_size(text); });
   command.seconds("--wait-for-nodes", {0, 1e7},
                   "How long to wait when too few nodes are left (default: 1800)",
                   [this](std::chrono::milliseconds time) { recovery.wait_for_nodes = time; });

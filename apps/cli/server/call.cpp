@@ -11,7 +11,7 @@ namespace {
 
 using lm::Json;
 
-constexpr int most_body_depth = 32;
+constexpr size_t most_biases = 1024;
 constexpr int64_t most_choices = 128;
 constexpr size_t most_messages = 2000;
 constexpr size_t most_stop_strings = 16;
@@ -26,17 +26,9 @@ constexpr int64_t usual_completion_tokens = 16;
 }
 
 Json parse_body(const std::string& text) try {
-  const auto limit_depth = [](int depth, Json::parse_event_t, const Json&) {
-    if (depth > most_body_depth) {
-      throw InputError("the body is nested more than {} levels deep", most_body_depth);
-    }
-    return true;
-  };
-  Json body = Json::parse(text, limit_depth);
-  if (!body.is_object()) throw InputError("the body is not a JSON object");
-  return body;
-} catch (const Json::exception& error) {
-  throw InputError("the body is not JSON: {}", std::string_view(error.what()).substr(0, 200));
+  return lm::parse_object(text);
+} catch (const InputError& error) {
+  throw InputError("the body: {}", error.what());
 }
 
 /// Empty if the parameter is absent or null.
@@ -158,8 +150,10 @@ std::vector<std::string> stop_param(const Json& body) {
 
 std::map<int64_t, double> logit_bias_param(const Json& body) {
   const Json& given = lm::member(body, "logit_bias");
-  constexpr auto wanted = "an object that gives numbers for token ids";
-  if (!given.is_null() && !given.is_object()) refuse_param("logit_bias", given, wanted);
+  const auto wanted =
+      fmt::format("an object that gives numbers for up to {} token ids", most_biases);
+  if ((!given.is_null() && !given.is_object()) || given.size() > most_biases)
+    refuse_param("logit_bias", given, wanted);
   std::map<int64_t, double> biases;
   for (const auto& [key, bias] : given.items()) {
     int64_t id = 0;

@@ -1,6 +1,7 @@
 #include "server/http_server.hpp"
 
 #include <httplib.h>
+#include <poll.h>
 
 #include "console/progress.hpp"
 #include "server/api_error.hpp"
@@ -98,6 +99,13 @@ std::string read_body(const Request& request, const Response& response,
   return body;
 }
 
+/// The library looks for the end of the socket's bytes, but TLS's closing alert comes before that.
+bool has_left_tls(const SSL* tls) {
+  if (tls == nullptr) return false;
+  pollfd socket{.fd = SSL_get_fd(tls), .events = POLLRDHUP};
+  return ::poll(&socket, 1, 0) > 0;
+}
+
 /// Returns false to drop the connection.
 bool send_news(Completion& completion, httplib::DataSink& sink) {
   const auto send = [&](const std::string& text) {
@@ -119,14 +127,17 @@ bool send_news(Completion& completion, httplib::DataSink& sink) {
 }
 
 // Even a whole answer is sent as a stream, since only that can tell when its client has left.
-void send_completion(Response& response, const std::shared_ptr<Completion>& completion) {
+void send_completion(const Request& request, Response& response,
+                     const std::shared_ptr<Completion>& completion) {
   // What fails at the first token still gets a status of its own.
   completion->advance(5 * client_poll);
   response.status = 200;
   response.set_header("Cache-Control", "no-store");
   response.set_chunked_content_provider(
       completion->streams() ? "text/event-stream" : json_type,
-      [completion](size_t, httplib::DataSink& sink) { return send_news(*completion, sink); });
+      [completion, tls = request.ssl](size_t, httplib::DataSink& sink) {
+        return !has_left_tls(tls) && send_news(*completion, sink);
+      });
 }
 
 /// The body for a GET; empty for a route that has a handler. Throws for any other request.
@@ -182,7 +193,7 @@ void HttpServer::run(const Api& api, int64_t connections, const Event& failure) 
     server_->Post(endpoint == Endpoint::chat ? chat_route : completions_route,
                   [&api, endpoint](const Request& request, Response& response,
                                    const httplib::ContentReader& reader) {
-                    send_completion(response,
+                    send_completion(request, response,
                                     api.complete(endpoint, read_body(request, response, reader)));
                   });
   }

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "troupe/pipeline/recovery.hpp"
 #include "troupe/tensor/checksum.hpp"
 
 namespace troupe::pipeline {
@@ -58,3 +59,10 @@ void expect_same_tensors(const Checkpoint& checkpoint, const Inventory& inventor
 }
 
 }  // namespace troupe::pipeline
+
+void troupe::expect_same_run(const CheckpointOptions& options) {
+  if (options.earlier != CheckpointOptions::Earlier::resume) return;
+  if (const auto saved = peek_checkpoint(options.folder)) {
+    pipeline::expect_same_facts(options.folder, saved->identity, options.identity);
+  }
+}

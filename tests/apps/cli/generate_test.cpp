@@ -84,6 +84,7 @@ TEST_F(Generating, PromptsOfEveryFormatGetTheAnswersThatEachGetsAlone) {
   const nlohmann::json expected{alone("--prompt Who? --seed 0"), alone("--prompt Où? --seed 1")};
   EXPECT_EQ(ids_of("a.txt", "\uFEFFWho?\r\n\r\nOù?", "--chat --stages 2"), expected);
   EXPECT_EQ(ids_of("a.csv", "Id;Frage\n1;Who?\n2;Où?\n", "--columns question=frage"), expected);
+  EXPECT_EQ(ids_of("a.csv", "prompt,answer\nWho?,Me.\nOù?,Ici.\n", ""), expected);
   EXPECT_EQ(ids_of("a.jsonl",
                    R"({"id": 7, "question": "Who?", "answer": "Me."})"
                    "\n"

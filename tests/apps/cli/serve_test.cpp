@@ -30,6 +30,11 @@ class Serve : public testing::Test {
     url = line.substr(begin, line.find("/v1,") - begin);
   }
 
+  Words tls_flags() const {
+    EXPECT_EQ(run_troupe({"keygen", model / "keys"}).status, 0);
+    return {"--tls-cert", model / "keys/certificate.pem", "--tls-key", model / "keys/key.pem"};
+  }
+
   httplib::Client client() const {
     httplib::Client made(url);
     made.set_read_timeout(100);
@@ -113,14 +118,17 @@ TEST_F(Serve, BadCallsGetOpenAisErrors) {
     EXPECT_EQ(response.status, status) << body.substr(0, 80);
     EXPECT_THAT(json::parse(response.body).at("error").at("message"), HasSubstr(cause));
   };
-  refused(chat, "{\"messages\": \xff", 400, "not JSON");
-  refused(chat, std::string(50'000, '['), 400, "nested more than 32");
+  refused(chat, "{\"messages\": \xff", 400, "not valid JSON");
+  refused(chat, std::string(50'000, '['), 400, "nests more than 32");
   refused(chat, "{}", 400, "messages is missing");
   refused(chat, R"({"messages": [{"role": "user", "content": 4}]})", 400, "messages[0].content");
   refused(completions, R"({"prompt": "a", "temperature": "hot"})", 400, "a number from 0 to 2");
   refused(completions, R"({"prompt": "a", "max_tokens": 1e99})", 400, "max_tokens");
   refused(completions, R"({"prompt": "a", "tools": [{}]})", 400, "does not support tools");
   refused(completions, R"({"prompt": "a", "logit_bias": {"9999": 1}})", 400, "logit_bias");
+  json biased{{"prompt", "a"}};
+  for (int id = 0; id <= 1024; ++id) biased["logit_bias"][std::to_string(id)] = 1;
+  refused(completions, biased.dump(), 400, "up to 1024 token ids");
   refused(completions, R"({"prompt": "a", "n": 4})", 400, "places for 3");
   refused(completions, R"({"prompt": [9999]})", 400, "vocabulary");
   refused(completions, json{{"prompt", std::string(400, '~')}}.dump(), 400, "at most 160");
@@ -134,10 +142,15 @@ TEST_F(Serve, BadCallsGetOpenAisErrors) {
   EXPECT_EQ(answer(chat, question).at("object"), "chat.completion");
 }
 
-TEST_F(Serve, FullQueueAnswers429UntilItsClientsLeave) {
+class ServeOver : public Serve, public testing::WithParamInterface<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(Scheme, ServeOver, testing::Values("http", "https"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(ServeOver, FullQueueAnswers429UntilItsClientsLeave) {
   // Its texts would go on for minutes.
   patch_json(model / "config.json", {{"max_position_embeddings", 1'000'000}});
-  start("--sequences 1 --queue 1 --threads 1");
+  start("--sequences 1 --queue 1 --threads 1", GetParam() == "https" ? tls_flags() : Words());
   json endless{{"prompt", "a"}, {"max_tokens", 900'000}, {"n", 2}};
   for (int64_t id = 500; id < 509; ++id) endless["logit_bias"][std::to_string(id)] = -100;
   for (const bool streams : {true, false}) {
@@ -173,10 +186,10 @@ TEST_F(Serve, WithoutAKeyItIsClosedToOtherMachinesAndToWebPages) {
 }
 
 TEST_F(Serve, WithAKeyAndTlsItAnswersOnlyThatKey) {
-  ASSERT_EQ(run_troupe({"keygen", model / "keys"}).status, 0);
   write_file(model / "key", "\uFEFFsecret\r\n");
-  start("--stages 1", {"--api-key-file", model / "key", "--tls-cert",
-                       model / "keys/certificate.pem", "--tls-key", model / "keys/key.pem"});
+  Words flags = tls_flags();
+  flags.insert(flags.end(), {"--api-key-file", model / "key"});
+  start("--stages 1", flags);
   EXPECT_THAT(url, testing::StartsWith("https://"));
   EXPECT_EQ(client().Get("/v1/models")->status, 401);
   for (const char* wrong : {"Bearer secreT", "Bearer secrets", "secret"}) {

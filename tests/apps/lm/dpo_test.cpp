@@ -86,6 +86,22 @@ TEST_F(Dpo, PairsStayTogetherAndThoseWithNothingToCompareAreCounted) {
                InputError, "line 2: the data has records with chosen and rejected, and others");
 }
 
+TEST_F(Dpo, NoPromptIsDroppedAndAnAnswerInJsonIsText) {
+  EXPECT_ERROR(shown(R"({"Frage": "Tide?", "chosen": "Low.", "rejected": "High."})"), InputError,
+               "it has no prompt");
+  const auto talk = [](const char* answer) {
+    return nlohmann::json::array(
+        {{{"role", "user"}, {"content", "Tide?"}}, {{"role", "assistant"}, {"content", answer}}});
+  };
+  for (const nlohmann::json& prompt : {nlohmann::json("In Dover."), talk("Where?")}) {
+    const nlohmann::json pair{{"prompt", prompt}, {"chosen", talk("1")}, {"rejected", talk("2")}};
+    EXPECT_ERROR(shown(pair.dump()), InputError, "does not repeat prompt");
+  }
+  const nlohmann::json trip{
+      {"prompt", "Trip: "}, {"chosen", R"({"from": "A"})"}, {"rejected", R"({"from": "B"})"}};
+  EXPECT_THAT(shown(trip.dump()), testing::StartsWith(R"(Trip: {"from": "«A"})"));
+}
+
 TEST(ChunkedLogProbabilities, HaveTheValuesAndGradientsOfOneChunk) {
   const Tensor hidden = randn({13, 6});
   const Tensor table = randn({9, 6});

@@ -202,6 +202,13 @@ TEST_F(QuantizeFlag, EvaluatesGeneratesAndTrainsWithTheRoundedWeights) {
   EXPECT_TRUE(quantized == results(""));
 }
 
+TEST_F(QuantizeFlag, DpoStartsAtItsReferenceAlsoWithATableThatIsTrainedWhole) {
+  troupe_json(words(
+      "train --steps 1 --batch 2 --quantize int4 --lora-rank 2 --lora-modules-to-save lm_head",
+      {"--model", model, "--data", reference("dpo/raw.jsonl"), "--metrics", folder / "metrics"}));
+  EXPECT_NEAR(read_json_lines(folder / "metrics").at(0).at("reward_margin"), 0, 1e-6);
+}
+
 TEST_F(QuantizeFlag, MistakesAreNamed) {
   expect_one_line(with_model("train --quantize int4"), 2, "add --lora-rank 8");
   expect_one_line(with_model("eval --quantize int3"), 2, "not int8, int4 or none");

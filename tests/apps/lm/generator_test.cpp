@@ -84,10 +84,13 @@ class PageChecker {
 void check_random_history(uint64_t seed) {
   std::mt19937_64 random(seed);
   const auto below = [&](uint64_t bound) { return static_cast<int64_t>(random() % bound); };
-  const int64_t pages = 4 + below(12);
+  const int64_t pages = 1 + below(15);
   const int64_t stages = 1 + below(3);
-  lm::SequenceScheduler scheduler(
-      {.sequences = 1 + below(6), .pages = pages, .positions = 128, .group_tokens = 1 + below(80)});
+  lm::SequenceScheduler scheduler({.sequences = 1 + below(6),
+                                   .pages = pages,
+                                   .pages_alone = 4,
+                                   .positions = 128,
+                                   .group_tokens = 1 + below(80)});
   PageChecker checker;
   std::deque<lm::Ids> results;
   std::map<uint64_t, lm::Ids> texts;
@@ -108,7 +111,7 @@ void check_random_history(uint64_t seed) {
     }
     if (scheduler.is_idle()) continue;
     while (const auto pass = scheduler.next_pass(stages)) {
-      ASSERT_LE(pass->group.cache_pages, pages);
+      ASSERT_LE(pass->group.cache_pages, std::max<int64_t>(pages, 4));
       results.push_back(checker.run(*pass));
     }
     ASSERT_FALSE(results.empty()) << "it is stuck";
@@ -141,6 +144,38 @@ TEST(SequenceScheduler, KeepsAnEvenGroupInFlightForEachStage) {
               testing::ElementsAre(2, 2, 2, 0));
   scheduler.receive({1, 1});
   EXPECT_EQ(next_size(), 2);
+}
+
+/// Runs all to their ends. Returns how many tokens were computed, and the largest cache.
+std::pair<int64_t, int64_t> cost_of(lm::SequenceScheduler& scheduler, int64_t stages) {
+  int64_t tokens = 0;
+  int64_t pages = 0;
+  for (int64_t in_flight = 0; !scheduler.is_idle(); --in_flight) {
+    for (; const auto pass = scheduler.next_pass(stages); ++in_flight) {
+      tokens += std::ssize(pass->ids);
+      pages = std::max(pages, pass->group.cache_pages);
+    }
+    scheduler.receive(lm::Ids(8, 1));
+  }
+  return {tokens, pages};
+}
+
+TEST(SequenceScheduler, YoungerSequencesWaitBehindOneThatLacksPages) {
+  lm::SequenceScheduler scheduler({.sequences = 3, .pages = 4, .positions = 128});
+  for (const int64_t length : {33, 70, 10}) {
+    scheduler.add({.prompt = lm::Ids(length, length), .max_tokens = 20});
+  }
+  EXPECT_EQ(cost_of(scheduler, 1).first, 33 + 70 + 10 + 3 * 19);
+}
+
+TEST(SequenceScheduler, OnlyASequenceThatRunsAloneExceedsTheBudget) {
+  lm::SequenceScheduler scheduler({.sequences = 8, .pages = 3, .pages_alone = 6, .positions = 192});
+  const auto largest_cache = [&](int64_t length) {
+    for (int64_t i = 0; i < 8; ++i) scheduler.add({.prompt = lm::Ids(length, i), .max_tokens = 30});
+    return cost_of(scheduler, 2).second;
+  };
+  EXPECT_EQ(largest_cache(20), 3);
+  EXPECT_EQ(largest_cache(150), 6);
 }
 
 lm::ModelFolder roomy_model(const std::string& name) {

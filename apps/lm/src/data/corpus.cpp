@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "data/document.hpp"
-#include "data/preference.hpp"
-#include "data/record_encoder.hpp"
 #include "data/spool.hpp"
+#include "records/preference.hpp"
+#include "records/record_encoder.hpp"
 #include "rows/dataset_folder.hpp"
 #include "rows/file_names.hpp"
 #include "text/unicode.hpp"

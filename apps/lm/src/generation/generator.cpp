@@ -32,8 +32,8 @@ SequenceScheduler::Limits limits_for(const ModelConfig& config, const GeneratorO
   // The running sequences and the recent ones can fill no more than this.
   limits.pages =
       std::min(bytes / std::max<int64_t>(page_bytes, 1), 2 * options.sequences * context_pages);
-  if (!options.cache_bytes) limits.pages = std::max(limits.pages, context_pages);
-  if (limits.pages < 1) {
+  if (!options.cache_bytes) limits.pages_alone = context_pages;
+  if (limits.context() < 1) {
     throw InputError("a cache of {} bytes is too small; this model needs {} for every {} tokens",
                      bytes, page_bytes, page_tokens);
   }

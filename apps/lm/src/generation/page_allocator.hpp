@@ -14,11 +14,12 @@ class PageAllocator {
  public:
   using Page = std::shared_ptr<const int64_t>;
 
-  explicit PageAllocator(int64_t limit) : limit_(limit) {}
+  /// Pages past the `budget` are not `available`, but may be taken, up to the `limit`.
+  PageAllocator(int64_t budget, int64_t limit) : budget_(budget), limit_(limit) {}
   PageAllocator(const PageAllocator&) = delete;
   PageAllocator& operator=(const PageAllocator&) = delete;
 
-  int64_t available() const { return limit_ - touched_ + std::ssize(returned_); }
+  int64_t available() const { return budget_ - touched_ + std::ssize(returned_); }
 
   /// The lowest free page, so that the cache grows no more than it must. There must be one.
   Page take() {
@@ -32,11 +33,12 @@ class PageAllocator {
 
   /// A size that holds every page so far. It doubles, since each growth copies the cache.
   int64_t cache_pages() const {
-    return std::min(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(touched_))), limit_);
+    return std::min(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(touched_))),
+                    touched_ > budget_ ? limit_ : budget_);
   }
 
  private:
-  int64_t limit_;
+  int64_t budget_, limit_;
   int64_t touched_ = 0;
   std::set<int64_t> returned_;
 };

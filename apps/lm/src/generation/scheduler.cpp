@@ -12,7 +12,7 @@ int64_t common_length(std::span<const int64_t> a, std::span<const int64_t> b) {
 }  // namespace
 
 int64_t SequenceScheduler::Limits::context() const {
-  return std::min(positions, pages * page_tokens);
+  return std::min(positions, std::max(pages, pages_alone) * page_tokens);
 }
 
 std::span<const int64_t> SequenceScheduler::Sequence::visible() const {
@@ -49,7 +49,7 @@ std::optional<SequenceScheduler::Pass> SequenceScheduler::next_pass(int64_t stag
     const bool is_one_token = sequence.cached.ids.size() + 1 == sequence.visible().size();
     if (sequence.awaits_token) continue;
     if (std::ssize(pass.ids) >= limits_.group_tokens && !is_one_token) continue;
-    if (!find_pages(next)) continue;
+    if (!find_pages(next)) break;  // It would only take the pages of younger ones away again.
     pass.group.segments.push_back(next_segment(sequence, pass.ids));
     if (sequence.awaits_token) drawing.push_back(id);
   }
@@ -100,7 +100,7 @@ bool SequenceScheduler::find_pages(Sequences::iterator sequence) {
       younger->second.cached = {};
     }
   }
-  if (allocator_.available() < missing) {
+  if (allocator_.available() < missing && sequence != sequences_.begin()) {
     cached = {};
     return false;
   }

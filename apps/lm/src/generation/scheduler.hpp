@@ -29,6 +29,7 @@ class SequenceScheduler {
   struct Limits {
     int64_t sequences = 0;
     int64_t pages = 0;
+    int64_t pages_alone = 0;  ///< What one sequence may have beyond that, while all others wait.
     int64_t positions = 0;
     int64_t short_context = 0;  ///< As in `ModelConfig`.
     /// False for a model with recurrent layers, whose state cannot go back to a prefix.
@@ -44,7 +45,8 @@ class SequenceScheduler {
     Group group;
   };
 
-  explicit SequenceScheduler(const Limits& limits) : limits_(limits), allocator_(limits.pages) {}
+  explicit SequenceScheduler(const Limits& limits)
+      : limits_(limits), allocator_(limits.pages, std::max(limits.pages, limits.pages_alone)) {}
 
   uint64_t add(Request request);
   void cancel(uint64_t id);

@@ -12,18 +12,21 @@
 namespace troupe::lm {
 namespace {
 
-Holding holding_of(const WeightSite& site, Quantization quantization) {
-  if (quantization == Quantization::none || !site.spec.quantizable) return Holding::as_stored;
+Holding holding_of(const WeightSite& site, const ModelConfig& config) {
+  const Quantization quantization = config.quantization;
+  if (quantization == Quantization::none || !site.spec.quantizable ||
+      config.lora.saves(site.path + ".weight"))
+    return Holding::as_stored;
   // Errors in a table reach the logits undiluted, so a table keeps eight bits.
   return quantization == Quantization::int4 && !site.is_table() ? Holding::q4 : Holding::q8;
 }
 
 /// How a stage holds each frozen weight, by its name.
 std::function<Holding(const std::string&)> holdings(const Architecture& spec,
-                                                    Quantization quantization) {
+                                                    const ModelConfig& config) {
   const auto by_name = std::make_shared<std::map<std::string, Holding>>();
   for (const WeightSite& site : weight_sites(spec)) {
-    (*by_name)[site.path + ".weight"] = holding_of(site, quantization);
+    (*by_name)[site.path + ".weight"] = holding_of(site, config);
   }
   return [by_name](const std::string& name) {
     const auto found = by_name->find(name);
@@ -64,7 +67,7 @@ void chain_tally(Model& model, std::vector<size_t> mixtures) {
 }  // namespace
 
 Model model_of(const ModelConfig& config, const Architecture& spec) {
-  const auto holding = holdings(spec, config.quantization);
+  const auto holding = holdings(spec, config);
   const auto finish = [&](LayerSpec& layer, std::string prefix, int64_t products) {
     layer.prefix = std::move(prefix);
     layer.cost = static_cast<double>(products);

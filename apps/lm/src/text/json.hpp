@@ -16,11 +16,6 @@ namespace troupe::lm {
 inline constexpr int max_json_depth = 32;
 inline constexpr int64_t max_settings_bytes = 1 << 20;
 
-/// Python takes the last of two equal keys, and some published files count on that.
-enum class RepeatedKeys : uint8_t { last_wins, refused };
-
-Json parse_object(std::string_view text, RepeatedKeys repeats = RepeatedKeys::last_wins);
-
 /// The keys of the object `member` as they stand in `text`, since a `Json` sorts them.
 std::vector<std::string> keys_in_order(std::string_view text, std::string_view member);
 

@@ -109,6 +109,9 @@ struct CheckpointSummary {
 /// The newest checkpoint in `folder` whose manifest is whole, if there is one.
 std::optional<CheckpointSummary> peek_checkpoint(const std::filesystem::path& folder);
 
+/// Throws the `ChangedRun` that a pipe would for `options.identity`, without building one.
+void expect_same_run(const CheckpointOptions& options);
+
 /// The `notes` of the last run in `folder` that was on running nodes, even before its first
 /// checkpoint. A run that is to go on from the state that those nodes keep needs the same.
 Facts peek_run_notes(const std::filesystem::path& folder);

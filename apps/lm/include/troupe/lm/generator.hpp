@@ -43,7 +43,8 @@ struct Update {
 struct GeneratorOptions {
   int64_t sequences = 16;  ///< The most that run at once. Later ones wait, in order.
   /// The most memory for keys and values, on all the stages together. By default that is a quarter
-  /// of this machine's free memory and at most 4 GiB, but enough for one whole context.
+  /// of this machine's free memory and at most 4 GiB, which only a sequence that runs alone
+  /// exceeds.
   std::optional<int64_t> cache_bytes;
 };
 

@@ -15,6 +15,12 @@ namespace troupe::lm {
 
 using Json = nlohmann::json;
 
+/// Python takes the last of two equal keys, and some published files count on that.
+enum class RepeatedKeys : uint8_t { last_wins, refused };
+
+/// Refuses what nests more than 32 deep.
+Json parse_object(std::string_view text, RepeatedKeys repeats = RepeatedKeys::last_wins);
+
 /// The start of `value`, for a message.
 std::string excerpt(const Json& value);
 

@@ -3,7 +3,7 @@
 #include <ranges>
 
 #include "chat/renderer.hpp"
-#include "data/record.hpp"
+#include "records/record.hpp"
 #include "text/json.hpp"
 #include "text/unicode.hpp"
 

@@ -1,11 +1,11 @@
-#include "data/record.hpp"
+#include "records/record.hpp"
 
 #include <algorithm>
 #include <set>
 
 #include <fmt/ranges.h>
 
-#include "data/messages.hpp"
+#include "records/messages.hpp"
 #include "text/json.hpp"
 #include "text/unicode.hpp"
 
@@ -180,7 +180,7 @@ class Fields {
     if (record.form == RecordForm::completion && !is_main(field)) {
       throw InputError(
           "{0} and {1} are raw text, which has no place for {2}; pass --columns "
-          "user={0},assistant={1} to make them a conversation, or --columns ignore={2}",
+          "user={0} to make them a conversation, or --columns ignore={2}",
           used_.at(0), used_.at(1), cell.key);
     }
     refuse_key(cell.key, fmt::format("it has both {} and {}", used_.back(), cell.key));
@@ -310,9 +310,13 @@ Record parse_prompt(const Row& row, const Columns& columns, bool as_chat) {
         "--columns question=NAME");
   }
   Record record;
+  // The record's answer decides the form, as it does in training.
+  const std::optional<Field> answer = fields.first_of({assistant, completion, chosen});
+  const bool has_turn = answer && (answer == assistant || fields.peek(*answer).is_structured());
   const bool is_raw =
-      (question == prompt || question == text) && !fields.peek(*question).is_array();
-  if (is_raw && !as_chat && !fields.fills(system)) {
+      (question == text || (question == prompt && !has_turn)) && !fields.peek(*question).is_array();
+  const auto is_filled = [&](Field field) { return fields.fills(field); };
+  if (is_raw && !as_chat && std::ranges::none_of(std::array{system, history, input}, is_filled)) {
     record.text = fields.take_text(*question);
     return record;
   }

@@ -1,4 +1,4 @@
-#include "data/record_encoder.hpp"
+#include "records/record_encoder.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "data/messages.hpp"
+#include "records/messages.hpp"
 
 #include <algorithm>
 #include <functional>

@@ -5,7 +5,7 @@
 #include <array>
 #include <optional>
 
-#include "data/record_encoder.hpp"
+#include "records/record_encoder.hpp"
 
 namespace troupe::lm {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "chat/encoder.hpp"
-#include "data/record.hpp"
+#include "records/record.hpp"
 
 namespace troupe::lm {
 

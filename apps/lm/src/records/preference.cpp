@@ -1,8 +1,8 @@
-#include "data/preference.hpp"
+#include "records/preference.hpp"
 
 #include <algorithm>
 
-#include "data/messages.hpp"
+#include "records/messages.hpp"
 #include "text/json.hpp"
 #include "text/unicode.hpp"
 #include "troupe/tensor/losses.hpp"
@@ -33,7 +33,10 @@ Row as_messages(const Row& value) {
     }
   }
   if (held.is_object()) held = Row::array({held});
-  const auto is_message = [](const Row& x) { return x.contains("role") || x.contains("from"); };
+  const auto is_message = [](const Row& x) {
+    return (x.contains("role") && (x.contains("content") || x.contains("tool_calls"))) ||
+           (x.contains("from") && x.contains("value"));
+  };
   return held.is_array() && std::ranges::any_of(held, is_message) ? held : value;
 }
 
@@ -44,12 +47,33 @@ bool has_its_prompt(const Row& answer, const Columns& columns) {
   return conversation.messages.front().at("role") != "assistant";
 }
 
+/// A prompt beside whole conversations is not used, so they must have it.
+void expect_repeated_prompt(const Row& row, const Columns& columns, const std::string& key) {
+  const Row& turns = row.at(key);
+  for (const Field field : {Field::user, Field::prompt, Field::input}) {
+    const std::string name = key_for(field, row, columns);
+    if (name.empty() || is_blank(row.at(name))) continue;
+    const Row prompt = as_messages(row.at(name));
+    const std::string text = prompt.is_string() ? Row(trim(prompt.get<std::string>())).dump() : "";
+    const bool is_repeated =
+        prompt.is_string()
+            ? turns.dump().find(text.substr(1, text.size() - 2)) != std::string::npos
+            : prompt.is_array() && std::ranges::mismatch(prompt, turns).in1 == prompt.end();
+    if (is_repeated) continue;
+    throw InputError(
+        "{0} is a whole conversation, which does not repeat {1}; to do without {1}, pass --columns "
+        "ignore={1}",
+        key, name);
+  }
+}
+
 /// The row as an ordinary record, whose answer is under `key`.
 Record side_of(Row row, Columns columns, const std::string& key, const std::string& other) {
   if (is_blank(row.at(key))) return {.lacks = key.substr(0, 40) + " answer"};
   row.erase(other);
   row[key] = as_messages(row.at(key));
   if (within(key, [&] { return has_its_prompt(row.at(key), columns); })) {
+    expect_repeated_prompt(row, columns, key);
     columns.assign(key, Field::messages);
     return parse_record(row, columns);
   }
@@ -64,6 +88,11 @@ Record side_of(Row row, Columns columns, const std::string& key, const std::stri
   // Without a prompt, each text holds its own.
   columns.assign(key, has_prompt ? Field::completion : Field::text);
   return parse_record(row, columns);
+}
+
+/// The first word, or its first bytes, since some scripts have no spaces.
+std::string_view opening_of(std::string_view text) {
+  return trim(text).substr(0, std::min<size_t>(trim(text).find(' '), 4));
 }
 
 }  // namespace
@@ -92,6 +121,14 @@ std::optional<std::array<Record, 2>> parse_preference(const Row& row, const Colu
   if (records[0].lacks.empty()) records[0].lacks = records[1].lacks;
   if (records[0].lacks.empty() && records[0].form != records[1].form) {
     throw InputError("one of {} and {} is text, and the other a conversation", chosen, rejected);
+  }
+  if (records[0].lacks.empty() && records[0].form == RecordForm::text &&
+      opening_of(records[0].text) != opening_of(records[1].text)) {
+    throw InputError(
+        "it has no prompt, and {} and {} do not begin with one; if a column holds it, say so, as "
+        "in "
+        "--columns question=NAME",
+        chosen, rejected);
   }
   records[0].used_keys.push_back(rejected);
   return records;
