@@ -24,7 +24,9 @@ import transformers
 from common import command, expect
 
 TOKENS = 48
-TOPICS = "tides bread glaciers chess bees violins rust maps fog tea comets knots owls ink salt kites"
+TOPICS = (
+    "tides bread glaciers chess bees violins rust maps fog tea comets knots owls ink salt kites"
+)
 QUESTIONS = [f"Tell me about {topic}{', please' * i}." for i, topic in enumerate(TOPICS.split())]
 
 
@@ -124,7 +126,7 @@ def check_client(server: Server) -> None:
 
 
 def misbehave(server: Server, number: int) -> None:
-    """In turn: an answer, a stream that is left, a whole answer that is left, and two bad bodies."""
+    """In turn: an answer, a stream and a whole answer that are left, and two bad bodies."""
     question = f"Question {number}: what comes next?"
     if number % 5 == 0:
         server.chat(question, max_tokens=2)

@@ -67,7 +67,9 @@ def train(rows: list[dict[str, Any]]) -> list[dict[str, float]]:
         )
         tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
         data = datasets.Dataset.from_list(rows)
-        trainer = InOrder(model, reference, settings, train_dataset=data, processing_class=tokenizer)
+        trainer = InOrder(
+            model, reference, settings, train_dataset=data, processing_class=tokenizer
+        )
         trainer.train()
     names = {"loss": "loss", "grad_norm": "grad_norm", "reward_margin": "rewards/margins"}
     steps = trainer.state.log_history[:STEPS]

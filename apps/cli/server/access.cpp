@@ -90,10 +90,11 @@ void Access::check(std::string_view authorization, std::string_view host,
                    "without a key, this server answers only requests from and for localhost");
   }
   if (key_.empty()) return;
-  constexpr std::string_view scheme = "Bearer ";
+  const std::string scheme = "Bearer ";
   const bool is_right =
       authorization.size() == scheme.size() + key_.size() &&
-      ::strncasecmp(authorization.data(), scheme.data(), scheme.size()) == 0 &&
+      ::strcasecmp(std::string(authorization.substr(0, scheme.size())).c_str(), scheme.c_str()) ==
+          0 &&
       CRYPTO_memcmp(authorization.data() + scheme.size(), key_.data(), key_.size()) == 0;
   if (is_right) return;
   throw ApiError({401, "invalid_api_key"},

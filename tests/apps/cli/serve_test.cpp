@@ -84,7 +84,7 @@ TEST_F(Serve, AnswersAsGenerateDoesWholeOrStreamed) {
     for (const json& choice : last.at("choices")) text += choice.at("delta").value("content", "");
   }
   EXPECT_TRUE(events.good());
-  EXPECT_EQ(text, expected.at("text"));
+  EXPECT_EQ(json(text), expected.at("text"));
   EXPECT_EQ(last.at("usage").at("total_tokens"), whole.at("usage").at("total_tokens"));
   EXPECT_EQ(last.at("usage").at("prompt_tokens_details").at("cached_tokens"), 32);
   EXPECT_EQ(json::parse(client().Get("/v1/models")->body).at("data").at(0).at("id"), "tiny");
@@ -105,7 +105,7 @@ TEST_F(Serve, EndsBeforeAStopStringThatSpansTokens) {
   const json stopped = answer(completions, call).at("choices");
   for (size_t i = 0; i < whole.size(); ++i) {
     const std::string text = whole[i].at("text");
-    EXPECT_EQ(stopped[i].at("text"), text.substr(0, text.find("xyx")));
+    EXPECT_EQ(stopped[i].at("text"), json(text.substr(0, text.find("xyx"))));
     EXPECT_EQ(stopped[i].at("finish_reason"), "stop");
   }
 }

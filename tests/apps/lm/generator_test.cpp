@@ -150,8 +150,8 @@ TEST(SequenceScheduler, KeepsAnEvenGroupInFlightForEachStage) {
 std::pair<int64_t, int64_t> cost_of(lm::SequenceScheduler& scheduler, int64_t stages) {
   int64_t tokens = 0;
   int64_t pages = 0;
-  for (int64_t in_flight = 0; !scheduler.is_idle(); --in_flight) {
-    for (; const auto pass = scheduler.next_pass(stages); ++in_flight) {
+  while (!scheduler.is_idle()) {
+    while (const auto pass = scheduler.next_pass(stages)) {
       tokens += std::ssize(pass->ids);
       pages = std::max(pages, pass->group.cache_pages);
     }

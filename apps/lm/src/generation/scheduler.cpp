@@ -1,5 +1,7 @@
 #include "generation/scheduler.hpp"
 
+#include <set>
+
 #include "troupe/tensor/paged_attention.hpp"
 
 namespace troupe::lm {
@@ -134,11 +136,12 @@ Segment SequenceScheduler::next_segment(Sequence& sequence, Ids& ids) {
 }
 
 int64_t SequenceScheduler::free_slot() {
-  std::vector<bool> is_taken(limits_.sequences);
-  std::for_each(sequences_.begin(), running_end(), [&](const auto& entry) {
-    if (entry.second.slot) is_taken[*entry.second.slot] = true;
-  });
-  return std::find(is_taken.begin(), is_taken.end(), false) - is_taken.begin();
+  std::set<std::optional<int64_t>> taken;
+  std::for_each(sequences_.begin(), running_end(),
+                [&](const auto& entry) { taken.insert(entry.second.slot); });
+  int64_t slot = 0;
+  while (taken.contains(slot)) ++slot;
+  return slot;
 }
 
 std::vector<Update> SequenceScheduler::receive(const Ids& tokens) {

@@ -2,8 +2,8 @@
 // stored with a line for each result, so this is how a product meets it.
 //
 // The lines are transposed while they are still packed, as 32-bit words, and each word is taken
-// apart afterwards. So one shuffle serves two numbers of 16 bits, four of 8, or eight of 4. tiles.cpp
-// includes this once per vector instruction set.
+// apart afterwards. So one shuffle serves two numbers of 16 bits, four of 8, or eight of 4.
+// tiles.cpp includes this once per vector instruction set.
 
 constexpr hn::RebindToSigned<decltype(tag)> int_tag;
 using Ints = hn::Vec<decltype(int_tag)>;
@@ -82,8 +82,8 @@ struct Across<ReadBf16> : PlainAcross<2> {
   }
 };
 
-/// A block's levels, as signed bytes. A byte at the top of an empty word is 2^24 times too large, which
-/// the scales make up for, exactly.
+/// A block's levels, as signed bytes. A byte at the top of an empty word is 2^24 times too large,
+/// which the scales make up for, exactly.
 template <class Block>
 struct BlocksAcross {
   static constexpr int per_word = 4;

@@ -1,6 +1,6 @@
-// Products with a few rows, as in generating text. They use each number of `b` too seldom to pack it,
-// so they widen it in registers, and read it in the order that memory serves fastest. Their terms add
-// as a tile's do. tiles.cpp includes this once per instruction set.
+// Products with a few rows, as in generating text. They use each number of `b` too seldom to pack
+// it, so they widen it in registers, and read it in the order that memory serves fastest. Their
+// terms add as a tile's do. tiles.cpp includes this once per instruction set.
 
 #if TROUPE_IS_PLAIN
 int64_t multiply_few_rows(const Result& /*result*/, const FewRows& /*a*/, const Factor& /*b*/) {
@@ -31,8 +31,8 @@ HWY_NOINLINE int64_t row_times_rows(Result result, FewRows a, Factor b) {
 #pragma GCC unroll 4
           for (int64_t n = k; n < k + together; ++n) {
             const std::byte* line = b.data + n * b.line_bytes;
-            sum = fused(hn::Set(tag, *a.at(0, n)), Read::vector(tag, line, b.skipped + first + at.first),
-                        sum);
+            sum = fused(hn::Set(tag, *a.at(0, n)),
+                        Read::vector(tag, line, b.skipped + first + at.first), sum);
           }
           at.store(sums.data(), sum);
         }
@@ -59,8 +59,8 @@ struct StripPrefetcher {
   }
 };
 
-/// The sums of one run, for `Rows` rows and `Vectors` vectors of columns. Each sum waits for its own
-/// last term, so it takes several to keep the processor busy.
+/// The sums of one run, for `Rows` rows and `Vectors` vectors of columns. Each sum waits for its
+/// own last term, so it takes several to keep the processor busy.
 template <class Read, int Rows, int Vectors>
 HWY_INLINE Sums<Rows, Vectors> add_across(const float* a, const Factor& b, StripPrefetcher& ahead) {
   constexpr int step = Across<Read>::step;
@@ -122,7 +122,8 @@ int64_t rows_times_columns(const Result& result, const FewRows& a, const Factor&
                        pieces(a.rows, FewRows::group);
   for (int64_t j = 0; j < whole; j += strip_columns) {
     const Factor strip = b.part(0, j, b.rows, strip_columns);
-    StripPrefetcher ahead{strip.data + strip_columns * b.line_bytes, j + strip_columns < whole ? pace : 0};
+    StripPrefetcher ahead{strip.data + strip_columns * b.line_bytes,
+                          j + strip_columns < whole ? pace : 0};
     for (int64_t i = 0; i < a.rows; i += FewRows::group) {
       const int64_t left = a.rows - i;
       const auto multiply = left == 1   ? rows_times_strip<Read, 1>
@@ -136,7 +137,8 @@ int64_t rows_times_columns(const Result& result, const FewRows& a, const Factor&
 
 int64_t multiply_few_rows(const Result& result, const FewRows& a, const Factor& b) {
   return with_reader(b.dtype, [&]<class Read>(Read) HWY_ATTR {
-    return b.by_columns ? rows_times_columns<Read>(result, a, b) : row_times_rows<Read>(result, a, b);
+    return b.by_columns ? rows_times_columns<Read>(result, a, b)
+                        : row_times_rows<Read>(result, a, b);
   });
 }
 #endif
