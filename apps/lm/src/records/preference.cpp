@@ -126,8 +126,7 @@ std::optional<std::array<Record, 2>> parse_preference(const Row& row, const Colu
       opening_of(records[0].text) != opening_of(records[1].text)) {
     throw InputError(
         "it has no prompt, and {} and {} do not begin with one; if a column holds it, say so, as "
-        "in "
-        "--columns question=NAME",
+        "in --columns question=NAME",
         chosen, rejected);
   }
   records[0].used_keys.push_back(rejected);
