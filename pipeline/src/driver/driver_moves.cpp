@@ -30,13 +30,15 @@ std::vector<Cluster::Worker> Driver::leaving_workers() const {
   return workers;
 }
 
-// The stages move only as a step begins, since a layer may keep a cache from one `predict` to the
-// next. A leaving node may be killed before that, so if no step comes soon its state is saved.
+// A layer may keep a cache from one `predict` to the next. So the stages move only as a step
+// begins, or at a `predict_cached`, whose caller is told that the caches are gone. A leaving node
+// may be killed before that, so if neither comes soon its state is saved.
 void Driver::consider_moving() {
   if (move_.is_wanted || !has_started_ || out_.now < move_.not_before) return;
-  const bool begins_step = call_ && call_->operation && !deployment_->has_gradients() &&
-                           effect_of(*call_->operation) != Effect::none;
-  if (!begins_step || !can_recover()) {
+  const bool may_move =
+      call_ && call_->operation && !deployment_->has_gradients() &&
+      (effect_of(*call_->operation) != Effect::none || holds<RunCached>(*call_->operation));
+  if (!may_move || !can_recover()) {
     if (move_.save_at == 0 || out_.now < move_.save_at) return;
     move_.save_at = 0;
     checkpoints_.must_begin |= has_folder() && !leaving_workers().empty();

@@ -1,3 +1,5 @@
+#include <array>
+#include <csignal>
 #include <sstream>
 
 #include <gmock/gmock.h>
@@ -108,6 +110,30 @@ TEST_F(Serve, EndsBeforeAStopStringThatSpansTokens) {
     EXPECT_EQ(stopped[i].at("text"), json(text.substr(0, text.find("xyx"))));
     EXPECT_EQ(stopped[i].at("finish_reason"), "stop");
   }
+}
+
+TEST_F(Serve, NodesJoinAndLeaveWithoutChangingAnAnswer) {
+  std::array nodes{start_troupe({"node"}), start_troupe({"node"}), start_troupe({"node"})};
+  const auto list = [&](int second) {
+    write_file(model / "nodes",
+               fmt::format("{}\n{}\n", nodes[0].address(), nodes.at(second).address()));
+  };
+  list(1);
+  start("", {"--nodes-file", model / "nodes"});
+  const json expected = answer(chat, question).at("choices");
+  const auto answer_until = [&](const auto& is_done) {
+    return eventually([&] {
+      EXPECT_EQ(answer(chat, question).at("choices"), expected);
+      return is_done();
+    });
+  };
+  nodes[1].signal(SIGTERM);
+  ASSERT_TRUE(answer_until([&] { return !is_running(nodes[1].pid()); })) << server->err();
+  list(2);
+  EXPECT_TRUE(answer_until([&] {
+    return server->err().find("2 nodes can share them now") != std::string::npos;
+  })) << server->err();
+  EXPECT_EQ(answer(chat, question).at("choices"), expected);
 }
 
 TEST_F(Serve, BadCallsGetOpenAisErrors) {
