@@ -57,7 +57,7 @@ class ElasticJob : public testing::Test {
     return first;
   }
 
-  const std::string recipe = fmt::format(
+  std::string recipe = fmt::format(
       "{0} --dropout 0.1 --lr 1e-3 --min-lr 1e-3 --warmup 100 --model {1} --data {1}/tokens.bin",
       tiny_steps, (source_dir() / "tests/reference/gpt2").string());
   TempDir folder;
@@ -74,6 +74,19 @@ TEST_F(ElasticJob, AKilledDriversSuccessorGoesOnFromTheNodesMemory) {
   EXPECT_GT(run_to_end(driver), last) << driver.err();
   EXPECT_TRUE(has_weights_of(folder / "run", recipe + " --steps 300"));
   EXPECT_TRUE(eventually([&] { return status().find("stopped job") == std::string::npos; }));
+}
+
+TEST_F(ElasticJob, DpoGoesOnFromThatMemoryToo) {
+  recipe = fmt::format("--batch 2 --microbatches 2 --model {0}/qwen2 --data {0}/dpo/raw.jsonl",
+                       (source_dir() / "tests/reference").string());
+  recipe += " --lr 1e-4 --min-lr 1e-4 --warmup 0";
+  list(nodes[0], nodes[1]);
+  Process first = train("--steps 1");
+  run_to_end(first);
+  const int64_t last = kill_a_driver_at_work("--resume");
+  Process driver = train("--steps 300 --resume");
+  EXPECT_GT(run_to_end(driver), last) << driver.err();
+  EXPECT_TRUE(has_weights_of(folder / "run", recipe + " --steps 300"));
 }
 
 TEST_F(ElasticJob, ARunWithOtherSettingsDoesNotGoOnFromThatMemory) {

@@ -54,7 +54,10 @@ class Trainer {
       throw InputError("the run in {} is at step {} already, which is past its end at step {}",
                        flags_->out.string(), pipe_.steps(), recipe_->steps);
     }
-    if (!flags_->out.empty()) clear_run_folder(*flags_, recipe_->model);
+    if (!flags_->out.empty()) {
+      clear_run_folder(*flags_, recipe_->model);
+      if (recipe_->data.all.has_pairs) reference_.save(flags_->out / reference_file);
+    }
     introduce();
     try {
       fit();
@@ -75,7 +78,8 @@ class Trainer {
       recorder_.note(line);
     if (recipe_->data.all.has_pairs) {
       expect_same_run(checkpoints);  // The pipe would say so only after all the scoring.
-      measure_reference(cluster_, *recipe_);
+      if (resumed_checkpoint(*flags_)) reference_.load(flags_->out / reference_file);
+      reference_.measure(cluster_, *recipe_);
     }
     PipeOptions options = recipe_->pipe;
     options.checkpoints = checkpoints;
@@ -206,6 +210,7 @@ class Trainer {
   lm::SaveOptions saving_;
   Recipe* recipe_;
   Recorder recorder_;
+  ReferenceScores reference_;
   Cluster cluster_;
   Pipe pipe_;
   int skipped_ = 0;

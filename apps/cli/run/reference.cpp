@@ -3,10 +3,29 @@
 #include <numeric>
 #include <span>
 
+#include <nlohmann/json.hpp>
+
 #include "console/progress.hpp"
+#include "troupe/tensor/checksum.hpp"
+#include "troupe/tensor/file.hpp"
 
 namespace troupe::cli {
 namespace {
+
+using LogOdds = std::map<std::string, double>;
+
+struct UnscoredPair {
+  lm::Samples* samples;
+  int64_t index;
+};
+
+std::string checksum_of(const lm::PreferencePair& pair) {
+  Checksum checksum;
+  for (const Example& answer : {pair.chosen, pair.rejected}) {
+    checksum.add(answer.input.tensor()).add(answer.target.tensor());
+  }
+  return checksum.text();
+}
 
 std::vector<int64_t> all_indices(const Dataset& samples) {
   std::vector<int64_t> indices(samples.size());
@@ -24,55 +43,80 @@ std::vector<int64_t> trained_indices(const Recipe& recipe) {
 }
 
 /// One pass, with a microbatch for each pair. Returns its tokens.
-int64_t measure_pairs(Pipe& pipe, lm::Samples& samples, std::span<const int64_t> indices) {
+int64_t score_pass(Pipe& pipe, std::span<const UnscoredPair> pairs, LogOdds& known) {
   std::vector<Batch> inputs;
   std::vector<Batch> targets;
   lm::Workload work;
-  for (const int64_t index : indices) {
-    const auto [input, target] = lm::pack_pairs({samples.pair(index)}, 1);
+  for (const auto& [samples, index] : pairs) {
+    const auto [input, target] = lm::pack_pairs({samples->pair(index)}, 1);
     inputs.push_back(input);
     targets.push_back(target);
-    work += samples.work(index);
+    work += samples->work(index);
   }
   const Tensor log_probabilities = pipe.predict(Batch::dealt(inputs)).tensor();
   int64_t first = 0;
-  for (size_t i = 0; i < indices.size(); ++i) {
-    const int64_t labels = samples.work(indices[i]).labels;
+  for (size_t i = 0; const auto& [samples, index] : pairs) {
+    const int64_t labels = samples->work(index).labels;
     const Tensor own = log_probabilities.narrow(0, std::exchange(first, first + labels), labels);
-    samples.set_reference(indices[i], lm::log_odds(own, targets[i]).item());
+    const double odds = lm::log_odds(own, targets[i++]).item();
+    samples->set_reference(index, odds);
+    known[checksum_of(samples->pair(index))] = odds;
   }
   return work.tokens;
 }
 
-}  // namespace
-
-void measure_reference(Cluster& cluster, Recipe& recipe) {
+void score_all(Cluster& cluster, const Recipe& recipe, std::span<const UnscoredPair> pairs,
+               LogOdds& known) {
   using Clock = std::chrono::steady_clock;
   constexpr int pairs_per_pass = 16;
-  std::vector<std::pair<lm::Samples*, std::span<const int64_t>>> passes;
-  const std::vector<int64_t> trained = trained_indices(recipe);
-  const std::vector<int64_t> held_out = all_indices(recipe.validation);
-  for (auto [samples, rest] : {std::pair(&recipe.training_samples, std::span(trained)),
-                               std::pair(&recipe.validation_samples, std::span(held_out))}) {
-    for (; !rest.empty(); rest = rest.subspan(passes.back().second.size())) {
-      passes.emplace_back(samples, rest.first(std::min<size_t>(rest.size(), pairs_per_pass)));
-    }
-  }
   say(fmt::format("scoring {} with the reference model",
-                  count_of(std::ssize(trained) + std::ssize(held_out), "pair", "pairs")));
-
+                  count_of(std::ssize(pairs), "pair", "pairs")));
   PipeOptions options = recipe.pipe;
   options.frozen = {"*"};
   options.microbatches = pairs_per_pass;
   options.graphs = false;
   Pipe pipe(cluster, lm::model_spec(recipe.model.config), options);
-  Progress progress(std::ssize(passes), {}, "batch");
+  Progress progress((std::ssize(pairs) + pairs_per_pass - 1) / pairs_per_pass, {}, "batch");
   const Clock::time_point start = Clock::now();
-  for (int64_t done = 0; const auto& [samples, indices] : passes) {
+  for (int64_t done = 0; !pairs.empty();) {
+    const auto some = pairs.first(std::min<size_t>(pairs.size(), pairs_per_pass));
+    pairs = pairs.subspan(some.size());
     const Clock::time_point before = Clock::now();
-    const int64_t tokens = measure_pairs(pipe, *samples, indices);
+    const int64_t tokens = score_pass(pipe, some, known);
     progress.step(++done, {}, tokens, Clock::now() - before, Clock::now() - start);
   }
+}
+
+}  // namespace
+
+void ReferenceScores::load(const std::filesystem::path& path) try {
+  const InputFile file(path);
+  log_odds_ = nlohmann::json::parse(file.read(0, file.size())).get<LogOdds>();
+} catch (const std::exception&) {
+  log_odds_.clear();
+}
+
+void ReferenceScores::save(const std::filesystem::path& path) const {
+  AtomicFile file(path);
+  file.write(nlohmann::json(log_odds_).dump());
+  file.commit();
+}
+
+void ReferenceScores::measure(Cluster& cluster, Recipe& recipe) {
+  std::vector<UnscoredPair> unscored;
+  const auto look_up = [&](lm::Samples& samples, const std::vector<int64_t>& indices) {
+    for (const int64_t index : indices) {
+      const auto known = log_odds_.find(checksum_of(samples.pair(index)));
+      if (known == log_odds_.end()) {
+        unscored.push_back({&samples, index});
+      } else {
+        samples.set_reference(index, known->second);
+      }
+    }
+  };
+  look_up(recipe.training_samples, trained_indices(recipe));
+  look_up(recipe.validation_samples, all_indices(recipe.validation));
+  if (!unscored.empty()) score_all(cluster, recipe, unscored, log_odds_);
 }
 
 }  // namespace troupe::cli

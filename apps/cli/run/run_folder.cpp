@@ -22,7 +22,7 @@ bool holds_run(const std::filesystem::path& out) {
 }
 
 void clear_run_folder(const TrainFlags& flags, const lm::ModelFolder& model) {
-  constexpr std::array own_files{report_file, history_file, settings_file};
+  constexpr std::array own_files{report_file, history_file, settings_file, reference_file};
   lm::ModelFolder::remove_drafts(flags.out);
   for (const char* name : own_files) AtomicFile::remove_drafts(flags.out / name);
   // The pipe has already removed any checkpoints that it does not resume.

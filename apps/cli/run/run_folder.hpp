@@ -13,6 +13,7 @@ inline constexpr auto checkpoints_folder = "checkpoints";
 inline constexpr auto settings_file = "settings.toml";
 inline constexpr auto history_file = "history.jsonl";
 inline constexpr auto report_file = "report.html";
+inline constexpr auto reference_file = "checkpoints/reference.json";
 
 bool has_checkpoints(const std::filesystem::path& out);
 /// Whether a run has left its checkpoints or its history there.

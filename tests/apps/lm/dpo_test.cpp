@@ -38,6 +38,21 @@ TEST_F(Dpo, TenStepsMatchTrlAlsoAcrossAResume) {
   }
 }
 
+TEST_F(Dpo, AResumedRunScoresOnlyThePairsWhoseScoresItLacks) {
+  const auto scoring = [&](const std::string& flags) {
+    const Outcome outcome = run_troupe(command("raw", "--stages 1 " + flags));
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome.err;
+  };
+  using testing::HasSubstr;
+  EXPECT_THAT(scoring("--steps 1"), HasSubstr("scoring 2 pairs"));
+  EXPECT_THAT(scoring("--steps 2 --resume"), HasSubstr("scoring 2 pairs"));
+  EXPECT_THAT(scoring("--resume"), testing::Not(HasSubstr("scoring")));
+  write_file(folder / "raw/checkpoints/reference.json", "{");
+  EXPECT_THAT(scoring("--resume"), HasSubstr("scoring 4 pairs"));
+  EXPECT_THAT(scoring("--steps 2 --overwrite"), HasSubstr("scoring 4 pairs"));
+}
+
 TEST_F(Dpo, EverySpellingOfAPairGivesTheSameTokens) {
   use_model("qwen2");
   format.use_template("plain");
