@@ -81,9 +81,7 @@ TEST_F(ElasticJob, DpoGoesOnFromThatMemoryToo) {
                        (source_dir() / "tests/reference").string());
   recipe += " --lr 1e-4 --min-lr 1e-4 --warmup 0";
   list(nodes[0], nodes[1]);
-  Process first = train("--steps 1");
-  run_to_end(first);
-  const int64_t last = kill_a_driver_at_work("--resume");
+  const int64_t last = kill_a_driver_at_work();
   Process driver = train("--steps 300 --resume");
   EXPECT_GT(run_to_end(driver), last) << driver.err();
   EXPECT_TRUE(has_weights_of(folder / "run", recipe + " --steps 300"));

@@ -54,10 +54,8 @@ class Trainer {
       throw InputError("the run in {} is at step {} already, which is past its end at step {}",
                        flags_->out.string(), pipe_.steps(), recipe_->steps);
     }
-    if (!flags_->out.empty()) {
-      clear_run_folder(*flags_, recipe_->model);
-      if (recipe_->data.all.has_pairs) reference_.save(flags_->out / reference_file);
-    }
+    if (!flags_->out.empty()) clear_run_folder(*flags_, recipe_->model);
+    reference_.save();
     introduce();
     try {
       fit();
@@ -78,7 +76,9 @@ class Trainer {
       recorder_.note(line);
     if (recipe_->data.all.has_pairs) {
       expect_same_run(checkpoints);  // The pipe would say so only after all the scoring.
-      if (resumed_checkpoint(*flags_)) reference_.load(flags_->out / reference_file);
+      if (!flags_->out.empty()) {
+        reference_ = {flags_->out / reference_file, recipe_->model, checkpoints.identity};
+      }
       reference_.measure(cluster_, *recipe_);
     }
     PipeOptions options = recipe_->pipe;

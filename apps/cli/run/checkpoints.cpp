@@ -8,7 +8,6 @@
 #include "run/run_folder.hpp"
 #include "troupe/lm/models.hpp"
 #include "troupe/tensor/checksum.hpp"
-#include "troupe/tensor/lazy_rows.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -35,15 +34,6 @@ std::string describe_data(const lm::Corpus& corpus) {
     }
   }
   return fmt::format("{} tokens with checksum {}", corpus.tokens(), checksum.text());
-}
-
-std::string describe_weights(const Weights& weights) {
-  if (weights.empty()) return "random";
-  Checksum checksum;
-  for (const auto& [name, tensor] : weights) {
-    for_each_piece(tensor, [&](const Tensor& piece) { checksum.add(piece); });
-  }
-  return "checksum " + checksum.text();
 }
 
 std::string describe_adapter(const lm::ModelFolder& model) {

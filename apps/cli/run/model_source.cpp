@@ -1,5 +1,8 @@
 #include "run/model_source.hpp"
 
+#include "troupe/tensor/checksum.hpp"
+#include "troupe/tensor/lazy_rows.hpp"
+
 namespace troupe::cli {
 namespace {
 
@@ -17,6 +20,15 @@ bool names_commit(const std::string& name) {
 }
 
 }  // namespace
+
+std::string describe_weights(const Weights& weights) {
+  if (weights.empty()) return "random";
+  Checksum checksum;
+  for (const auto& [name, tensor] : weights) {
+    for_each_piece(tensor, [&](const Tensor& piece) { checksum.add(piece); });
+  }
+  return "checksum " + checksum.text();
+}
 
 // The Hub's cache keeps each commit's files in a folder of that name.
 std::string hub_commit(const lm::ModelFolder& model) {

@@ -9,6 +9,9 @@
 
 namespace troupe::cli {
 
+/// "random", or a checksum, for which it reads them all.
+std::string describe_weights(const Weights& weights);
+
 /// ORG/NAME@COMMIT if the model's full weights are from the Hub, and otherwise empty.
 std::string hub_commit(const lm::ModelFolder& model);
 

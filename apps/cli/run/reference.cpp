@@ -3,9 +3,11 @@
 #include <numeric>
 #include <span>
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include "console/progress.hpp"
+#include "run/model_source.hpp"
 #include "troupe/tensor/checksum.hpp"
 #include "troupe/tensor/file.hpp"
 
@@ -89,16 +91,29 @@ void score_all(Cluster& cluster, const Recipe& recipe, std::span<const UnscoredP
 
 }  // namespace
 
-void ReferenceScores::load(const std::filesystem::path& path) try {
-  const InputFile file(path);
-  log_odds_ = nlohmann::json::parse(file.read(0, file.size())).get<LogOdds>();
-} catch (const std::exception&) {
-  log_odds_.clear();
+ReferenceScores::ReferenceScores(std::filesystem::path path, const lm::ModelFolder& model,
+                                 const Facts& identity)
+    : path_(std::move(path)),
+      run_(fmt::format("{} {} {}", identity, lm::model_spec(model.config).identity,
+                       describe_weights(model.weights))) {
+  try {
+    const InputFile file(path_);
+    const auto stored = nlohmann::json::parse(file.read(0, file.size()));
+    stored.at("log_odds").get_to(log_odds_);
+    if (stored.at("checksum") != checksum()) log_odds_.clear();
+  } catch (const std::exception&) {
+    log_odds_.clear();
+  }
 }
 
-void ReferenceScores::save(const std::filesystem::path& path) const {
-  AtomicFile file(path);
-  file.write(nlohmann::json(log_odds_).dump());
+std::string ReferenceScores::checksum() const {
+  return Checksum().add(run_).add(nlohmann::json(log_odds_).dump()).text();
+}
+
+void ReferenceScores::save() const {
+  if (path_.empty()) return;
+  AtomicFile file(path_);
+  file.write(nlohmann::json{{"checksum", checksum()}, {"log_odds", log_odds_}}.dump());
   file.commit();
 }
 

@@ -11,15 +11,23 @@ namespace troupe::cli {
 /// For DPO: the log-odds of pairs under the model as it is before training.
 class ReferenceScores {
  public:
-  /// Takes up what `save` has written. A missing or damaged file only leaves more to `measure`.
-  void load(const std::filesystem::path& path);
-  void save(const std::filesystem::path& path) const;
+  /// Scores that are kept nowhere.
+  ReferenceScores() = default;
+  /// Scores that are kept at `path`. It takes up those that are there, unless they are damaged, or
+  /// from a run with another model or `identity`.
+  ReferenceScores(std::filesystem::path path, const lm::ModelFolder& model, const Facts& identity);
+
+  void save() const;
 
   /// Gives each pair that the run will meet its score. If some are not known yet, the model runs on
   /// the nodes, and has left them when this returns, so it costs the run no memory.
   void measure(Cluster& cluster, Recipe& recipe);
 
  private:
+  std::string checksum() const;
+
+  std::filesystem::path path_;
+  std::string run_;
   std::map<std::string, double> log_odds_;  // By the checksum of a pair's tokens.
 };
 

@@ -48,9 +48,20 @@ TEST_F(Dpo, AResumedRunScoresOnlyThePairsWhoseScoresItLacks) {
   EXPECT_THAT(scoring("--steps 1"), HasSubstr("scoring 2 pairs"));
   EXPECT_THAT(scoring("--steps 2 --resume"), HasSubstr("scoring 2 pairs"));
   EXPECT_THAT(scoring("--resume"), testing::Not(HasSubstr("scoring")));
-  write_file(folder / "raw/checkpoints/reference.json", "{");
-  EXPECT_THAT(scoring("--resume"), HasSubstr("scoring 4 pairs"));
-  EXPECT_THAT(scoring("--steps 2 --overwrite"), HasSubstr("scoring 4 pairs"));
+  const std::filesystem::path file = folder / "raw/checkpoints/reference.json";
+  nlohmann::json altered = read_json(file);
+  altered.at("log_odds").front() = 9.0;
+  for (const std::string& damaged : Words{"{", altered.dump()}) {
+    write_file(file, damaged);
+    EXPECT_THAT(scoring("--resume"), HasSubstr("scoring 4 pairs"));
+  }
+
+  troupe_json(words("train --steps 1 --stages 1",
+                    {"--model", reference("qwen2"), "--data", reference("dpo/chat.jsonl"), "--out",
+                     folder / "other"}));
+  Words from_other = command("raw", "--steps 2 --stages 1 --overwrite");
+  std::ranges::replace(from_other, reference("qwen2").string(), (folder / "other").string());
+  EXPECT_THAT(run_troupe(from_other).err, HasSubstr("scoring 4 pairs"));
 }
 
 TEST_F(Dpo, EverySpellingOfAPairGivesTheSameTokens) {
