@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 
 #include <fcntl.h>
@@ -55,6 +56,11 @@ ChildProcess::ChildProcess(std::vector<std::string> arguments, std::vector<std::
   arguments.insert(arguments.begin(), program_invocation_name);
   for (char** variable = environ; *variable != nullptr; ++variable)
     variables.emplace_back(*variable);
+  // By default OpenMP's threads spin for milliseconds at each barrier. On cores that other programs
+  // share, that keeps the awaited thread from running. The setting is read only as a process loads.
+  if (std::getenv("GOMP_SPINCOUNT") == nullptr && std::getenv("OMP_WAIT_POLICY") == nullptr) {
+    variables.emplace_back("GOMP_SPINCOUNT=1000");
+  }
 
   // The kernel's kill comes when the thread that forked ends, so that thread lasts as long as the
   // child does.

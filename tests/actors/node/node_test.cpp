@@ -153,6 +153,20 @@ TEST(Node, StrangersAreRefusedWithoutDisturbingALiveLink) {
   EXPECT_EQ(Inbox(member).echo(id, {ones({2})}).size(), 1);
 }
 
+TEST(Cluster, LocalNodesSpinBrieflyUnlessTheUserHasChosen) {
+  const auto environment = [] {
+    const Cluster cluster({.stages = 1});
+    const std::string& name = cluster.workers().front().name;
+    std::ifstream file(fmt::format("/proc/{}/environ", std::stoi(name.substr(name.rfind(' ')))));
+    return std::string(std::istreambuf_iterator<char>(file), {});
+  };
+  ::unsetenv("GOMP_SPINCOUNT");
+  ::setenv("OMP_WAIT_POLICY", "active", 1);
+  EXPECT_THAT(environment(), testing::Not(testing::HasSubstr("GOMP_SPINCOUNT")));
+  ::unsetenv("OMP_WAIT_POLICY");
+  EXPECT_THAT(environment(), testing::HasSubstr("GOMP_SPINCOUNT=1000"));
+}
+
 TEST(Cluster, LocalNodesEndWithIt) {
   std::vector<pid_t> children;
   {
