@@ -67,7 +67,8 @@ bool CommandSpec::was_given(std::string_view key) const {
 
 int64_t parse_size(std::string_view text) {
   static const std::map<std::string_view, double> units{
-      {"KB", 1e3}, {"MB", 1e6}, {"GB", 1e9}, {"TB", 1e12}};
+      {"KB", 1e3},     {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},
+      {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
   if (text == "0") return 0;
   double amount = 0;
   const auto [rest, error] = std::from_chars(text.begin(), text.end(), amount);

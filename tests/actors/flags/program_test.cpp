@@ -198,6 +198,12 @@ TEST_F(Flags, SettingsAreReadBackWhateverAPathHolds) {
   }
 }
 
+TEST(Sizes, HaveDecimalOrBinaryUnits) {
+  EXPECT_EQ(parse_size("1.5GB"), 1'500'000'000);
+  EXPECT_EQ(parse_size("23MiB"), 23 << 20);
+  EXPECT_THROW(parse_size("23"), InputError);
+}
+
 TEST(Terminal, GetsNoEscapeCodesUnderNoColor) {
   const Descriptor terminal(::posix_openpt(O_RDWR | O_NOCTTY));
   if (!terminal) GTEST_SKIP() << "it needs a pseudo-terminal";

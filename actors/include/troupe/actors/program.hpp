@@ -22,7 +22,7 @@ struct Range {
   double high = std::numeric_limits<double>::max();
 };
 
-/// Bytes, from a text such as "500MB", "2GB" or "0". Anything else is an `InputError`.
+/// Bytes, from a text such as "500MB", "2GiB" or "0". Anything else is an `InputError`.
 int64_t parse_size(std::string_view text);
 
 /// The flags of a program or of one of its commands. Each flag writes to a variable, whose value
