@@ -144,6 +144,9 @@ def misbehave(server: Server, number: int) -> None:
 
 
 def check_memory(server: Server) -> None:
+    # The cache grows with the most texts that have run at once, so those come first.
+    with ThreadPoolExecutor(len(QUESTIONS)) as pool:
+        list(pool.map(server.chat, QUESTIONS))
     resident = []
     with ThreadPoolExecutor(8) as pool:
         for first in range(0, 1000, 200):
