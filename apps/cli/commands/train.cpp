@@ -77,7 +77,7 @@ class Trainer {
     if (recipe_->data.all.has_pairs) {
       expect_same_run(checkpoints);  // The pipe would say so only after all the scoring.
       if (!flags_->out.empty()) {
-        reference_ = {flags_->out / reference_file, recipe_->model, checkpoints.identity};
+        reference_ = {flags_->out / reference_file, *recipe_, checkpoints};
       }
       reference_.measure(cluster_, *recipe_);
     }

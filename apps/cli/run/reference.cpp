@@ -91,11 +91,13 @@ void score_all(Cluster& cluster, const Recipe& recipe, std::span<const UnscoredP
 
 }  // namespace
 
-ReferenceScores::ReferenceScores(std::filesystem::path path, const lm::ModelFolder& model,
-                                 const Facts& identity)
+ReferenceScores::ReferenceScores(std::filesystem::path path, const Recipe& recipe,
+                                 const CheckpointOptions& checkpoints)
     : path_(std::move(path)),
-      run_(fmt::format("{} {} {}", identity, lm::model_spec(model.config).identity,
-                       describe_weights(model.weights))) {
+      run_(fmt::format("{} {} {} {}", checkpoints.identity,
+                       lm::model_spec(recipe.model.config).identity,
+                       describe_weights(recipe.model.weights), to_string(recipe.pipe.precision))) {
+  if (checkpoints.earlier != CheckpointOptions::Earlier::resume) return;
   try {
     const InputFile file(path_);
     const auto stored = nlohmann::json::parse(file.read(0, file.size()));

@@ -13,9 +13,10 @@ class ReferenceScores {
  public:
   /// Scores that are kept nowhere.
   ReferenceScores() = default;
-  /// Scores that are kept at `path`. It takes up those that are there, unless they are damaged, or
-  /// from a run with another model or `identity`.
-  ReferenceScores(std::filesystem::path path, const lm::ModelFolder& model, const Facts& identity);
+  /// Scores that are kept at `path`. A resumed run takes up those that are there, unless they are
+  /// damaged, or from another model, precision or run.
+  ReferenceScores(std::filesystem::path path, const Recipe& recipe,
+                  const CheckpointOptions& checkpoints);
 
   void save() const;
 

@@ -56,12 +56,13 @@ TEST_F(Dpo, AResumedRunScoresOnlyThePairsWhoseScoresItLacks) {
     EXPECT_THAT(scoring("--resume"), HasSubstr("scoring 4 pairs"));
   }
 
-  troupe_json(words("train --steps 1 --stages 1",
-                    {"--model", reference("qwen2"), "--data", reference("dpo/chat.jsonl"), "--out",
+  troupe_json(words("train --steps 2 --batch 2 --no-shuffle --stages 1",
+                    {"--model", folder / "raw", "--data", reference("dpo/raw.jsonl"), "--out",
                      folder / "other"}));
-  Words from_other = command("raw", "--steps 2 --stages 1 --overwrite");
-  std::ranges::replace(from_other, reference("qwen2").string(), (folder / "other").string());
-  EXPECT_THAT(run_troupe(from_other).err, HasSubstr("scoring 4 pairs"));
+  write_file(file, read_file(folder / "other/checkpoints/reference.json"));
+  EXPECT_THAT(scoring("--resume"), HasSubstr("scoring 4 pairs"));
+  EXPECT_THAT(scoring("--steps 2 --overwrite"), HasSubstr("scoring 4 pairs"));
+  EXPECT_THAT(scoring("--resume --precision bf16"), HasSubstr("scoring 4 pairs"));
 }
 
 TEST_F(Dpo, EverySpellingOfAPairGivesTheSameTokens) {
