@@ -245,6 +245,7 @@ TEST_F(Recovery, ALoadThatFailsHalfWayIsUndone) {
 }
 
 TEST_F(Recovery, ACallbackThatThrowsLeavesThePipeUsable) {
+  make_no_backups();
   options.on_replay = [](const StepResult&) { throw Error("not now"); };
   Cluster cluster({.stages = 2});
   Pipe pipe(cluster, eventful_net(), options);
